@@ -1,0 +1,1 @@
+"""Solve one differential equation a million times."""

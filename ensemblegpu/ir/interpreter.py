@@ -1,0 +1,119 @@
+"""Runs IR slowly, one member at a time. It defines what the IR means."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .nodes import Block, Function, Kernel, Memory, Node
+from .operations import OPERATIONS, evaluate
+
+
+def interpret(
+    function: Function,
+    operands: Sequence[Any],
+    arguments: Mapping[str, Any] | None = None,
+    member: int = 0,
+) -> list[Any]:
+    """Call the function. `arguments` gives its leaves by name; arrays are written in place."""
+    with np.errstate(all="ignore"):
+        return _Frame(arguments or {}, member).call(function, operands)
+
+
+def interpret_kernel(kernel: Kernel, count: int, arguments: Mapping[str, Any]) -> None:
+    """Run members 0 to `count`, writing to the arrays among `arguments`."""
+    with np.errstate(all="ignore"):
+        for member in range(count):
+            frame = _Frame(arguments, member)
+            frame.run(kernel.setup)
+            frame.run(kernel.start)
+            while kernel.running is not None and frame.values[kernel.running]:
+                frame.run(kernel.step)
+            frame.run(kernel.finish)
+
+
+class _Frame:
+    def __init__(self, arguments: Mapping[str, Any], member: int) -> None:
+        self.arguments = arguments
+        self.member = member
+        self.values: dict[Node, Any] = {}
+
+    def call(self, function: Function, operands: Sequence[Any]) -> list[Any]:
+        for param, operand in zip(function.params, operands, strict=True):
+            is_array = isinstance(param, Memory)
+            self.values[param] = operand if is_array else param.type.dtype.type(operand)
+        self.run(function.body)
+        return [self._value(result) for result in function.results]
+
+    def run(self, block: Block) -> None:
+        for node in block:
+            self.values[node] = self._execute(node, [self._value(arg) for arg in node.args])
+
+    def _value(self, node: Node) -> Any:
+        if node not in self.values:
+            self.values[node] = self._leaf(node)
+        return self.values[node]
+
+    def _leaf(self, node: Node) -> Any:
+        if node.op == "member":
+            return np.int64(self.member)
+        if node.op in ("const", "argument"):
+            number = node.attr if node.op == "const" else self.arguments[node.attr]
+            return node.type.dtype.type(number)
+        data = self.arguments[node.attr]
+        if data.dtype != node.type.dtype or not data.flags.c_contiguous:
+            raise TypeError(f"{node.attr} must be a contiguous array of {node.type.value}")
+        return data if node.op == "texture" else data.reshape(-1)
+
+    def _execute(self, node: Node, args: list[Any]) -> Any:
+        if node.op in OPERATIONS:
+            return evaluate(node.op, node.type, args)
+        match node.op:
+            case "variable" | "get" | "lockstep_min":
+                return args[0]
+            case "set":
+                self.values[node.args[0]] = args[1]
+            case "array":
+                assert isinstance(node, Memory)
+                # Unset items are conspicuous.
+                return np.full(node.size, np.nan if node.type.is_float else 99, node.type.dtype)
+            case "read" | "load":
+                return args[0][_checked(args[0], args[1])]
+            case "store":
+                args[0][_checked(args[0], args[1])] = args[2]
+            case "sample":
+                return _multilinear(args[0], args[1:])
+            case "if":
+                self.run(node.blocks[0 if args[0] else 1])
+            case "for":
+                for counter in range(args[0], args[1]):
+                    self.values[node] = node.type.dtype.type(counter)
+                    self.run(node.blocks[0])
+            case "while":
+                while self.values[node.args[0]]:
+                    self.run(node.blocks[0])
+            case "call":
+                return _Frame(self.arguments, self.member).call(node.attr, args)
+            case "result":
+                return args[0][node.attr]
+        return None
+
+
+def _checked(data: np.ndarray, index: int) -> int:
+    if not 0 <= index < len(data):
+        raise IndexError(f"index {index} is outside an array of {len(data)} items")
+    return index
+
+
+def _multilinear(grid: np.ndarray, position: Sequence[float]) -> np.float32:
+    neighbours = []
+    for size, x in zip(grid.shape, position, strict=True):
+        x = min(float(x), size - 1) if x > 0 else 0.0
+        low = int(x)
+        neighbours.append([(low, 1 - (x - low)), (min(low + 1, size - 1), x - low)])
+    corners = (zip(*corner, strict=True) for corner in itertools.product(*neighbours))
+    return np.float32(sum(float(grid[index]) * math.prod(weights) for index, weights in corners))

@@ -1,0 +1,63 @@
+"""Nodes that belong to no block. Equal leaves are one object."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, cast
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from .nodes import BOOL, F32, F64, I64, Memory, Node, Type
+
+_constants: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+_named: dict[tuple[Any, ...], Node] = {}
+
+
+def const(value: Any, type: Type) -> Node:
+    """The number as a `type`: a float is rounded, an integer wraps around."""
+    if type.is_float:
+        value = float(value)
+        if type is not F64:
+            with np.errstate(over="ignore"):
+                value = float(np.float32(value))
+        # 0.0 and -0.0 are equal as keys, and NaN is unequal to itself.
+        key: tuple[Any, ...] = (type, value if value == value else None, math.copysign(1, value))
+    elif type is BOOL:
+        value = bool(value)
+        key = (type, value)
+    else:
+        if value != int(value):
+            raise TypeError(f"{value!r} is not an {type.value}")
+        lowest = 0 if type.dtype.kind == "u" else -(1 << type.bits - 1)
+        value = (int(value) - lowest) % (1 << type.bits) + lowest
+        key = (type, value)
+    node = _constants.get(key)
+    if node is None:
+        node = _constants[key] = Node("const", type, (), value)
+    return node
+
+
+def argument(name: str, type: Type) -> Node:
+    """A number that is given at launch, the same for all members."""
+    return _named.setdefault(("argument", name, type), Node("argument", type, (), name))
+
+
+def buffer(name: str, type: Type, *, writable: bool = False) -> Memory:
+    """A flat device array that is given at launch. No two members write the same item."""
+    memory = Memory("buffer", type, name, writable=writable)
+    return cast(Memory, _named.setdefault(("buffer", name, type, writable), memory))
+
+
+def texture(name: str, dimensions: int) -> Node:
+    """A float32 array of one to three `dimensions` for `sample`, given at launch."""
+    memory = Memory("texture", F32, name, size=dimensions, writable=False)
+    return _named.setdefault(("texture", name, dimensions), memory)
+
+
+def is_const(node: Node, value: float | None = None) -> bool:
+    return node.op == "const" and (value is None or node.attr == value)
+
+
+TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+MEMBER = Node("member", I64)

@@ -1,0 +1,25 @@
+"""Estimates of how long IR takes to run and to compile."""
+
+from __future__ import annotations
+
+from .nodes import Block, Node, walk
+from .operations import OPERATIONS
+
+
+def _own_cost(node: Node) -> int:
+    operation = OPERATIONS.get(node.op)
+    return 1 if operation is None else operation.cost
+
+
+def run_cost(block: Block) -> int:
+    """Rough time for one run, in multiply-adds, with every branch taken."""
+    total = 0
+    for node in block:
+        inner = sum(map(run_cost, node.attr.blocks if node.op == "call" else node.blocks))
+        total += _own_cost(node) + inner * (node.attr if node.op in ("for", "while") else 1)
+    return total
+
+
+def code_size(block: Block) -> int:
+    """Rough count of instructions, with elementary functions expanded and callees left out."""
+    return sum(cost if (cost := _own_cost(node)) > 20 else 1 for node in walk(block))

@@ -1,0 +1,298 @@
+"""The IR's data: scalar types, nodes, functions and kernels.
+
+A block is a list of nodes in the order in which they run. A node is a value, a statement or both:
+
+| `op`             | `args`                 | `attr`           | Means                           |
+| ---------------- | ---------------------- | ---------------- | ------------------------------- |
+| `const`          |                        | the number       | a leaf                          |
+| `argument`       |                        | name             | a leaf: one number per launch   |
+| `buffer`         |                        | name             | a leaf: device memory           |
+| `texture`        |                        | name             | a leaf: a float32 grid          |
+| `member`         |                        |                  | a leaf: index within the launch |
+| `param`          |                        |                  | a function's number or array    |
+| `OPERATIONS`     | operands               |                  | a pure value                    |
+| `read`           | buffer, index          |                  | a pure load of read-only memory |
+| `sample`         | texture, *position     |                  | a pure multilinear lookup       |
+| `variable`       | first value            |                  | declares a mutable scalar       |
+| `get`, `set`     | variable(, value)      |                  |                                 |
+| `array`          |                        |                  | declares an unset local array   |
+| `load`, `store`  | memory, index(, value) |                  | of an array or writable buffer  |
+| `if`             | condition              |                  | blocks: then, else              |
+| `for`            | start, stop            | expected trips   | the node is the counter's value |
+| `while`          | a boolean variable     | expected trips   | repeats while it is true        |
+| `call`, `result` | operands / the call    | function / index |                                 |
+| `lockstep_min`   | an integer             |                  | see `builder.lockstep_min`      |
+
+Leaves belong to no block and are visible everywhere, inside functions too. Any other value is
+visible in the rest of its block. Every index must be in range wherever it is computed, because pure
+nodes may be moved out of the branch that guards them.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from .builder import Builder
+
+active_builder: ContextVar[Builder] = ContextVar("active_builder")
+
+
+class Type(enum.Enum):
+    """A scalar type. Integers wrap around; floats are IEEE 754."""
+
+    BOOL = "bool"
+    I8 = "int8"
+    I32 = "int32"
+    U32 = "uint32"
+    I64 = "int64"
+    F32 = "float32"
+    F64 = "float64"
+    VOID = "void"
+
+    __hash__ = object.__hash__  # Enum's own hash is Python code, and types key every hot table.
+
+    def __init__(self, name: str) -> None:
+        self.dtype: np.dtype[Any] = np.dtype(name)
+        self.is_float = self.dtype.kind == "f"
+        self.is_integer = self.dtype.kind in "iu"
+        self.bits = 8 * self.dtype.itemsize
+
+    @staticmethod
+    def of(dtype: Any) -> Type:
+        return Type(np.dtype(dtype).name)
+
+
+BOOL, I8, I32, U32, I64, F32, F64, VOID = Type
+
+LEAVES = frozenset({"const", "argument", "buffer", "texture", "member"})
+
+
+class Origin(NamedTuple):
+    """The line of the user's code that a node came from."""
+
+    file: str
+    line: int
+    function: str
+
+
+class Node:
+    """A value or statement. Operators emit into the active builder; `==` is identity."""
+
+    __slots__ = ("__weakref__", "args", "attr", "blocks", "op", "origin", "type")
+    __array_ufunc__ = None  # So that `np.float64(2) * node` comes to `__rmul__`.
+
+    def __init__(self, op: str, type: Type, args: tuple[Node, ...] = (), attr: Any = None) -> None:
+        self.op = op
+        self.type = type
+        self.args = args
+        self.attr = attr
+        self.blocks: tuple[Block, ...] = ()
+        self.origin: Origin | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.type.value}{'' if self.attr is None else f' {self.attr!r}'}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("an IR value has no truth value while building: use `when` or `select`")
+
+    def __add__(self, other: Operand) -> Node:
+        return active_builder.get().emit("add", self, other)
+
+    def __radd__(self, other: Operand) -> Node:
+        return active_builder.get().emit("add", other, self)
+
+    def __sub__(self, other: Operand) -> Node:
+        return active_builder.get().emit("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Node:
+        return active_builder.get().emit("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Node:
+        return active_builder.get().emit("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Node:
+        return active_builder.get().emit("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Node:
+        return active_builder.get().emit("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Node:
+        return active_builder.get().emit("div", other, self)
+
+    def __and__(self, other: Operand) -> Node:
+        return active_builder.get().emit("and", self, other)
+
+    def __or__(self, other: Operand) -> Node:
+        return active_builder.get().emit("or", self, other)
+
+    def __xor__(self, other: Operand) -> Node:
+        return active_builder.get().emit("xor", self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __lshift__(self, other: Operand) -> Node:
+        return active_builder.get().emit("shl", self, other)
+
+    def __rshift__(self, other: Operand) -> Node:
+        return active_builder.get().emit("shr", self, other)
+
+    def __lt__(self, other: Operand) -> Node:
+        return active_builder.get().emit("lt", self, other)
+
+    def __le__(self, other: Operand) -> Node:
+        return active_builder.get().emit("le", self, other)
+
+    def __gt__(self, other: Operand) -> Node:
+        return active_builder.get().emit("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Node:
+        return active_builder.get().emit("le", other, self)
+
+    def __neg__(self) -> Node:
+        return active_builder.get().emit("neg", self)
+
+    def __abs__(self) -> Node:
+        return active_builder.get().emit("abs", self)
+
+    def __invert__(self) -> Node:
+        return active_builder.get().emit("not", self)
+
+
+# A Python number takes the type of the node beside it.
+Operand: TypeAlias = "Node | float | int | bool"
+Block: TypeAlias = "list[Node]"
+
+
+class Variable(Node):
+    """A mutable scalar."""
+
+    __slots__ = ()
+
+    def get(self) -> Node:
+        return active_builder.get().get(self)
+
+    def set(self, value: Operand) -> None:
+        active_builder.get().set(self, value)
+
+
+class Memory(Node):
+    """A local array (which has a `size`) or a device buffer (which has none), of `type` items."""
+
+    __slots__ = ("size", "writable")
+    __iter__ = None
+
+    def __init__(
+        self, op: str, type: Type, attr: Any = None, *, size: int = 0, writable: bool = True
+    ) -> None:
+        super().__init__(op, type, (), attr)
+        self.size = size
+        self.writable = writable
+
+    def __getitem__(self, index: Node | int) -> Node:
+        return active_builder.get().load(self, index)
+
+    def __setitem__(self, index: Node | int, value: Operand) -> None:
+        active_builder.get().store(self, index, value)
+
+
+class ArrayOf(NamedTuple):
+    """The type of a parameter that is a local array, passed by reference."""
+
+    type: Type
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A routine that sees only its parameters and the leaves."""
+
+    name: str
+    params: tuple[Node, ...]
+    body: Block
+    results: tuple[Node, ...]
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @property
+    def signature(self) -> list[Type | ArrayOf]:
+        return [ArrayOf(p.type, p.size) if isinstance(p, Memory) else p.type for p in self.params]
+
+    @cached_property
+    def leaves(self) -> list[Node]:
+        """The leaves other than constants that it or its callees use, in order of first use."""
+        return _leaves(self.blocks, self.results)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One member's program: `setup; start; while running: step; finish`.
+
+    The split lets a backend interleave members and suspend them between passes of `step`.
+
+    - `setup` depends on leaves alone and writes no buffer, so it may be run again at any time.
+      Its values, variables and arrays can be read everywhere, and are not written after it.
+    - The variables and arrays declared at the top of `start` are the member's `state`. Nothing
+      else of `start` or `step` is visible outside it.
+    - A kernel with no loop has an empty `step` and no `running`.
+    """
+
+    name: str
+    setup: Block
+    start: Block
+    step: Block
+    finish: Block
+    running: Variable | None
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.setup, self.start, self.step, self.finish)
+
+    @property
+    def state(self) -> list[Node]:
+        return [node for node in self.start if node.op in ("variable", "array")]
+
+    @cached_property
+    def leaves(self) -> list[Node]:
+        """The leaves other than constants that it or its callees use, in order of first use."""
+        return _leaves(self.blocks, ())
+
+
+def walk(*blocks: Iterable[Node]) -> Iterator[Node]:
+    """Every node of the blocks and of those nested in them, in program order."""
+    pending = [iter(block) for block in reversed(blocks)]
+    while pending:
+        for node in pending[-1]:
+            yield node
+            if node.blocks:
+                pending.extend(iter(block) for block in reversed(node.blocks))
+                break
+        else:
+            pending.pop()
+
+
+def callees(*blocks: Block) -> list[Function]:
+    """The functions that the blocks reach, each after those that it calls."""
+    found: dict[Function, None] = {}
+    for node in walk(*blocks):
+        if node.op == "call" and node.attr not in found:
+            found.update(dict.fromkeys([*callees(node.attr.body), node.attr]))
+    return list(found)
+
+
+def _leaves(blocks: tuple[Block, ...], results: tuple[Node, ...]) -> list[Node]:
+    used: list[Node] = []
+    for node in walk(*blocks):
+        used.extend(node.args)
+        if node.op == "call":
+            used.extend(node.attr.leaves)
+    return [n for n in dict.fromkeys([*used, *results]) if n.op in LEAVES and n.op != "const"]

@@ -1,0 +1,110 @@
+"""Copying IR into the active builder, which is how it is inlined, lowered and transformed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from . import builder as build
+from .nodes import LEAVES, Function, Kernel, Memory, Node, Operand, active_builder
+from .operations import PURE
+
+
+class Rewriter:
+    """Replays nodes through the builder. A pass overrides `node` for the ops that it changes.
+
+    Attributes:
+        new: What each old node has become (for a call, the list of its results).
+    """
+
+    def __init__(self) -> None:
+        self.new: dict[Node, Any] = {}
+        self._functions: dict[Function, Function] = {}
+
+    def value(self, old: Node) -> Any:
+        return self.leaf(old) if old.op in LEAVES else self.new[old]
+
+    def leaf(self, old: Node) -> Node:
+        return old
+
+    def block(self, nodes: Iterable[Node]) -> None:
+        builder = active_builder.get()
+        origin = builder.origin
+        for old in nodes:
+            builder.origin = old.origin or origin
+            self.new[old] = self.node(old, [self.value(arg) for arg in old.args])
+        builder.origin = origin
+
+    def node(self, old: Node, args: list[Any]) -> Any:
+        """Emit the counterpart of `old`, given those of its operands."""
+        if old.op in PURE:
+            return active_builder.get().pure(old.op, old.type, tuple(args))
+        match old.op:
+            case "variable":
+                return build.variable(args[0])
+            case "get":
+                return args[0].get()
+            case "set":
+                args[0].set(args[1])
+            case "array":
+                assert isinstance(old, Memory)
+                return build.array(old.type, old.size)
+            case "load":
+                return args[0][args[1]]
+            case "store":
+                args[0][args[1]] = args[2]
+            case "if":
+                with build.when(args[0]):
+                    self.block(old.blocks[0])
+                with build.otherwise():
+                    self.block(old.blocks[1])
+            case "for":
+                with build.loop(*args, trips=old.attr) as self.new[old]:
+                    self.block(old.blocks[0])
+            case "while":
+                with build.repeat_while(args[0], trips=old.attr):
+                    self.block(old.blocks[0])
+            case "call":
+                return build.call(self.function(old.attr), *args)
+            case "result":
+                return args[0][old.attr]
+            case "lockstep_min":
+                return build.lockstep_min(args[0])
+            case _:
+                raise ValueError(f"cannot copy {old!r}")
+        return None
+
+    def inline(self, function: Function, operands: Sequence[Operand]) -> list[Node]:
+        for param, operand in zip(function.params, operands, strict=True):
+            self.new[param] = build.as_node(operand, param.type)
+        self.block(function.body)
+        return [self.value(result) for result in function.results]
+
+    def function(self, old: Function) -> Function:
+        if old not in self._functions:
+            self._functions[old] = build.function(
+                old.name, old.signature, lambda *params: self.inline(old, params)
+            )
+        return self._functions[old]
+
+    def kernel(self, old: Kernel) -> Kernel:
+        with build.KernelBuilder().active() as builder:
+            self.block(old.setup)
+            with builder.start():
+                self.block(old.start)
+            if old.running is not None:
+                with builder.step(self.new[old.running]):
+                    self.block(old.step)
+            with builder.finish():
+                self.block(old.finish)
+        return builder.kernel(old.name)
+
+
+class _Inliner(Rewriter):
+    def function(self, old: Function) -> Function:
+        return old
+
+
+def inline(function: Function, *operands: Operand) -> list[Node]:
+    """Copy the function's body to here, and return its results."""
+    return _Inliner().inline(function, operands)

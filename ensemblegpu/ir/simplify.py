@@ -1,0 +1,74 @@
+"""Folding while building. Every rule is exact, for NaN, infinities and signed zeros too."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .leaves import FALSE, TRUE, const, is_const
+from .nodes import BOOL, Node, Type
+from .operations import CONVERSIONS, evaluate
+
+
+def simplify(op: str, type: Type, args: tuple[Node, ...]) -> Node | None:
+    """An equal value that is cheaper than a new node, if there is one."""
+    constants = sum(arg.op == "const" for arg in args)
+    if constants == len(args):
+        with np.errstate(all="ignore"):
+            return const(evaluate(op, type, [a.type.dtype.type(a.attr) for a in args]), type)
+    first, last = args[0], args[-1]
+    if op == "select":
+        return _select(*args)
+    if op in CONVERSIONS:
+        return first if first.type is type else None
+    if op in ("neg", "not"):
+        return first.args[0] if first.op == op else None
+    if op in ("and", "or"):
+        return _logical(op, first, last)
+    return _with_constant(op, type, first, last) if constants and len(args) == 2 else None
+
+
+def _select(condition: Node, a: Node, b: Node) -> Node | None:
+    if condition.op == "const":
+        return a if condition.attr else b
+    if a is b:
+        return a
+    if a.type is BOOL and (a is TRUE or b is FALSE):
+        return condition | b if a is TRUE else condition & a
+    return None
+
+
+def _logical(op: str, a: Node, b: Node) -> Node | None:
+    if a is b:
+        return a
+    if a.type is not BOOL:
+        return None
+    neutral, absorbing = (TRUE, FALSE) if op == "and" else (FALSE, TRUE)
+    for x, y in ((a, b), (b, a)):
+        if x is neutral:
+            return y
+        if x is absorbing or (x.op == "not" and x.args[0] is y):
+            return absorbing
+    return None
+
+
+def _with_constant(op: str, type: Type, a: Node, b: Node) -> Node | None:
+    if op in ("add", "mul") and a.op == "const":
+        a, b = b, a
+    if b.op != "const":
+        return None
+    if op in ("mul", "div", "quotient") and b.attr == 1:
+        return a
+    if op in ("mul", "div") and b.attr == -1:
+        return -a
+    if type.is_integer:
+        if op in ("add", "sub", "shl", "shr", "xor") and b.attr == 0:
+            return a
+        return b if op == "mul" and b.attr == 0 else None
+    if op in ("add", "sub") and is_const(b, 0):
+        # x + 0.0 turns -0.0 into 0.0; x + -0.0 and x - 0.0 change nothing.
+        return a if (math.copysign(1, b.attr) < 0) == (op == "add") else None
+    if op == "div" and abs(math.frexp(b.attr)[0]) == 0.5 and 1e-30 < abs(b.attr) < 1e30:
+        return a * (1 / b.attr)
+    return None
