@@ -1,0 +1,1 @@
+"""Numerical routines that a model may call: tables, linear algebra and special functions."""
