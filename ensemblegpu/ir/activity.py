@@ -1,0 +1,185 @@
+"""How derivatives flow through a function: the analysis that both modes share.
+
+Both follow one convention where the chain rule meets 0·∞: the exact zero wins. So `norm(v) * v` has
+a derivative at v = 0, and `1 / (1 + exp(x))` has one where `exp` overflows. The test costs a few
+instructions, so this module finds the few products that need it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from . import builder as build
+from .leaves import is_const
+from .nodes import F64, Function, Memory, Node, walk
+from .operations import OPERATIONS
+from .rewrite import Rewriter
+
+# Operations that can turn a finite operand into an infinity, and those that can turn it back.
+_OVERFLOWING = frozenset(
+    {"div", "pow", "exp", "exp2", "expm1", "sinh", "cosh", "atanh", "log", "log2", "log10", "log1p"}
+)
+_SATURATING = frozenset({"div", "pow", "exp", "exp2", "expm1", "tanh", "atan", "erf", "erfc"})
+
+
+class NotDifferentiable(ValueError):
+    """A derivative would have to pass through a node that has none."""
+
+    def __init__(self, node: Node) -> None:
+        at = f"{node.origin.file}, line {node.origin.line}: " if node.origin else ""
+        cause = (
+            "a texture lookup has no derivative. Build the Table with texture=False"
+            if node.op == "sample"
+            else "a value that is written to device memory has no derivative"
+        )
+        super().__init__(f"{at}{cause}.")
+
+
+class Flow:
+    """The graph along which derivatives travel. A variable or an array is one vertex of it.
+
+    Attributes:
+        function: The function with its calls inlined, to which all the nodes here belong.
+        useful: What a result or an array parameter depends on differentiably.
+        unbounded: Values that can be infinite though the inputs are finite.
+        steep: Values whose tangent can be infinite though they are finite.
+        before_steep: Values whose cotangent can be infinite though the results are finite.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self.function = function = _without_calls(function)
+        self._users: defaultdict[Node, list[Node]] = defaultdict(list)
+        self._sources: defaultdict[Node, list[Node]] = defaultdict(list)
+        nodes = list(walk(function.body))
+        for node in nodes:
+            target = node.args[0] if node.op in ("set", "store") else node
+            for position in differentiable_operands(node):
+                self._users[node.args[position]].append(target)
+                self._sources[target].append(node.args[position])
+        self.reads = [node for node in nodes if node.op == "read" and node.type.is_float]
+        self.has_memory = any(node.op in ("variable", "load", "store") for node in nodes)
+        arrays = [param for param in function.params if isinstance(param, Memory)]
+        self.useful = self.upstream([*function.results, *arrays])
+        singular = [node for node in nodes if is_singular(node)]
+        self.unbounded = self.downstream(filter(_can_overflow, nodes))
+        self.steep = self.downstream(singular)
+        self.before_steep = self.upstream(arg for node in singular for arg in node.args)
+
+    def spread(self, marks: Mapping[Node, int]) -> dict[Node, int]:
+        """For each node, the union of the bit sets of the marked nodes that it depends on."""
+        reached = {node: bits for node, bits in marks.items() if bits}
+        pending = list(reached)
+        # The list grows as it is read: breadth first, a node is revisited only a few times.
+        for node in pending:
+            for user in self._users.get(node, ()):
+                if reached[node] & ~reached.get(user, 0):
+                    reached[user] = reached.get(user, 0) | reached[node]
+                    pending.append(user)
+        return reached
+
+    def downstream(self, nodes: Iterable[Node]) -> set[Node]:
+        return _reachable(nodes, self._users)
+
+    def upstream(self, nodes: Iterable[Node]) -> set[Node]:
+        return _reachable(nodes, self._sources)
+
+    def saturates(self, node: Node, position: int) -> bool:
+        """Whether the operand can be infinite while the node is finite, with a zero partial."""
+        is_numerator = node.op == "div" and position == 0
+        return node.op in _SATURATING and node.args[position] in self.unbounded and not is_numerator
+
+
+@lru_cache(maxsize=16)
+def flow_of(function: Function) -> Flow:
+    return Flow(function)
+
+
+def members(bits: int) -> list[int]:
+    return [i for i in range(bits.bit_length()) if bits >> i & 1]
+
+
+def differentiable_operands(node: Node) -> Sequence[int]:
+    """The positions of the operands whose tangents reach the node, or what it writes."""
+    args = node.args
+    if node.op in OPERATIONS:
+        if not (node.type.is_float and args[-1].type.is_float):
+            return ()
+        if node.op == "mul" and (is_const(args[0], 0) or is_const(args[1], 0)):
+            return ()
+        return [i for i in _nonzero_partials(node.op) if args[i].op != "const"]
+    if node.op in ("variable", "get", "load") and node.type.is_float:
+        return (0,)
+    if node.op in ("set", "store") and args[0].type.is_float:
+        return (len(args) - 1,)
+    return range(1, len(args)) if node.op == "sample" else ()
+
+
+def partials(old: Node, result: Node, operands: Sequence[Node]) -> list[Node | None]:
+    """An operation's partial derivatives at new operands: floats, booleans, or None for zero."""
+    rule = OPERATIONS[old.op].partials
+    assert rule is not None
+    nodes = (
+        p if p is None or isinstance(p, Node) else build.as_node(p, old.type)
+        for p in rule(result, *operands)
+    )
+    return [None if p is None or is_const(p, 0) else p for p in nodes]
+
+
+def is_singular(node: Node) -> bool:
+    """Whether a partial of the node can be infinite or NaN where its value is finite."""
+    if node.op == "pow" and is_const(node.args[1]):
+        return bool(0 < node.args[1].attr < 1)
+    return node.op in OPERATIONS and OPERATIONS[node.op].singular
+
+
+def zeros(like: Memory) -> Memory:
+    """A new local array of zeros."""
+    array = build.array(like.type, like.size)
+    with build.loop(0, like.size) as i:
+        array[i] = 0
+    return array
+
+
+def _can_overflow(node: Node) -> bool:
+    return node.op in _OVERFLOWING and not (node.op == "div" and is_const(node.args[1]))
+
+
+@cache
+def _nonzero_partials(op: str) -> tuple[int, ...]:
+    operation = OPERATIONS[op]
+    if operation.partials is None:
+        return ()
+    if op == "select":
+        return (1, 2)
+    with build.Builder().active():
+        found = operation.partials(*(Node("param", F64) for _ in range(operation.arity + 1)))
+    return tuple(i for i, partial in enumerate(found) if partial is not None)
+
+
+def _reachable(start: Iterable[Node], edges: Mapping[Node, list[Node]]) -> set[Node]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        for node in edges.get(pending.pop(), ()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
+
+
+class _CallInliner(Rewriter):
+    def node(self, old: Node, args: list[Any]) -> Any:
+        return (
+            _CallInliner().inline(old.attr, args) if old.op == "call" else super().node(old, args)
+        )
+
+
+def _without_calls(function: Function) -> Function:
+    if not any(node.op == "call" for node in walk(function.body)):
+        return function
+    return build.function(
+        function.name, function.signature, lambda *params: _CallInliner().inline(function, params)
+    )

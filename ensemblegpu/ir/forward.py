@@ -1,0 +1,184 @@
+"""Forward-mode differentiation: a function and its tangents, in any number of directions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from . import builder as build
+from .activity import (
+    Flow,
+    NotDifferentiable,
+    differentiable_operands,
+    flow_of,
+    is_singular,
+    members,
+    partials,
+    zeros,
+)
+from .leaves import FALSE, const, is_const
+from .nodes import BOOL, Function, Memory, Node, Operand
+from .operations import OPERATIONS
+from .rewrite import Rewriter
+
+Seeds: TypeAlias = Callable[[int, Memory, Node], "Node | None"]
+# By direction, leaving out the structural zeros. Those of a variable or array are of its own kind.
+Tangents: TypeAlias = dict[int, Any]
+
+
+def jvp(
+    function: Function,
+    operands: Sequence[Operand],
+    tangents: Sequence[Sequence[Operand | None]],
+    seeds: Seeds | None = None,
+) -> tuple[list[Node], list[list[Node | None]]]:
+    """Emit the function here, with its derivative in each of several directions.
+
+    Args:
+        tangents: `tangents[d][i]` is direction d's tangent of operand i, or None for zero. That of
+            an array is an array, which is written wherever the function writes the operand.
+        seeds: `seeds(d, buffer, index)` is direction d's tangent of a `read`, or None for zero. It
+            is also tried out in a scratch builder, so it must not keep the nodes that it makes.
+
+    Returns:
+        The results, and their tangents by direction, None where they are structurally zero.
+    """
+    flow = flow_of(function)
+    given: dict[Node, Tangents] = {param: {} for param in flow.function.params}
+    for direction, row in enumerate(tangents):
+        for param, tangent in zip(flow.function.params, row, strict=True):
+            if tangent is not None and param.type.is_float:
+                given[param][direction] = build.as_node(tangent, param.type)
+    forward = Forward(flow, {p: _nonzero(t) for p, t in given.items()}, len(tangents), seeds)
+    results = forward.inline(flow.function, operands)
+    found = [forward.tangents.get(result, {}) for result in flow.function.results]
+    return results, [[each.get(d) for each in found] for d in range(len(tangents))]
+
+
+def sparsity(function: Function) -> list[frozenset[int]]:
+    """For each result, the positions of the operands that it depends on differentiably."""
+    flow = flow_of(function)
+    params = flow.function.params
+    reached = flow.spread({p: 1 << i for i, p in enumerate(params) if p.type.is_float})
+    return [frozenset(members(reached.get(result, 0))) for result in flow.function.results]
+
+
+class Forward(Rewriter):
+    """Copies nodes of `flow.function` and emits their tangents, starting from those `given`."""
+
+    def __init__(
+        self, flow: Flow, given: Mapping[Node, Tangents], directions: int, seeds: Seeds | None
+    ) -> None:
+        super().__init__()
+        self.tangents = dict(given)
+        self._flow = flow
+        self._directions = range(directions)
+        self._seeds = seeds
+        # A variable needs its tangents from its declaration on, before any is known to be live.
+        self._live = flow.spread(self._first_marks()) if flow.has_memory else {}
+
+    def inline(self, function: Function, operands: Sequence[Operand]) -> list[Node]:
+        for param in function.params:
+            if isinstance(param, Memory):
+                missing = [d for d in self._live_in(param) if d not in self.tangents[param]]
+                self.tangents[param].update((d, zeros(param)) for d in missing)
+        return super().inline(function, operands)
+
+    def node(self, old: Node, args: list[Any]) -> Any:
+        new = super().node(old, args)
+        if old.op in ("set", "store"):
+            self._write(old, args)
+        elif old in self._flow.useful and old.type.is_float:
+            self.tangents[old] = _nonzero(self._differentiate(old, new, args))
+        return new
+
+    def _first_marks(self) -> dict[Node, int]:
+        marks = {node: sum(1 << d for d in each) for node, each in self.tangents.items()}
+        with build.Builder().active():
+            for read in self._flow.reads:
+                buffer, index = read.args
+                anywhere = index if is_const(index) else Node("param", index.type)
+                marks[read] = marks.get(read, 0) | sum(1 << d for d in self._seed(buffer, anywhere))
+        return marks
+
+    def _live_in(self, memory: Node) -> list[int]:
+        return members(self._live.get(memory, 0))
+
+    def _seed(self, buffer: Any, index: Node) -> Tangents:
+        if self._seeds is None:
+            return {}
+        return _nonzero({d: self._seeds(d, buffer, index) for d in self._directions})
+
+    def _of(self, old: Node) -> Tangents:
+        return self.tangents.get(old, {})
+
+    def _differentiate(self, old: Node, new: Node, args: list[Any]) -> Tangents:
+        if old.op in OPERATIONS:
+            return self._chain_rule(old, new, args)
+        match old.op:
+            case "read":
+                return self._seed(*args)
+            case "variable":
+                first = self._of(old.args[0])
+                return {d: build.variable(first.get(d, 0), old.type) for d in self._live_in(old)}
+            case "get":
+                return {d: variable.get() for d, variable in self._of(old.args[0]).items()}
+            case "array":
+                assert isinstance(old, Memory)
+                return {d: build.array(old.type, old.size) for d in self._live_in(old)}
+            case "load":
+                return {d: array[args[1]] for d, array in self._of(old.args[0]).items()}
+        if any(self._of(arg) for arg in old.args):
+            raise NotDifferentiable(old)
+        return {}
+
+    def _write(self, old: Node, args: list[Any]) -> None:
+        written = self._of(old.args[-1])
+        if written and old.args[0].op == "buffer":
+            raise NotDifferentiable(old)
+        for direction, memory in self._of(old.args[0]).items():
+            if old.op == "set":
+                memory.set(written.get(direction, 0))
+            else:
+                memory[args[1]] = written.get(direction, 0)
+
+    def _chain_rule(self, old: Node, new: Node, args: list[Node]) -> Tangents:
+        live = [i for i in differentiable_operands(old) if self._of(old.args[i])]
+        if not live:
+            return {}
+        if old.op == "cast":
+            return {d: build.cast(t, old.type) for d, t in self._of(old.args[0]).items()}
+        factors = partials(old, new, args)
+        terms: defaultdict[int, list[tuple[Node, Node]]] = defaultdict(list)
+        for i in live:
+            if (factor := factors[i]) is not None:
+                for direction, tangent in self._of(old.args[i]).items():
+                    term = tangent if factor.type is BOOL else self._times(old, i, factor, tangent)
+                    terms[direction].append((factor, term))
+        return {direction: _total(each) for direction, each in terms.items()}
+
+    def _times(self, old: Node, position: int, partial: Node, tangent: Node) -> Node:
+        product, zero = partial * tangent, FALSE
+        if is_singular(old):
+            zero |= build.equal(tangent, 0)
+        if old.args[position] in self._flow.steep or self._flow.saturates(old, position):
+            zero |= build.equal(partial, 0)
+        if zero is FALSE:
+            return product
+        # Only a NaN is replaced: elsewhere the product has a derivative of its own, at zero too.
+        return build.select(zero & build.unequal(product, product), 0, product)
+
+
+def _total(terms: list[tuple[Node, Node]]) -> Node:
+    """The sum of terms, each beside its partial. Boolean partials choose one term, or none."""
+    (partial, total), *rest = terms
+    if partial.type is BOOL:
+        return build.select(partial, total, rest[0][1] if rest else const(0, total.type))
+    for _, term in rest:
+        total = total - term.args[0] if term.op == "neg" else total + term
+    return total
+
+
+def _nonzero(tangents: Tangents) -> Tangents:
+    return {d: t for d, t in tangents.items() if t is not None and not is_const(t, 0)}
