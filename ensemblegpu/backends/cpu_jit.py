@@ -1,0 +1,129 @@
+"""Turns LLVM text into machine code in this process, with llvmlite."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import threading
+from functools import cache
+from typing import Any
+
+from ..codegen.simd import Target
+from ..codegen.simd.support import PYTHON_SYMBOLS
+from ..errors import BackendError
+from .cache import cached
+
+# LLVM's state is not thread-safe, and a child must not be forked in the middle of a change to it.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+_library_numbers = itertools.count()
+
+# For comparing instruction sets on one machine, which must itself have what is named.
+_X86_LEVELS = {
+    "sse2": ("x86-64", "+sse2"),
+    "avx2": ("skylake", "+avx,+avx2,+fma,-sgx"),
+    "avx512": ("skylake-avx512", "+avx,+avx2,+fma,+avx512f,+avx512dq,+avx512bw,+avx512vl"),
+}
+
+
+@cache
+def _llvm() -> Any:
+    try:
+        from llvmlite import binding
+    except (ImportError, OSError) as error:
+        raise BackendError(
+            f"the cpu backend needs llvmlite, which failed to load ({error}). "
+            "Install it with `pip install llvmlite`."
+        ) from error
+    with _lock:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+    return binding
+
+
+@cache
+def _host() -> Target:
+    llvm = _llvm()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # The system does not say. The processor's name then implies them.
+        features = ""
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def current_target() -> Target:
+    """This processor, or the subset of it that `ENSEMBLEGPU_CPU_LEVEL` names."""
+    host, level = _host(), os.environ.get("ENSEMBLEGPU_CPU_LEVEL")
+    if not level:
+        return host
+    available = {name: Target(host.triple, *spec) for name, spec in _X86_LEVELS.items()}
+    available = {name: target for name, target in available.items() if target.runs_on(host)}
+    if level not in available:
+        raise BackendError(
+            f"ENSEMBLEGPU_CPU_LEVEL is {level!r}, but this processor offers {list(available)}."
+        )
+    return available[level]
+
+
+def _machine(target: Target) -> Any:
+    # Position-independent code reaches its constants without tying up a register for each.
+    return (
+        _llvm()
+        .Target.from_triple(target.triple)
+        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+    )
+
+
+def _emit(text: str, target: Target, *, as_assembly: bool) -> Any:
+    llvm = _llvm()
+    with (
+        _lock,
+        _machine(target) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        # The IR arrives folded, shared and hoisted. The usual pipeline would add compile time,
+        # and narrow the masks that `codegen.simd.writer` keeps wide.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_aggressive_dce_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+        return machine.emit_assembly(module) if as_assembly else machine.emit_object(module)
+
+
+def object_code(text: str, target: Target) -> bytes:
+    return _emit(text, target, as_assembly=False)
+
+
+def assembly(text: str, target: Target) -> str:
+    return _emit(text, target, as_assembly=True)
+
+
+@cache
+def _linker() -> Any:
+    return _llvm().create_lljit_compiler(use_jit_link=True)
+
+
+class NativeCode:
+    """A module's entry points, which stay loaded for as long as this object lives."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        llvm = _llvm()
+        key = ["cpu", str(llvm.llvm_version_info), target.cpu, target.features, text]
+        library = llvm.JITLibraryBuilder().add_current_process()
+        library.add_object_img(cached(key, lambda: object_code(text, target)))
+        for name in PYTHON_SYMBOLS:
+            address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+            library.import_symbol(name, address)
+        library.export_symbol("lead").export_symbol("work")
+        with _lock:
+            self._library = library.link(_linker(), f"kernel{next(_library_numbers)}")
+        pointer = ctypes.c_void_p
+        self.lead = ctypes.PYFUNCTYPE(None, pointer, pointer)(self._library["lead"])
+        self.work = ctypes.CFUNCTYPE(None, pointer, pointer, pointer)(self._library["work"])

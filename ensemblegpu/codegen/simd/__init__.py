@@ -1,0 +1,9 @@
+"""Kernels as LLVM text for a CPU, with one member in each SIMD lane.
+
+`schedule` wraps a kernel in the loop that feeds members to lanes, `polling` makes its loops
+interruptible, `uniformity` finds the values that differ between lanes, `masking` turns the control
+flow that depends on them into masks, and `printer` writes the result.
+"""
+
+from .printer import Module, print_module
+from .target import Target

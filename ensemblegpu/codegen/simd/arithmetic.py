@@ -1,0 +1,151 @@
+"""The LLVM instructions for each pure operation, on scalars and on vectors alike."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ... import ir
+from ...ir import BOOL, U32, Node
+from .writer import SCALAR_TYPES, Value, Writer, element_of, literal, mangled
+
+_FLOAT_INTRINSICS = {
+    "abs": "fabs",
+    **{op: op for op in ("fma", "sqrt", "copysign", "floor", "ceil", "trunc", "rint")},
+}
+_FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+
+
+def fuse_multiply_adds(function: ir.Function) -> None:
+    """Turn each sum of a product that has no other use into an `fma`, in place.
+
+    LLVM is given no licence to do so: it could round one formula differently in two places.
+    """
+    nodes = list(ir.walk(function.body))
+    uses = Counter([*function.results, *(arg for node in nodes for arg in node.args)])
+    for block in [function.body, *(inner for node in nodes for inner in node.blocks)]:
+        products: dict[Node, int] = {}
+        fused: ir.Block = []
+        absorbed: set[Node] = set()
+        for node in block:
+            if node.op == "mul" and node.type.is_float and uses[node] == 1:
+                products[node] = len(products)
+            elif node.op in ("add", "sub") and not products.keys().isdisjoint(node.args):
+                # The later product is the one that the sum is waiting for.
+                product = max(node.args, key=lambda arg: products.get(arg, -1))
+                is_first = product is node.args[0]
+                operands = [*product.args, node.args[1 if is_first else 0]]
+                if node.op == "sub":
+                    negated = 2 if is_first else int(ir.is_const(operands[1]))
+                    operands[negated] = Node("neg", node.type, (operands[negated],))
+                    fused.append(operands[negated])
+                node.op, node.args = "fma", tuple(operands)
+                absorbed.add(product)
+            fused.append(node)
+        block[:] = [node for node in fused if node not in absorbed]
+
+
+def operation(w: Writer, node: Node) -> Value:
+    varies = node in w.varying
+    if node.op == "select":
+        condition = w.flags(w.operand(node.args[0]))
+        return w.select(condition, *(w.operand(arg, varies) for arg in node.args[1:]))
+    operands = [w.operand(arg, varies) for arg in node.args]
+    type = node.args[0].type
+    if node.op == "cast":
+        return _cast(w, operands[0], type, node.type)
+    if node.op == "bitcast":
+        return w.convert("bitcast", operands[0], w.node_type(node))
+    if node.op in _FLOAT_PREDICATES:
+        return w.mask(_comparison(w, node.op, type, *operands))
+    if type.is_float:
+        return _float_operation(w, node.op, operands)
+    return _integer_operation(w, node.op, type, operands)
+
+
+def sign_letter(type: ir.Type) -> str:
+    return "u" if type in (U32, BOOL) else "s"
+
+
+def _comparison(w: Writer, op: str, type: ir.Type, a: Value, b: Value) -> Value:
+    if type.is_float:
+        return w.compare(f"fcmp {_FLOAT_PREDICATES[op]}", a, b)
+    return w.compare(f"icmp {'' if op in ('eq', 'ne') else sign_letter(type)}{op}", a, b)
+
+
+def _float_operation(w: Writer, op: str, operands: list[Value]) -> Value:
+    if op in _FLOAT_INTRINSICS:
+        return w.intrinsic(_FLOAT_INTRINSICS[op], *operands)
+    if op in ("add", "sub", "mul", "div"):
+        return w.binary(f"f{op}", *operands)
+    if op == "neg":
+        return w.compute(operands[0].type, f"fneg {operands[0]}")
+    if op in ("min", "max"):
+        return w.select(w.compare("fcmp olt" if op == "min" else "fcmp ogt", *operands), *operands)
+    return _library_call(w, op, operands)
+
+
+def _library_call(w: Writer, name: str, operands: list[Value]) -> Value:
+    """The C library's function for doubles, one lane at a time."""
+    type = operands[0].type
+    if not operands[0].is_vector:
+        doubles = (w.convert("fpext", operand, "double") for operand in operands)
+        return w.convert("fptrunc", w.call("double", name, *doubles), type)
+    helper = f"lanewise.{name}.{mangled(type)}"
+    if helper not in w.globals:
+        inner = Writer(w.lanes, set(), {}, w.globals)
+        params = [Value(type, inner.fresh()) for _ in operands]
+        results = inner.allocate(type)
+        with inner.each_lane(literal("i64", (1 << w.lanes.count) - 1)) as lane:
+            item = element_of(type)
+            items = [inner.compute(item, f"extractelement {param}, {lane}") for param in params]
+            inner.store(_library_call(inner, name, items), inner.offset(item, results, lane))
+        inner.do(f"ret {inner.load(type, results)}")
+        header = f"define internal fastcc {type} @{helper}({', '.join(map(str, params))}) #0"
+        w.globals[helper] = f"{header} {{\n{inner.body()}\n}}"
+    return w.compute(type, f"call fastcc {type} @{helper}({', '.join(map(str, operands))})")
+
+
+def _integer_operation(w: Writer, op: str, type: ir.Type, operands: list[Value]) -> Value:
+    a, b, sign = operands[0], operands[-1], sign_letter(type)
+    match op:
+        case "neg":
+            return w.binary("sub", literal(a.type, 0), a)
+        case "not":
+            return w.binary("xor", a, -1)
+        case "abs":
+            return w.intrinsic("abs", a, Value("i1", "false"))
+        case "min" | "max":
+            return w.intrinsic(sign + op, a, b)
+        case "quotient" | "remainder":
+            # An idle lane may hold any divisor, and zero would trap.
+            divisor = _unless_constant(w, b, f"{sign}max", 1)
+            return w.binary(sign + ("div" if op == "quotient" else "rem"), a, divisor)
+        case "shl" | "shr":
+            count = _unless_constant(w, b, "umin", type.bits - 1)
+            return w.binary("shl" if op == "shl" else "lshr" if type is U32 else "ashr", a, count)
+        case "mulhi":
+            wide = (w.convert("zext", x, w.shaped_like(x, "i64")) for x in operands)
+            return w.convert("trunc", w.binary("lshr", w.binary("mul", *wide), 32), a.type)
+    return w.binary(op, a, b)
+
+
+def _unless_constant(w: Writer, x: Value, bound: str, limit: int) -> Value:
+    return w.intrinsic(bound, x, literal(x.type, limit)) if x.name[0] == "%" else x
+
+
+def _cast(w: Writer, x: Value, source: ir.Type, target: ir.Type) -> Value:
+    if target is BOOL:
+        return w.mask(_comparison(w, "ne", source, x, Value(x.type, "zeroinitializer")))
+    type = w.shaped_like(x, SCALAR_TYPES[target])
+    if source is BOOL:
+        one = literal(type, "1.0" if target.is_float else 1)
+        return w.select(w.flags(x), one, Value(type, "zeroinitializer"))
+    widens = target.bits > source.bits
+    if source.is_float and target.is_float:
+        return w.convert("fpext" if widens else "fptrunc", x, type)
+    if source.is_float:
+        # Out of range the result is poison, which must not spread to a mask.
+        return w.compute(type, f"freeze {w.convert(f'fpto{sign_letter(target)}i', x, type)}")
+    if target.is_float:
+        return w.convert(f"{sign_letter(source)}itofp", x, type)
+    return w.convert(("zext" if source is U32 else "sext") if widens else "trunc", x, type)

@@ -1,0 +1,147 @@
+"""Wraps a kernel in the loop that one thread runs: it hands members to lanes until none is left.
+
+The result still describes a single lane, and is masked like any other code. It may use these ops:
+
+| `op`        | `args`    | Means                                                           |
+| ----------- | --------- | --------------------------------------------------------------- |
+| `lane`      |           | the lane's position in its vector                               |
+| `any`       | a boolean | whether it holds in any lane                                    |
+| `count`     | a boolean | in how many lanes it holds                                      |
+| `claim`     |           | takes a chunk of members from the queue, and gives the first    |
+| `chunk_end` |           | the end of that chunk, which is empty if the queue was          |
+| `assign`    | a boolean | a new member for each lane where it holds, while they last; -1  |
+| `report`    | a count   | adds to the number of members that are done                     |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ... import ir
+from ...ir import BOOL, I32, I64, VOID, Node
+from . import vecmath
+from .hints import Likelihood, hinted_when
+
+# In multiply-adds: handing out members, and one gather or scatter.
+_ASSIGNMENT_COST = 60
+_SCATTERED_ACCESS_COST = 10
+
+
+def schedule(kernel: ir.Kernel, lanes: int) -> ir.Function:
+    """A thread's whole work, with the elementary functions expanded."""
+    run = _run_in_blocks if kernel.running is None else _run_with_refills
+    with ir.Builder().active() as builder:
+        run(kernel, lanes)
+    return ir.Function(kernel.name, (), builder.block, ())
+
+
+def _emit(op: str, type: ir.Type, *args: Node) -> Node:
+    return ir.active_builder.get().append(Node(op, type, args))
+
+
+class _Lowering(ir.Rewriter):
+    """Expands what has no vector instruction, and makes `MEMBER` an ordinary value."""
+
+    member: Node
+
+    def leaf(self, old: Node) -> Node:
+        return self.member if old is ir.MEMBER else old
+
+    def node(self, old: Node, args: list[Any]) -> Any:
+        if old.op == "call" and ir.MEMBER in old.attr.leaves:
+            args = [*args, self.member]
+        if old.op in vecmath.EXPANSIONS and not all(map(ir.is_const, args)):
+            return vecmath.EXPANSIONS[old.op](*args)
+        return super().node(old, args)
+
+    def function(self, old: ir.Function) -> ir.Function:
+        if ir.MEMBER in old.leaves and old not in self._functions:
+            caller = self.member
+
+            def body(*params: Node) -> list[Node]:
+                self.member = params[-1]
+                return self.inline(old, params[:-1])
+
+            self._functions[old] = ir.function(old.name, [*old.signature, I64], body)
+            self.member = caller
+        return super().function(old)
+
+    def declare_state(self, state: Sequence[Node]) -> None:
+        for old in state:
+            is_array = isinstance(old, ir.Memory)
+            self.new[old] = self.node(old, [] if is_array else [ir.const(0, old.type)])
+
+    def start_in_declared_state(self, start: ir.Block) -> None:
+        for old in start:
+            if old.op == "variable":
+                self.new[old].set(self.value(old.args[0]))
+            elif old.op != "array":
+                self.block([old])
+
+
+def _run_in_blocks(kernel: ir.Kernel, lanes: int) -> None:
+    """With no loop, all lanes end together, so they always hold consecutive members."""
+    lowering = _Lowering()
+    more = ir.variable(ir.TRUE)
+    with ir.repeat_while(more):
+        first = _emit("claim", I64)
+        size = _emit("chunk_end", I64) - first
+        with ir.loop(0, ir.op("quotient", size + (lanes - 1), lanes)) as block:
+            left = ir.cast(ir.minimum(size - block * lanes, lanes), I32)
+            lowering.member = (first + block * lanes) + _emit("lane", I64)
+            with hinted_when(_emit("lane", I32) < left, Likelihood.SOME_LANE):
+                lowering.block([*kernel.setup, *kernel.start, *kernel.finish])
+        _emit("report", VOID, size)
+        more.set(size > 0)
+
+
+def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
+    """Lanes that have finished wait, masked, until a refill is worth its cost."""
+    assert kernel.running is not None
+    lowering = _Lowering()
+    lowering.declare_state(kernel.state)
+    running = lowering.new[kernel.running]
+    # A lane that never gets a member poses as member 0, so `setup` needs no mask.
+    member = ir.variable(0, I64)
+    more = ir.variable(ir.TRUE)
+    with ir.repeat_while(more):
+        assigned = _emit("assign", I64, ~running.get())
+        fresh = assigned >= 0
+        occupied = fresh | running.get()
+        member.set(ir.select(fresh, assigned, member.get()))
+        queue_has_more = ir.equal(_emit("count", I64, occupied), lanes)
+        with ir.when(_emit("any", BOOL, occupied)):
+            lowering.member = member.get()
+            lowering.block(kernel.setup)
+            with ir.when(fresh):
+                lowering.start_in_declared_state(kernel.start)
+
+            tolerated = ir.const(_tolerated_idle_passes(kernel, lanes), I64)
+            patience = ir.variable(ir.select(queue_has_more, tolerated, 2**62))
+            stepping = ir.variable(_emit("any", BOOL, running.get()))
+            with ir.repeat_while(stepping):
+                with hinted_when(running.get(), Likelihood.SOME_LANE):
+                    lowering.block(kernel.step)
+                busy = _emit("count", I64, running.get())
+                patience.set(patience.get() + busy - lanes)
+                stepping.set((busy > 0) & (patience.get() > 0))
+
+            finished = occupied & ~running.get()
+            with ir.when(finished):
+                lowering.block(kernel.finish)
+            _emit("report", VOID, _emit("count", I64, finished))
+        more.set(queue_has_more)
+
+
+def _tolerated_idle_passes(kernel: ir.Kernel, lanes: int) -> int:
+    """Waiting until idle lanes have wasted what a refill costs is within twice the best choice."""
+    refill = [*kernel.setup, *kernel.start, *kernel.finish]
+    accesses = sum(
+        node.op in ("read", "load", "store")
+        and node.args[0].op == "buffer"
+        and not ir.is_const(node.args[1])
+        for node in ir.walk(refill)
+    )
+    cost = _ASSIGNMENT_COST + ir.run_cost(refill) + _SCATTERED_ACCESS_COST * accesses
+    return max(1, lanes * cost // max(1, ir.run_cost(kernel.step)))

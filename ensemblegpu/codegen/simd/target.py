@@ -1,0 +1,73 @@
+"""What the generated code needs to know of a processor, and how many lanes a kernel gets on it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from ... import ir
+
+# A second register of lanes fills the gaps in a short chain of dependent instructions. A kernel
+# with more instructions than this has independent work enough, and would only compile slower.
+_LARGEST_INTERLEAVED = 2500
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor, by LLVM's names. `features` reads like `"+avx2,+fma,-avx512f"`."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    @cached_property
+    def _enabled(self) -> frozenset[str]:
+        return frozenset(name[1:] for name in self.features.split(",") if name.startswith("+"))
+
+    def runs_on(self, host: Target) -> bool:
+        return self._enabled <= host._enabled
+
+    @property
+    def has_avx512(self) -> bool:
+        """It has mask registers, scatters, and conversions of 64-bit integers."""
+        return {"avx512f", "avx512dq", "avx512bw", "avx512vl"} <= self._enabled
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self._enabled or not self.is_x86
+
+    @property
+    def register_bits(self) -> int:
+        return 512 if self.has_avx512 else 256 if "avx" in self._enabled else 128
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The shape of a kernel's vectors.
+
+    Attributes:
+        bits: The width of the numbers that most of its work is done on.
+    """
+
+    target: Target
+    count: int
+    bits: int
+
+
+def choose_lanes(kernel: ir.Kernel, target: Target, registers: int | None = None) -> Lanes:
+    """Lanes that fill one or two `registers` with the kernel's prevailing type of float."""
+    hot = [kernel.step] if kernel.step else list(kernel.blocks)
+    hot += [function.body for function in ir.callees(*hot)]
+    work: Counter[ir.Type] = Counter()
+    for node in ir.walk(*hot):
+        if node.op in ir.OPERATIONS:
+            work[node.type] += ir.OPERATIONS[node.op].cost
+    bits = 32 if work[ir.F32] > work[ir.F64] else 64
+    if registers is None:
+        registers = 2 if sum(map(ir.code_size, hot)) <= _LARGEST_INTERLEAVED else 1
+    return Lanes(target, registers * target.register_bits // bits, bits)

@@ -1,0 +1,68 @@
+"""Finds the values that may differ between lanes. The others are uniform, and stay scalar."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ... import ir
+from ...ir import Node
+
+_PER_LANE = frozenset({"lane", "assign"})
+_ACROSS_LANES = frozenset({"lockstep_min", "any", "count"})
+
+
+def find_varying(main: ir.Function) -> set[Node]:
+    """The values, variables and arrays in which two active lanes may differ.
+
+    A function is compiled once, so its parameter varies if any caller's operand does.
+    """
+    graph = _Dependencies()
+    for function in [*ir.callees(main.body), main]:
+        graph.pending += [param for param in function.params if isinstance(param, ir.Memory)]
+        graph.add_block(function.body, [])
+    varying: set[Node] = set()
+    while graph.pending:
+        node = graph.pending.pop()
+        if node not in varying:
+            varying.add(node)
+            graph.pending += graph.dependents.get(node, ())
+    return varying
+
+
+class _Dependencies:
+    def __init__(self) -> None:
+        self.pending: list[Node] = []
+        self.dependents: defaultdict[Node, list[Node]] = defaultdict(list)
+        self._declared_depth: dict[Node, int] = {}
+
+    def add_block(self, block: ir.Block, guards: list[Node]) -> None:
+        """`guards` are the conditions and bounds of the statements around the block."""
+        for node in block:
+            sources, target = node.args, node
+            if node.op in _PER_LANE:
+                self.pending.append(node)
+            elif node.op in _ACROSS_LANES:
+                continue
+            elif node.op in ("variable", "array"):
+                self._declared_depth[node] = len(guards)
+            elif node.op in ("set", "store"):
+                target = node.args[0]
+                if target not in self._declared_depth:
+                    continue
+                # Lanes part ways if only some of those that see the declaration get here.
+                sources = (*node.args[1:], *guards[self._declared_depth[target] :])
+            elif node.op == "call":
+                for operand, param in zip(node.args, node.attr.params, strict=True):
+                    self.dependents[operand].append(param)
+                    if isinstance(operand, ir.Memory):
+                        self.pending.append(operand)
+                continue
+            elif node.op == "result":
+                sources = (node.args[0].attr.results[node.attr],)
+            elif node.blocks:
+                for inner in node.blocks:
+                    self.add_block(inner, [*guards, *node.args])
+                # Lanes that start a loop together count alike for as long as they are in it.
+                sources = node.args[:1] if node.op == "for" else ()
+            for source in sources:
+                self.dependents[source].append(target)
