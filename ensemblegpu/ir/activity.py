@@ -14,7 +14,7 @@ from typing import Any
 
 from . import builder as build
 from .leaves import is_const
-from .nodes import F64, Function, Memory, Node, walk
+from .nodes import BOOL, F64, Function, Memory, Node, walk
 from .operations import OPERATIONS
 from .rewrite import Rewriter
 
@@ -109,7 +109,7 @@ def differentiable_operands(node: Node) -> Sequence[int]:
             return ()
         if node.op == "mul" and (is_const(args[0], 0) or is_const(args[1], 0)):
             return ()
-        return [i for i in _nonzero_partials(node.op) if args[i].op != "const"]
+        return [i for i in _partial_inputs(node.op) if args[i].op != "const"]
     if node.op in ("variable", "get", "load") and node.type.is_float:
         return (0,)
     if node.op in ("set", "store") and args[0].type.is_float:
@@ -128,6 +128,11 @@ def partials(old: Node, result: Node, operands: Sequence[Node]) -> list[Node | N
     return [None if p is None or is_const(p, 0) else p for p in nodes]
 
 
+def partial_inputs(node: Node, position: int) -> list[Node]:
+    """Which of an operation and its operands its partial in one operand is computed from."""
+    return [(node, *node.args)[i] for i in _partial_inputs(node.op)[position]]
+
+
 def is_singular(node: Node) -> bool:
     """Whether a partial of the node can be infinite or NaN where its value is finite."""
     if node.op == "pow" and is_const(node.args[1]):
@@ -143,23 +148,38 @@ def zeros(like: Memory) -> Memory:
     return array
 
 
+def plus(total: Node, term: Node) -> Node:
+    """A sum of derivatives, whose zeros have no sign to preserve."""
+    if is_const(total, 0):
+        return term
+    return total - term.args[0] if term.op == "neg" else total + term
+
+
 def _can_overflow(node: Node) -> bool:
     return node.op in _OVERFLOWING and not (node.op == "div" and is_const(node.args[1]))
 
 
 @cache
-def _nonzero_partials(op: str) -> tuple[int, ...]:
+def _partial_inputs(op: str) -> dict[int, list[int]]:
+    """For each partial that is not zero, what it is computed from: 0 is the result, 1 operand 0."""
     operation = OPERATIONS[op]
     if operation.partials is None:
-        return ()
+        return {}
+    inputs = [Node("param", F64) for _ in range(operation.arity + 1)]
     if op == "select":
-        return (1, 2)
-    with build.Builder().active():
-        found = operation.partials(*(Node("param", F64) for _ in range(operation.arity + 1)))
-    return tuple(i for i, partial in enumerate(found) if partial is not None)
+        inputs[1] = Node("param", BOOL)
+    with build.Builder().active() as builder:
+        found = operation.partials(*inputs)
+    operands = {node: node.args for node in builder.block}
+    used = {i: _reachable([p] * isinstance(p, Node), operands) for i, p in enumerate(found)}
+    return {
+        i: [j for j, node in enumerate(inputs) if node in used[i]]
+        for i, partial in enumerate(found)
+        if partial is not None
+    }
 
 
-def _reachable(start: Iterable[Node], edges: Mapping[Node, list[Node]]) -> set[Node]:
+def _reachable(start: Iterable[Any], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
     found = set(start)
     pending = list(found)
     while pending:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 from . import builder as build
@@ -15,6 +16,7 @@ from .activity import (
     is_singular,
     members,
     partials,
+    plus,
     zeros,
 )
 from .leaves import FALSE, const, is_const
@@ -175,9 +177,7 @@ def _total(terms: list[tuple[Node, Node]]) -> Node:
     (partial, total), *rest = terms
     if partial.type is BOOL:
         return build.select(partial, total, rest[0][1] if rest else const(0, total.type))
-    for _, term in rest:
-        total = total - term.args[0] if term.op == "neg" else total + term
-    return total
+    return reduce(plus, (term for _, term in rest), total)
 
 
 def _nonzero(tangents: Tangents) -> Tangents:
