@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from .. import ir
 
 Entry: TypeAlias = "ir.Node | None"  # None is a structural zero.
@@ -42,11 +44,11 @@ class UnrolledLU:
             for i, exchange in self._exchanges[k]:
                 x[k], x[i] = ir.select(exchange, x[i], x[k]), ir.select(exchange, x[k], x[i])
             for i, multiplier in self._multipliers[k]:
-                x[i] -= multiplier * x[k]
+                x[i] = _minus_product(x[i], multiplier, x[k])
         for k in reversed(range(len(x))):
             for j in range(len(x) - 1, k, -1):
                 if (entry := self._upper[k][j]) is not None:
-                    x[k] -= entry * x[j]
+                    x[k] = _minus_product(x[k], entry, x[j])
             x[k] *= self._inverse_pivots[k]
         return x
 
@@ -72,8 +74,7 @@ class UnrolledLU:
             multiplier = below * self._inverse_pivots[k]
             for j in range(k + 1, len(rows)):
                 if (above := rows[k][j]) is not None:
-                    entry, product = rows[i][j], multiplier * above
-                    rows[i][j] = -product if entry is None else entry - product
+                    rows[i][j] = _minus_product(rows[i][j], multiplier, above)
             multipliers.append((i, multiplier))
         return multipliers
 
@@ -98,6 +99,18 @@ class Band:
     below: int
     above: int
 
+    @staticmethod
+    def around(pattern: np.ndarray) -> Band:
+        """The narrowest band that holds the nonzero entries."""
+        rows, columns = pattern.nonzero()
+        offsets = rows - columns
+        return Band(len(pattern), int(offsets.max(initial=0)), -int(offsets.min(initial=0)))
+
+    @property
+    def work(self) -> int:
+        """Roughly the multiply-adds for each row of a factorisation and its solves."""
+        return (self.below + 8) * self.width
+
     @property
     def width(self) -> int:
         """Columns that are this far apart have no row in common."""
@@ -110,6 +123,10 @@ class Band:
     def row(self, i: ir.Node) -> ir.Node:
         """Where entry (i, 0) would be: entry (i, j) is j items on."""
         return i * self._stride
+
+    def start(self, k: ir.Node, reach: int) -> ir.Node | int:
+        """The first index that is within `reach` of k."""
+        return 0 if reach >= self.size - 1 else ir.maximum(k - reach, 0)
 
     def end(self, k: ir.Node, reach: int) -> ir.Node | int:
         """One past the last index that is within `reach` of k."""
@@ -147,12 +164,12 @@ class BandLU:
                 x[k], x[p] = x[p], x[k]
             known = x[k]
             with ir.loop(k + 1, band.end(k, band.below)) as i:
-                x[i] -= a[band.row(i) + k] * known
+                x[i] = _minus_product(x[i], a[band.row(i) + k], known)
         with ir.loop(0, band.size) as from_end:
             k = band.size - 1 - from_end
             total = ir.variable(x[k])
             with ir.loop(k + 1, band.end(k, band.below + band.above)) as j:
-                total.set(total.get() - a[band.row(k) + j] * x[j])
+                total.set(_minus_product(total.get(), a[band.row(k) + j], x[j]))
             x[k] = total.get() * a[band.row(k) + k]
 
     def _bring_up_pivot(self, k: ir.Node) -> None:
@@ -176,4 +193,10 @@ class BandLU:
                 ir.when(ir.unequal(multiplier, 0)),
                 ir.loop(k + 1, band.end(k, band.below + band.above)) as j,
             ):
-                a[band.row(i) + j] -= multiplier * a[band.row(k) + j]
+                at = band.row(i) + j
+                a[at] = _minus_product(a[at], multiplier, a[band.row(k) + j])
+
+
+def _minus_product(x: Entry, a: ir.Node, b: ir.Node) -> ir.Node:
+    """x - a b, rounded once, and so alike wherever it is emitted."""
+    return -a * b if x is None else ir.op("fma", -a, b, x)

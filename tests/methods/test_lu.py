@@ -22,7 +22,7 @@ def unrolled(matrix, right):
 
 def looped(matrix, right):
     n, (rows, columns) = len(right), matrix.nonzero()
-    band = Band(n, max(0, *(rows - columns)), max(0, *(columns - rows)))
+    band = Band.around(matrix)
 
     def body(storage, x):
         for i, j in zip(rows, columns, strict=True):

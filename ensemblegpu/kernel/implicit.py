@@ -1,0 +1,83 @@
+"""What the stiff families share: the mass matrix, the Jacobian and the control of interpolation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from .. import ir
+from .constraints import Constraints
+from .jacobian import ConstantMatrix, Factors, Jacobian
+from .methods import Method
+from .stepper import Interpolant, Point, Stepper
+from .system import System
+from .tolerances import Tolerances
+from .vectors import Vector, weighted_sum
+
+# The interpolant's error does not build up from step to step, so it may be this many tolerances.
+_INTERPOLATION_ALLOWANCE = 4
+# A step of this few ulps has no inside worth checking, and may cross a jump in a constraint.
+_POINTLIKE_ULPS = 256
+
+
+class ImplicitStepper(Stepper):
+    """A method for M y' = f whose stages u_i are changes of state, found with M / (gamma h) - J.
+
+    Its interpolant is y + sum_i w_i(theta) u_i. Unlike slopes, the u_i stay bounded however stiff
+    the problem is.
+    """
+
+    def __init__(
+        self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool
+    ) -> None:
+        super().__init__(method, system, tolerances, adaptive=adaptive)
+        matrix = np.eye(system.width) if system.mass_matrix is None else system.mass_matrix
+        self.gamma: Fraction = method.coefficients["gamma"]
+        self.epsilon = float(np.finfo(system.real.dtype).eps)
+        self.mass = ConstantMatrix(system, matrix)
+        self.jacobian = Jacobian(system, system.function)
+        self._constraints = None if self.mass.is_identity else Constraints(system, matrix)
+
+    def make_consistent(self, t: ir.Node, z: Vector) -> tuple[Vector, ir.Node]:
+        if self._constraints is None or not self._constraints.exist:
+            return z, ir.TRUE
+        return self._constraints.impose(self.system.model_time(t), z, self.tolerances)
+
+    @property
+    def velocity(self) -> ir.Function:
+        return self.system.function if self._constraints is None else self._constraints.velocity
+
+    def factor(self, t: ir.Node, z: Vector, shift: ir.Node) -> Factors:
+        return self.jacobian.factor(self.system.model_time(t), z, shift)
+
+    def interpolant(self, start: Point, u: Sequence[Vector]) -> Interpolant:
+        by_power = zip(*self.method.interpolant["weights"], strict=True)
+        return Interpolant([start.z, *(weighted_sum(w, u).computed() for w in by_power)])
+
+    def with_interpolation_error(
+        self, error: Vector, start: Point, h: ir.Node, u: Sequence[Vector], factors: Factors
+    ) -> Vector:
+        """Add the error inside the step to the `error` at its end.
+
+        A stiff state lands on its slow solution after a step of any length, so the error at the end
+        says nothing of outputs, events and summaries in between. The interpolant's defect does:
+        solving with the step's matrix turns it into the distance from that slow solution.
+        """
+        theta, rows = self.method.interpolant["probe"], self.method.interpolant["weights"]
+        values = [sum(w * theta ** (k + 1) for k, w in enumerate(row)) for row in rows]
+        rates = [sum(w * (k + 1) * theta**k for k, w in enumerate(row)) for row in rows]
+        f = self.system.rhs(time_at(start, h, theta), start.z + weighted_sum(values, u))
+        motion = self.mass.times(weighted_sum([-self.gamma * rate for rate in rates], u))
+        distance = factors.solve(f.plus(self.shift(h), motion))
+        has_inside = abs(h) > _POINTLIKE_ULPS * self.epsilon * abs(start.t)
+        weight = ir.select(has_inside, ir.const(1 / _INTERPOLATION_ALLOWANCE, h.type), 0)
+        return error.map(abs).plus(weight, distance.map(abs))
+
+    def shift(self, h: ir.Node) -> ir.Node:
+        return float(1 / self.gamma) / h
+
+
+def time_at(start: Point, h: ir.Node, c: Fraction) -> ir.Node:
+    return ir.op("fma", float(c), h, start.t)
