@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..errors import BackendError
 
 
 @dataclass(frozen=True)
@@ -79,3 +80,11 @@ class Runtime(ABC):
     @abstractmethod
     def free_memory(self) -> int:
         """Bytes that can be allocated now."""
+
+
+def fork_error(backend: str) -> BackendError:
+    return BackendError(
+        f"the {backend} driver was started before this process was forked, and does not survive "
+        'that. Start processes with the spawn method (multiprocessing.get_context("spawn")), '
+        'or pass backend="cpu"'
+    )

@@ -27,7 +27,7 @@ def folder() -> Path:
 
 
 def cached(key_parts: Sequence[str], produce: Callable[[], bytes]) -> bytes:
-    """What `produce` returns. The key must name all that it depends on: source, compiler, target."""
+    """What `produce` returns. The key names all that it depends on: source, compiler, target."""
     key = blake2b(digest_size=_DIGEST_SIZE)
     for part in key_parts:
         key.update(f"{len(part)}:{part}".encode(errors="backslashreplace"))

@@ -1,0 +1,59 @@
+"""Recognising other libraries' device arrays, without importing those libraries."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+DLPACK_GPUS = {2: "cuda", 13: "cuda", 10: "rocm"}  # By DLPack's device type; 13 is managed memory.
+
+
+def is_opencl_array(x: Any) -> bool:
+    module = sys.modules.get("pyopencl.array")
+    return module is not None and isinstance(x, module.Array)
+
+
+def is_device_array(x: Any) -> bool:
+    """Whether `x` is a PyOpenCL array, or any library's array in a GPU's memory."""
+    if isinstance(x, np.ndarray | float | int | type):
+        return False
+    if hasattr(x, "__dlpack_device__"):
+        return x.__dlpack_device__()[0] in DLPACK_GPUS
+    return is_opencl_array(x) or hasattr(x, "__cuda_array_interface__")
+
+
+def to_numpy(x: Any) -> np.ndarray:
+    """A host array with the contents of `x`, copied only if `x` is on a device."""
+    if not is_device_array(x):
+        return np.asarray(x)
+    if is_opencl_array(x):
+        return _download_opencl(x)
+    if hasattr(x, "get"):
+        return x.get()
+    if cupy := sys.modules.get("cupy"):
+        return as_cupy(cupy, x).get()
+    if hasattr(x, "copy_to_host"):  # Numba
+        return x.copy_to_host()
+    return np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)  # PyTorch, JAX
+
+
+def as_cupy(cupy: Any, x: Any) -> Any:
+    """A CuPy view of an array on a GPU, ready to be read on the current stream."""
+    if isinstance(x, cupy.ndarray):
+        return x
+    return cupy.from_dlpack(x) if hasattr(x, "__dlpack__") else cupy.asarray(x)
+
+
+def _download_opencl(x: Any) -> np.ndarray:
+    """As `x.get()`, which refuses strided views and arrays that have no queue."""
+    if x.size == 0:
+        return np.empty(x.shape, x.dtype)
+    cl = sys.modules["pyopencl"]
+    reaches = [(length - 1) * stride for length, stride in zip(x.shape, x.strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    span = np.empty(sum(map(abs, reaches)) + x.dtype.itemsize, np.uint8)
+    queue = x.queue or cl.CommandQueue(x.context)
+    cl.enqueue_copy(queue, span, x.base_data, src_offset=x.offset - before, wait_for=x.events)
+    return np.ndarray(x.shape, x.dtype, span, before, x.strides)

@@ -1,0 +1,305 @@
+"""Prints a kernel as CUDA C++, HIP or OpenCL C, with one member for each thread."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from . import device_limits, resume
+from .dialects import Dialect
+
+_INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "quotient": "/", "remainder": "%",
+    "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>",
+    "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
+}  # fmt: skip
+_MAY_OVERFLOW = frozenset({"add", "sub", "mul", "shl"})
+
+# A call costs some dozens of instructions and keeps its arrays out of registers. Above this size
+# that is little, and inlining every call would make compilation slow.
+_LARGEST_INLINED = 600
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kernel's text, and what it takes to launch it.
+
+    Attributes:
+        parameters: The entry point's, in order.
+        local_bytes: The size of a thread's arrays.
+        in_software: The textures that have become buffers.
+        packed: The numbers that are passed in buffers.
+    """
+
+    text: str
+    entry: str
+    parameters: Sequence[ir.Node]
+    uses_float64: bool
+    local_bytes: int
+    in_software: frozenset[str]
+    packed: Mapping[ir.Type, Sequence[ir.Node]]
+
+    def extra_arguments(
+        self, given: Mapping[str, Any], upload: Callable[[np.ndarray, np.dtype[Any]], Any]
+    ) -> dict[str, Any]:
+        """The values of the leaves that `device_limits` has added."""
+        extra: dict[str, Any] = {
+            device_limits.axis_length(name, axis).attr: length
+            for name in self.in_software
+            for axis, length in enumerate(given[name].shape)
+        }
+        for type, leaves in self.packed.items():
+            known = {**given, **extra}
+            numbers = np.array([known[leaf.attr] for leaf in leaves], type.dtype)
+            extra[device_limits.packed_buffer(type).attr] = upload(numbers, type.dtype)
+        return extra
+
+
+def translate(
+    kernel: ir.Kernel, dialect: Dialect, in_software: frozenset[str] = frozenset()
+) -> Source:
+    """The source of one launch of the kernel, as `resume` describes it.
+
+    Args:
+        in_software: The textures that the device's texture units cannot serve.
+    """
+    if not dialect.textures:
+        in_software = frozenset(leaf.attr for leaf in kernel.leaves if leaf.op == "texture")
+    if in_software:
+        kernel = device_limits.sample_in_software(kernel, in_software)
+    packed: dict[ir.Type, list[ir.Node]] = {}
+    if len(kernel.leaves) + len(ir.Type) + 4 > dialect.most_parameters:  # `resume` adds its own.
+        for leaf in kernel.leaves:
+            if leaf.op == "argument":
+                packed.setdefault(leaf.type, []).append(leaf)
+        kernel = device_limits.pack_arguments(kernel, packed)
+    kernel = resume.as_launch(kernel, detect_cuts=dialect.detect_cuts)
+
+    printer = _Printer(kernel, dialect)
+    routines: list[ir.Function | ir.Kernel] = [*printer.functions, kernel]
+    nodes = [node for routine in routines for node in ir.walk(*routine.blocks)]
+    arrays = [node for node in nodes if isinstance(node, ir.Memory)]
+    return Source(
+        text=printer.text(),
+        entry=printer.entry,
+        parameters=printer.parameters,
+        uses_float64=printer.uses_float64,
+        local_bytes=sum(array.size * array.type.dtype.itemsize for array in arrays),
+        in_software=in_software,
+        packed=packed,
+    )
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+
+
+class _Printer:
+    def __init__(self, kernel: ir.Kernel, dialect: Dialect) -> None:
+        self._kernel = kernel
+        self._dialect = dialect
+        self.entry = f"ensemble_{_identifier(kernel.name)}"
+        self.parameters = [leaf for leaf in kernel.leaves if leaf is not ir.MEMBER]
+        self.functions = {
+            function: f"f{i}_{_identifier(function.name)}"
+            for i, function in enumerate(ir.callees(*kernel.blocks))
+        }
+        self.uses_float64 = False
+        self._names = {
+            leaf: f"p{i}_{_identifier(leaf.attr)}" for i, leaf in enumerate(self.parameters)
+        }
+        self._names[ir.MEMBER] = "member"
+        self._lines: list[str] = []
+        self._uses: Counter[ir.Node] = Counter()
+        self._fused: set[ir.Node] = set()
+
+    def text(self) -> str:
+        dialect = self._dialect
+        for function in self.functions:
+            self._function(function)
+        parameters = ",\n    ".join(map(self._parameter, self.parameters))
+        self._lines.append(f"{dialect.kernel} {self.entry}(\n    {parameters})\n{{")
+        self._lines.append(f"  const {dialect.types[ir.I64]} member = {dialect.member};")
+        self._body(self._kernel.start, ())
+        preamble = dialect.preamble
+        if self.uses_float64:
+            preamble += dialect.float64_preamble
+        if any(leaf.op == "texture" for leaf in self.parameters):
+            preamble += dialect.texture_preamble
+        return preamble + "\n".join([*self._lines, "}\n"])
+
+    def _function(self, function: ir.Function) -> None:
+        name, returned = self.functions[function], "void"
+        if function.results:
+            fields = " ".join(f"{self._type(r.type)} r{i};" for i, r in enumerate(function.results))
+            returned = f"{name}_results"
+            self._lines.append(f"typedef struct {{ {fields} }} {returned};")
+        parameters = [
+            f"{self._type(p.type)}{'*' if isinstance(p, ir.Memory) else ''} {self._name(p)}"
+            for p in function.params
+        ]
+        parameters += map(self._parameter, function.leaves)
+        is_large = ir.code_size(function.body) > _LARGEST_INLINED
+        qualifiers = self._dialect.large_function if is_large else self._dialect.function
+        self._lines.append(f"{qualifiers} {returned} {name}({', '.join(parameters) or 'void'})\n{{")
+        self._body(function.body, function.results)
+        if function.results:
+            results = ", ".join(map(self._name, function.results))
+            self._lines.append(f"  {returned} results = {{{results}}};\n  return results;")
+        self._lines.append("}\n")
+
+    def _body(self, block: ir.Block, results: Sequence[ir.Node]) -> None:
+        self._uses = Counter([*results, *(arg for node in ir.walk(block) for arg in node.args)])
+        self._block(block, "  ")
+
+    def _type(self, type: ir.Type) -> str:
+        self.uses_float64 |= type is ir.F64
+        return self._dialect.types[type]
+
+    def _parameter(self, leaf: ir.Node) -> str:
+        type = "unsigned char" if leaf.type is ir.BOOL else self._type(leaf.type)
+        if not isinstance(leaf, ir.Memory):
+            type = f"const {type}"
+        elif leaf.op == "texture":
+            type = self._dialect.textures[leaf.size - 1][0]
+        else:
+            type = self._dialect.buffer.format(type if leaf.writable else f"const {type}")
+        return f"{type} {self._name(leaf)}"
+
+    def _name(self, node: ir.Node) -> str:
+        if node.op == "const":
+            return self._constant(node)
+        return self._names.setdefault(node, f"v{len(self._names)}")
+
+    def _constant(self, node: ir.Node) -> str:
+        type, value = node.type, node.attr
+        self.uses_float64 |= type is ir.F64
+        if type is ir.BOOL:
+            return "true" if value else "false"
+        if type.is_float and not math.isfinite(value):
+            integer = ir.I32 if type is ir.F32 else ir.I64
+            bits = ir.const(type.dtype.type(value).view(integer.dtype), integer)
+            return self._dialect.bitcasts[type].format(self._constant(bits))
+        if type is ir.F32:
+            # NumPy's shortest digits, whatever print options are set.
+            shortest = float(np.format_float_scientific(np.float32(value)))
+            text = f"{shortest!r}f"
+        elif type is ir.F64:
+            text = repr(value)
+        else:
+            suffix = {ir.U32: "u", ir.I64: self._dialect.int64_suffix}.get(type, "")
+            is_least = value == -(1 << type.bits - 1)  # Its magnitude does not fit the type.
+            text = f"{value + 1}{suffix} - 1" if is_least else f"{value}{suffix}"
+        return f"({text})" if text.startswith("-") else text
+
+    def _block(self, block: ir.Block, indent: str) -> None:
+        self._choose_fusions(block)
+        for node in block:
+            if node in self._fused:
+                continue
+            args = [self._name(arg) for arg in node.args]
+            if node.blocks:
+                self._lines.append(f"{indent}{self._heading(node, args)} {{")
+                self._block(node.blocks[0], indent + "  ")
+                if node.op == "if" and node.blocks[1]:
+                    self._lines.append(f"{indent}}} else {{")
+                    self._block(node.blocks[1], indent + "  ")
+                self._lines.append(f"{indent}}}")
+            else:
+                self._lines.append(f"{indent}{self._statement(node, args)};")
+
+    def _choose_fusions(self, block: ir.Block) -> None:
+        """Fuse just what the IR allows. Left to themselves, compilers also fuse shared products."""
+        products = {n for n in block if n.op == "mul" and n.type.is_float and self._uses[n] == 1}
+        for node in block:
+            if node.op in ("add", "sub"):
+                self._fused.update([arg for arg in node.args if arg in products][-1:])
+
+    def _heading(self, node: ir.Node, args: list[str]) -> str:
+        if node.op != "for":
+            return f"{node.op} ({args[0]})"
+        i = self._name(node)
+        return f"for ({self._type(node.type)} {i} = {args[0]}; {i} < {args[1]}; ++{i})"
+
+    def _statement(self, node: ir.Node, args: list[str]) -> str:
+        match node.op:
+            case "set":
+                return f"{args[0]} = {args[1]}"
+            case "store":
+                return f"{args[0]}[{args[1]}] = {args[2]}"
+            case "variable":
+                return f"{self._type(node.type)} {self._name(node)} = {args[0]}"
+            case "array":
+                assert isinstance(node, ir.Memory)
+                return f"{self._type(node.type)} {self._name(node)}[{node.size}]"
+            case "call":
+                name = self.functions[node.attr]
+                call = f"{name}({', '.join([*args, *map(self._name, node.attr.leaves)])})"
+                if node.attr.results:
+                    return f"const {name}_results {self._name(node)} = {call}"
+                return call
+        return f"const {self._type(node.type)} {self._name(node)} = {self._value(node, args)}"
+
+    def _value(self, node: ir.Node, args: list[str]) -> str:
+        dialect = self._dialect
+        match node.op:
+            case "get":
+                return args[0]
+            case "read" | "load":
+                return f"{args[0]}[{args[1]}]"
+            case "result":
+                return f"{args[0]}.r{node.attr}"
+            case "sample":  # The hardware's first coordinate runs along an array's last axis.
+                position = ", ".join(dialect.texel.format(x) for x in reversed(args[1:]))
+                return dialect.textures[len(args) - 2][1].format(args[0], position)
+            case "select":
+                return "{} ? {} : {}".format(*args)
+            case "cast" if node.type is ir.BOOL:
+                return f"{args[0]} != 0"
+            case "bitcast" if node.type.is_float or node.args[0].type.is_float:
+                return dialect.bitcasts[node.type].format(args[0])
+            case "cast" | "bitcast":
+                return f"({self._type(node.type)}){args[0]}"
+            case "min" | "max" if node.type is not ir.F32:  # `fmin` is one instruction in float32.
+                a, b = args
+                return f"{a} {'<' if node.op == 'min' else '>'} {b} ? {a} : {b}"
+        if node.args[0].type.is_float:
+            return self._float_value(node, args)
+        return self._integer_value(node, args)
+
+    def _float_value(self, node: ir.Node, args: list[str]) -> str:
+        suffix = self._dialect.float32_suffix if node.type is ir.F32 else ""
+        for side, product in enumerate(node.args):
+            if product in self._fused:
+                signs = ["", "-" if node.op == "sub" else ""]
+                a, b = map(self._name, product.args)
+                c = signs[1 - side] + args[1 - side]
+                return self._dialect.fused.format(f=suffix, a=signs[side] + a, b=b, c=c)
+        if node.op in _INFIX:
+            return f" {_INFIX[node.op]} ".join(args)
+        if node.op == "neg":
+            return f"-{args[0]}"
+        name = f"f{node.op}" if node.op in ("abs", "min", "max") else node.op
+        return f"{name}{suffix}({', '.join(args)})"
+
+    def _integer_value(self, node: ir.Node, args: list[str]) -> str:
+        # Signed overflow is undefined in C, and wraps around in the IR.
+        unsigned = self._dialect.unsigned.get(node.type)
+        wrapping = args[0] if unsigned is None else f"({unsigned}){args[0]}"
+        match node.op:
+            case "not":
+                return f"{'!' if node.type is ir.BOOL else '~'}{args[0]}"
+            case "neg":
+                return f"0 - {wrapping}"
+            case "abs":
+                return f"{args[0]} < 0 ? 0 - {wrapping} : {wrapping}"
+            case "mulhi":
+                return self._dialect.mulhi.format(*args)
+        return f"{wrapping if node.op in _MAY_OVERFLOW else args[0]} {_INFIX[node.op]} {args[1]}"

@@ -1,0 +1,57 @@
+"""The compiled programs that this process keeps, by job and device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..backends import Program, Runtime
+from ..job import Job
+
+_MOST_PROGRAMS = 256
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program, with the dtype of each buffer and the name of each texture that it takes."""
+
+    program: Program
+    buffers: dict[str, np.dtype[Any]]
+    textures: tuple[str, ...]
+
+
+@lru_cache(maxsize=_MOST_PROGRAMS)
+def _slot(key: Hashable, runtime: Runtime) -> list[Compiled]:
+    """Empty until the program is compiled.
+
+    Threads that miss at once each compile it. That is harmless, and leaves no lock to be held
+    across a fork.
+    """
+    return []
+
+
+def compiled_for(
+    job: Job, runtimes: Sequence[Runtime], on_compile: Callable[[], None] | None
+) -> list[Compiled]:
+    kernel = None
+    found = []
+    for runtime in runtimes:
+        slot = _slot(job.key, runtime)
+        if not slot:
+            if kernel is None:
+                if on_compile is not None:
+                    on_compile()
+                kernel = job.build()
+            buffers = {leaf.attr: leaf.type.dtype for leaf in kernel.leaves if leaf.op == "buffer"}
+            textures = tuple(leaf.attr for leaf in kernel.leaves if leaf.op == "texture")
+            slot[:] = [Compiled(runtime.compile(kernel), buffers, textures)]
+        found.append(slot[0])
+    return found
+
+
+def clear() -> None:
+    _slot.cache_clear()

@@ -1,0 +1,108 @@
+"""One suite for every backend, and the session's own kernel cache."""
+
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import cache
+
+import pytest
+
+from ensemblegpu import backends
+
+from . import cupy_double
+
+BACKENDS = ("cpu", "opencl", "cuda", "rocm")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        action="append",
+        choices=BACKENDS,
+        help="run the tests that take a backend on this one only; may be repeated",
+    )
+    parser.addoption(
+        "--no-skips", action="store_true", help='fail on any skip whose reason is not "no GPU..."'
+    )
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        return  # An xdist worker inherits all this.
+    folder = tempfile.mkdtemp(prefix="ensemblegpu-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ.update(
+        ENSEMBLEGPU_TEST_FOLDER=folder,
+        ENSEMBLEGPU_CACHE_DIR=os.path.join(folder, "kernels"),
+        POCL_CACHE_DIR=os.path.join(folder, "pocl"),
+        POCL_DEVICES="pthread pthread",
+        POCL_WORK_GROUP_SPECIALIZATION="0",  # Or it compiles each kernel a second time.
+    )
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "backend" in metafunc.fixturenames and not any("backend" in str(m.args[0]) for m in marks):
+        metafunc.parametrize("backend", metafunc.config.option.backend or BACKENDS, indirect=True)
+
+
+@pytest.fixture
+def backend(request):
+    """Each backend's name in turn. With no such GPU, "cuda" and "rocm" run on the CuPy double.
+
+    For only some: `@pytest.mark.parametrize("backend", ["cuda", "rocm"], indirect=True)`.
+    """
+    with available(request.param):
+        yield request.param
+
+
+@cache
+def why_missing(name):
+    return next(found.reason for found in backends.survey() if found.backend == name)
+
+
+@contextmanager
+def available(name):
+    """Make the backend usable, or skip the test."""
+    if name == "cpu" or why_missing(name) is None:
+        yield
+    elif name == "opencl":
+        pytest.skip(why_missing(name))
+    else:
+        with simulated(name):
+            yield
+
+
+@contextmanager
+def simulated(name):
+    """Put the double in CuPy's place."""
+    if shutil.which("g++") is None:
+        pytest.skip("the CuPy double needs g++")
+    why_missing("cuda"), why_missing("rocm")  # Settled while they can still be seen.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", cupy_double.build(name))
+        backends.forget()
+        try:
+            yield sys.modules["cupy"]
+        finally:
+            backends.forget()
+
+
+def _forbid_skip(report, config):
+    if report.skipped and config.option.no_skips:
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "expected to fail"
+        if not reason.removeprefix("Skipped: ").startswith("no GPU"):
+            report.outcome, report.longrepr = "failed", f"--no-skips forbids this: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _forbid_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _forbid_skip((yield), collector.config)

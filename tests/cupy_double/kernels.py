@@ -1,0 +1,166 @@
+"""Compiling kernels with the host's C++ compiler, launching them, and textures."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import re
+import subprocess
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from . import machine
+from .arrays import ndarray
+
+_SHIM = Path(__file__).with_name("shim.h")
+_COMMAND = [
+    *("g++", "-std=c++17", "-Og", "-pipe", "-shared", "-fPIC", "-nostdlib", "-fno-exceptions"),
+    *("-fno-math-errno", "-ffp-contract=off", "-include", str(_SHIM), "-x", "c++", "-", "-lm"),
+    *(["-march=native"] if platform.machine() == "x86_64" else []),
+]
+_MAGIC = b"simulated binary\n"
+_ENTRY = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\)', re.S)
+_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "int": "int32",
+    "unsigned": "uint32",
+    "long long": "int64",
+    "signed char": "int8",
+    "unsigned char": "bool",
+}
+
+
+class CompileException(Exception):
+    pass
+
+
+def getVersion():
+    return 13, 0
+
+
+def compile_using_nvrtc(source, options=(), arch=None):
+    assert isinstance(options, tuple)
+    if machine.is_hip() and "cudaTextureObject_t" in source:
+        raise CompileException("unknown type name 'cudaTextureObject_t'")
+    _library(source)
+    return _MAGIC + source.encode(), None
+
+
+def _signature(source):
+    """The most threads in a block, the entry's name, and each parameter's type."""
+    threads, name, parameters = _ENTRY.search(source).groups()
+    declarations = parameters.replace("const ", "").replace(" __restrict__", "").split(",")
+    return int(threads), name, [each.strip().rsplit(" ", 1)[0] for each in declarations]
+
+
+def _library(source):
+    """The path of the compiled kernel, which both vendors and all processes share."""
+    name = hashlib.sha256(source.encode()).hexdigest()
+    path = Path(os.environ["ENSEMBLEGPU_TEST_FOLDER"], f"{name}.so")
+    if not path.exists():
+        _, entry, types = _signature(source)
+        arguments = ", ".join(f"*({type}*)values[{i}]" for i, type in enumerate(types))
+        grid = f"""
+            extern "C" void launch(unsigned blocks, unsigned threads, void** values) {{
+              for (blockIdx.x = blocks; blockIdx.x--;)
+                for (threadIdx.x = threads; threadIdx.x--;) {entry}({arguments});
+            }}"""
+        partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        command = [*_COMMAND, "-o", str(partial)]
+        result = subprocess.run(command, input=source + grid, capture_output=True, text=True)
+        if result.returncode:
+            raise CompileException(result.stderr)
+        partial.replace(path)
+    return path
+
+
+class Module:
+    def load(self, cubin):
+        if not isinstance(cubin, bytes) or not cubin.startswith(_MAGIC):
+            raise machine.CUDADriverError(200)
+        self._source = cubin.removeprefix(_MAGIC).decode()
+        self._device = machine.current_device()
+
+    def get_function(self, name):
+        return Function(self, name)
+
+
+class Function:
+    def __init__(self, module, funcname):
+        self._most_threads, name, self._types = _signature(module._source)
+        if funcname != name:
+            raise machine.CUDADriverError(500)
+        self._device = module._device
+        self._launch = ctypes.CDLL(_library(module._source)).launch
+
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+        assert type(grid) is tuple and type(block) is tuple
+        (blocks,), (threads,) = grid, block
+        assert 0 < blocks < 2**31 and 0 < threads <= self._most_threads
+        assert machine.current_device() == self._device, "the module is another device's"
+        values = [self._checked(*each) for each in zip(args, self._types, strict=True)]
+        assert sum(value.nbytes for value in values) <= 4096, "too many parameters"
+        addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+        (stream or machine.get_current_stream())._enqueue(
+            lambda keep=(args, values): self._launch(blocks, threads, addresses)
+        )
+
+    def _checked(self, value, type):
+        """CuPy passes the bytes of whatever it is given, and the kernel would read nonsense."""
+        if type == "cudaTextureObject_t":
+            assert isinstance(value, TextureObject) and value._device == self._device
+            return np.array(value.ptr, np.uint64)
+        assert value.dtype == _DTYPES[type.rstrip("*")], f"{value.dtype} passed as {type}"
+        if not type.endswith("*"):
+            assert isinstance(value, np.generic), f"an array passed as {type}"
+            return np.array(value)
+        assert isinstance(value, ndarray), f"host memory passed as {type}"
+        assert value.flags.c_contiguous and value.device.id == self._device
+        return np.array(value.data.ptr, np.uint64)
+
+
+class ChannelFormatDescriptor:
+    def __init__(self, x, y, z, w, f):
+        assert (x, y, z, w, f) == (32, 0, 0, 0, machine.Api.cudaChannelFormatKindFloat)
+
+
+class CUDAarray:
+    def __init__(self, desc, width, height=0, depth=0, flags=0):
+        assert isinstance(desc, ChannelFormatDescriptor)
+        shape = tuple(length for length in (depth, height, width) if length)
+        limits = machine.Api(False).getDeviceProperties(0)[f"maxTexture{len(shape)}D"]
+        if (shape[::-1] > np.atleast_1d(limits)).any():
+            raise machine.CUDARuntimeError(1)
+        self._items = np.full(shape, np.nan, np.float32)
+
+    def copy_from(self, in_arr, stream=None):
+        assert (in_arr.shape, in_arr.dtype) == (self._items.shape, np.float32)
+        assert in_arr.flags.c_contiguous
+        (stream or machine.get_current_stream())._enqueue(lambda: np.copyto(self._items, in_arr))
+
+
+class ResourceDescriptor:
+    def __init__(self, restype, cuArr=None):
+        assert restype == machine.Api.cudaResourceTypeArray and isinstance(cuArr, CUDAarray)
+        self.cuArr = cuArr
+
+
+class TextureDescriptor:
+    def __init__(self, addressModes=None, filterMode=0, readMode=0):
+        assert set(addressModes) == {machine.Api.cudaAddressModeClamp}
+        assert filterMode == machine.Api.cudaFilterModeLinear
+        assert readMode == machine.Api.cudaReadModeElementType
+
+
+class TextureObject:
+    def __init__(self, ResDesc, TexDesc):
+        assert not machine.is_hip(), "on ROCm this reports success, and does not work"
+        assert isinstance(TexDesc, TextureDescriptor)
+        self.ResDesc = ResDesc
+        items = ResDesc.cuArr._items
+        self._struct = np.array([items.ctypes.data, *(*items.shape[::-1], 1, 1)[:3]], np.int64)
+        self._device = machine.current_device()
+        self.ptr = self._struct.ctypes.data
