@@ -1,0 +1,199 @@
+"""Finds out whether a model jumps where a branch on the state flips.
+
+Such a jump is a hidden event, and derivatives that ignore it are wrong. Many branches only make a
+corner, which the code alone cannot tell, so the doubtful ones are measured where they flip.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from .. import ir
+from ..ir import Node, op, select
+from ..ir.continuity import ROUNDINGS, Continuity, continuity_of, without_calls
+
+_MOST_FLIPS = 8
+
+
+@dataclass(frozen=True)
+class StateJumps:
+    """The decisions on the state that might make a function of `(t, *y)` jump.
+
+    Attributes:
+        origins: The lines of the user's code that take them.
+        signature: `(t, *y) -> (hash,)`, which changes when any of them does.
+        culprit: `(t0, *y0, t1, *y1) -> (index,)`, a line at which the function does jump on the
+            chord between the two points, or -1. It is costly: ask only if their signatures differ.
+    """
+
+    origins: list[ir.Origin]
+    signature: ir.Function
+    culprit: ir.Function
+
+
+def find_state_jumps(function: ir.Function) -> StateJumps | None:
+    """None if the function is sure to be continuous in y. Its last result, `failed`, is ignored."""
+    function = without_calls(function)
+    doubtful = _doubtful_decisions(function)
+    if not doubtful:
+        return None
+    origins = list(dict.fromkeys(doubtful.values()))
+
+    def hashes_by_line(*point: Node) -> list[Node]:
+        hashes = {origin: ir.variable(0, ir.I32) for origin in origins}
+        _Recorder({node: hashes[at] for node, at in doubtful.items()}).inline(function, point)
+        return [hash.get() for hash in hashes.values()]
+
+    by_line = ir.function("decisions", function.signature, hashes_by_line)
+    signature = ir.function(
+        "signature", function.signature, lambda *at: [reduce(_mix, ir.inline(by_line, *at))]
+    )
+    size = len(function.params)
+    culprit = ir.function(
+        "culprit",
+        function.signature * 2,
+        lambda *ends: [_culprit(function, by_line, ends[:size], ends[size:])],
+    )
+    return StateJumps(origins, signature, culprit)
+
+
+def _mix(hash: Node, value: Node) -> Node:
+    return hash * 1_000_003 + ir.cast(value, ir.I32)
+
+
+def _doubtful_decisions(function: ir.Function) -> dict[Node, ir.Origin]:
+    sources: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node in ir.walk(function.body):
+        sources[node] += node.args[1:] if _is_corner(node) else node.args
+        if node.op in ("set", "store"):
+            sources[node.args[0]].append(node)
+        for inner in ir.walk(*node.blocks):
+            if inner.op in ("set", "store"):
+                sources[inner].append(node)
+    users: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node, operands in sources.items():
+        for operand in operands:
+            users[operand].append(node)
+
+    def slides_with(node: Node) -> Iterable[Node]:
+        """What varies continuously with it; the rest changes only when a decision does."""
+        return (u for u in users[node] if u.op in ("set", "store") or _passes_on(u))
+
+    sliding = _closure(function.params[1:], slides_with)
+    needed = _closure(function.results[:-1], sources.__getitem__)
+    marks = continuity_of(function)
+    return {
+        node: ir.Origin(*(node.origin or ("<model>", 0, function.name)))
+        for node in ir.walk(function.body)
+        if node in needed
+        and marks[node] is Continuity.UNKNOWN
+        and any(operand in sliding for operand in _decides_on(node))
+    }
+
+
+def _passes_on(node: Node) -> bool:
+    return node.type.is_float and node.op not in ROUNDINGS
+
+
+def _closure(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found, pending = set(), list(start)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending.extend(neighbours(node))
+    return found
+
+
+def _decides_on(node: Node) -> Sequence[Node]:
+    if node.op in ROUNDINGS or node.op in ("lt", "le", "fmod", "atan2"):
+        return node.args
+    if node.op == "cast" and node.type.is_integer:
+        return node.args
+    return node.args[1:] if node.op == "copysign" else ()
+
+
+def _is_corner(node: Node) -> bool:
+    """Whether it selects between the two values that its condition compares, as `max` does."""
+    if node.op != "select":
+        return False
+    pending = [node.args[0]]
+    while pending:
+        test = pending.pop()
+        if test.op in ("not", "and", "or"):
+            pending.extend(test.args)
+        elif test.op not in ("lt", "le", "eq", "ne") or not set(test.args) <= set(node.args[1:]):
+            return False
+    return True
+
+
+class _Recorder(ir.Rewriter):
+    """Copies a function, mixing the outcome of each listed decision into its hash."""
+
+    def __init__(self, hashes: dict[Node, ir.Variable]) -> None:
+        super().__init__()
+        self._hashes = hashes
+
+    def node(self, old: Node, args: list[Any]) -> Any:
+        outcome = new = super().node(old, args)
+        if old in self._hashes:
+            if old.op == "fmod":
+                outcome = op("rint", (args[0] - new) / args[1])
+            elif old.op == "copysign":
+                outcome = op("copysign", 1, args[1])
+            elif old.op == "atan2":
+                outcome = (args[1] < 0) & (new < 0)
+            self._hashes[old].set(_mix(self._hashes[old].get(), outcome))
+        return new
+
+
+def _culprit(
+    function: ir.Function, by_line: ir.Function, start: Sequence[Node], end: Sequence[Node]
+) -> Node:
+    type = start[-1].type
+
+    def along(fraction: Node) -> list[Node]:
+        return [a + ir.cast(fraction, a.type) * (b - a) for a, b in zip(start, end, strict=True)]
+
+    def first_difference(a: Sequence[Node], b: Sequence[Node]) -> Node:
+        line = ir.const(-1, ir.I32)
+        for i in reversed(range(len(a))):
+            line = select(ir.unequal(a[i], b[i]), i, line)
+        return line
+
+    low, line, flips = ir.variable(0, type), ir.variable(-1, ir.I32), ir.variable(0, ir.I32)
+    at_end = ir.call(by_line, *end)
+    searching = ir.variable(ir.TRUE)
+    with ir.repeat_while(searching, trips=1):
+        before = ir.call(by_line, *along(low.get()))
+        high, flipped = ir.variable(1, type), ir.variable(first_difference(before, at_end))
+        with ir.when(flipped.get() >= 0):
+            with ir.loop(0, 32 if type is ir.F64 else 16):
+                middle = 0.5 * (low.get() + high.get())
+                changed = first_difference(before, ir.call(by_line, *along(middle)))
+                low.set(select(changed < 0, middle, low.get()))
+                high.set(select(changed < 0, high.get(), middle))
+                flipped.set(select(changed < 0, flipped.get(), changed))
+            jumps = _jumps(function, along(low.get()), along(high.get()))
+            line.set(select(jumps, flipped.get(), -1))
+        low.set(high.get())
+        flips.set(flips.get() + 1)
+        searching.set((flipped.get() >= 0) & (line.get() < 0) & (flips.get() < _MOST_FLIPS))
+    return line.get()
+
+
+def _jumps(function: ir.Function, left: list[Node], right: list[Node]) -> Node:
+    """A jump across a narrow bracket hardly grows as the bracket widens; a slope's rise does."""
+    reach = [64 * (b - a) for a, b in zip(left, right, strict=True)]
+    far_left = [x - d for x, d in zip(left, reach, strict=True)]
+    far_right = [x + d for x, d in zip(right, reach, strict=True)]
+    samples = (ir.call(function, *at)[:-1] for at in (far_left, left, right, far_right))
+    found = ir.FALSE
+    for far_a, a, b, far_b in zip(*samples, strict=True):
+        gap = abs(b - a)
+        noise = (1e-9 if a.type is ir.F64 else 1e-4) * (abs(a) + abs(b))
+        found = found | ((gap > 0.5 * abs(far_b - far_a)) & (gap > noise))
+    return found
