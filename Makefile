@@ -1,0 +1,62 @@
+# Every target sets up what it needs in a local virtual environment, without root.
+# Options go in ARGS, as in `make bench ARGS=--quick` or `make test ARGS="-k events"`.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --prefer-binary
+READY := $(VENV)/.ready
+
+# The extra for this machine's GPU, if it has one. CUDA 13 needs driver 580 and a Turing or later.
+NVIDIA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F', ' 'NR == 1 && $$1 + 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? "cuda13" : "cuda12") }')
+AMD = $(if $(wildcard /dev/kfd),$(if $(wildcard /opt/rocm $(ROCM_HOME)),rocm))
+GPU ?= $(or $(NVIDIA),$(AMD))
+
+.PHONY: demo test bench docs lint venv
+
+demo: $(READY)-gpu
+	$(BIN)/python examples/demo.py
+
+test: $(READY)-gpu $(READY)-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
+
+bench: $(READY)-peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(READY)-docs
+	$(BIN)/python -m mkdocs build --strict
+
+lint: $(READY)-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+venv: $(READY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(READY): pyproject.toml | $(BIN)/python
+	$(INSTALL) "pip>=25.1"
+	$(INSTALL) --editable .
+	@touch $@
+
+$(READY)-test $(READY)-docs $(READY)-lint: $(READY)-%: $(READY)
+	$(INSTALL) --group $*
+	@touch $@
+
+$(READY)-gpu: $(READY)
+	$(if $(GPU),$(INSTALL) --editable ".[$(GPU)]" && touch $@ || echo "No CuPy: using the CPU.",@touch $@)
+
+# A peer that will not install is listed as missing in the results. numbalsoda needs gfortran.
+$(READY)-peers: $(READY)-gpu
+	$(INSTALL) matplotlib
+	-$(INSTALL) --group jax-peers $(if $(filter cuda%,$(GPU)),"jax[$(GPU)]")
+	-$(INSTALL) --group torch-peers
+	-$(INSTALL) --group numba-peer
+	-$(INSTALL) --group heyoka-peer --only-binary :all:
+	-$(INSTALL) numbalsoda
+	-$(INSTALL) --group mpi
+	-$(if $(filter cuda12,$(GPU)),,$(INSTALL) --group compilers)
+	@touch $@

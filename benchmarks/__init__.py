@@ -1,0 +1,1 @@
+"""The comparison harness. `python -m benchmarks --help` says how to run it."""

@@ -1,0 +1,113 @@
+"""Time ensemblegpu beside its peers, and say which speed targets are met."""
+
+import argparse
+import importlib.util
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import ensemblegpu as eg
+
+from . import plan, results, runner, tables
+from .cases import CASES
+from .contenders import CONTENDERS, OURS
+from .models import relaxation
+
+
+def _parser():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add, names = parser.add_argument, list(dict.fromkeys([*plan.WORKLOADS, *CASES]))
+    peers = [name for name in CONTENDERS if name not in (OURS, "gpu-code")]
+    add("--backend", default="auto", choices=["auto", "cpu", "cuda", "rocm", "opencl"])
+    add(
+        "--workload",
+        nargs="+",
+        action="extend",
+        choices=names,
+        metavar="NAME",
+        help=", ".join(names),
+    )
+    add(
+        "--peers",
+        nargs="*",
+        choices=peers,
+        default=peers,
+        metavar="PEER",
+        help=f"with no name, ours alone; from {', '.join(peers)}",
+    )
+    add("--peers-only", action="store_true", help="leave ours out")
+    extent = parser.add_mutually_exclusive_group().add_argument
+    extent(
+        "--quick",
+        dest="extent",
+        action="store_const",
+        const="quick",
+        help="one size, and no minor peers",
+    )
+    extent(
+        "--tiny",
+        dest="extent",
+        action="store_const",
+        const="tiny",
+        help=f"{plan.TINY} members: checks the answers, and the times mean nothing",
+    )
+    add("--sizes", nargs="+", type=int, default=(), metavar="N", help="in place of each case's own")
+    add("--no-search", action="store_true", help="skip our ladders of methods and tolerances")
+    add("--limit", type=float, default=120, metavar="SECONDS", help="for each measurement")
+    add(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="the JSON file to add to, with plots beside it (default: in build/benchmarks/)",
+    )
+    parser.set_defaults(extent="full")
+    return parser
+
+
+def _device(backend):
+    problem = eg.ODEProblem(relaxation, (0, 0), np.zeros(1), (1.0, 1.0))
+    return eg.solve_ensemble(problem, "Euler", dt=1, backend=backend).device
+
+
+def main(arguments=None):
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if any(n < 1 for n in options.sizes):
+        parser.error("--sizes must be positive")
+    try:
+        run = results.Results(results.this_machine(_device(options.backend)), results.versions())
+    except eg.BackendError as error:
+        parser.error(str(error))
+    backend, suffix = run.machine["backend"], "-tiny" * (options.extent == "tiny")
+    path = options.output or runner.ROOT / "build" / "benchmarks" / f"{run.name}{suffix}.json"
+    kept = results.Results.load(path) if path.exists() else results.Results(run.machine)
+    if kept.name != run.name:
+        parser.error(f"{path} holds results from {kept.name}, not from {run.name}")
+    kept.merge(run)
+
+    names = options.workload or list(plan.WORKLOADS)
+    contenders = options.peers + ([] if options.peers_only else [OURS, "gpu-code"])
+    search = not options.no_search
+    tasks = plan.tasks(names, backend, contenders, options.extent, options.sizes, search)
+    print(f"{len(tasks)} measurements on {run.machine['device']} ({backend})", flush=True)
+    stamp = results.stamp(eg)
+    for record in runner.run(tasks, backend, options.limit):
+        print(tables.progress_line(record), flush=True)
+        run.add(record | stamp)
+        kept.add(record | stamp)
+        kept.save(path)
+
+    cases = {task["case"] for task in tasks}
+    shown = results.Results(kept.machine, records=[r for r in kept.records if r["case"] in cases])
+    print(f"\n{tables.sections(shown, '##')}\n\nResults: {path}")
+    if options.peers and importlib.util.find_spec("matplotlib"):
+        from . import plots
+
+        for caption, image in plots.save(kept, path.parent).items():
+            print(f"{caption}: {image}")
+    return int(any(record["status"] in ("failed", "wrong") for record in run.records))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

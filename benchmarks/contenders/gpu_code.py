@@ -1,0 +1,39 @@
+"""What the GPU compilers make of our kernels and of the hand-written one. It needs no GPU."""
+
+import contextlib
+
+import ensemblegpu as eg
+
+from ..offline_compilers import CompilerMissing, compile_cuda, compile_hip
+from . import OURS, Trial, Unavailable, cuda_by_hand, ours
+
+
+def _source(case, backend, author, inputs):
+    if author != OURS:
+        return cuda_by_hand.source(case)
+    options = case.options | {"sensitivities": ours.sensitivity_names(case, inputs)}
+    return eg.kernel_source(ours.problem_of(case, 64), backend=backend, **options)
+
+
+def prepare(case, n, backend, author=OURS, inputs=0):
+    # The hand-written kernel gets CuPy's own options, as when it is timed.
+    cuda_options, hip_options = (None, None) if author == OURS else (["-ftz=true"], [])
+
+    def report():
+        try:
+            kernel = compile_cuda(_source(case, "cuda", author, inputs), options=cuda_options)
+            figures = {
+                "registers": kernel.registers,
+                "spill": kernel.spill_bytes,
+                "stack": kernel.stack_bytes,
+                "loop_instructions": len(kernel.step_loop),
+                "float64_instructions": len(kernel.float64_instructions),
+            }
+        except CompilerMissing as error:
+            raise Unavailable(str(error)) from error
+        with contextlib.suppress(CompilerMissing):
+            amd = compile_hip(_source(case, "rocm", author, inputs), options=hip_options)
+            figures |= {"vgprs": amd.vgprs, "scratch": amd.scratch_bytes}
+        return figures
+
+    return Trial(report, None, lambda figures: figures, repeats=0)

@@ -1,0 +1,188 @@
+"""ensemblegpu, through its public interface alone."""
+
+import functools
+import math
+
+import numpy as np
+
+import ensemblegpu as eg
+
+from .. import models, references
+from ..cases import LORENZ
+from . import GPU_BACKENDS, Trial, Unavailable
+
+
+def problem_of(case, n, events=True, texture=False):
+    sweep, args = case.inputs(n) or None, tuple(case.args.values())
+    if case.diffusion is not None:
+        paths = 1 if sweep else n
+        return eg.SDEProblem(
+            case.model, case.diffusion, case.t_span, case.y0, args, sweep=sweep, paths=paths
+        )
+    if case.model is models.falling_body:
+        args += (eg.Table(*references.wind_table(), texture=texture),)
+    bounces = case.model is models.ball and events
+    floor = [eg.Event(models.height, models.bounce, direction=-1, record=0)] if bounces else []
+    return eg.ODEProblem(case.model, case.t_span, case.y0, args, sweep=sweep, events=floor)
+
+
+def sensitivity_names(case, count):
+    if case.model is models.competition:
+        return [f"p[{i}]" for i in range(count)]
+    return list(case.args)[:count]
+
+
+def _host(array):
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def _final_states(solution):
+    return _host(solution.y_final)
+
+
+def _attempts(solution):
+    counts = solution.n_steps, solution.n_rejected
+    return {"attempts": sum(int(_host(count).sum(dtype=np.int64)) for count in counts)}
+
+
+def _on_gpu(function, arrays):
+    """A call on copies of the arrays on the GPU, which returns when the GPU has finished."""
+    import cupy
+
+    copies = [cupy.asarray(array) for array in arrays]
+
+    def call():
+        result = function(*copies)
+        cupy.cuda.Device().synchronize()
+        return result
+
+    return call
+
+
+def _solve(case, n, options, events=True, texture=False, resident=False, threads=None):
+    problem = problem_of(case, n, events, texture)
+    if case.diffusion is not None:
+        options["seed"] = 0
+    if resident:
+        solver = eg.compile_solver(problem, output="device", **options)
+        call = _on_gpu(lambda rho: solver(sweep={"rho": rho}), [case.inputs(n)["rho"]])
+    else:
+        call = functools.partial(eg.solve_ensemble, problem, threads=threads, **options)
+    return Trial(call, _final_states if events else None, _attempts)
+
+
+def _gradient(case, n, options, mode, inputs=None):
+    problem, names = problem_of(case, n), sensitivity_names(case, inputs)
+    if mode == "plain":
+        return Trial(lambda: eg.solve_ensemble(problem, **options), None, _attempts)
+
+    def forward():
+        return eg.solve_ensemble(problem, sensitivities=names, **options)
+
+    def from_sensitivities(solution):
+        return np.stack([solution.sensitivities[k].y_final.sum(axis=1) for k in names], axis=1)
+
+    def reverse():
+        solution, pullback = eg.vjp(problem, names, **options)
+        return pullback(y_final=np.ones_like(solution.y_final))
+
+    def from_pullback(gradient):
+        if case.model is models.network:
+            return np.concatenate([gradient[name].ravel() for name in names]) / n
+        return np.stack([gradient[name] for name in names], axis=1)
+
+    if mode == "vjp":
+        return Trial(reverse, from_pullback)
+    if case.model is models.competition:
+        return Trial(forward, _final_states, _attempts)
+    return Trial(forward, from_sensitivities if inputs is None else None, _attempts)
+
+
+def _elementwise(case, n, options, arguments=None, mode="vjp"):
+    arrays = list(case.inputs(n).values())
+    if arguments is not None:
+        arrays = [np.roll(arrays[0], shift) for shift in range(arguments + 1)]
+    fused = eg.elementwise(case.model, backend=options["backend"])
+
+    def evaluate(*arrays):
+        *operands, cotangent = arrays
+        if mode == "plain":
+            return fused(*operands)
+        value, pullback = fused.vjp(*operands)
+        return value, *pullback(cotangent)
+
+    on_gpu = options["backend"] in GPU_BACKENDS
+    call = _on_gpu(evaluate, arrays) if on_gpu else functools.partial(evaluate, *arrays)
+    return Trial(call, case.reference and (lambda out: np.stack([_host(x) for x in out[:5]], 1)))
+
+
+def _first_solve(case, n, options, cache):
+    """The plan runs this in two processes, and the first fills the cache for the second."""
+    return _solve(case, n, options)
+
+
+def _compile_time(case, n, options, states):
+    # Imports and the device's set-up are not compile time.
+    warm_up = eg.ODEProblem(models.relaxation, (0, 1), [0.0], (1.0, 1.0))
+    eg.solve_ensemble(warm_up, **options)
+    trial = _solve(case if states == len(case.y0) else LORENZ, n, options)
+    return Trial(trial.call, trial.answer if states == len(case.y0) else None, repeats=0)
+
+
+def _overhead(case, n, options, compiled):
+    problem = problem_of(case, n).replace(sweep=None)
+    if not compiled:
+        return Trial(lambda: eg.solve_ensemble(problem, **options), _final_states)
+    solver, args = eg.compile_solver(problem, **options), tuple(case.args.values())
+    return Trial(lambda: solver(args=args), _final_states)
+
+
+def _growth(case, n, options):
+    def sizes(solution):
+        fields = "t_final", "y_final", "status", "n_steps", "n_rejected"
+        outputs = sum(getattr(solution, name).nbytes for name in fields)
+        return {"data_bytes": n * case.dtype.itemsize + outputs}
+
+    return Trial(_solve(case, n, options).call, _final_states, sizes)
+
+
+def _statistics(case, n, options):
+    def statistics(size):
+        rows = 2 ** int(math.log2(size) / 2)
+        rate, source = (1 + (np.arange(k) + 0.5) / k for k in (rows, size // rows))
+        problem = problem_of(case, 1).replace(sweep=eg.grid(rate=rate, source=source))
+        return eg.ensemble_statistics(problem, t_eval=case.t_span[1:], **options)
+
+    statistics(64)
+    return Trial(lambda: statistics(n), lambda result: result.mean[-1], repeats=0)
+
+
+def _mpi(case, n, options, ranks):
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    if world.size != ranks:
+        raise Unavailable("mpiexec and mpi4py come from different MPI libraries")
+    trial = _solve(case, n, options | {"comm": world}, threads=1)
+    return Trial(trial.call, trial.answer, repeats=3, silent=world.rank > 0)
+
+
+_SPECIAL = {
+    "lorenz-gradient": _gradient,
+    "network": _gradient,
+    "network-fixed": _gradient,
+    "sensitivities": _gradient,
+    "hm-lstm": _elementwise,
+    "elementwise": _elementwise,
+    "first-solve": _first_solve,
+    "compile-time": _compile_time,
+    "call-overhead": _overhead,
+    "growth": _growth,
+    "statistics": _statistics,
+    "mpi": _mpi,
+}
+
+
+def prepare(case, n, backend, **variant):
+    options = case.options | {"backend": backend, "progress": False, "on_failure": "raise"}
+    return _SPECIAL.get(case.name, _solve)(case, n, options, **variant)

@@ -1,0 +1,257 @@
+"""What is measured: for each workload, who solves which case, how, and at what sizes."""
+
+from dataclasses import dataclass, field, replace
+
+from .cases import CASES
+from .contenders import CONTENDERS, GPU_BACKENDS, OURS
+
+TINY = 64
+_CALL_SECONDS, _SEARCH_SECONDS = 0.5, 0.08  # how long one measurement's warm calls go on
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One contender's way of solving one case.
+
+    Attributes:
+        variant: Keywords for the contender's `prepare`, and changes of `method`, `rtol` or `dt`.
+        scales: Its sizes, as multiples of the headline size. A slow peer stops short of 1.
+        gpu_scales: The same on a GPU, where they differ. None at all means CPUs only.
+        search: It is one rung of a ladder of tolerances, to find the best time at an error.
+        minor: `--quick` leaves it out.
+        process: Entries share their contender's process unless this differs.
+    """
+
+    case: str
+    contender: str
+    variant: dict = field(default_factory=dict)
+    scales: tuple = (1,)
+    gpu_scales: tuple | None = None
+    search: bool = False
+    minor: bool = False
+    process: str = ""
+
+
+_RANGE = (1 / 256, 1 / 16, 1)
+_WIDE = {"scales": _RANGE, "gpu_scales": (2**-15, 2**-10, 2**-5, 1)}
+_CPU_ONLY = {"gpu_scales": ()}
+_GPU_ONLY = {"scales": (), "gpu_scales": (1,)}
+SENSITIVITY_COUNTS = (1, 2, 3, 5, 8, 12, 20)
+
+
+def _search(case, methods, loosest, tightest, per_decade=2, variant=None, **placement):
+    steps = range(loosest * per_decade, tightest * per_decade + 1)
+    tolerances = [float(f"{10 ** (-step / per_decade):.1g}") for step in steps]
+    return [
+        Entry(case, OURS, {"method": m, "rtol": r} | (variant or {}), search=True, **placement)
+        for m in methods
+        for r in tolerances
+    ]
+
+
+def _slow(case, contender, share, gpu_share=1, **variant):
+    return Entry(case, contender, variant, (share,), (gpu_share,), minor=True)
+
+
+def _lorenz(case):
+    """What every kind of Lorenz solve is compared with."""
+    resident = {"resident": True}
+    return [
+        Entry(case, OURS, **_WIDE),
+        Entry(case, OURS, resident, **_GPU_ONLY),
+        Entry(case, "cuda", **_WIDE),
+        Entry(case, "cuda", resident),
+        Entry(case, "diffrax", **({} if case == "lorenz-float32" else _WIDE)),
+        Entry(case, "diffrax", {"state": "tuple"}),
+    ]
+
+
+def _numba_sde(case):
+    return [Entry(case, "numba", {"noise": noise}) for noise in ("np.random", "Generator")]
+
+
+def _modes(case, modes, variant=None, **placement):
+    return [Entry(case, OURS, {"mode": mode} | (variant or {}), **placement) for mode in modes]
+
+
+def _code(case, minor=False, **variant):
+    return Entry(case, "gpu-code", variant, (0,), minor=minor)
+
+
+_EXPLICIT = ("Tsit5", "Vern7", "Vern9")
+WORKLOADS = {
+    "lorenz-fixed": [
+        *_lorenz("lorenz-fixed"),
+        Entry("lorenz-fixed", OURS, {"method": "RK4"}),
+        Entry("lorenz-fixed", "jax", **_WIDE),
+        Entry("lorenz-fixed", "torch", {}, (1 / 256, 1 / 4), (2**-15, 1 / 8), minor=True),
+        Entry("lorenz-fixed", "arrays", {}, (1 / 256, 1 / 4), (2**-15, 1 / 8), minor=True),
+        *(Entry("lorenz-fixed", "fma", {"lanes": lanes}) for lanes in (4, 8, 16)),
+    ],
+    "lorenz-adaptive": [
+        *_lorenz("lorenz-adaptive"),
+        *_search("lorenz-adaptive", _EXPLICIT, 6, 9),
+        Entry("lorenz-adaptive", "numba", **_WIDE),
+        Entry("lorenz-adaptive", "torchode", **_WIDE, minor=True),
+        Entry("lorenz-adaptive", "torchdiffeq", {}, _RANGE, (2**-15, 2**-10, 1 / 8)),
+        Entry("lorenz-adaptive", "arrays", {}, _RANGE, (2**-15, 2**-10, 1 / 8), minor=True),
+        _slow("lorenz-adaptive", "scipy", 1 / 512, solver="DOP853"),
+        *_lorenz("lorenz-float32"),
+        *_search("lorenz-float32", ["Tsit5"], 5, 7),
+        *_search("lorenz-one-thread", _EXPLICIT, 4, 11, variant={"threads": 1}, **_CPU_ONLY),
+        *(
+            Entry("lorenz-one-thread", "heyoka", {"rtol": rtol, "registers": k}, search=True)
+            for rtol in (1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10)
+            for k in (2, 4)
+        ),
+    ],
+    "lorenz-uneven": [
+        Entry("lorenz-adaptive", OURS),
+        Entry("lorenz-uneven", OURS, **_WIDE),
+        Entry("lorenz-uneven", "numba", **_WIDE),
+        _slow("lorenz-uneven", "diffrax", 1 / 16, 1 / 16),
+        *_search("lorenz-uneven", ["Tsit5"], 8, 9),
+    ],
+    "linear-sde": [
+        Entry("linear-sde", OURS, **_WIDE),
+        Entry("linear-sde", "diffrax"),
+        *_numba_sde("linear-sde"),
+    ],
+    "reaction-sde": [
+        Entry("reaction-sde", OURS, {}, (1 / 16, 1), (1 / 128, 1)),
+        _slow("reaction-sde", "diffrax", 1 / 16, 1 / 4),
+        *_numba_sde("reaction-sde"),
+    ],
+    "robertson": [
+        Entry("robertson", OURS, **_WIDE),
+        *_search("robertson", ["Rodas5P", "Rodas4"], 4, 7),
+        Entry("robertson", "numbalsoda", **_WIDE),
+        _slow("robertson", "diffrax", 1 / 16, 1 / 16),
+        _slow("robertson", "scipy", 1 / 256, solver="LSODA"),
+    ],
+    "neuron": [
+        Entry("neuron", OURS, **_WIDE),
+        *_search("neuron", ["Tsit5"], 5, 7),
+        Entry("neuron", "numba", **_WIDE),
+        _slow("neuron", "diffrax", 1 / 8, 1 / 4),
+    ],
+    "ball": [
+        entry
+        for case in ("ball", "ball-fixed")
+        for entry in (Entry(case, OURS, **_WIDE), Entry(case, OURS, {"events": False}))
+    ],
+    "gradient": [
+        *_modes("lorenz-gradient", ["plain", "forward", "vjp"]),
+        *(Entry("lorenz-gradient", OURS, {"mode": "forward", "inputs": k}) for k in (1, 2)),
+        Entry("lorenz-gradient", "diffrax", {"mode": "forward"}, (1 / 4,), (1,)),
+        _slow("lorenz-gradient", "diffrax", 1 / 8, 1 / 4, mode="reverse"),
+        *_modes("network", ["plain", "vjp"]),
+        Entry("network", "diffrax", {"mode": "reverse"}, (1 / 4,), (1,)),
+        *_modes("network-fixed", ["plain", "vjp"], scales=(1, 10), minor=True),
+        *_modes("network-fixed", ["plain", "vjp"], {"dt": 0.005}, minor=True),
+    ],
+    "hm-lstm": [Entry("hm-lstm", contender) for contender in (OURS, "torch", "jax")],
+    "sensitivities": [
+        *_modes("sensitivities", ["plain"]),
+        *(
+            Entry("sensitivities", OURS, {"mode": "forward", "inputs": k}, minor=k not in (1, 20))
+            for k in SENSITIVITY_COUNTS
+        ),
+    ],
+    "elementwise": [
+        entry
+        for k in (1, 2, 4, 6, 9, 12, 18)
+        for entry in _modes("elementwise", ["plain", "vjp"], {"arguments": k}, minor=1 < k < 18)
+    ],
+    "falling-body": [
+        Entry("falling-body", OURS, {"texture": texture}) for texture in (False, True)
+    ],
+    "first-solve": [
+        Entry("first-solve", OURS, {"cache": "empty"}, process="first"),
+        Entry("first-solve", OURS, {"cache": "warm"}, process="second"),
+        Entry("first-solve", "diffrax", process="first"),
+    ],
+    "compile-time": [Entry("compile-time", OURS, {"states": k}, process="new") for k in (3, 200)],
+    "call-overhead": [
+        *(Entry("call-overhead", OURS, {"compiled": compiled}) for compiled in (False, True)),
+        Entry("call-overhead", "scipy"),
+    ],
+    "growth": [
+        Entry("growth", OURS, scales=(1, 10), process="new"),
+        Entry("statistics", OURS, scales=(1 / 256, 1 / 16), process="statistics"),
+        Entry("statistics", OURS, process="statistics", minor=True),
+    ],
+    "mpi": [Entry("mpi", OURS, {"ranks": k}, process=f"{k} ranks", **_CPU_ONLY) for k in (1, 2)],
+    "gpu-code": [
+        *(
+            _code(case, author=author, **variant)
+            for case, variant in [
+                ("lorenz-fixed", {"method": "RK4"}),
+                ("lorenz-fixed", {}),
+                ("lorenz-float32", {}),
+                ("lorenz-adaptive", {}),
+            ]
+            for author in (OURS, "hand")
+        ),
+        *(
+            _code(case, minor=True)
+            for case in (
+                *("lorenz-uneven", "linear-sde", "reaction-sde", "robertson", "neuron", "ball"),
+                *("network", "falling-body"),
+            )
+        ),
+        _code("lorenz-gradient", minor=True, inputs=3),
+        *(_code("sensitivities", minor=True, inputs=k) for k in (0, *SENSITIVITY_COUNTS)),
+    ],
+}
+
+
+def _sizes(entry, on_gpu, extent, chosen):
+    scales = entry.gpu_scales if on_gpu and entry.gpu_scales is not None else entry.scales
+    headline = CASES[entry.case].sizes[on_gpu]
+    if not scales or headline == 1 or scales == (0,):
+        return [1] if scales else []
+    if extent == "tiny":
+        return [TINY * (1024 if entry.case == "statistics" else 1)]
+    if chosen:
+        return [max(round(n * min(scales[-1], 1)), 1) for n in chosen]
+    if extent == "quick" and not entry.process:
+        scales = scales[-1:]
+    return [round(headline * scale) for scale in scales]
+
+
+def _wanted(entry, on_gpu, contenders, extent, search):
+    contender = CONTENDERS[entry.contender]
+    return (
+        entry.contender in contenders
+        and (contender.on_gpu if on_gpu else contender.on_cpu)
+        and not (entry.minor and extent == "quick")
+        and not (entry.minor and extent == "tiny" and entry.contender in (OURS, "gpu-code"))
+        and (search or not entry.search or entry.contender != OURS)
+    )
+
+
+def _thinned(entries):
+    """For the tiny size: one rung of each ladder."""
+    rungs = {(e.case, e.contender): replace(e, search=False) for e in entries if e.search}
+    return [e for e in entries if not e.search] + list(rungs.values())
+
+
+def tasks(names, backend, contenders, extent="full", sizes=(), search=True):
+    """The measurements for some workloads or cases. `extent` is "full", "quick" or "tiny"."""
+    on_gpu = backend in GPU_BACKENDS
+    entries = [
+        entry
+        for workload, entries in WORKLOADS.items()
+        for entry in entries
+        if workload in names or (entry.case in names and entry.case not in WORKLOADS)
+        if _wanted(entry, on_gpu, contenders, extent, search)
+    ]
+    unique = {}
+    for entry in _thinned(entries) if extent == "tiny" else entries:
+        for n in _sizes(entry, on_gpu, extent, sizes):
+            seconds = 0 if extent == "tiny" else _SEARCH_SECONDS if entry.search else _CALL_SECONDS
+            task = {"case": entry.case, "contender": entry.contender, "variant": entry.variant}
+            task |= {"n": n, "seconds": seconds, "process": entry.process}
+            unique.setdefault((entry.case, entry.contender, repr(entry.variant), n), task)
+    return list(unique.values())

@@ -1,0 +1,170 @@
+"""The right answers, from closed forms and from SciPy at tight tolerances.
+
+Each function takes a case and an ensemble's size, and returns what `Case.observe` should give.
+"""
+
+import functools
+import hashlib
+import os
+from pathlib import Path
+
+import numpy as np
+
+from . import models
+
+PROBES = 32
+REACTION_ROWS = 3 * 4**5
+_TINY_STEP = 1e-30  # for derivatives by the complex step
+_HERE = Path(__file__).parent
+
+
+@functools.cache
+def _cache_folder():
+    sources = b"".join((_HERE / f"{n}.py").read_bytes() for n in ("models", "cases", "references"))
+    return _HERE.parent / "build" / "references" / hashlib.sha256(sources).hexdigest()[:12]
+
+
+def cached(case, n):
+    """The case's reference, computed once for each version of the sources that define it."""
+    size = min(n, case.distinct)
+    path = _cache_folder() / f"{case.name}-{size}.npy"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}.npy")
+        np.save(partial, case.reference(case, size))
+        partial.replace(path)
+    return np.load(path)
+
+
+def _integrate(fun, t_span, y0, args, method="DOP853", rtol=1e-13, atol=1e-14):
+    from scipy.integrate import solve_ivp
+
+    solution = solve_ivp(fun, t_span, y0, method, args=args, rtol=rtol, atol=atol)
+    if not solution.success:
+        raise RuntimeError(f"the reference failed: {solution.message}")
+    return solution.y[:, -1]
+
+
+def final_states(case, n, **options):
+    return np.array([_integrate(case.model, *member, **options) for member in case.members(n)])
+
+
+stiff_final_states = functools.partial(final_states, method="LSODA", rtol=1e-12, atol=1e-18)
+
+
+def neuron(case, n):
+    states = []
+    for (start, end), y, (amplitude,) in case.members(n):
+        for piece, applied in neuron_pieces(start, end, amplitude):
+            y = _integrate(models.membrane, piece, y, (applied,), rtol=1e-11, atol=1e-12)
+        states.append(y)
+    return np.array(states)
+
+
+def neuron_pieces(start, end, amplitude):
+    """The spans over which the neuron's current is constant, each with its current."""
+    on, off = models.PULSE
+    return ((start, on), 0.0), ((on, off), amplitude), ((off, end), 0.0)
+
+
+def ball(case, n):
+    """Each member ends at the top of the flight after its tenth impact."""
+    return np.array([[y0[0] * e**20, 0.0] for _, y0, (e,) in case.members(n)])
+
+
+def lorenz_gradient(case, n):
+    def derivative(t_span, y0, args):
+        return _integrate(case.model, t_span, y0 + 0j, args).sum().imag / _TINY_STEP
+
+    nudges = 1j * _TINY_STEP * np.eye(3)
+    return np.array(
+        [
+            [derivative(t_span, y0, tuple(args + nudge)) for nudge in nudges]
+            for t_span, y0, args in case.members(n)
+        ]
+    )
+
+
+def network_gradient(case, n):
+    """The mean over the members, for one weight after another."""
+    weights = list(case.args.values())
+    flat = np.concatenate([w.ravel() for w in weights])
+    ends = np.cumsum([w.size for w in weights])[:-1]
+    start = case.inputs(n)["y0"].T.ravel() + 0j
+
+    def all_members(t, y, *weights):
+        return models.network(t, y.reshape(2, -1), *weights).ravel()
+
+    gradient = []
+    for nudged in flat + 1j * _TINY_STEP * np.eye(flat.size):
+        pieces = zip(np.split(nudged, ends), weights, strict=True)
+        args = tuple(piece.reshape(len(w), -1) for piece, w in pieces)
+        gradient.append(_integrate(all_members, case.t_span, start, args).sum().imag)
+    return np.array(gradient) / _TINY_STEP / n
+
+
+def hm_lstm(case, n):
+    """The value, then the gradients in c, f, i and g."""
+    *arrays, z, zb, cotangent = (x.astype(complex) for x in case.inputs(n).values())
+
+    def cell(arrays):
+        return models.hm_lstm_masked(np, models.sigmoid, *arrays, z, zb)
+
+    results = [cell(arrays).real]
+    for nudged in arrays:
+        value = cell([x + 1j * _TINY_STEP * (x is nudged) for x in arrays])
+        results.append(cotangent.real * value.imag / _TINY_STEP)
+    return np.stack(results, axis=1)
+
+
+def moments(states):
+    return np.stack([states.mean(axis=0, dtype=float), states.std(axis=0, dtype=float)])
+
+
+def growth_moments(case, n):
+    rate, volatility = case.args.values()
+    t = case.t_span[1]
+    mean = np.array(case.y0) * np.exp(rate * t)
+    return np.stack([mean, mean * np.sqrt(np.expm1(volatility**2 * t))])
+
+
+def reaction_moments(case, n):
+    """There is no closed form: the same scheme in float64, with NumPy's noise."""
+    inputs, dt = case.inputs(n), case.options["dt"]
+    *parameters, eta = (inputs[name].astype(float) for name in case.args)
+    y, rng = inputs["y0"].T.astype(float), np.random.default_rng(0)
+    for _ in range(case.steps):
+        amounts = dt * np.array(models.reaction_rates(y, *parameters))
+        amounts += eta * np.sqrt(np.maximum(amounts, 0)) * rng.standard_normal(amounts.shape)
+        y = y + amounts[0] - amounts[1]
+    return moments(y.T)
+
+
+def relaxation_mean(case, n):
+    """Over rates and sources uniform in [1, 2], from y = 0."""
+    from scipy.integrate import quad
+
+    return np.array([1.5 * quad(lambda k: -np.expm1(-k * case.t_span[1]) / k, 1, 2)[0]])
+
+
+def wind_table():
+    """The axes and the values of an eastward wind."""
+    axis = np.linspace(0, 1000, 64)
+    x, y, z = np.meshgrid(axis, axis, axis, indexing="ij")
+    return (axis, axis, axis), z / 50 + 3 * np.sin(x / 80) * np.cos(y / 60 + z / 90)
+
+
+def falling_body(case, n):
+    from scipy.ndimage import map_coordinates
+
+    (axis, *_), values = wind_table()
+
+    def wind(*point):
+        return map_coordinates(values, np.c_[list(point)] / axis[1], order=1, mode="nearest")[0]
+
+    return np.array(
+        [
+            _integrate(case.model, t_span, y0, (drag, wind), "RK45", rtol=1e-9, atol=1e-9)
+            for t_span, y0, (drag,) in case.members(n)
+        ]
+    )

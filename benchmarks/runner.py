@@ -1,0 +1,91 @@
+"""Runs each contender in a process of its own, with a time limit on each measurement."""
+
+import json
+import os
+import queue
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from .contenders import CONTENDERS, GPU_BACKENDS
+from .worker import MARK
+
+ROOT = Path(__file__).parent.parent
+_CACHES = (
+    *("ENSEMBLEGPU_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"),
+    *("POCL_CACHE_DIR", "XDG_CACHE_HOME"),
+)
+
+
+def _environment(backend, cache):
+    """Every cache starts empty, so that a first call is one."""
+    settings = {name: str(cache / name) for name in _CACHES}
+    settings["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    if backend not in GPU_BACKENDS:
+        settings["JAX_PLATFORMS"] = "cpu"
+    return os.environ | settings
+
+
+def _launcher(task):
+    """What goes before the worker's command, or None if it is missing."""
+    if "ranks" not in task["variant"]:
+        return []
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    return mpiexec and [mpiexec, "-n", str(task["variant"]["ranks"])]
+
+
+def _forward(stream, figures):
+    with stream:
+        for line in stream:
+            if line.startswith(MARK):
+                figures.put(json.loads(line.removeprefix(MARK)))
+    figures.put({"status": "failed", "reason": "its process ended", "fatal": True})
+
+
+def _one_process(tasks, backend, limit, folder):
+    """Yields the tasks' figures in order, and stops after one that hangs or crashes."""
+    launcher = _launcher(tasks[0])
+    if launcher is None:
+        yield {"status": "missing", "reason": "no mpiexec"}
+        return
+    job, figures = folder / "job.json", queue.SimpleQueue()
+    job.write_text(json.dumps({"backend": backend, "tasks": tasks}))
+    cache = folder / tasks[0]["contender"] / (tasks[0]["case"] if tasks[0]["process"] else "")
+    process = subprocess.Popen(
+        [*launcher, sys.executable, "-m", f"{__package__}.worker", job],
+        cwd=ROOT,
+        env=_environment(backend, cache),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    threading.Thread(target=_forward, args=(process.stdout, figures), daemon=True).start()
+    try:
+        for _ in tasks:
+            latest = figures.get(timeout=limit)
+            fatal = latest.pop("fatal", False)
+            yield latest
+            if fatal:
+                return
+    except queue.Empty:
+        yield {"status": "timed out", "reason": f"it took more than {limit:g} s"}
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def run(tasks, backend, limit):
+    """Yields a record for each task, as soon as it is measured."""
+    groups = {}
+    for task in sorted(tasks, key=lambda task: list(CONTENDERS).index(task["contender"])):
+        own = (task["case"], task["process"]) if task["process"] else ()
+        groups.setdefault((task["contender"], own), []).append(task)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for waiting in groups.values():
+            while waiting:
+                for figures in _one_process(list(waiting), backend, limit, Path(folder)):
+                    task = waiting.pop(0)
+                    yield {k: task[k] for k in ("case", "contender", "variant", "n")} | figures

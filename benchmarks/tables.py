@@ -1,0 +1,151 @@
+"""The results as tables, which read well both in a terminal and as Markdown."""
+
+import math
+
+from . import targets
+from .cases import CASES
+from .contenders import CONTENDERS, OURS
+from .targets import rounded, settings
+
+# Their peers run at many tolerances, or are not there to be raced: the targets speak for them.
+_NOT_RACED = ("lorenz-one-thread", "first-solve", "call-overhead")
+
+
+def table(header, rows):
+    rows = [[str(cell) for cell in row] for row in rows]
+    if not rows:
+        return ""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def duration(seconds):
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{rounded(seconds / size)} {unit}"
+    return f"{rounded(seconds * 1e6)} µs"
+
+
+def title(record):
+    return ", ".join(filter(None, [CONTENDERS[record["contender"]].title, settings(record)]))
+
+
+def progress_line(record):
+    line = f"{record['case']:<18}{title(record):<52}"
+    if record["status"] != "ok":
+        return f"{line}{record['status'].upper()}: {record['reason']}"
+    if record["contender"] == "gpu-code":
+        return f"{line}{record['registers']} registers, step loop {record['loop_instructions']}"
+    line += f"N={record['n']:<14,}{duration(record['seconds']):>9}"
+    line += f"  first {duration(record['first_seconds']):>8}"
+    return line + (f"  error {record['error']:.1e}" if "error" in record else "")
+
+
+def target_table(results):
+    header = "Case", "Figure", "Target", "Measured", "Verdict", "Note"
+    return table(header, targets.evaluate(results))
+
+
+def _series(records):
+    """The records of each contender and variant, by size."""
+    series = {}
+    for record in sorted(records, key=lambda r: (list(CONTENDERS).index(r["contender"]), r["n"])):
+        series.setdefault(title(record), []).append(record)
+    return series
+
+
+def own_settings(results, case):
+    """The good timings of a case at its own tolerance, by contender and variant."""
+    timed = [name for name in CONTENDERS if name not in ("fma", "gpu-code")]
+    return _series(record for name in timed for record in results.find(case, name, rtol=None))
+
+
+def _our_lead(results, record):
+    variant = record["variant"]
+    if record["contender"] == OURS or "resident" in variant or not results.find(record["case"]):
+        return ""
+    lead, _ = targets.speedup(results, record["case"], record["contender"], True, **variant)
+    return "no claim" if math.isnan(lead) else f"{rounded(lead)}×" + " (we lose)" * (lead < 1)
+
+
+def peer_table(results):
+    rows = []
+    for case in CASES:
+        series = own_settings(results, case)
+        if case in _NOT_RACED or all(
+            records[0]["contender"] == OURS for records in series.values()
+        ):
+            continue
+        for name, records in series.items():
+            last, first = records[-1], records[0]
+            compiling = duration(max(first["first_seconds"] - first["seconds"], 0))
+            error = f"{last['error']:.1e}" if "error" in last else ""
+            figures = f"{last['n']:,}", duration(last["seconds"]), error, compiling
+            rows.append([case, name, *figures, _our_lead(results, last)])
+    return table(("Case", "Solver", "N", "Time", "Error", "First call adds", "Our speed"), rows)
+
+
+def sensitivity_table(results):
+    plain, rows = results.find("sensitivities", mode="plain"), []
+    for record in results.find("sensitivities", mode="forward") if plain else ():
+        k = record["variant"]["inputs"]
+        code = results.find("sensitivities", "gpu-code", inputs=k)
+        ratio = targets.per_member(record) / targets.per_member(plain[-1])
+        resources = [code[0]["registers"], code[0]["spill"]] if code else ["", ""]
+        rows.append([k, duration(record["seconds"]), f"{rounded(ratio)}×", *resources])
+    header = "Inputs", "Time", "Over a plain solve", "CUDA registers", "Spilled bytes"
+    return table(header, sorted(rows))
+
+
+def elementwise_table(results):
+    rows = []
+    for record in results.find("elementwise", mode="vjp"):
+        k = record["variant"]["arguments"]
+        for plain in results.find("elementwise", mode="plain", arguments=k):
+            if plain["n"] == record["n"]:
+                times = duration(plain["seconds"]), duration(record["seconds"])
+                rows.append([k, *times, f"{rounded(record['seconds'] / plain['seconds'])}×"])
+    return table(("Arguments", "Value", "Value and gradients", "Ratio"), sorted(rows))
+
+
+def code_table(results):
+    columns = {
+        "Registers": "registers",
+        "Spilled bytes": "spill",
+        "Stack bytes": "stack",
+        "Step loop": "loop_instructions",
+        "AMD VGPRs": "vgprs",
+        "AMD scratch": "scratch",
+    }
+    rows = [
+        [case, settings(record), *(record.get(key, "") for key in columns.values())]
+        for case in CASES
+        for record in results.find(case, "gpu-code")
+    ]
+    return table(("Case", "Kernel", *columns), rows)
+
+
+def absence_table(results):
+    cases = {}
+    for record in results.records:
+        if record["status"] != "ok":
+            key = CONTENDERS[record["contender"]].title, record["status"], record["reason"]
+            cases.setdefault(key, {})[record["case"]] = None
+    rows = [[*key, ", ".join(names)] for key, names in cases.items()]
+    return table(("Solver", "Status", "Reason", "Cases"), rows)
+
+
+SECTIONS = {
+    "Targets": target_table,
+    "Beside the peers": peer_table,
+    "Forward sensitivities": sensitivity_table,
+    "Elementwise gradients": elementwise_table,
+    "GPU code": code_table,
+    "Not measured": absence_table,
+}
+
+
+def sections(results, heading):
+    texts = {name: build(results) for name, build in SECTIONS.items()}
+    return "\n\n".join(f"{heading} {name}\n\n{text}" for name, text in texts.items() if text)

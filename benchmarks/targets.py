@@ -1,0 +1,289 @@
+"""The speed targets, and how each figure follows from the records."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from .cases import CASES
+from .contenders import CONTENDERS, OURS
+
+ERROR_ALLOWANCE = 2
+# Six evaluations of 8 operations, and 21 multiply-adds for each of the 3 states.
+_LORENZ_STEP_FLOPS = 6 * 8 + 21 * 3 * 2
+_FLOAT32_LORENZ = ("lorenz-fixed", {"method": "RK4"}), ("lorenz-fixed", {}), ("lorenz-float32", {})
+
+
+def settings(record):
+    """A record's variant in words."""
+    words = [
+        str(value) if name in ("method", "mode", "solver") else f"{name}={value}"
+        for name, value in record["variant"].items()
+    ]
+    return ", ".join(words)
+
+
+def per_member(record):
+    return record["seconds"] / record["n"]
+
+
+def _fastest(records):
+    return sorted(records, key=per_member)[0]
+
+
+def comparable(records, n):
+    """The fastest at size `n`. If the peer stopped short of it, its best time for a member."""
+    return _fastest([r for r in records if r["n"] == n] or records)
+
+
+def matching(ours, peer):
+    """Our fastest record at the peer's error or less, within the allowance, or None."""
+    n = ours[-1]["n"]
+    limit = ERROR_ALLOWANCE * max(peer["error"], CASES[peer["case"]].noise(min(n, peer["n"])))
+    good = [r for r in ours if r["n"] == n and r.get("error", math.inf) <= limit]
+    return min(good, key=per_member, default=None)
+
+
+def speedup(results, case, peer, best_method=False, **theirs):
+    """How many times faster we are than the peer at its error, with a note."""
+    methods = None, CASES[case].options.get("method")
+    ours = results.find(case, resident=None)
+    ours = [r for r in ours if best_method or r["variant"].get("method") in methods]
+    other = comparable(results.find(case, peer, resident=None, **theirs), ours[-1]["n"])
+    own = matching(ours, other)
+    if own is None:
+        return math.nan, f"no run of ours reached its error of {other['error']:.1e}"
+    note = f"error {own['error']:.1e} against {other['error']:.1e}"
+    if settings(own):
+        note += f"; ours with {settings(own)}"
+    if other["n"] != own["n"]:
+        note += f"; the peer scaled from N={other['n']:,}"
+    return per_member(other) / per_member(own), note
+
+
+def _ahead_of_heyoka(results, error):
+    own, other = (
+        _fastest([r for r in results.find("lorenz-one-thread", who) if r["error"] <= error])
+        for who in (OURS, "heyoka")
+    )
+    return per_member(other) / per_member(own), f"ours with {settings(own)}"
+
+
+def _ratio(results, case, over, under):
+    """Between two of our own variants."""
+    return results.largest(case, **over)["seconds"] / results.largest(case, **under)["seconds"], ""
+
+
+def _per_step(results, case, plain_case, **plain):
+    records = results.largest(case), results.largest(plain_case, **plain)
+    first, second = (record["seconds"] / record["attempts"] * 1e9 for record in records)
+    return first / second, f"{first:.3g} against {second:.3g} ns"
+
+
+def _reverse_growth(results, index, dt):
+    vjp, plain = (results.find("network-fixed", mode=m, dt=dt)[index] for m in ("vjp", "plain"))
+    return vjp["seconds"] / plain["seconds"], f"N={vjp['n']:,}"
+
+
+def _share_of_peak(results):
+    own = results.largest("lorenz-fixed")
+    peak = sorted(r["flops"] / r["seconds"] for r in results.find("lorenz-fixed", "fma"))[-1]
+    rate = _LORENZ_STEP_FLOPS * own["attempts"] / own["seconds"]
+    return 100 * rate / peak, f"{rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s"
+
+
+def _behind_cuda(results, case, **variant):
+    own, other = (results.largest(case, who, **variant) for who in (OURS, "cuda"))
+    times = f"{own['seconds'] * 1e3:.3g} against {other['seconds'] * 1e3:.3g} ms"
+    errors = f"error {own['error']:.1e} against {other['error']:.1e}"
+    return per_member(own) / per_member(other), f"{times}; {errors}"
+
+
+def _instructions(results, case, **variant):
+    own, other = (
+        results.largest(case, "gpu-code", author=author, **variant)["loop_instructions"]
+        for author in (OURS, "hand")
+    )
+    return own / other, f"{own} against {other}"
+
+
+def _float32_faults(results):
+    records = [results.largest(c, "gpu-code", author=OURS, **v) for c, v in _FLOAT32_LORENZ]
+    return sum(r[k] for r in records for k in ("spill", "stack", "float64_instructions")), ""
+
+
+def _first_solve(results, cache):
+    records = results.largest("first-solve", cache=cache), results.largest("first-solve", "diffrax")
+    own, other = (record["import_seconds"] + record["first_seconds"] for record in records)
+    return other / own, f"{own:.2f} against {other:.2f} s"
+
+
+def _overhead(results, compiled):
+    own = results.largest("call-overhead", compiled=compiled)["seconds"]
+    other = results.largest("call-overhead", "scipy")["seconds"]
+    return other / own, f"{own * 1e6:.0f} against {other * 1e6:.0f} µs"
+
+
+def _ends(results, case):
+    records = results.find(case)
+    return records[:-1][0], records[-1]
+
+
+def _time_growth(results):
+    small, large = _ends(results, "growth")
+    return per_member(large) / per_member(small), f"N={small['n']:,} and {large['n']:,}"
+
+
+def _memory_growth(results):
+    _, large = _ends(results, "growth")
+    used = large["peak_bytes"] - large["bytes_before"]
+    return used / large["data_bytes"], f"{used / 1e6:.0f} MB at N={large['n']:,}"
+
+
+def _statistics_memory(results):
+    small, large = _ends(results, "statistics")
+    note = f"N={large['n']:,} in {large['seconds']:.3g} s; "
+    return large[
+        "peak_bytes"
+    ] / 1e6, note + f"{small['peak_bytes'] / 1e6:.0f} MB at N={small['n']:,}"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A figure, with the bounds that it should keep on a CPU and on a GPU, if any.
+
+    Attributes:
+        measure: From the results to the figure and a note. `LookupError` means no records.
+        relation: "≥" or "≤".
+    """
+
+    subject: str
+    figure: str
+    measure: Callable
+    relation: str
+    cpu: float | None
+    gpu: float | None = None
+    unit: str = "×"
+
+
+def _versus(case, peer, cpu, detail="", gpu=None, **how):
+    figure = f"speed over {CONTENDERS[peer].title}{detail}"
+    return Target(case, figure, partial(speedup, case=case, peer=peer, **how), "≥", cpu, gpu)
+
+
+def _cost(case, figure, bound, over, under):
+    return Target(case, figure, partial(_ratio, case=case, over=over, under=under), "≤", bound)
+
+
+def _lorenz_targets():
+    yield _versus("lorenz-fixed", "diffrax", 50, ", same method", gpu=100)
+    yield _versus("lorenz-fixed", "diffrax", 100, ", our best method", best_method=True)
+    yield _versus("lorenz-fixed", "jax", 2)
+    yield Target("lorenz-fixed", "share of the FMA peak", _share_of_peak, "≥", None, unit="%")
+    yield _versus("lorenz-adaptive", "diffrax", 50, ", same method")
+    yield _versus("lorenz-adaptive", "diffrax", 100, ", our best method", best_method=True)
+    yield _versus("lorenz-adaptive", "numba", 5, ", same method")
+    yield _versus("lorenz-float32", "diffrax", None, ", same method")
+    for error in ("1e-6", "1e-9"):
+        measure = partial(_ahead_of_heyoka, error=float(error))
+        yield Target("lorenz-one-thread", f"speed over heyoka at error {error}", measure, "≥", 1)
+    for case, bound in {
+        "lorenz-fixed": 1.1,
+        "lorenz-adaptive": None,
+        "lorenz-float32": None,
+    }.items():
+        for scope, variant in {"whole call": {}, "data on the device": {"resident": True}}.items():
+            measure = partial(_behind_cuda, case=case, **variant)
+            yield Target(case, f"time over hand-written CUDA, {scope}", measure, "≤", None, bound)
+    measure = partial(_per_step, case="lorenz-uneven", plain_case="lorenz-adaptive")
+    yield Target("lorenz-uneven", "time per attempted step over even members", measure, "≤", 1.4)
+
+
+def _model_targets():
+    yield _versus("linear-sde", "diffrax", 10)
+    for case, bound in {"linear-sde": 10, "reaction-sde": 3}.items():
+        for noise in ("np.random", "Generator"):
+            yield _versus(case, "numba", bound, f" with `{noise}`", noise=noise)
+    yield _versus("neuron", "numba", 3)
+    yield _versus("robertson", "numbalsoda", 6, best_method=True)
+    for case in ("ball", "ball-fixed"):
+        measure = partial(_per_step, case=case, plain_case=case, events=False)
+        yield Target(case, "time per step over the same with no event", measure, "≤", 3)
+    textures = {"texture": True}, {"texture": False}
+    yield _cost("falling-body", "time with textures over time without", None, *textures)
+
+
+def _gradient_targets():
+    plain, forward = {"mode": "plain"}, {"mode": "forward"}
+    for case, k, variant in [
+        ("lorenz-gradient", 1, {"inputs": 1}),
+        ("lorenz-gradient", 2, {"inputs": 2}),
+        ("lorenz-gradient", 3, {}),
+        ("sensitivities", 20, {"inputs": 20}),
+    ]:
+        figure = f"forward mode over a plain solve, k={k}"
+        yield _cost(case, figure, 1 + 1.5 * k, forward | variant, plain)
+    for case in ("lorenz-gradient", "network"):
+        yield _cost(case, "`vjp` over a plain solve", 6, {"mode": "vjp"}, plain)
+        yield _versus(case, "diffrax", 20)
+    for what, index, dt in [("20 steps", 0, None), ("10 N", 1, None), ("200 steps", 0, 0.005)]:
+        measure = partial(_reverse_growth, index=index, dt=dt)
+        yield Target("network-fixed", f"`vjp` over a plain solve, {what}", measure, "≤", 6)
+    yield _versus("hm-lstm", "torch", 2)
+    yield _versus("hm-lstm", "jax", 1)
+
+
+def _code_targets():
+    for what, (case, variant), bound in zip(
+        ("RK4", "fixed Tsit5", "adaptive Tsit5"), _FLOAT32_LORENZ, (1.15, 1.15, 1.3), strict=True
+    ):
+        measure = partial(_instructions, case=case, **variant)
+        yield Target(
+            "gpu-code", f"step loop of {what} over hand-written", measure, "≤", bound, bound
+        )
+    figure = "spills, stack and float64 instructions in float32 Lorenz"
+    yield Target("gpu-code", figure, _float32_faults, "≤", 0, 0, unit="")
+
+
+def _overhead_targets():
+    for cache, bound in {"empty": 3, "warm": 10}.items():
+        figure = f"speed to a first result over diffrax, cache {cache}"
+        yield Target("first-solve", figure, partial(_first_solve, cache=cache), "≥", bound)
+    yield _cost("compile-time", "200 states over Lorenz", 10, {"states": 200}, {"states": 3})
+    for what, compiled, bound in [("`solve_ensemble`", False, 1), ("a compiled solver", True, 20)]:
+        measure = partial(_overhead, compiled=compiled)
+        yield Target("call-overhead", f"speed of {what} over `solve_ivp`", measure, "≥", bound)
+    yield Target("growth", "time for a member at 10 N over N", _time_growth, "≤", 1.2)
+    yield Target("growth", "memory over inputs plus outputs", _memory_growth, "≤", 1.5)
+    yield Target("statistics", "peak memory", _statistics_memory, "≤", 500, unit=" MB")
+    measure = partial(_ratio, case="mpi", over={"ranks": 1}, under={"ranks": 2})
+    yield Target("mpi", "speed of two ranks over one", measure, "≥", 1.7)
+
+
+TARGETS = [
+    *_lorenz_targets(),
+    *_model_targets(),
+    *_gradient_targets(),
+    *_code_targets(),
+    *_overhead_targets(),
+]
+
+
+def rounded(value):
+    return f"{float(f'{value:.3g}'):,g}"
+
+
+def evaluate(results):
+    """For each target with records: its subject, figure, bound, value, verdict and note."""
+    for target in TARGETS:
+        try:
+            value, note = target.measure(results)
+        except LookupError:
+            continue
+        bound, goal, verdict = target.gpu if results.on_gpu else target.cpu, "", ""
+        if bound is not None:
+            goal = f"{target.relation} {bound:g}{target.unit}"
+            met = value >= bound if target.relation == "≥" else value <= bound
+            verdict = "met" if met else "MISSED"
+        shown = "no claim" if math.isnan(value) else rounded(value) + target.unit
+        yield target.subject, target.figure, goal, shown, verdict, note

@@ -1,0 +1,116 @@
+"""The harness runs at its tiny size, the peers agree with us, and its claims follow its rules."""
+
+import math
+
+import pytest
+
+from benchmarks import plan, publish, runner, tables, targets
+from benchmarks.cases import CASES
+from benchmarks.contenders import OURS
+from benchmarks.results import Results
+
+from .processes import ROOT, python, skip_without
+
+
+def tiny_run(folder, *arguments):
+    """The records of a run in which every answer was near its reference."""
+    path = folder / "results.json"
+    python("-m", "benchmarks", "--tiny", "--backend", "cpu", "--output", path, *arguments, cwd=ROOT)
+    results = Results.load(path)
+    if missing := [record["reason"] for record in results.records if record["status"] == "missing"]:
+        pytest.skip(missing[0])
+    assert {record["status"] for record in results.records} == {"ok"}
+    return results
+
+
+def test_our_side_of_every_workload(tmp_path):
+    results = tiny_run(tmp_path, "--peers")
+    assert {record["case"] for record in results.records} == set(CASES) - {"network-fixed"}
+    assert results.machine["cores"] >= 1 and "numpy" in results.versions
+    assert {"ball", "gpu-code", "mpi"} <= {row[0] for row in targets.evaluate(results)}
+
+
+@pytest.mark.parametrize(
+    ("peers", "workloads"),
+    [
+        (["diffrax", "jax", "arrays", "fma"], ["lorenz-fixed"]),
+        (["torchode", "torchdiffeq", "heyoka", "scipy"], ["lorenz-adaptive"]),
+        (["numba", "numbalsoda", "torch"], ["linear-sde", "robertson", "hm-lstm"]),
+    ],
+    ids=lambda names: names[0],
+)
+def test_the_peers_agree_with_the_references_that_we_agree_with(peers, workloads, tmp_path):
+    results = tiny_run(tmp_path, "--peers-only", "--peers", *peers, "--workload", *workloads)
+    assert {record["contender"] for record in results.records} == set(peers)
+    assert all("error" in record for record in results.records if record["contender"] != "fma")
+
+
+def test_a_peer_that_is_missing_or_slow_is_listed(tmp_path, monkeypatch):
+    (tmp_path / "heyoka.py").write_text("import no_such_library")
+    (tmp_path / "torchode.py").write_text("import time; time.sleep(600)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    for peer, limit, status in [("heyoka", 300, "missing"), ("torchode", 0.5, "timed out")]:
+        tasks = plan.tasks(["lorenz-adaptive"], "cpu", [peer], "tiny")
+        (outcome,) = runner.run(tasks, "cpu", limit)
+        assert outcome["status"] == status
+        assert status in tables.absence_table(made_up(outcome))
+
+
+def record(contender, seconds, error, n=1000, source="a", **variant):
+    names = {"case": "lorenz-adaptive", "contender": contender, "variant": variant, "n": n}
+    figures = {"seconds": seconds, "first_seconds": 9.0, "error": error}
+    return names | figures | {"status": "ok", "source": source, "date": "2000-01-01"}
+
+
+def made_up(*records, device="Abacus"):
+    return Results({"backend": "cpu", "device": device}, records=list(records))
+
+
+def test_a_speedup_is_claimed_only_at_the_peers_error():
+    ours = [
+        record(OURS, 0.1, 3e-8),
+        record(OURS, 0.2, 2e-8, method="Tsit5", rtol=3e-9),
+        record(OURS, 0.05, 1e-9, method="Vern7", rtol=1e-8),
+        record(OURS, 0.01, 1e-6, method="Vern7", rtol=1e-6),
+    ]
+
+    def speedup(peer, **how):
+        return targets.speedup(made_up(*ours, peer), "lorenz-adaptive", "diffrax", **how)
+
+    assert speedup(record("diffrax", 8.0, 1e-8))[0] == pytest.approx(40)
+    assert speedup(record("diffrax", 8.0, 1e-8), best_method=True)[0] == pytest.approx(160)
+    assert math.isnan(speedup(record("diffrax", 8.0, 1e-12), best_method=True)[0])
+    scaled, note = speedup(record("diffrax", 0.8, 1e-8, n=100))
+    assert scaled == pytest.approx(40) and "scaled from N=100" in note
+
+
+def test_misses_and_losses_are_shown():
+    results = made_up(record(OURS, 1.0, 1e-8), record("numba", 0.5, 1e-8))
+    ((*_, goal, measured, verdict, _),) = targets.evaluate(results)
+    assert (goal, measured, verdict) == ("≥ 5×", "0.5×", "MISSED")
+    assert "0.5× (we lose)" in tables.peer_table(results)
+
+
+def test_partial_runs_merge_but_never_mix_versions_or_machines(tmp_path):
+    peer, ladder = record("diffrax", 8.0, 1e-8), record(OURS, 0.01, 1e-8, rtol=1e-7)
+    made_up(peer, ladder, record(OURS, 0.1, 1e-8)).save(tmp_path / "run.json")
+    results = Results.load(tmp_path / "run.json")
+    again, newer = record(OURS, 0.2, 1e-8), record(OURS, 0.3, 1e-8, source="b")
+    results.merge(made_up(again))
+    assert results.records == [peer, ladder, again]
+    results.merge(made_up(newer))
+    assert results.records == [peer, newer]
+    with pytest.raises(ValueError, match="cannot join"):
+        results.merge(made_up(device="Slide rule"))
+
+
+def test_the_performance_page_follows_from_the_committed_results(tmp_path):
+    skip_without("matplotlib")
+    from benchmarks import plots
+
+    def draw(results, folder):
+        drawn = plots.save(results, tmp_path)
+        assert all((folder / path.name).exists() for path in drawn.values())
+        return {caption: folder / path.name for caption, path in drawn.items()}
+
+    assert publish.page(draw) == publish.PAGE.read_text(encoding="utf-8")
