@@ -207,8 +207,11 @@ class CuPyRuntime(Accelerator):
             return min(free, limit - pool.used_bytes()) if limit else free
 
     def holds_texture(self, shape: tuple[int, ...]) -> bool:
-        limits = np.atleast_1d(self._properties[f"maxTexture{len(shape)}D"])
-        return bool((shape[::-1] <= limits).all())
+        for length, side in zip(shape[::-1], ("Width", "Height", "Depth"), strict=False):
+            attribute = getattr(self._api, f"cudaDevAttrMaxTexture{len(shape)}D{side}")
+            if length > self._api.deviceGetAttribute(attribute, self.device.index):
+                return False
+        return True
 
     def make_texture(self, table: np.ndarray) -> Texture:
         api, texture = self._api, self._cupy.cuda.texture

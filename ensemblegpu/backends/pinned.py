@@ -21,7 +21,7 @@ _ALIGNMENT = 64 << 10  # A multiple of every page size, so that no two blocks sh
 _PORTABLE = 1  # cudaHostRegisterPortable: locked for every device.
 
 
-class _Lease:
+class Lease:
     """The base of an array and of all its views, which therefore outlives them."""
 
     def __init__(self, block: np.ndarray, size: int) -> None:
@@ -52,7 +52,7 @@ class PinnedPool:
         block = self._take(size) if _SMALLEST <= size <= self._most_bytes else None
         if block is None:
             return np.empty(shape, dtype)
-        lease = _Lease(block, size)
+        lease = Lease(block, size)
         weakref.finalize(lease, self._give_back, block).atexit = False
         return np.asarray(lease).view(dtype).reshape(shape)
 

@@ -7,9 +7,11 @@ thread and a device queue of its own; with a few workers to a device, those stag
 from __future__ import annotations
 
 import math
+import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from functools import cache
+from typing import TYPE_CHECKING, Any, cast
 
 from ..backends import is_device_array
 from ..backends.accelerator import Accelerator, ResumableProgram
@@ -17,6 +19,9 @@ from ..job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
 from .memory import SURELY_FITS, no_room_for_a_member
 from .programs import Compiled
 from .progress import Progress
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 # Nothing hides the first batch's upload or the last one's download, so a batch is a small share.
 _BATCHES_PER_DEVICE = 16
@@ -141,6 +146,14 @@ class _Share:
         return output.fill
 
 
+@cache
+def _threads(process: int) -> Executor:
+    """Kept between runs, because a thread's first call to a GPU's driver is slow."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="ensemblegpu")
+
+
 class _Stopped(Exception):
     """Unwinds a worker after Ctrl-C, or after another one's failure."""
 
@@ -177,34 +190,29 @@ class _Queue:
 
     def work_on_threads(self, workers: Sequence[tuple[_Share, int]]) -> None:
         """Run the workers while this thread draws the bar and listens for Ctrl-C."""
-        errors: list[BaseException] = []
+        from concurrent.futures import wait
 
-        def work(share: _Share, size: int, ended: threading.Event) -> None:
+        def work(share: _Share, size: int) -> None:
             try:
                 with share.runtime.own_queue():
                     self.work(share, size, self._stop_if_asked)
-            except BaseException as error:
-                errors.append(error)  # The first is the cause, and the rest are `_Stopped`.
+            except _Stopped:
+                pass
+            except BaseException:
                 self._stopping = True
-            finally:
-                ended.set()
+                raise
 
-        # `Thread.join` is not used: once interrupted, it takes a running thread for an ended one.
-        endings = []
+        futures = []
         try:
             for worker in workers:
-                ended = threading.Event()
-                threading.Thread(target=work, args=(*worker, ended), name="ensemblegpu").start()
-                endings.append(ended)
-            for ended in endings:
-                while not ended.wait(0.1):
-                    self.show()
+                futures.append(_threads(os.getpid()).submit(work, *worker))
+            while wait(futures, timeout=0.1).not_done:
+                self.show()
         finally:
             self._stopping = True
-            for ended in endings:
-                ended.wait()
-        if errors:
-            raise errors[0]
+            wait(futures)
+        for future in futures:
+            future.result()
         self.show()
 
     def show(self) -> None:

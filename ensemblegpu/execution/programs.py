@@ -51,7 +51,3 @@ def compiled_for(
             slot[:] = [Compiled(runtime.compile(kernel), buffers, textures)]
         found.append(slot[0])
     return found
-
-
-def clear() -> None:
-    _slot.cache_clear()

@@ -15,7 +15,6 @@ def build(backend):
     """The module to put in `sys.modules["cupy"]`, for "cuda" or "rocm"."""
     api = machine.Api(is_hip=backend == "rocm")
     cupy = ModuleType("cupy")
-    cupy.is_double = True
     cupy.ndarray = arrays.ndarray
     cupy.empty = arrays.empty
     cupy.asarray = arrays.asarray

@@ -131,8 +131,7 @@ class CUDAarray:
     def __init__(self, desc, width, height=0, depth=0, flags=0):
         assert isinstance(desc, ChannelFormatDescriptor)
         shape = tuple(length for length in (depth, height, width) if length)
-        limits = machine.Api(False).getDeviceProperties(0)[f"maxTexture{len(shape)}D"]
-        if (shape[::-1] > np.atleast_1d(limits)).any():
+        if np.greater(shape[::-1], machine.TEXTURE_LIMITS[len(shape) - 1]).any():
             raise machine.CUDARuntimeError(1)
         self._items = np.full(shape, np.nan, np.float32)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 DEVICES = 2
 MEMORY = 4 << 30
+TEXTURE_LIMITS = (131072,), (131072, 65536), (16384, 16384, 16384)
 
 _thread = threading.local()
 _lock = threading.RLock()
@@ -163,6 +164,12 @@ class Api:
     cudaAddressModeClamp = 1
     cudaFilterModeLinear = 1
     cudaReadModeElementType = 0
+    cudaDevAttrMaxTexture1DWidth = 21
+    cudaDevAttrMaxTexture2DWidth = 22
+    cudaDevAttrMaxTexture2DHeight = 23
+    cudaDevAttrMaxTexture3DWidth = 24
+    cudaDevAttrMaxTexture3DHeight = 25
+    cudaDevAttrMaxTexture3DDepth = 26
 
     def __init__(self, is_hip):
         self.is_hip = is_hip
@@ -178,10 +185,10 @@ class Api:
             "maxThreadsPerMultiProcessor": 2048,
             "major": 9,
             "minor": 0,
-            "maxTexture1D": 131072,
-            "maxTexture2D": (131072, 65536),
-            "maxTexture3D": (16384, 16384, 16384),
         } | ({"gcnArchName": b"gfx90a"} if self.is_hip else {})
+
+    def deviceGetAttribute(self, attrib, device):
+        return sum(TEXTURE_LIMITS, ())[attrib - self.cudaDevAttrMaxTexture1DWidth]
 
     def memGetInfo(self):
         return MEMORY - _pool.used_bytes(), MEMORY

@@ -1,0 +1,91 @@
+"""Every kind of kernel through the vendors' compilers, a memory checker and a second driver."""
+
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from benchmarks import offline_compilers
+from ensemblegpu import backends
+from ensemblegpu.backends.accelerator import Accelerator
+from ensemblegpu.execution import programs
+
+from ..conftest import simulated
+from .kernel_kinds import KINDS
+
+RUSTICL = Path("/etc/OpenCL/vendors/rusticl.icd")
+
+
+@cache
+def kernels_of(name):
+    """What the kind compiles, found by running it on the double."""
+    kernels = []
+    original = Accelerator.compile
+
+    def record(runtime, kernel):
+        kernels.append(kernel)
+        return original(runtime, kernel)
+
+    with simulated("cuda"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Accelerator, "compile", record)
+        patch.setattr(programs, "_slot", cache(programs._slot.__wrapped__))
+        KINDS[name]("cuda")
+    assert kernels
+    return kernels
+
+
+def or_skip(action, *arguments):
+    try:
+        return action(*arguments)
+    except offline_compilers.CompilerMissing as missing:
+        pytest.skip(str(missing))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_nvrtc_compiles(name):
+    for kernel in kernels_of(name):
+        for target in offline_compilers.CUDA_TARGETS:
+            compiled = or_skip(
+                offline_compilers.compile_cuda, backends.source("cuda", kernel), target
+            )
+            assert 0 < compiled.registers <= 255
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_hiprtc_compiles(name):
+    for kernel in kernels_of(name):
+        for target in offline_compilers.HIP_TARGETS:
+            compiled = or_skip(
+                offline_compilers.compile_hip, backends.source("rocm", kernel), target
+            )
+            assert 0 < compiled.vgprs <= 256
+
+
+def run_with_only(vendors, selection, wrapper=(), **environment):
+    """Run `other_drivers.py` where OpenCL's loader finds just the drivers in that folder."""
+    pytest.importorskip("pyopencl")
+    tests = Path(__file__).with_name("other_drivers.py")
+    command = [*wrapper, sys.executable, "-m", "pytest", "-q", "-k", selection, str(tests)]
+    environment |= {"OCL_ICD_VENDORS": str(vendors), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
+    if shutil.which("oclgrind") is None:
+        pytest.skip("no Oclgrind: apt-get install oclgrind")
+    log = tmp_path / "log"
+    wrapper = ["oclgrind", "--data-races", "--check-api", "--log", str(log)]
+    run_with_only(tmp_path, "every_kind", wrapper)
+    assert log.read_text() == ""
+
+
+def test_rusticl_runs_float32_and_its_loop_limit_does_no_harm(tmp_path):
+    if not RUSTICL.exists():
+        pytest.skip("no rusticl: apt-get install mesa-opencl-icd")
+    shutil.copy(RUSTICL, tmp_path)
+    run_with_only(tmp_path, "every_kind or rusticl", RUSTICL_ENABLE="llvmpipe")
