@@ -62,7 +62,7 @@ def continuity_of(function: Function) -> dict[Node, Continuity]:
         expose(result, Continuity.UNKNOWN, False)
     for node in reversed(nodes):
         for arg in node.args:
-            expose(arg, marks[node], node in exposed)
+            expose(arg, marks[node], node in exposed and node.op not in ("eq", "ne"))
     return marks
 
 
