@@ -59,7 +59,8 @@ def is_gpu(device: Device) -> bool:
     import pyopencl as cl
 
     handle = _handles()[device.index]
-    return bool(handle.type & cl.device_type.GPU) and "llvmpipe" not in handle.name
+    kind = handle.type & (cl.device_type.GPU | cl.device_type.CPU)  # A simulator claims both.
+    return kind == cl.device_type.GPU and "llvmpipe" not in handle.name
 
 
 def open(device: Device) -> Runtime:

@@ -124,7 +124,7 @@ class _Printer:
         dialect = self._dialect
         for function in self.functions:
             self._function(function)
-        parameters = ",\n    ".join(map(self._parameter, self.parameters))
+        parameters = ",\n    ".join(self._parameter(p, dialect.restrict) for p in self.parameters)
         self._lines.append(f"{dialect.kernel} {self.entry}(\n    {parameters})\n{{")
         self._lines.append(f"  const {dialect.types[ir.I64]} member = {dialect.member};")
         self._body(self._kernel.start, ())
@@ -163,14 +163,16 @@ class _Printer:
         self.uses_float64 |= type is ir.F64
         return self._dialect.types[type]
 
-    def _parameter(self, leaf: ir.Node) -> str:
+    def _parameter(self, leaf: ir.Node, restrict: str = "") -> str:
         type = "unsigned char" if leaf.type is ir.BOOL else self._type(leaf.type)
         if not isinstance(leaf, ir.Memory):
             type = f"const {type}"
         elif leaf.op == "texture":
             type = self._dialect.textures[leaf.size - 1][0]
         else:
-            type = self._dialect.buffer.format(type if leaf.writable else f"const {type}")
+            type = (
+                self._dialect.buffer.format(type if leaf.writable else f"const {type}") + restrict
+            )
         return f"{type} {self._name(leaf)}"
 
     def _name(self, node: ir.Node) -> str:
@@ -299,7 +301,7 @@ class _Printer:
             case "neg":
                 return f"0 - {wrapping}"
             case "abs":
-                return f"{args[0]} < 0 ? 0 - {wrapping} : {wrapping}"
+                return self._dialect.integer_abs.format(x=args[0], unsigned=wrapping)
             case "mulhi":
                 return self._dialect.mulhi.format(*args)
         return f"{wrapping if node.op in _MAY_OVERFLOW else args[0]} {_INFIX[node.op]} {args[1]}"

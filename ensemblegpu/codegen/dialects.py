@@ -36,8 +36,10 @@ class Dialect:
     large_function: str
     member: str
     buffer: str
+    restrict: str
     fused: str
     mulhi: str
+    integer_abs: str
     bitcasts: Mapping[Type, str]
     texture_preamble: str
     texel: str
@@ -59,9 +61,11 @@ CUDA = Dialect(
     function="static __device__",
     large_function="static __device__ __attribute__((noinline))",
     member=f"(long long)blockIdx.x * {THREADS_PER_BLOCK} + threadIdx.x",
-    buffer="{}* __restrict__",
+    buffer="{}*",
+    restrict=" __restrict__",
     fused="fma{f}({a}, {b}, {c})",
     mulhi="__umulhi({}, {})",
+    integer_abs="{x} < 0 ? 0 - {unsigned} : {unsigned}",
     bitcasts={
         F32: "__int_as_float({})",
         I32: "__float_as_int({})",
@@ -94,9 +98,11 @@ OPENCL = Dialect(
     function="static",
     large_function="static",
     member="(long)get_global_id(0)",
-    buffer="__global {}* restrict",
+    buffer="__global {}*",
+    restrict=" restrict",
     fused="{a} * {b} + {c}",  # `fma` is emulated, slowly, where the hardware has none.
     mulhi="mul_hi({}, {})",
+    integer_abs="abs({x})",
     bitcasts={
         F32: "as_float({})",
         I32: "as_int({})",

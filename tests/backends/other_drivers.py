@@ -1,6 +1,6 @@
 """Checks for an OpenCL driver that must be chosen before the process starts.
 
-`test_toolchains.py` runs this file under pytest, in a process that sees only that driver.
+`test_toolchains.py` runs this file under pytest, in a process that finds that driver first.
 """
 
 import numpy as np
@@ -11,6 +11,12 @@ from ensemblegpu.errors import BackendError
 
 from .jobs import UNFINISHED, check_counting, counting_job, run
 from .kernel_kinds import KINDS
+
+
+@pytest.fixture(autouse=True)
+def on_the_other_driver():
+    (runtime,) = backends.select("opencl", None, "float32")
+    assert runtime.device.name.startswith(("llvmpipe", "Oclgrind"))
 
 
 @pytest.mark.parametrize("name", [name for name in KINDS if "float64" not in name])
