@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import os
 import threading
+import weakref
 from functools import cache
 from typing import Any
 
@@ -22,10 +23,10 @@ if hasattr(os, "register_at_fork"):
     )
 _library_numbers = itertools.count()
 
-# For comparing instruction sets on one machine, which must itself have what is named.
+# For comparing instruction sets on one machine.
 _X86_LEVELS = {
     "sse2": ("x86-64", "+sse2"),
-    "avx2": ("skylake", "+avx,+avx2,+fma,-sgx"),
+    "avx2": ("skylake", "+avx,+avx2,+fma"),
     "avx512": ("skylake-avx512", "+avx,+avx2,+fma,+avx512f,+avx512dq,+avx512bw,+avx512vl"),
 }
 
@@ -55,18 +56,20 @@ def _host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
+def levels() -> dict[str, Target]:
+    """The named instruction sets that this processor has."""
+    targets = {name: Target(_host().triple, *spec) for name, spec in _X86_LEVELS.items()}
+    return {name: target for name, target in targets.items() if target.runs_on(_host())}
+
+
 def current_target() -> Target:
-    """This processor, or the subset of it that `ENSEMBLEGPU_CPU_LEVEL` names."""
-    host, level = _host(), os.environ.get("ENSEMBLEGPU_CPU_LEVEL")
-    if not level:
-        return host
-    available = {name: Target(host.triple, *spec) for name, spec in _X86_LEVELS.items()}
-    available = {name: target for name, target in available.items() if target.runs_on(host)}
-    if level not in available:
+    """This processor, or the level that `ENSEMBLEGPU_CPU_LEVEL` names."""
+    level = os.environ.get("ENSEMBLEGPU_CPU_LEVEL")
+    if level and level not in levels():
         raise BackendError(
-            f"ENSEMBLEGPU_CPU_LEVEL is {level!r}, but this processor offers {list(available)}."
+            f"ENSEMBLEGPU_CPU_LEVEL is {level!r}, but this processor offers {list(levels())}."
         )
-    return available[level]
+    return levels()[level] if level else _host()
 
 
 def _machine(target: Target) -> Any:
@@ -110,6 +113,11 @@ def _linker() -> Any:
     return _llvm().create_lljit_compiler(use_jit_link=True)
 
 
+def _unload(library: Any) -> None:
+    with _lock:
+        library.close()
+
+
 class NativeCode:
     """A module's entry points, which stay loaded for as long as this object lives."""
 
@@ -123,7 +131,8 @@ class NativeCode:
             library.import_symbol(name, address)
         library.export_symbol("lead").export_symbol("work")
         with _lock:
-            self._library = library.link(_linker(), f"kernel{next(_library_numbers)}")
+            loaded = library.link(_linker(), f"kernel{next(_library_numbers)}")
+        weakref.finalize(self, _unload, loaded).atexit = False
         pointer = ctypes.c_void_p
-        self.lead = ctypes.PYFUNCTYPE(None, pointer, pointer)(self._library["lead"])
-        self.work = ctypes.CFUNCTYPE(None, pointer, pointer, pointer)(self._library["work"])
+        self.lead = ctypes.PYFUNCTYPE(None, pointer, pointer)(loaded["lead"])
+        self.work = ctypes.CFUNCTYPE(None, pointer, pointer, pointer)(loaded["work"])

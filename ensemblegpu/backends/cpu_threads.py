@@ -1,12 +1,32 @@
-"""The threads that help a caller through a launch."""
+"""The threads of a launch: the caller's own, and helpers once it proves long enough for them."""
 
 from __future__ import annotations
 
+import ctypes
 import os
 import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ..codegen.simd.memory import ALIGNMENT
+from ..codegen.simd.support import Launch
+from .cpu_jit import NativeCode
+
+_SECONDS_PER_TICK = 0.05
+_MOST_BEATS_PER_TICK = 4096
+_SECONDS_WORTH_A_THREAD = 1e-4
+_COUNT, _CHUNK, _TICK = map(int, (Launch.COUNT, Launch.CHUNK, Launch.TICK))
+
+
+def address(array: np.ndarray) -> int:
+    # `PyArray_DATA`: the first field after the object's header. `array.ctypes` is far slower.
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def usable_cores() -> int:
@@ -15,7 +35,7 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-class Helper:
+class _Helper:
     """An offer of work. Whoever takes its lock first decides whether the work is done at all."""
 
     def __init__(self, work: Callable[[], None]) -> None:
@@ -46,23 +66,96 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._offers: queue.SimpleQueue[Helper] = queue.SimpleQueue()
+        self._offers: queue.SimpleQueue[_Helper] = queue.SimpleQueue()
         self._size = 0
 
-    def offer(self, helpers: list[Helper]) -> None:
-        # If the system has no more threads to give, those that there are do the work.
-        with suppress(RuntimeError):
-            while self._size < len(helpers):
-                threading.Thread(target=self._serve, name="ensemblegpu", daemon=True).start()
-                self._size += 1
-        for helper in helpers[: self._size]:
-            self._offers.put(helper)
+    def offer(self, helper: _Helper, threads: int) -> None:
+        """Queue the helper, with at least this many threads to serve the queue."""
+        if self._size < threads:
+            threading.Thread(target=self._serve, name="ensemblegpu", daemon=True).start()
+            self._size += 1
+        self._offers.put(helper)
 
     def _serve(self) -> None:
         while True:
             self._offers.get().run()
 
 
-pool = _Pool()
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.reset)
+    os.register_at_fork(after_in_child=_pool.reset)
+
+
+class Team:
+    """Runs one launch. The kernel calls it now and then, and signal handlers run on the way in."""
+
+    def __init__(
+        self,
+        code: NativeCode,
+        launch: Any,
+        workspace_bytes: int,
+        threads: int,
+        on_progress: Callable[[int], None] | None,
+    ) -> None:
+        self._code = code
+        self._launch = launch
+        self._workspace_bytes = workspace_bytes
+        self._most_helpers = threads - 1
+        self._on_progress = on_progress
+        self._helpers: list[_Helper] = []
+        self._started = self._ticked = self._reported = perf_counter()
+
+    def run(self, count: int, chunk: int) -> None:
+        launch = self._launch
+        launch[_COUNT], launch[_CHUNK], launch[_TICK] = count, chunk, id(self)
+        try:
+            self._code.lead(launch, self._new_workspace())
+            for helper in self._helpers:
+                while not helper.dismiss(_SECONDS_PER_TICK):
+                    self._report(perf_counter())
+        except BaseException:
+            self._cancel()
+            raise
+
+    def __call__(self) -> None:
+        launch, now = self._launch, perf_counter()
+        self._recruit(now - self._started)
+        self._report(now)
+        # A tick may have to wait for the GIL, so the heartbeats between ticks follow the clock.
+        beats = launch[Launch.BEATS_PER_TICK]
+        beats = 2 * beats + 1 if now - self._ticked < _SECONDS_PER_TICK else beats // 4
+        launch[Launch.BEATS_PER_TICK] = min(beats, _MOST_BEATS_PER_TICK)
+        self._ticked = perf_counter()
+
+    def _recruit(self, elapsed: float) -> None:
+        claimed = max(self._launch[Launch.UNCLAIMED], 1)
+        unclaimed = self._launch[_COUNT] - claimed
+        worthwhile = int(elapsed * unclaimed / claimed / _SECONDS_WORTH_A_THREAD)
+        wanted = min(worthwhile, -(-unclaimed // self._launch[_CHUNK]))
+        # If the system has no more threads or memory to give, those at work carry on.
+        with suppress(RuntimeError, MemoryError):
+            for _ in range(min(wanted, self._most_helpers - len(self._helpers))):
+                work = partial(self._code.work, self._launch, self._new_workspace(), None)
+                self._helpers.append(_Helper(work))
+                _pool.offer(self._helpers[-1], len(self._helpers))
+
+    def _report(self, now: float) -> None:
+        if self._on_progress is not None and now - self._reported >= _SECONDS_PER_TICK:
+            self._reported = now
+            self._on_progress(self._launch[Launch.DONE])
+
+    def _new_workspace(self) -> Any:
+        if not self._workspace_bytes:
+            return None
+        block = np.zeros(self._workspace_bytes + ALIGNMENT, np.uint8)
+        return ctypes.byref(ctypes.c_char.from_buffer(block.data, -address(block) % ALIGNMENT))
+
+    def _cancel(self) -> None:
+        """Return only when no helper can write to the caller's arrays, whatever Ctrl-C does."""
+        while True:
+            try:
+                self._launch[Launch.CANCELLED] = 1
+                if all(helper.dismiss(_SECONDS_PER_TICK) for helper in self._helpers):
+                    return
+            except KeyboardInterrupt:
+                continue

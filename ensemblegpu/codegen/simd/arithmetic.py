@@ -18,13 +18,13 @@ _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 def fuse_multiply_adds(function: ir.Function) -> None:
     """Turn each sum of a product that has no other use into an `fma`, in place.
 
-    LLVM is given no licence to do so: it could round one formula differently in two places.
+    LLVM is given no licence to do so: it could round one formula differently in two places. For
+    a difference, the node's `attr` says which operand to negate, which the instruction does free.
     """
     nodes = list(ir.walk(function.body))
     uses = Counter([*function.results, *(arg for node in nodes for arg in node.args)])
     for block in [function.body, *(inner for node in nodes for inner in node.blocks)]:
         products: dict[Node, int] = {}
-        fused: ir.Block = []
         absorbed: set[Node] = set()
         for node in block:
             if node.op == "mul" and node.type.is_float and uses[node] == 1:
@@ -35,13 +35,10 @@ def fuse_multiply_adds(function: ir.Function) -> None:
                 is_first = product is node.args[0]
                 operands = [*product.args, node.args[1 if is_first else 0]]
                 if node.op == "sub":
-                    negated = 2 if is_first else int(ir.is_const(operands[1]))
-                    operands[negated] = Node("neg", node.type, (operands[negated],))
-                    fused.append(operands[negated])
+                    node.attr = 2 if is_first else 0
                 node.op, node.args = "fma", tuple(operands)
                 absorbed.add(product)
-            fused.append(node)
-        block[:] = [node for node in fused if node not in absorbed]
+        block[:] = [node for node in block if node not in absorbed]
 
 
 def operation(w: Writer, node: Node) -> Value:
@@ -51,6 +48,8 @@ def operation(w: Writer, node: Node) -> Value:
         return w.select(condition, *(w.operand(arg, varies) for arg in node.args[1:]))
     operands = [w.operand(arg, varies) for arg in node.args]
     type = node.args[0].type
+    if node.op == "fma" and node.attr is not None:
+        operands[node.attr] = _float_operation(w, "neg", [operands[node.attr]])
     if node.op == "cast":
         return _cast(w, operands[0], type, node.type)
     if node.op == "bitcast":

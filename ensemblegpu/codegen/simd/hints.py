@@ -10,6 +10,7 @@ from ... import ir
 
 class Likelihood(enum.Enum):
     SOME_LANE = enum.auto()  # At least one lane always takes it, so it needs no test.
+    FIRST_LANE = enum.auto()  # The same, and lane 0 is one of them.
     RARE = enum.auto()
 
 

@@ -50,6 +50,7 @@ class _Masker:
         self._out: ir.Block = []
         # For integers that rise by one from lane to lane, the value in lane 0.
         self._in_first_lane: dict[Node, Node] = {}
+        self._includes_first_lane = TRUE
 
     def replace(self, block: ir.Block, mask: Node) -> None:
         block[:] = self._collect(lambda: self._block(block, mask))
@@ -110,6 +111,10 @@ class _Masker:
                     if isinstance(param, ir.Memory) and self.owner.get(operand) is not mask:
                         self.shared.add(param)
                 node.args = (*args, mask)
+            case "lockstep_min" if mask is self._includes_first_lane and (
+                args[0] in self._in_first_lane
+            ):
+                node.args = (self._in_first_lane[args[0]],)
             case "lockstep_min" if args[0] in self.varying:
                 largest = ir.const(np.iinfo(node.type.dtype).max, node.type)
                 node.args = (self._blend(mask, args[0], largest),)
@@ -153,7 +158,9 @@ class _Masker:
             self._arm(other, self._both(mask, self._emit("not", BOOL, node.args[0])), None)
 
     def _arm(self, block: ir.Block, mask: Node, likelihood: Likelihood | None) -> None:
-        if likelihood is Likelihood.SOME_LANE or (likelihood is None and _needs_no_test(block)):
+        if likelihood is Likelihood.FIRST_LANE:
+            self._includes_first_lane = mask
+        if _needs_no_test(block) if likelihood is None else likelihood is not Likelihood.RARE:
             self._block(block, mask)
         else:
             self.replace(block, mask)

@@ -10,17 +10,16 @@ import math
 
 from ... import ir
 from ...ir import Node
+from .target import BUFFER_ACCESS_COST
 
 # A loop that is known to cost less than this is charged to the loop around it.
 _MOST_UNPOLLED = 1 << 16
 
 
-def insert_polls(main: ir.Function) -> int:
-    """Returns how many there are."""
+def insert_polls(main: ir.Function) -> None:
     poller = _Poller()
     for function in [*ir.callees(main.body), main]:
         poller.visit(function)
-    return poller.polls
 
 
 class _Poller:
@@ -29,16 +28,16 @@ class _Poller:
         self._interruptible: set[ir.Function] = set()
         # Bounds on the size of the integers that are made of constants and loop counters.
         self._bounds: dict[Node, float] = {}
-        self.polls = 0
+        self._polls = 0
 
     def visit(self, function: ir.Function) -> None:
-        before = self.polls
+        before = self._polls
         self._uncharged[function] = self._block(function.body)
-        if self.polls > before:
+        if self._polls > before:
             self._interruptible.add(function)
 
     def _poll(self, cost: int) -> Node:
-        self.polls += 1
+        self._polls += 1
         return Node("poll", ir.VOID, (), cost)
 
     def _block(self, block: ir.Block) -> int:
@@ -60,7 +59,7 @@ class _Poller:
                 if node.type.is_integer:
                     self._track_bound(node)
             else:
-                cost += 1
+                cost += BUFFER_ACCESS_COST if node.args and node.args[0].op == "buffer" else 1
         block[:] = polled
         return cost
 
@@ -72,7 +71,7 @@ class _Poller:
         each = 1 + self._block(node.blocks[0])
         if trips * each <= _MOST_UNPOLLED:
             return int(trips * each)
-        node.blocks[0].append(self._poll(each))
+        node.blocks[0].insert(0, self._poll(each))
         return 0
 
     def _bound(self, node: Node) -> float:

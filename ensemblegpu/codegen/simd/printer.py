@@ -26,14 +26,12 @@ class Module:
     Attributes:
         leaves: The arguments and buffers, in the order of their slots in a launch.
         workspace: The bytes that each thread needs for large arrays.
-        cost: The rough time for one vector of members, in multiply-adds, if it has a bound.
     """
 
     text: str
     leaves: list[Node]
     lanes: int
     workspace: int
-    cost: int | None
 
 
 def print_module(kernel: ir.Kernel, target: Target, registers: int | None = None) -> Module:
@@ -46,8 +44,7 @@ def print_module(kernel: ir.Kernel, target: Target, registers: int | None = None
     if target.has_fma:
         for function in functions:
             arithmetic.fuse_multiply_adds(function)
-    member_polls = insert_polls(main) - 2  # Less those of the loops over chunks and vectors.
-    is_bounded = kernel.running is None and not member_polls
+    insert_polls(main)
     varying = find_varying(main)
     masks = apply_masks(main, varying)
 
@@ -70,8 +67,7 @@ def print_module(kernel: ir.Kernel, target: Target, registers: int | None = None
         f'"min-legal-vector-width"="{width}" }}',
         BRANCH_WEIGHTS,
     ]
-    cost = 1 + sum(map(ir.run_cost, kernel.blocks)) if is_bounded else None
-    return Module("\n\n".join(parts), leaves, lanes.count, shared.printed[main].frame.peak, cost)
+    return Module("\n\n".join(parts), leaves, lanes.count, shared.printed[main].frame.peak)
 
 
 @dataclass(frozen=True)

@@ -15,17 +15,14 @@ The result still describes a single lane, and is masked like any other code. It 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 from ... import ir
 from ...ir import BOOL, I32, I64, VOID, Node
-from . import vecmath
 from .hints import Likelihood, hinted_when
+from .lowering import Lowering
+from .target import BUFFER_ACCESS_COST
 
-# In multiply-adds: handing out members, and one gather or scatter.
+# Of handing out members, in multiply-adds.
 _ASSIGNMENT_COST = 60
-_SCATTERED_ACCESS_COST = 10
 
 
 def schedule(kernel: ir.Kernel, lanes: int) -> ir.Function:
@@ -40,49 +37,9 @@ def _emit(op: str, type: ir.Type, *args: Node) -> Node:
     return ir.active_builder.get().append(Node(op, type, args))
 
 
-class _Lowering(ir.Rewriter):
-    """Expands what has no vector instruction, and makes `MEMBER` an ordinary value."""
-
-    member: Node
-
-    def leaf(self, old: Node) -> Node:
-        return self.member if old is ir.MEMBER else old
-
-    def node(self, old: Node, args: list[Any]) -> Any:
-        if old.op == "call" and ir.MEMBER in old.attr.leaves:
-            args = [*args, self.member]
-        if old.op in vecmath.EXPANSIONS and not all(map(ir.is_const, args)):
-            return vecmath.EXPANSIONS[old.op](*args)
-        return super().node(old, args)
-
-    def function(self, old: ir.Function) -> ir.Function:
-        if ir.MEMBER in old.leaves and old not in self._functions:
-            caller = self.member
-
-            def body(*params: Node) -> list[Node]:
-                self.member = params[-1]
-                return self.inline(old, params[:-1])
-
-            self._functions[old] = ir.function(old.name, [*old.signature, I64], body)
-            self.member = caller
-        return super().function(old)
-
-    def declare_state(self, state: Sequence[Node]) -> None:
-        for old in state:
-            is_array = isinstance(old, ir.Memory)
-            self.new[old] = self.node(old, [] if is_array else [ir.const(0, old.type)])
-
-    def start_in_declared_state(self, start: ir.Block) -> None:
-        for old in start:
-            if old.op == "variable":
-                self.new[old].set(self.value(old.args[0]))
-            elif old.op != "array":
-                self.block([old])
-
-
 def _run_in_blocks(kernel: ir.Kernel, lanes: int) -> None:
     """With no loop, all lanes end together, so they always hold consecutive members."""
-    lowering = _Lowering()
+    lowering = Lowering(kernel)
     more = ir.variable(ir.TRUE)
     with ir.repeat_while(more):
         first = _emit("claim", I64)
@@ -90,7 +47,7 @@ def _run_in_blocks(kernel: ir.Kernel, lanes: int) -> None:
         with ir.loop(0, ir.op("quotient", size + (lanes - 1), lanes)) as block:
             left = ir.cast(ir.minimum(size - block * lanes, lanes), I32)
             lowering.member = (first + block * lanes) + _emit("lane", I64)
-            with hinted_when(_emit("lane", I32) < left, Likelihood.SOME_LANE):
+            with hinted_when(_emit("lane", I32) < left, Likelihood.FIRST_LANE):
                 lowering.block([*kernel.setup, *kernel.start, *kernel.finish])
         _emit("report", VOID, size)
         more.set(size > 0)
@@ -99,8 +56,10 @@ def _run_in_blocks(kernel: ir.Kernel, lanes: int) -> None:
 def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
     """Lanes that have finished wait, masked, until a refill is worth its cost."""
     assert kernel.running is not None
-    lowering = _Lowering()
-    lowering.declare_state(kernel.state)
+    lowering = Lowering(kernel)
+    for old in kernel.state:
+        is_array = isinstance(old, ir.Memory)
+        lowering.new[old] = lowering.node(old, [] if is_array else [ir.const(0, old.type)])
     running = lowering.new[kernel.running]
     # A lane that never gets a member poses as member 0, so `setup` needs no mask.
     member = ir.variable(0, I64)
@@ -115,7 +74,7 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
             lowering.member = member.get()
             lowering.block(kernel.setup)
             with ir.when(fresh):
-                lowering.start_in_declared_state(kernel.start)
+                _start_in_declared_state(lowering, kernel.start)
 
             tolerated = ir.const(_tolerated_idle_passes(kernel, lanes), I64)
             patience = ir.variable(ir.select(queue_has_more, tolerated, 2**62))
@@ -134,6 +93,14 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
         more.set(queue_has_more)
 
 
+def _start_in_declared_state(lowering: Lowering, start: ir.Block) -> None:
+    for old in start:
+        if old.op == "variable":
+            lowering.new[old].set(lowering.value(old.args[0]))
+        elif old.op != "array":
+            lowering.block([old])
+
+
 def _tolerated_idle_passes(kernel: ir.Kernel, lanes: int) -> int:
     """Waiting until idle lanes have wasted what a refill costs is within twice the best choice."""
     refill = [*kernel.setup, *kernel.start, *kernel.finish]
@@ -143,5 +110,5 @@ def _tolerated_idle_passes(kernel: ir.Kernel, lanes: int) -> int:
         and not ir.is_const(node.args[1])
         for node in ir.walk(refill)
     )
-    cost = _ASSIGNMENT_COST + ir.run_cost(refill) + _SCATTERED_ACCESS_COST * accesses
+    cost = _ASSIGNMENT_COST + ir.run_cost(refill) + BUFFER_ACCESS_COST * accesses
     return max(1, lanes * cost // max(1, ir.run_cost(kernel.step)))

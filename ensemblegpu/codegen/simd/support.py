@@ -1,7 +1,7 @@
 """The part of a module that is the same for every kernel: its entry points and the member queue.
 
-A launch is an array of 8-byte slots that its threads share: the fields of `Launch`, then one for
-each of the kernel's leaves, as an address, a double or a 64-bit integer.
+A launch is an array of 8-byte slots that its threads share: the fields of `Launch`, and from
+`FIRST_ARGUMENT` on the kernel's leaves, each as an address, a double or a 64-bit integer.
 
 - `lead(launch, workspace)` is called with the GIL, and lets go of it. Now and then it takes it back
   to call the launch's `tick`, which gives Python's signal handlers their turn. If that raises, it
@@ -15,7 +15,9 @@ import enum
 
 PYTHON_SYMBOLS = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
 # A thread's heart beats once in this many multiply-adds.
-_FUEL = 1 << 20
+_FUEL = 1 << 17
+# Arguments are read all the time, so they keep off the cache lines that threads write to.
+FIRST_ARGUMENT = 24
 
 
 class Launch(enum.IntEnum):
@@ -37,10 +39,6 @@ class Thread(enum.IntEnum):
     UNREPORTED = 3  # Members that are done, and not yet counted in the launch.
     BEATS = 4
     PYTHON = 5  # Its Python thread state, if it leads.
-
-
-def argument_offset(slot: int) -> int:
-    return 8 * (len(Launch) + slot)
 
 
 def field_address(field: Launch | Thread) -> str:

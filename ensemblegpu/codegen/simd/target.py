@@ -11,6 +11,10 @@ from ... import ir
 # A second register of lanes fills the gaps in a short chain of dependent instructions. A kernel
 # with more instructions than this has independent work enough, and would only compile slower.
 _LARGEST_INTERLEAVED = 2500
+# Loops over this many array items have independent work too, and wider lanes would leave the cache.
+_MOST_ITEMS_INTERLEAVED = 256
+# Of a gather, a scatter or a read from main memory, in multiply-adds.
+BUFFER_ACCESS_COST = 12
 
 
 @dataclass(frozen=True)
@@ -69,5 +73,7 @@ def choose_lanes(kernel: ir.Kernel, target: Target, registers: int | None = None
             work[node.type] += ir.OPERATIONS[node.op].cost
     bits = 32 if work[ir.F32] > work[ir.F64] else 64
     if registers is None:
-        registers = 2 if sum(map(ir.code_size, hot)) <= _LARGEST_INTERLEAVED else 1
+        arrays = [node for node in (*kernel.state, *ir.walk(*hot)) if isinstance(node, ir.Memory)]
+        is_small = sum(array.size for array in arrays) <= _MOST_ITEMS_INTERLEAVED
+        registers = 2 if is_small and sum(map(ir.code_size, hot)) <= _LARGEST_INTERLEAVED else 1
     return Lanes(target, registers * target.register_bits // bits, bits)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ... import ir
 from ...ir import BOOL, Node
-from .support import argument_offset
+from .support import FIRST_ARGUMENT
 from .target import Lanes
 
 SCALAR_TYPES = {
@@ -21,6 +21,7 @@ SCALAR_TYPES = {
     ir.F32: "float",
     ir.F64: "double",
 }
+_BITS = {"float": 32, "double": 64}
 RARELY, MOSTLY = ", !prof !0", ", !prof !1"
 BRANCH_WEIGHTS = """\
 !0 = !{!"branch_weights", i32 1, i32 10000}
@@ -234,7 +235,8 @@ class Writer:
                 self._splats[node] = self._splat(value)
             if line is not None:
                 self.lines[line] = "\n".join(lines)
-        return self._splats[node]
+        # LLVM would give each register's worth of a wider splat a register of its own.
+        return self._repeated(self._splats[node], self.lanes.count)
 
     @contextmanager
     def _writing_to(self, lines: list[str]) -> Iterator[list[str]]:
@@ -245,14 +247,24 @@ class Writer:
     def _splat(self, value: Value) -> Value:
         if value.type == "i1":
             value = self.convert("sext", value, element_of(self.mask_type))
-        type = self.vector_of(value.type)
+        bits = _BITS.get(value.type) or int(value.type[1:])
+        length = min(self.lanes.count, self.lanes.target.register_bits // bits)
+        type = f"<{length} x {value.type}>"
         first = self.compute(type, f"insertelement {type} poison, {value}, i32 0")
-        order = f"{self.vector_of('i32')} zeroinitializer"
+        order = f"<{length} x i32> zeroinitializer"
         return self.compute(type, f"shufflevector {first}, {type} poison, {order}")
 
+    def _repeated(self, vector: Value, length: int) -> Value:
+        have = int(vector.type[1:].partition(" ")[0])
+        if have == length:
+            return vector
+        order = ", ".join(f"i32 {lane % have}" for lane in range(length))
+        shuffle = f"shufflevector {vector}, {vector.type} poison, <{length} x i32> <{order}>"
+        return self.compute(f"<{length} x {element_of(vector.type)}>", shuffle)
+
     def _load_leaf(self, leaf: Node) -> Value:
-        offset = literal("i64", argument_offset(self._slots[leaf]))
-        slot = self.offset("i8", Value("ptr", "%launch"), offset)
+        index = literal("i64", FIRST_ARGUMENT + self._slots[leaf])
+        slot = self.offset("i64", Value("ptr", "%launch"), index)
         if leaf.op == "buffer":
             return self.load("ptr", slot)
         if leaf.type.is_float:
