@@ -10,9 +10,10 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, cast
 
+from .._frozen import copy_of
 from ..backends import is_device_array
 from ..backends.accelerator import Accelerator, ResumableProgram
 from ..job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
@@ -90,9 +91,11 @@ class _Share:
             if name in job.per_member:
                 self._rows[name] = runtime.adopt(job.per_member[name], members)
             elif name in job.shared:
-                self._shared[name] = runtime.to_device(job.shared[name], dtype)
+                upload = partial(runtime.to_device, job.shared[name], dtype)
+                self._shared[name] = copy_of(job.shared[name], (runtime, dtype), upload)
         for name in compiled.textures:
-            self._shared[name] = runtime.texture(job.shared[name])
+            upload = partial(runtime.texture, job.shared[name])
+            self._shared[name] = copy_of(job.shared[name], (runtime, "texture"), upload)
 
     def batch_size(self, devices: int, most: int | None) -> int:
         runtime, count = self.runtime, len(self._members)

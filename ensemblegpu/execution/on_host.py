@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._frozen import copy_of
 from ..backends import Runtime, to_numpy
 from ..job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
 from .memory import no_room_for_a_member
@@ -42,10 +44,8 @@ def run_on_host(
             array = rows[name] = job.per_member[name]
             if not _is_ready(array, dtype):
                 converted_bytes += math.prod(array.shape[1:]) * dtype.itemsize
-        elif name in arguments:
-            arguments[name] = _converted(arguments[name], dtype)
-    for name in compiled.textures:
-        arguments[name] = _converted(arguments[name], np.dtype(np.float32))
+        elif name in arguments and not _is_ready(array := arguments[name], dtype):
+            arguments[name] = copy_of(array, dtype, partial(_converted, array, dtype))
 
     size = min(count, batch_size or count)
     if converted_bytes:

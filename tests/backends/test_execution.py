@@ -2,15 +2,18 @@
 
 import _thread
 import dataclasses
+import gc
 import sys
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from ensemblegpu import backends, execution
+from ensemblegpu._frozen import freeze
 from ensemblegpu.backends import accelerator
 from ensemblegpu.execution import progress
 from ensemblegpu.job import Output
@@ -154,6 +157,26 @@ def test_a_program_is_built_once(backend):
     for count in (10, 20):
         run(job, backend, count, on_compile=lambda: calls.append("told"))
     assert calls == ["told", "build"]
+
+
+def test_only_a_frozen_array_is_converted_once_for_all(backend):
+    def gain_seen(gain):
+        job = counting_job(np.ones(1))
+        job = dataclasses.replace(job, shared={**job.shared, "gain": gain})
+        return run(job, backend, 1)["totals"][0, 0] / 2
+
+    for frozen in (False, True):
+        gain = np.array([0.0, 1, 2, 3])
+        gain = freeze(gain) if frozen else gain
+        gain.flags.writeable = False
+        assert (gain_seen(gain[:2]), gain_seen(gain[2:])) == (1, 3)
+        gain.flags.writeable = True
+        gain[1] = 5
+        assert gain_seen(gain[:2]) == (1 if frozen else 5)
+    reference = weakref.ref(gain)
+    del gain
+    gc.collect()
+    assert reference() is None
 
 
 def test_threads_may_run_at_once(backend):
