@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ... import ir
 from ...ir import Node
+from .ordering import in_order_of_demand
 from .vecmath import EXPANSIONS
 
 # An operation whose expansions would together cost more than this is called instead. Compile time
 # then follows the size of the model, and a kernel that large keeps little in registers anyway.
-_MOST_INLINED = 2000
+_MOST_INLINED = 4000
 
 
 class Lowering(ir.Rewriter):
@@ -42,6 +45,9 @@ class Lowering(ir.Rewriter):
             function = self._called.get((old.op, old.type))
             return EXPANSIONS[old.op](*args) if function is None else ir.call(function, *args)[0]
         return super().node(old, args)
+
+    def inline(self, function: ir.Function, operands: Sequence[ir.Operand]) -> list[Node]:
+        return super().inline(replace(function, body=in_order_of_demand(function.body)), operands)
 
     def function(self, old: ir.Function) -> ir.Function:
         if ir.MEMBER in old.leaves and old not in self._functions:

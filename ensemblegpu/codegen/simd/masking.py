@@ -4,6 +4,7 @@ Afterwards every branch and loop is uniform, and all lanes run every instruction
 masked off compute rubbish, which must reach no memory that they will read again, and no address.
 
 - `call` gets the mask as its last operand, and so does a `store` that scatters.
+- A `load` whose `attr` is `"blended"` fetches what inactive lanes are about to store back.
 - `load_lanes` (buffer, index, mask) and `store_lanes` (buffer, index, value, mask) are accesses
   of consecutive items, from the one of lane 0.
 """
@@ -148,6 +149,7 @@ class _Masker:
             node.args = (*node.args, mask)
         elif self.owner.get(memory) is not mask:
             old = self._emit("load", memory.type, memory, index)
+            old.attr = "blended"
             node.args = (memory, index, self._blend(mask, value, old))
 
     def _branch(self, node: Node, mask: Node) -> None:

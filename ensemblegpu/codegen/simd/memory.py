@@ -57,7 +57,12 @@ def load(w: Writer, node: Node) -> Value:
     memory, index = node.args
     pointer = _address(w, memory, w.operand(index))
     if not pointer.is_vector:
-        return _from_stored(w, memory, w.load(_item_type(w, memory), pointer))
+        # LLVM would turn a blend in a loop into AVX's masked store, which is very slow on AMD's
+        # processors. An array with constant indices must stay free to move into registers.
+        is_pinned = node.attr == "blended" and not (ir.is_const(index) or w.lanes.target.has_avx512)
+        type = _item_type(w, memory)
+        item = w.compute(type, f"load {'volatile ' if is_pinned else ''}{type}, {pointer}")
+        return _from_stored(w, memory, item)
     type = w.vector_of(_element(memory))
     name = f"llvm.masked.gather.{mangled(type)}.{mangled(pointer.type)}"
     everywhere, unset = literal(w.flags_type, "true"), Value(type, "poison")

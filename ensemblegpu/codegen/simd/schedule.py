@@ -57,7 +57,9 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
     """Lanes that have finished wait, masked, until a refill is worth its cost."""
     assert kernel.running is not None
     lowering = Lowering(kernel)
-    for old in kernel.state:
+    # What only `start` uses stays local to it, and so needs no blends.
+    used_later = {arg for node in ir.walk(kernel.step, kernel.finish) for arg in node.args}
+    for old in (each for each in kernel.state if each in used_later or each is kernel.running):
         is_array = isinstance(old, ir.Memory)
         lowering.new[old] = lowering.node(old, [] if is_array else [ir.const(0, old.type)])
     running = lowering.new[kernel.running]
@@ -95,10 +97,10 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
 
 def _start_in_declared_state(lowering: Lowering, start: ir.Block) -> None:
     for old in start:
-        if old.op == "variable":
-            lowering.new[old].set(lowering.value(old.args[0]))
-        elif old.op != "array":
+        if old not in lowering.new:
             lowering.block([old])
+        elif old.op == "variable":
+            lowering.new[old].set(lowering.value(old.args[0]))
 
 
 def _tolerated_idle_passes(kernel: ir.Kernel, lanes: int) -> int:

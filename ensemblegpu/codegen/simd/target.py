@@ -8,11 +8,12 @@ from functools import cached_property
 
 from ... import ir
 
-# A second register of lanes fills the gaps in a short chain of dependent instructions. A kernel
-# with more instructions than this has independent work enough, and would only compile slower.
+# A second register of lanes fills the gaps in a chain of dependent instructions. It is left out
+# where it would mostly cost compile time or cache: past this much code or this many array items,
+# or where there are this many multiply-adds to do for each cycle of the longest chain.
 _LARGEST_INTERLEAVED = 2500
-# Loops over this many array items have independent work too, and wider lanes would leave the cache.
 _MOST_ITEMS_INTERLEAVED = 256
+_ENOUGH_WORK_PER_CYCLE = 4
 # Of a gather, a scatter or a read from main memory, in multiply-adds.
 BUFFER_ACCESS_COST = 12
 
@@ -74,6 +75,24 @@ def choose_lanes(kernel: ir.Kernel, target: Target, registers: int | None = None
     bits = 32 if work[ir.F32] > work[ir.F64] else 64
     if registers is None:
         arrays = [node for node in (*kernel.state, *ir.walk(*hot)) if isinstance(node, ir.Memory)]
-        is_small = sum(array.size for array in arrays) <= _MOST_ITEMS_INTERLEAVED
-        registers = 2 if is_small and sum(map(ir.code_size, hot)) <= _LARGEST_INTERLEAVED else 1
+        is_small = (
+            sum(array.size for array in arrays) <= _MOST_ITEMS_INTERLEAVED
+            and sum(map(ir.code_size, hot)) <= _LARGEST_INTERLEAVED
+        )
+        has_gaps = is_small and work.total() <= _ENOUGH_WORK_PER_CYCLE * _longest_chain(hot)
+        registers = 2 if has_gaps else 1
     return Lanes(target, registers * target.register_bits // bits, bits)
+
+
+def _longest_chain(blocks: list[ir.Block]) -> int:
+    """Rough cycles for one pass over the code, if any number of instructions could run at once."""
+    ready: dict[ir.Node, int] = {}
+    for node in ir.walk(*blocks):
+        start = max((ready.get(arg, 0) for arg in node.args), default=0)
+        if node.op in ir.OPERATIONS:
+            ready[node] = start + max(4, 2 * ir.OPERATIONS[node.op].cost)
+        elif node.op == "call":
+            ready[node] = start + _longest_chain([node.attr.body])
+        else:
+            ready[node.args[0] if node.op in ("set", "store") else node] = start
+    return max(ready.values(), default=0)
