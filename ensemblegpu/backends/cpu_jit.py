@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import sys
 import threading
 import weakref
 from functools import cache
@@ -110,7 +111,8 @@ def assembly(text: str, target: Target) -> str:
 
 @cache
 def _linker() -> Any:
-    return _llvm().create_lljit_compiler(use_jit_link=True)
+    # JITLink keeps an object's code and constants together, but has no full support for Windows.
+    return _llvm().create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
 def _unload(library: Any) -> None:

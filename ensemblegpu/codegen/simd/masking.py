@@ -20,7 +20,7 @@ from ...ir import BOOL, TRUE, VOID, Node
 from .hints import Likelihood
 
 # Up to this cost, running a branch with no lane active is about as cheap as testing for that.
-_MOST_UNTESTED = 16
+_MOST_UNTESTED = 8
 
 
 def apply_masks(main: ir.Function, varying: set[Node]) -> dict[ir.Function, Node]:

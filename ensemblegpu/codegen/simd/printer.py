@@ -180,7 +180,7 @@ class _Function:
             case "result":
                 packed = w.operand(args[0])
                 return w.compute(w.node_type(node), f"extractvalue {packed}, {node.attr}")
-            case "lane" | "any" | "count" | "lockstep_min":
+            case "lane" | "any" | "count" | "first" | "lockstep_min":
                 return self._across_lanes(node)
             case _:
                 return self._thread_statement(node)
@@ -232,6 +232,8 @@ class _Function:
         w, type = self._w, self._w.type_of(node.type, False)
         if node.op == "lane":
             return w.lane_numbers(type)
+        if node.op == "first":
+            return w.compute(type, f"extractelement {w.operand(node.args[0], True)}, i32 0")
         if node.op == "lockstep_min":
             x = w.operand(node.args[0])
             name = f"llvm.vector.reduce.{arithmetic.sign_letter(node.type)}min.{mangled(x.type)}"

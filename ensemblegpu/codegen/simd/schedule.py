@@ -7,6 +7,7 @@ The result still describes a single lane, and is masked like any other code. It 
 | `lane`      |           | the lane's position in its vector                               |
 | `any`       | a boolean | whether it holds in any lane                                    |
 | `count`     | a boolean | in how many lanes it holds                                      |
+| `first`     | a number  | its value in lane 0                                             |
 | `claim`     |           | takes a chunk of members from the queue, and gives the first    |
 | `chunk_end` |           | the end of that chunk, which is empty if the queue was          |
 | `assign`    | a boolean | a new member for each lane where it holds, while they last; -1  |
@@ -59,7 +60,8 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
     lowering = Lowering(kernel)
     # What only `start` uses stays local to it, and so needs no blends.
     used_later = {arg for node in ir.walk(kernel.step, kernel.finish) for arg in node.args}
-    for old in (each for each in kernel.state if each in used_later or each is kernel.running):
+    carried = [each for each in kernel.state if each in used_later or each is kernel.running]
+    for old in carried:
         is_array = isinstance(old, ir.Memory)
         lowering.new[old] = lowering.node(old, [] if is_array else [ir.const(0, old.type)])
     running = lowering.new[kernel.running]
@@ -77,6 +79,8 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
             lowering.block(kernel.setup)
             with ir.when(fresh):
                 _start_in_declared_state(lowering, kernel.start)
+            with hinted_when(~occupied, Likelihood.RARE):
+                _imitate_first_lane([lowering.new[old] for old in carried])
 
             tolerated = ir.const(_tolerated_idle_passes(kernel, lanes), I64)
             patience = ir.variable(ir.select(queue_has_more, tolerated, 2**62))
@@ -101,6 +105,13 @@ def _start_in_declared_state(lowering: Lowering, start: ir.Block) -> None:
             lowering.block([old])
         elif old.op == "variable":
             lowering.new[old].set(lowering.value(old.args[0]))
+
+
+def _imitate_first_lane(state: list[Node]) -> None:
+    """Give empty lanes plausible numbers. A step from zeros may be full of slow subnormals."""
+    for variable in state:
+        if isinstance(variable, ir.Variable) and variable.type.is_float:
+            variable.set(_emit("first", variable.type, variable.get()))
 
 
 def _tolerated_idle_passes(kernel: ir.Kernel, lanes: int) -> int:

@@ -8,7 +8,7 @@ from ... import ir
 from ...ir import Node
 
 _PER_LANE = frozenset({"lane", "assign"})
-_ACROSS_LANES = frozenset({"lockstep_min", "any", "count"})
+_ACROSS_LANES = frozenset({"lockstep_min", "any", "count", "first"})
 
 
 def find_varying(main: ir.Function) -> set[Node]:
