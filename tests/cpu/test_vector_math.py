@@ -173,3 +173,24 @@ def test_integer_division_is_exact(type):
     compile_kernel(builder.kernel("divide")).run(SAMPLES, {"a": a, "b": b, **out})
     np.testing.assert_array_equal(out["remainder"], np.fmod(a, b))
     np.testing.assert_array_equal(out["quotient"], (a - np.fmod(a, b)) // b)
+
+
+@pytest.mark.parametrize("type", FLOATS)
+def test_division_by_a_constant_is_rounded_as_a_division(type):
+    divisors = np.array([3, -10, 18, 0.1, 26.7, -1e-7, 6.02e23, 0, np.inf], type.dtype)
+    with ir.KernelBuilder().active() as builder, builder.finish():
+        for i, divisor in enumerate(divisors.tolist()):
+            quotient = ir.buffer("x", type)[ir.MEMBER] / divisor
+            ir.buffer("out", type, writable=True)[ir.MEMBER * len(divisors) + i] = quotient
+    special = np.array([0, -0.0, np.inf, -np.inf], type.dtype)
+    x = np.concatenate([*samples("exp", type.dtype, 2000), special])
+    out = np.empty((len(x), len(divisors)), type.dtype)
+    compile_kernel(builder.kernel("divide")).run(len(x), {"x": x, "out": out})
+    with np.errstate(all="ignore"):
+        expected = x[:, None] / divisors
+        is_tiny = (expected != 0) & (np.abs(expected) < np.finfo(type.dtype).tiny * 2.0**type.bits)
+        assert np.all(np.abs(out - expected)[is_tiny] <= np.spacing(np.abs(expected[is_tiny])))
+    np.testing.assert_array_equal(out[~is_tiny], expected[~is_tiny])
+    np.testing.assert_array_equal(
+        np.signbit(out[expected == 0]), np.signbit(expected[expected == 0])
+    )

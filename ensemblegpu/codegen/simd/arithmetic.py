@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from ... import ir
 from ...ir import BOOL, U32, Node
 from .writer import SCALAR_TYPES, Value, Writer, element_of, literal, mangled
@@ -15,32 +13,6 @@ _FLOAT_INTRINSICS = {
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
 
-def fuse_multiply_adds(function: ir.Function) -> None:
-    """Turn each sum of a product that has no other use into an `fma`, in place.
-
-    LLVM is given no licence to do so: it could round one formula differently in two places. For
-    a difference, the node's `attr` says which operand to negate, which the instruction does free.
-    """
-    nodes = list(ir.walk(function.body))
-    uses = Counter([*function.results, *(arg for node in nodes for arg in node.args)])
-    for block in [function.body, *(inner for node in nodes for inner in node.blocks)]:
-        products: dict[Node, int] = {}
-        absorbed: set[Node] = set()
-        for node in block:
-            if node.op == "mul" and node.type.is_float and uses[node] == 1:
-                products[node] = len(products)
-            elif node.op in ("add", "sub") and not products.keys().isdisjoint(node.args):
-                # The later product is the one that the sum is waiting for.
-                product = max(node.args, key=lambda arg: products.get(arg, -1))
-                is_first = product is node.args[0]
-                operands = [*product.args, node.args[1 if is_first else 0]]
-                if node.op == "sub":
-                    node.attr = 2 if is_first else 0
-                node.op, node.args = "fma", tuple(operands)
-                absorbed.add(product)
-        block[:] = [node for node in block if node not in absorbed]
-
-
 def operation(w: Writer, node: Node) -> Value:
     varies = node in w.varying
     if node.op == "select":
@@ -48,7 +20,7 @@ def operation(w: Writer, node: Node) -> Value:
         return w.select(condition, *(w.operand(arg, varies) for arg in node.args[1:]))
     operands = [w.operand(arg, varies) for arg in node.args]
     type = node.args[0].type
-    if node.op == "fma" and node.attr is not None:
+    if node.op == "fma" and node.attr is not None:  # See `contraction`.
         operands[node.attr] = _float_operation(w, "neg", [operands[node.attr]])
     if node.op == "cast":
         return _cast(w, operands[0], type, node.type)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ... import ir
 from ...ir import Node
 from . import arithmetic, memory
+from .contraction import contract
 from .hints import Likelihood
 from .masking import apply_masks
 from .polling import insert_polls
@@ -43,7 +44,7 @@ def print_module(kernel: ir.Kernel, target: Target, registers: int | None = None
     functions = [*ir.callees(main.body), main]
     if target.has_fma:
         for function in functions:
-            arithmetic.fuse_multiply_adds(function)
+            contract(function)
     insert_polls(main)
     varying = find_varying(main)
     masks = apply_masks(main, varying)
