@@ -75,6 +75,11 @@ def _sign(x: Node) -> Node:
     return _op("select", _op("eq", x, 0), 0, _op("copysign", 1, x))
 
 
+def _ratio(a: Node, length: Node) -> Node:
+    """Zero at the origin, where a length has no slope."""
+    return _op("select", _op("eq", length, 0), 0, a / length)
+
+
 def _elementary(
     evaluate: Callable[..., Any],
     derivative: Callable[[Node, Node], Node],
@@ -160,13 +165,12 @@ OPERATIONS: dict[str, Operation] = {
     "erf": _elementary(math.erf, lambda r, x: _ERF_SCALE * _op("exp", -x * x), cost=60),
     "erfc": _elementary(math.erfc, lambda r, x: -_ERF_SCALE * _op("exp", -x * x), cost=70),
     "pow": Operation(2, FLOATS, np.power, _power_partials, singular=True, cost=80),
-    "hypot": Operation(2, FLOATS, np.hypot, lambda r, a, b: (a / r, b / r), singular=True, cost=25),
+    "hypot": Operation(2, FLOATS, np.hypot, lambda r, a, b: (_ratio(a, r), _ratio(b, r)), cost=25),
     "atan2": Operation(
         2,
         FLOATS,
         np.arctan2,
-        lambda r, y, x: (x / (x * x + y * y), -y / (x * x + y * y)),
-        singular=True,
+        lambda r, y, x: (_ratio(x, x * x + y * y), _ratio(-y, x * x + y * y)),
         cost=50,
     ),
 }

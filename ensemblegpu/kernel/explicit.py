@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
+from math import comb
 
 from .. import ir
 from .stepper import Cell, Interpolant, Point, Step, Stepper
@@ -27,6 +28,8 @@ class ExplicitRungeKutta(Stepper):
         if len(k) < len(b):
             k.append(slope)
         error = weighted_sum(table["error"], k) * h if self.adaptive else None
+        if error and k[-1] is not slope:
+            error = error.plus(0, slope)  # A step may not end where the model is not finite.
         return Step(z, slope, lambda: self._interpolant(start, h, k, slope), error)
 
     def _is_end(self, c: Fraction, a: Sequence[Fraction]) -> bool:
@@ -55,7 +58,15 @@ class ExplicitRungeKutta(Stepper):
         # between stages, where they amplify far less rounding.
         changes = [later - k[0] for later in k[1:]]
         coefficients = [start.z]
-        for power, weights in enumerate(zip(*table["weights"], strict=True), start=1):
-            total = weighted_sum(weights[1:], changes, k[0] if power == 1 else None)
+        for power, weights in enumerate(zip(*map(_centred, table["weights"]), strict=True)):
+            total = weighted_sum(weights[1:], changes, None if power else k[0])
             coefficients.append((total * h).computed())
-        return Interpolant(coefficients)
+        return Interpolant(coefficients, centre=0.5)
+
+
+def _centred(powers: Sequence[Fraction]) -> list[Fraction]:
+    """The coefficients of a polynomial in x, re-expanded in x - 1/2."""
+    return [
+        sum((c * comb(j, k) / 2 ** (j - k) for j, c in enumerate(powers) if j >= k), Fraction(0))
+        for k in range(len(powers))
+    ]

@@ -50,18 +50,30 @@ class Cell:
 
 @dataclass(frozen=True)
 class Interpolant:
-    """The polynomial `sum(coefficients[j] * theta**j)`, as theta goes from 0 to 1 over a step."""
+    """c_0 + theta (c_1 + c_2 u + c_3 u^2 + ...) with u = theta - centre, for theta from 0 to 1.
+
+    A centre of 1/2 keeps the coefficients of a high degree small, and with them the rounding.
+    """
 
     coefficients: Sequence[Vector]
+    centre: float = 0.0
 
     def at(self, theta: ir.Node) -> Vector:
-        value = self.coefficients[-1]
-        for coefficient in reversed(self.coefficients[:-1]):
-            value = coefficient.plus(theta, value)
-        return value
+        return self.coefficients[0].plus(theta, _horner(self.coefficients[1:], theta - self.centre))
 
-    def derivative(self) -> Interpolant:
-        return Interpolant([c * j for j, c in enumerate(self.coefficients) if j])
+    def rate_at(self, theta: ir.Node) -> Vector:
+        """The derivative in theta."""
+        u, bracket = theta - self.centre, self.coefficients[1:]
+        slopes = [c * j for j, c in enumerate(bracket) if j]
+        value = _horner(bracket, u)
+        return value.plus(theta, _horner(slopes, u)) if slopes else value
+
+
+def _horner(coefficients: Sequence[Vector], u: ir.Node) -> Vector:
+    value = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        value = coefficient.plus(u, value)
+    return value
 
 
 @dataclass(frozen=True)

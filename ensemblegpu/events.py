@@ -1,0 +1,114 @@
+"""Events: things that happen to a member at a moment of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _checks as check
+
+
+@dataclass(frozen=True, eq=False)
+class Event:
+    """Fires where `condition` crosses zero. A condition that is zero at the start does not fire.
+
+    Args:
+        condition: A continuous function `condition(t, y, *args)`.
+        affect: `affect(t, y, *args)` returns the state to carry on from.
+        direction: Positive for rising crossings only, negative for falling ones, 0 for both.
+        terminal: True to stop at the first firing, or k to stop at the k-th.
+        record: How many firings to keep in `t_events` and `y_events`.
+    """
+
+    condition: Callable[..., Any]
+    affect: Callable[..., Any] | None = None
+    _: KW_ONLY
+    direction: float = 0
+    terminal: bool | int = False
+    record: int = 8
+
+    def __post_init__(self) -> None:
+        check.function("condition", self.condition)
+        if np.isnan(check.real_number("direction", self.direction)):
+            raise ValueError("direction must be -1, 0 or 1, not NaN")
+        _check_firing(self)
+
+
+@dataclass(frozen=True, eq=False)
+class TimedEvent:
+    """Fires at given times, the start and end of the span included.
+
+    Args:
+        times: A sequence, or a function `times(*args)` for times that differ between members. They
+            may come in any order; those outside the span are passed over.
+        affect: `affect(t, y, *args)` returns the state to carry on from.
+        terminal: True to stop at the first firing, or k to stop at the k-th.
+        record: How many firings to keep in `t_events` and `y_events`.
+    """
+
+    times: Sequence[float] | np.ndarray | Callable[..., Any]
+    affect: Callable[..., Any] | None = None
+    _: KW_ONLY
+    terminal: bool | int = False
+    record: int = 0
+
+    def __post_init__(self) -> None:
+        if not callable(self.times):
+            object.__setattr__(self, "times", np.sort(check.times("times", self.times)))
+        _check_firing(self)
+
+
+@dataclass(frozen=True, eq=False)
+class StepEvent:
+    """Fires at the end of each step after which `condition` is true.
+
+    Args:
+        condition: `condition(t, y, *args)` returns true or false.
+        affect: `affect(t, y, *args)` returns the state to carry on from.
+        terminal: True to stop at the first firing, or k to stop at the k-th.
+        record: How many firings to keep in `t_events` and `y_events`.
+    """
+
+    condition: Callable[..., Any]
+    affect: Callable[..., Any] | None = None
+    _: KW_ONLY
+    terminal: bool | int = False
+    record: int = 8
+
+    def __post_init__(self) -> None:
+        check.function("condition", self.condition)
+        _check_firing(self)
+
+
+AnyEvent = Event | TimedEvent | StepEvent
+
+
+def _check_firing(event: AnyEvent) -> None:
+    if event.affect is not None:
+        check.function("affect", event.affect)
+    if not isinstance(event.terminal, bool | np.bool_):
+        check.whole_number("terminal", event.terminal, 0)
+    object.__setattr__(event, "record", check.whole_number("record", event.record, 0))
+
+
+def as_events(events: Any) -> tuple[AnyEvent, ...]:
+    """One event or several, with SciPy's event functions made into `Event`s."""
+    if events is None:
+        return ()
+    if callable(events) or not isinstance(events, Iterable):
+        events = [events]
+    return tuple(_as_event(k, event) for k, event in enumerate(events))
+
+
+def _as_event(k: int, event: Any) -> AnyEvent:
+    if isinstance(event, AnyEvent):
+        return event
+    if not callable(event):
+        raise TypeError(
+            f"events[{k}] must be an Event, TimedEvent, StepEvent or a function, not {event!r}"
+        )
+    direction, terminal = getattr(event, "direction", 0), getattr(event, "terminal", False)
+    return Event(event, direction=direction, terminal=terminal or False)

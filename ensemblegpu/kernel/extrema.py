@@ -1,0 +1,176 @@
+"""The greatest or least value of a function along a trajectory, and its time."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+from .. import ir
+from ..status import Status
+from .directions import along
+from .member import Member, Shifts, Stride
+from .results import write
+from .roots import Scanner
+from .spec import SummarySpec
+from .stepper import Interpolant
+from .summaries import window_offsets
+from .vectors import Vector
+
+# A turning point is moved by Newton's method only within this share of its step.
+_LARGEST_POLISH = 0.01
+
+
+class Extremum:
+    """Candidates are the ends of steps and of the window, and turning points of the interpolant.
+
+    Declared in the kernel's `start`. A minimum is the maximum of the negative.
+    """
+
+    def __init__(self, member: Member, number: int, spec: SummarySpec) -> None:
+        self._member = member
+        self._number = number
+        self._spec = spec
+        self._sign = 1 if spec.kind == "max" else -1
+        self._best = ir.variable(-math.inf, member.clock.real)
+        self._offset = ir.variable(math.nan, member.clock.real)
+        self._tangents = [ir.variable(zero) for zero in member.unshifted]
+        self._shifts = [ir.variable(zero) for zero in member.unshifted]
+        self._scanner = Scanner(member, direction=-1)
+
+    def offer_state(self, *, after_events: bool) -> None:
+        """Offer the member's state. At the window's opening, only that after any events counts."""
+        member = self._member
+        s, (opens, closes) = member.s.get(), self._window()
+        slack = member.clock.slack(s)
+        has_opened = s >= opens - slack if after_events else s > opens + slack
+        is_inside = has_opened & (s <= closes + slack) if self._spec.windowed else ir.TRUE
+        with ir.when(is_inside):
+            self._offer(s, member.z.get())
+
+    def follow(self, shifts: Shifts) -> None:
+        """If the extremum so far is the member's state, let it move with this moment."""
+        member = self._member
+        if all(ir.is_const(shift, 0) for shift in shifts):
+            return
+        s = member.s.get()
+        value, tangents, _ = self._evaluate(s, member.shifted(member.z.get(), shifts), shifts)
+        with ir.when(ir.equal(s, self._offset.get()) & (value >= self._best.get())):
+            self._keep(tangents, shifts)
+
+    def cover(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
+        """Offer what lies inside a step that is left at `theta`."""
+        first, last = self._member.zero, theta
+        if self._spec.windowed:
+            edges = [(edge - stride.begin) / stride.size for edge in self._window()]
+            margin = self._member.clock.slack(stride.begin) / stride.size
+            for edge, earliest in zip(edges, (-margin, margin), strict=True):
+                with ir.when((edge >= earliest) & (edge < theta - margin)):
+                    self._offer(stride.offset(edge), interpolant.at(ir.maximum(edge, 0)))
+            first, last = ir.maximum(edges[0], 0), ir.minimum(edges[1], theta)
+        if self._member.system.diffusion is None:
+            with ir.when(first < last):
+                self._offer_turning_points(stride, first, last, interpolant)
+
+    def finish(self) -> None:
+        member, offset = self._member, self._offset.get()
+        is_known = member.is_sound & ir.equal(offset, offset)
+
+        def known(value: ir.Node) -> ir.Node:
+            return ir.select(is_known, value, math.nan)
+
+        tangents = [known(self._sign * tangent.get()) for tangent in self._tangents]
+        write(f"summary{self._number}", known(self._sign * self._best.get()), tangents)
+        if self._spec.timed:
+            time = ir.select(is_known, member.clock.stored(offset), member.clock.stored_nan)
+            write(f"summary_time{self._number}", time, [known(s.get()) for s in self._shifts])
+
+    def _window(self) -> tuple[ir.Node, ir.Node]:
+        return window_offsets(self._member.clock, self._number, self._spec)
+
+    def _time(self, offset: ir.Node) -> ir.Node:
+        clock = self._member.clock
+        return ir.clamp(clock.time(offset), *clock.limits())
+
+    def _evaluate(
+        self, offset: ir.Node, z: Vector, shifts: Shifts
+    ) -> tuple[ir.Node, list[ir.Node], ir.Node]:
+        """The signed value, its tangents, and whether the function failed."""
+        system = self._member.system
+        y, *tangents = (part[: system.states] for part in z.split(system.width))
+        (value, failed), pushed = system.directions.push(
+            self._spec.function,
+            [self._time(offset), *y],
+            [[shift, *tangent] for shift, tangent in zip(shifts, tangents, strict=True)],
+        )
+        return self._sign * value, [self._sign * each[0] for each in pushed], failed
+
+    def _offer(self, offset: ir.Node, z: Vector, stride: Stride | None = None) -> None:
+        """`stride` is given for a turning point within it."""
+        member = self._member
+        value, tangents, failed = self._evaluate(offset, z, member.unshifted)
+        member.fail_if(failed, Status.MODEL_ERROR)
+        member.fail_if(ir.unequal(value, value), Status.NOT_FINITE)
+        is_first = ir.unequal(self._offset.get(), self._offset.get())
+        with ir.when((value > self._best.get()) | is_first):
+            shifts = member.unshifted
+            if stride is not None and self._spec.timed and self._is_model_smooth:
+                offset, shifts = self._polish(offset, z, stride)
+            self._best.set(value)
+            self._offset.set(offset)
+            self._keep(tangents, shifts)
+
+    def _keep(self, tangents: list[ir.Node], shifts: Shifts) -> None:
+        for variable, value in zip(
+            self._tangents + self._shifts, [*tangents, *shifts], strict=True
+        ):
+            variable.set(value)
+
+    def _offer_turning_points(
+        self, stride: Stride, first: ir.Node, last: ir.Node, interpolant: Interpolant
+    ) -> None:
+        member, states = self._member, self._member.system.states
+
+        def rise(theta: ir.Node) -> ir.Node:
+            operands = [self._time(stride.offset(theta)), *interpolant.at(theta)[:states]]
+            rates = [member.clock.direction * stride.size, *interpolant.rate_at(theta)[:states]]
+            (value, _), (rate, _) = along(self._spec.function, operands, rates)
+            # A rise that rounding would hide is none, and nor is one that is not finite.
+            is_felt = (abs(rate) > 4 * member.clock.eps * abs(value)) & ir.is_finite(rate)
+            return ir.select(is_felt, self._sign * rate, 0)
+
+        theta, value, more = ir.variable(first), ir.variable(rise(first)), ir.variable(ir.TRUE)
+        allowance = self._scanner.allowance()
+        with ir.repeat_while(more, trips=1):
+            turn = self._scanner.scan(rise, stride, (theta.get(), last), value.get(), allowance)
+            with ir.when(turn.found):
+                self._offer(stride.offset(turn.near), interpolant.at(turn.near).computed(), stride)
+            theta.set(turn.far)
+            value.set(turn.value)
+            more.set(turn.found & (turn.far < last) & (allowance.get() > 0))
+
+    @property
+    def _is_model_smooth(self) -> bool:
+        return all(leaf.op != "texture" for leaf in self._member.system.function.leaves)
+
+    @cached_property
+    def _rate(self) -> ir.Function:
+        """The function's derivative in time along the model's own flow, of `(t, *x)`."""
+        velocity, states = self._member.stepper.velocity, self._member.system.states
+
+        def rate(t: ir.Node, *x: ir.Node) -> list[ir.Node]:
+            rates = [ir.const(1, t.type), *ir.inline(velocity, t, *x)[:states]]
+            return along(self._spec.function, [t, *x[:states]], rates)[1][:1]
+
+        return ir.function("rate", velocity.signature, rate)
+
+    def _polish(self, offset: ir.Node, z: Vector, stride: Stride) -> tuple[ir.Node, Shifts]:
+        """The interpolant's slope is an order less accurate than the model's: take that instead."""
+        member, system = self._member, self._member.system
+        t = system.model_time(self._time(offset))
+        x, *tangents = z.split(system.width)
+        (rate,), (bend,) = along(self._rate, [t, *x], [member.zero + 1, *member.velocity(t, x)])
+        _, pushed = system.directions.push(self._rate, [t, *x], [[None, *s] for s in tangents])
+        correction = -member.clock.direction * rate / bend
+        is_smooth = abs(correction) <= _LARGEST_POLISH * stride.size
+        shifts = [ir.select(is_smooth, -change / bend, math.nan) for (change,) in pushed]
+        return ir.select(is_smooth, offset + correction, offset), shifts

@@ -1,0 +1,232 @@
+"""Finding where a signal first crosses zero within a step.
+
+The step is scanned in windows. In each, the signal is sampled at six Chebyshev points, and the
+polynomial through them is put in Bernstein form, whose changes of sign bound its roots. A window is
+halved until that polynomial follows the signal and has at most one root, so two crossings between
+the same pair of samples are still found. A root is then closed in on by the secant method.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+
+from .. import ir
+from .member import Member, Stride
+
+Signal = Callable[[ir.Node], ir.Node]
+
+_DEGREE = 5
+_POINTS = [(1 - math.cos(math.pi * i / _DEGREE)) / 2 for i in range(_DEGREE + 1)]
+_TO_BERNSTEIN = np.linalg.inv(
+    [
+        [math.comb(_DEGREE, j) * x**j * (1 - x) ** (_DEGREE - j) for j in range(_DEGREE + 1)]
+        for x in _POINTS
+    ]
+).tolist()
+_TO_LAST_CHEBYSHEV = [
+    (-1) ** i / _DEGREE / (1 if 0 < i < _DEGREE else 2) for i in range(_DEGREE + 1)
+]
+
+# By the last Chebyshev coefficient over the largest sample: past the first bound a window is
+# halved, and below the others the next is two or ten times as wide.
+_RESOLVED, _WELL_RESOLVED, _POLYNOMIAL = 0.03, 1e-3, 2e-6
+# A signal that is rounding noise is never resolved, so a step may go this fine only so often.
+_FINE, _MOST_FINE_WINDOWS = 2.0**-16, 1000
+_SECANT_TRIES, _MOST_TRIES = 10, 256
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """What a scan met first.
+
+    Attributes:
+        found: It met a crossing, between the thetas `near` and `far`, which are a few ulp apart.
+        stopped: It stopped at `near` for a signal that is NaN, or one that left on a barred side.
+        side: The sign before the crossing.
+        value: The signal at `far`, or else at the end of the scan.
+    """
+
+    found: ir.Node
+    stopped: ir.Node
+    near: ir.Node
+    far: ir.Node
+    side: ir.Node
+    value: ir.Node
+
+
+class Scanner:
+    """Scans one signal, step after step. Declared in the kernel's `start`."""
+
+    def __init__(self, member: Member, direction: int) -> None:
+        self._member = member
+        self._direction = direction
+        # It carries over, so that a signal faster than the states is followed as the steps grow.
+        self._window = ir.variable(member.zero)
+
+    @staticmethod
+    def allowance() -> ir.Variable:
+        """For the scans of one step."""
+        return ir.variable(_MOST_FINE_WINDOWS, ir.I32)
+
+    def scan(
+        self,
+        signal: Signal,
+        stride: Stride,
+        thetas: tuple[ir.Node, ir.Node],
+        value: ir.Node,
+        allowance: ir.Variable,
+        surface: Surface | None = None,
+    ) -> Crossing:
+        """The first crossing between two thetas. A `value` of zero at the first is no crossing."""
+        zero, eps, last = self._member.zero, self._member.clock.eps, thetas[1]
+        per_offset = 1 / stride.size
+        elapsed = abs(stride.begin) * per_offset
+        window = self._window.get()
+        width = ir.variable(ir.select(window > 0, window * per_offset, 1))
+        left, left_value = ir.variable(thetas[0]), ir.variable(value)
+        right, right_value, side = (ir.variable(zero) for _ in range(3))
+        found, stopped, scanning = (ir.variable(flag) for flag in (ir.FALSE, ir.FALSE, ir.TRUE))
+        barred = ir.variable(zero if surface is None else surface.barred.get())
+
+        with ir.repeat_while(scanning, trips=1):
+            a, first = left.get(), left_value.get()
+            b = ir.minimum(a + width.get(), last)
+            thetas_here = [a, *(ir.op("fma", x, b - a, a) for x in _POINTS[1:-1]), b]
+            samples = [signal(theta) for theta in thetas_here[1:]]
+            if surface is not None:
+                samples = [surface.flatten(sample, ir.equal(first, 0)) for sample in samples]
+            fit = _Fit([first, *samples], eps)
+            is_finest = (b - a <= 8 * eps * (elapsed + a + eps)) | (allowance.get() <= 0)
+            allowance.set(allowance.get() - ir.cast(b - a < _FINE, ir.I32))
+
+            with ir.when(fit.is_settled | is_finest):
+                crosses, *bracket = fit.bracket(thetas_here)
+                if self._direction:
+                    crosses = crosses & (fit.side * self._direction < 0)
+                leaves_to = ir.select(ir.equal(fit.side, 0), samples[-1], fit.side)
+                is_barred = ir.equal(first, 0) & (leaves_to * barred.get() > 0)
+                stopped.set(fit.has_nan | is_barred)
+                found.set(crosses & ~stopped.get())
+                barred.set(Surface.after_progress(barred.get(), samples[-1]))
+                onward = ir.select(stopped.get(), a, b), samples[-1]
+                for variable, here, ahead in zip((left, left_value), bracket, onward, strict=False):
+                    variable.set(ir.select(found.get(), here, ahead))
+                right.set(bracket[2])
+                right_value.set(ir.select(found.get(), bracket[3], fit.last))
+                side.set(fit.side)
+                growth = ir.select(found.get(), 1, ir.select(is_finest, 10, fit.growth))
+                width.set(ir.maximum((b - a) * growth, width.get()))
+                scanning.set(~found.get() & ~stopped.get() & (b < last))
+            with ir.otherwise():
+                width.set(0.5 * (b - a))
+
+        self._window.set(width.get() * stride.size)
+        _close_in(signal, found.get(), (left, left_value, right, right_value), elapsed, eps)
+        values = (found, stopped, left, right, side, right_value)
+        return Crossing(*(variable.get() for variable in values))
+
+
+class Surface:
+    """What keeps a root that has just fired from firing again. Declared in the kernel's `start`.
+
+    Attributes:
+        band: Until the signal has left zero, values between zero and this count as zero.
+        barred: Has the sign of the side to which the signal may not leave: a reset turned it back,
+            so to pass through is to have bounced too little for rounding to show. A size of 2 holds
+            until it leaves, and of 1 (the reset only halted it) until the solve has moved on.
+    """
+
+    def __init__(self, zero: ir.Node) -> None:
+        self.band = ir.variable(zero)
+        self.barred = ir.variable(zero)
+
+    def flatten(self, value: ir.Node, applies: ir.Node) -> ir.Node:
+        band = ir.select(applies, self.band.get(), 0)
+        return ir.select((value <= ir.maximum(band, 0)) & (value >= ir.minimum(band, 0)), 0, value)
+
+    @staticmethod
+    def after_progress(barred: ir.Node, value: ir.Node) -> ir.Node:
+        return ir.select(ir.equal(value, 0) & (abs(barred) > 1), barred, 0)
+
+
+class _Fit:
+    """What the samples of one window say."""
+
+    def __init__(self, samples: Sequence[ir.Node], eps: float) -> None:
+        self._samples = samples
+        leading = ir.select(ir.equal(samples[0], 0), samples[1], samples[0])
+        self.side = ir.select(ir.equal(leading, 0), 0, ir.op("copysign", 1, leading))
+        sizes = [abs(sample) for sample in samples]
+        total = reduce(ir.Node.__add__, sizes)
+        self.has_nan = ir.unequal(total, total)
+        self.last = ir.select(self.has_nan, total, samples[-1])
+
+        largest = reduce(ir.maximum, sizes)
+        misfit = abs(_dot(_TO_LAST_CHEBYSHEV, samples))
+        margin = misfit - 64 * eps * largest
+        beyond = [self.side * _dot(row, samples) < margin for row in _TO_BERNSTEIN[1:-1]]
+        beyond.append(self.side * samples[-1] <= 0)
+        comes_back = reduce(ir.Node.__or__, [a & ~b for a, b in pairwise(beyond)])
+        is_simple = (misfit <= _RESOLVED * largest) & ~comes_back & ir.unequal(self.side, 0)
+        is_far = ir.equal(reduce(ir.minimum, [self.side * x for x in samples]), math.inf)
+        self.is_settled = is_simple | ir.equal(total, 0) | is_far
+        growth = ir.select(misfit > _WELL_RESOLVED * largest, ir.const(1, total.type), 2)
+        self.growth = ir.select(misfit > _POLYNOMIAL * largest, growth, 10)
+
+    def bracket(self, thetas: Sequence[ir.Node]) -> list[ir.Node]:
+        """Whether a sample has crossed, then theta and value before the first such, and at it."""
+        points = list(zip(thetas, self._samples, strict=True))
+        crosses, chosen = ir.FALSE, [*points[-2], *points[-1]]
+        for before, after in reversed(list(pairwise(points))):
+            has_crossed = self.side * after[1] <= 0
+            crosses = crosses | has_crossed
+            pairs = zip((*before, *after), chosen, strict=True)
+            chosen = [ir.select(has_crossed, here, later) for here, later in pairs]
+        return [crosses & ir.unequal(self.side, 0), *chosen]
+
+
+def _dot(weights: Sequence[float], values: Sequence[ir.Node]) -> ir.Node:
+    return reduce(ir.Node.__add__, [w * x for w, x in zip(weights, values, strict=True)])
+
+
+def _close_in(
+    signal: Signal, found: ir.Node, bracket: Sequence[ir.Variable], elapsed: ir.Node, eps: float
+) -> None:
+    """Shrink the bracket to a few ulp of the time, by secants through the two latest points."""
+    near, near_value, far, far_value = bracket
+    side = ir.op("copysign", 1, near_value.get())
+    older, older_value, newer, newer_value = (ir.variable(each.get()) for each in bracket)
+    tries = ir.variable(0, ir.I32)
+
+    def tolerance() -> ir.Node:
+        return eps * (elapsed + far.get())
+
+    def is_wide() -> ir.Node:
+        return (far.get() - near.get() > 2 * tolerance()) & ir.unequal(far_value.get(), 0)
+
+    closing = ir.variable(found & is_wide())
+    with ir.repeat_while(closing, trips=6):
+        a, b, x, value, least = near.get(), far.get(), newer.get(), newer_value.get(), tolerance()
+        guess = x - value * ((x - older.get()) / (value - older_value.get()))
+        is_due = (tries.get() >= _SECANT_TRIES) & ir.equal(tries.get() & 1, 0)
+        is_good = (guess >= a - least) & (guess <= b + least) & ~is_due
+        # Keeping off the ends makes the last secant step across the root.
+        guess = ir.select(is_good, ir.clamp(guess, a + least, b - least), 0.5 * (a + b))
+        result = signal(guess)
+        is_before = side * result > 0
+        near.set(ir.select(is_before, guess, a))
+        far.set(ir.select(is_before, b, guess))
+        far_value.set(ir.select(is_before, far_value.get(), result))
+        for variable, new in zip(
+            (older, older_value, newer, newer_value), (x, value, guess, result), strict=True
+        ):
+            variable.set(new)
+        tries.set(tries.get() + 1)
+        closing.set(is_wide() & (tries.get() < _MOST_TRIES))
+    near.set(ir.select(found & ir.equal(far_value.get(), 0), far.get(), near.get()))

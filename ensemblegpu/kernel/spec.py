@@ -1,0 +1,103 @@
+"""Everything that decides a kernel's code. What is not here is given at launch."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from .. import ir
+from .directions import Directions
+from .inputs import Binding
+from .methods import Method
+
+
+@dataclass(frozen=True)
+class EventSpec:
+    """One event. Its functions take `(t, *y)`, except `times`, which takes nothing.
+
+    Attributes:
+        kind: What fires it: a root of `condition`, a time, or `condition` holding after a step.
+        times: Computes the times. Without it, event k has the time list `times{k}`.
+        terminal: The firing at which the member stops, or 0.
+    """
+
+    kind: Literal["root", "timed", "step"]
+    condition: ir.Function | None
+    times: ir.Function | None
+    affect: ir.Function | None
+    direction: int
+    terminal: int
+    record: int
+
+
+@dataclass(frozen=True)
+class SummarySpec:
+    """An integral, mean or extremum of `function(t, *y)`, over the input `window{k}` if `windowed`.
+
+    Attributes:
+        timed: The time of the extremum is wanted too.
+    """
+
+    kind: Literal["integral", "mean", "max", "min"]
+    function: ir.Function
+    windowed: bool
+    timed: bool = False
+
+    @property
+    def is_extremum(self) -> bool:
+        return self.kind in ("max", "min")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A problem as IR, and the options that change the code.
+
+    Attributes:
+        rhs: `(t, *y) -> (*f, failed)`, as are the other functions. Complex states are interleaved.
+        initial: Computes y0, in place of the input `y0`.
+        swept_states: The items of y0 that come from inputs `y0_{i}` of their own.
+        bindings: Where each input comes from.
+    """
+
+    method: Method
+    rhs: ir.Function
+    adaptive: bool
+    diffusion: ir.Function | None = None
+    noise_shape: tuple[int, ...] = ()
+    stratonovich: bool = False
+    mass_matrix: np.ndarray | None = None
+    initial: ir.Function | None = None
+    swept_states: tuple[int, ...] = ()
+    has_t_eval: bool = False
+    has_tstops: bool = False
+    events: tuple[EventSpec, ...] = ()
+    summaries: tuple[SummarySpec, ...] = ()
+    directions: Directions = field(default_factory=Directions)
+    bindings: tuple[tuple[str, Binding], ...] = ()
+
+    @property
+    def real(self) -> ir.Type:
+        return self.rhs.params[0].type
+
+    @property
+    def states(self) -> int:
+        return len(self.rhs.params) - 1
+
+    def key(self) -> Hashable:
+        """Equal for specs that give the same kernel."""
+        return _hashable(self)
+
+
+def _hashable(value: Any) -> Hashable:
+    if isinstance(value, ir.Function):
+        return ir.fingerprint(value)
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if isinstance(value, Spec | EventSpec | SummarySpec):
+        return tuple(map(_hashable, vars(value).values()))
+    if type(value) is tuple and value and isinstance(value[0], EventSpec | SummarySpec):
+        return tuple(map(_hashable, value))
+    return value

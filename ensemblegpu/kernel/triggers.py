@@ -1,0 +1,159 @@
+"""What makes an event fire: a root of its condition, or a time. Declared in a kernel's `start`."""
+
+from __future__ import annotations
+
+import math
+
+from .. import ir
+from ..status import Status
+from .clock import Timeline
+from .directions import along
+from .member import Member, Shifts, Stride
+from .roots import Crossing, Scanner, Surface
+from .stepper import Interpolant
+from .vectors import Vector
+
+
+class RootTrigger:
+    """Follows a condition's sign. A member stops just short of the root, never past it."""
+
+    def __init__(
+        self, member: Member, condition: ir.Function, direction: int, resets: bool
+    ) -> None:
+        self._member = member
+        self._condition = condition
+        self._can_bounce = resets and member.stepper.carries_slope
+        self._scanner = Scanner(member, direction)
+        self._surface = Surface(member.zero)
+        self._value = ir.variable(member.zero)
+
+    def evaluate(self, t: ir.Node, z: Vector) -> tuple[ir.Node, ir.Node]:
+        """The condition, which is NaN if it failed, and whether it did."""
+        member, system = self._member, self._member.system
+        t = ir.clamp(t, *member.clock.limits())
+        (value,), failed = system.apply(self._condition, t, z[: system.states])
+        return ir.select(failed, math.nan, value), failed
+
+    def current(self) -> ir.Node:
+        """The condition at the member's state. One that is NaN ends the member."""
+        member = self._member
+        value, failed = self.evaluate(member.t, member.z.get())
+        member.fail_if(failed, Status.MODEL_ERROR)
+        member.fail_if(ir.unequal(value, value), Status.NOT_FINITE)
+        return value
+
+    def begin(self) -> None:
+        self._value.set(self.current())
+
+    def scan(self, stride: Stride, interpolant: Interpolant) -> tuple[Crossing, ir.Node]:
+        """The first crossing in the step, and the status if the scan stopped for another cause."""
+        clock, zero = self._member.clock, self._member.zero
+        has_failed = ir.variable(ir.FALSE)
+
+        def signal(theta: ir.Node) -> ir.Node:
+            t = clock.time(ir.op("fma", theta, stride.size, stride.begin))
+            value, failed = self.evaluate(t, interpolant.at(theta))
+            if failed is not ir.FALSE:
+                has_failed.set(has_failed.get() | failed)
+            return value
+
+        whole, allowance = (zero, zero + 1), self._scanner.allowance()
+        crossing = self._scanner.scan(
+            signal, stride, whole, self._value.get(), allowance, self._surface
+        )
+        status = ir.select(
+            has_failed.get(), Status.MODEL_ERROR, ir.const(Status.NOT_FINITE, ir.I32)
+        )
+        return crossing, ir.select(ir.equal(crossing.value, crossing.value), Status.ZENO, status)
+
+    def carry_on(self, crossing: Crossing) -> None:
+        """Move to the end of a step in which no event fired."""
+        self._value.set(crossing.value)
+        self._surface.barred.set(Surface.after_progress(self._surface.barred.get(), crossing.value))
+        self._surface.band.set(ir.select(ir.equal(crossing.value, 0), self._surface.band.get(), 0))
+
+    def resume(self, crossing: Crossing, fired: ir.Node, before: ir.Node) -> None:
+        """Take the sign afresh after events. `before` is the condition ahead of their affects."""
+        surface, value = self._surface, self.current()
+        reach = 2 * ir.maximum(abs(before), abs(crossing.value))
+        flattened = surface.flatten(value, ir.equal(self._value.get(), 0))
+        stays = ir.select(fired, abs(value) <= reach, ir.equal(flattened, 0))
+        self._value.set(ir.select(stays, 0, value))
+        band = ir.select(fired, crossing.side * reach, surface.band.get())
+        surface.band.set(ir.select(stays, band, 0))
+        if self._can_bounce:
+            away = crossing.side * self._member.clock.direction * self.rate()
+            barred = ir.select(away > 0, -2 * crossing.side, -crossing.side)
+            # A condition that is flat here has no way to turn.
+            barred = ir.select((away >= 0) & self._was_approaching, barred, 0)
+            surface.barred.set(ir.select(stays, ir.select(fired, barred, surface.barred.get()), 0))
+
+    def arrive(self, crossing: Crossing) -> Shifts:
+        """Note how the root is met, ahead of any affect, and give how its time moves."""
+        member, system = self._member, self._member.system
+        if not (self._can_bounce or system.directions):
+            return []
+        rate = self.rate()
+        self._was_approaching = crossing.side * member.clock.direction * rate < 0
+        y, *tangents = (part[: system.states] for part in member.z.get().split(system.width))
+        operands = [member.t, *y]
+        _, pushed = system.directions.push(
+            self._condition, operands, [[None, *s] for s in tangents]
+        )
+        return [each[0] if ir.is_const(each[0], 0) else -each[0] / rate for each in pushed]
+
+    def rate(self) -> ir.Node:
+        """The condition's derivative in time, along the member's path."""
+        member, states = self._member, self._member.system.states
+        velocity = member.velocity(member.t, member.x)
+        operands, rates = [member.t, *member.x[:states]], [member.zero + 1, *velocity[:states]]
+        return along(self._condition, operands, rates)[1][0]
+
+
+class TimeTrigger:
+    """Goes through an event's times: the time list `name`, or those that `function` computes."""
+
+    def __init__(self, member: Member, name: str, function: ir.Function | None) -> None:
+        self._member = member
+        self._function = function
+        clock = member.clock
+        if function is None:
+            self.timeline = Timeline.of_buffer(clock, name)
+        else:
+            *times, failed = ir.inline(function)
+            member.fail_if(failed, Status.MODEL_ERROR)
+            self._times, self._order = _sorted(times)
+            count = ir.const(len(times), ir.I32)
+            self.timeline = Timeline(clock, count, lambda i: [self._times[i]])
+        self.timeline.consume(clock.start - clock.slack(clock.start))
+
+    def shifts(self) -> Shifts:
+        """How the time under the cursor moves with the inputs."""
+        member, directions = self._member, self._member.system.directions
+        if self._function is None or not directions:
+            return member.unshifted
+        which = self._order[self.timeline.index]
+        shifts = []
+        for tangents in directions.push(self._function, [], [[]] * len(directions))[1]:
+            shift = member.zero
+            for i, tangent in enumerate(tangents[:-1]):
+                shift = ir.select(ir.equal(which, i), tangent, shift)
+            shifts.append(shift)
+        return shifts
+
+
+def _sorted(times: list[ir.Node]) -> tuple[ir.Memory, ir.Memory]:
+    """The times in rising order, and where each was. NaN, which pads a short list, never comes."""
+    count, real = len(times), times[0].type
+    given, ordered, order = ir.array(real, count), ir.array(real, count), ir.array(ir.I32, count)
+    for i, time in enumerate(times):
+        given[i] = ir.minimum(time, math.inf)
+    with ir.loop(0, count) as i:
+        time, rank = given[i], ir.variable(0, ir.I32)
+        with ir.loop(0, count) as j:
+            other = given[j]
+            comes_first = (other < time) | (ir.equal(other, time) & (j < i))
+            rank.set(rank.get() + ir.cast(comes_first, ir.I32))
+        ordered[rank.get()] = time
+        order[rank.get()] = i
+    return ordered, order

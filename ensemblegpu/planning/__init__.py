@@ -1,0 +1,1 @@
+"""From a problem and its options to jobs, and from the jobs' outputs to a solution."""

@@ -1,0 +1,116 @@
+"""Which items of which inputs are differentiated, and in what groups."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import ir
+from ..kernel.directions import ChosenDirections, Directions
+from ..kernel.switches import find_switches
+from .reading import Reading
+from .start import is_start_name, items_named
+
+Cell = tuple[str, int]
+
+# A GPU thread's registers hold the stages of about this many float64 states.
+_STATES_IN_REGISTERS, _LARGEST_GROUP = 16, 4
+# Past this many groups, one kernel that picks its inputs at launch serves them all.
+_MOST_KERNELS = 6
+
+
+class Located(NamedTuple):
+    """An input's shape, and the buffer and index of each of its items."""
+
+    shape: tuple[int, ...]
+    cells: Sequence[Cell]
+
+
+class Group(NamedTuple):
+    """One solve's share of the cells, and the launch arguments that choose them."""
+
+    cells: Sequence[Cell]
+    directions: Directions
+    arguments: dict[str, int]
+
+
+def locate(reading: Reading, names: Sequence[str]) -> dict[str, Located]:
+    """Find the inputs, refusing those in which the solution has no derivative."""
+    found = {name: _locate(reading, name) for name in names}
+    for name, (_, cells) in found.items():
+        _refuse_if_undefined(reading, name, cells)
+    return found
+
+
+def group(reading: Reading, cells: Sequence[Cell]) -> list[Group]:
+    if not cells:
+        return [Group((), Directions(), {})]
+    largest = _STATES_IN_REGISTERS // reading.spec.states - 1
+    if largest < 2:  # Even a small group would spill, so sharing the solution's cost matters more.
+        largest = _LARGEST_GROUP
+    count = math.ceil(len(cells) / min(largest, _LARGEST_GROUP))
+    size = math.ceil(len(cells) / count)
+    parts = [tuple(cells[first : first + size]) for first in range(0, len(cells), size)]
+    if count <= _MOST_KERNELS:
+        return [Group(part, Directions(part), {}) for part in parts]
+    extents: dict[str, int] = {}
+    for buffer, index in cells:
+        size_of = (
+            reading.reader.inputs[buffer].values.size if buffer in reading.reader.inputs else 0
+        )
+        extents[buffer] = max(extents.get(buffer, 0), index + 1, size_of, reading.spec.states)
+    firsts = {buffer: sum(list(extents.values())[:i]) for i, buffer in enumerate(extents)}
+    chosen = ChosenDirections(tuple(firsts.items()), size)
+    numbers = [[firsts[buffer] + index for buffer, index in part] + [-1] * size for part in parts]
+    return [
+        Group(part, chosen, {f"seed{d}": each[d] for d in range(size)})
+        for part, each in zip(parts, numbers, strict=True)
+    ]
+
+
+def _locate(reading: Reading, name: str) -> Located:
+    if not is_start_name(name):
+        location = reading.reader.locate(name)
+        return Located(location.shape, location.cells)
+    if ends := items_named(name, "t_span", 2):
+        return Located((2,) if name == "t_span" else (), [(f"t{i}", 0) for i in ends])
+    if reading.is_complex:
+        raise ValueError(
+            f"{name!r} is complex, and derivatives are taken in real inputs only: build it from "
+            "real parameters with a function y0(*args)"
+        )
+    items = items_named(name, "y0", reading.states) or range(0)
+    cells = [(f"y0_{i}", 0) if i in reading.spec.swept_states else ("y0", i) for i in items]
+    return Located((reading.states,) if name == "y0" else (), cells)
+
+
+def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> None:
+    def refuse(reason: str) -> None:
+        raise ValueError(f"the derivative in {name!r} does not exist: {reason}")
+
+    spec = reading.spec
+    for k, event in enumerate(spec.events):
+        if event.kind == "step":
+            refuse(f"events[{k}] is a StepEvent, which fires wherever a step ends. Use an Event")
+        if spec.diffusion and event.kind == "root":
+            refuse(f"events[{k}] is an Event, and a noisy path's crossing time has no derivative")
+        if spec.diffusion and event.times and _depends(event.times, cells):
+            refuse(f"it moves the time of events[{k}], and a noisy path has no derivative in time")
+    if spec.diffusion:
+        if any(buffer in ("t0", "t1") for buffer, _ in cells):
+            refuse("a noisy path has no derivative in time")
+        if (switch := find_switches([spec.diffusion])) and _depends(switch, cells):
+            refuse("it moves a switch in the diffusion, and a noisy path has no derivative in time")
+
+
+def _depends(function: ir.Function, cells: Sequence[Cell]) -> bool:
+    directions = Directions(tuple(cells))
+
+    def tangents(*params: ir.Node) -> list[ir.Node]:
+        _, pushed = directions.push(function, params, [[None] * len(params)] * len(cells))
+        return [tangent for each in pushed for tangent in each]
+
+    return not all(
+        ir.is_const(x, 0) for x in ir.function("d", function.signature, tangents).results
+    )

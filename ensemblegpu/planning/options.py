@@ -1,0 +1,200 @@
+"""The options of a solve, checked."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from .. import _checks as check
+from .. import ir
+from .._warn import warn
+from ..kernel.methods import Method, all_methods, find_method
+from ..problem import ODEProblem, Problem, SDEProblem
+from ..summaries import Summary
+
+_DEFAULT_TOLERANCES = {ir.F64: (1e-6, 1e-9), ir.F32: (1e-4, 1e-6)}
+_REALS = {"float64": ir.F64, "float32": ir.F32}
+_MOST_STEPS = 2**31 - 2
+_OF_THE_PROBLEM = ODEProblem._FIELDS.keys() | SDEProblem._FIELDS.keys()
+
+
+@dataclass
+class Options:
+    """As `solve_ensemble` documents them. `parse` gives each one form."""
+
+    method: Method
+    backend: str = "auto"
+    device: Any = None
+    dtype: Any = "float64"
+    dt: Any = None
+    rtol: Any = None
+    atol: Any = None
+    first_step: Any = None
+    max_step: Any = math.inf
+    max_steps: Any = 100_000
+    t_eval: Any = None
+    seed: Any = None
+    summaries: Any = None
+    sensitivities: Any = ()
+    on_failure: str = "warn"
+    output: str = "numpy"
+    progress: Any = "auto"
+    batch_size: Any = None
+    threads: Any = None
+    comm: Any = None
+    executor: Any = None
+
+    @staticmethod
+    def parse(problem: Problem, method: str | None, given: Mapping[str, Any]) -> Options:
+        if not isinstance(problem, Problem):
+            raise TypeError(
+                "problem must be an ODEProblem or SDEProblem, as in "
+                f"solve_ensemble(ODEProblem(fun, t_span, y0)), not {problem!r}"
+            )
+        for name in given.keys() - _NAMES:
+            raise TypeError(_unknown_option(name))
+        options = Options(_method(problem, method), **given)
+        options._check_steps()
+        options._check_tolerances()
+        options._check_results()
+        options._check_running()
+        return options
+
+    @property
+    def real(self) -> ir.Type:
+        return _REALS[self.dtype]
+
+    def _check_steps(self) -> None:
+        self.dtype = _dtype_name(self.dtype)
+        self.max_step = check.positive("max_step", self.max_step, finite=False)
+        self.max_steps = min(check.whole_number("max_steps", self.max_steps, 1), _MOST_STEPS)
+        if self.first_step is not None:
+            self.first_step = check.positive("first_step", self.first_step)
+        if self.dt is None:
+            if self.method.error_order is None:
+                raise ValueError(
+                    f"{self.method.name} has no error estimate to adapt its steps by: give dt"
+                )
+            return
+        self.dt = check.positive("dt", self.dt, hint=": t_span alone sets the direction")
+        if self.first_step is not None or self.max_step < self.dt:
+            name = "max_step" if self.first_step is None else "first_step"
+            raise ValueError(f"dt fixes every step, so {name} cannot hold: give one or the other")
+        is_unused = self.method.family != "esdirk" and self.method.family != "rosenbrock"
+        if is_unused and not (self.rtol is None and self.atol is None):
+            warn("dt fixes every step, so rtol and atol have no effect", UserWarning)
+
+    def _check_tolerances(self) -> None:
+        rtol, atol = _DEFAULT_TOLERANCES[self.real]
+        self.rtol = rtol if self.rtol is None else check.real_number("rtol", self.rtol)
+        self.atol = check.real_array("atol", atol if self.atol is None else self.atol)
+        if not 0 <= self.rtol < math.inf:
+            raise ValueError(f"rtol must be finite and not negative, not {self.rtol}")
+        least = float(self.atol.min(initial=math.inf) if self.atol.ndim else self.atol)
+        if self.atol.ndim > 1 or not least >= 0:
+            raise ValueError(
+                f"atol must be a number or one for each state, none negative: {self.atol}"
+            )
+        if self.rtol == least == 0:
+            raise ValueError("rtol and atol cannot both be zero")
+        if 0 < self.rtol < (eps := float(np.finfo(self.real.dtype).eps)):
+            remedy = ': use dtype="float64" for more' if self.real is ir.F32 else ""
+            warn(
+                f"rtol={self.rtol:g} is finer than {self.dtype}, and is raised to {eps:.2g}{remedy}",
+                UserWarning,
+            )
+            self.rtol = eps
+
+    def _check_results(self) -> None:
+        if self.t_eval is not None:
+            self.t_eval = check.times("t_eval", self.t_eval)
+            changes = np.diff(self.t_eval)
+            if (changes < 0).any() and (changes > 0).any():
+                raise ValueError("t_eval must be sorted in the direction of t_span")
+        if self.summaries is None:
+            self.summaries = {}
+        if not isinstance(self.summaries, Mapping):
+            raise TypeError('summaries must map names to summaries, as in {"peak": Max(0)}')
+        self.summaries = dict(self.summaries)
+        for name, summary in self.summaries.items():
+            if not isinstance(summary, Summary):
+                raise TypeError(
+                    f"summaries[{name!r}] must be a Max, Min, TimeOfMax, TimeOfMin, Integral or "
+                    f"Mean, not {summary!r}"
+                )
+        self.sensitivities = input_names("sensitivities", self.sensitivities)
+
+    def _check_running(self) -> None:
+        self.seed = parse_seed(self.seed)
+        check.one_of("on_failure", self.on_failure, ("warn", "raise", "ignore"))
+        check.one_of("output", self.output, ("numpy", "device"))
+        check.one_of("progress", self.progress, ("auto", True, False))
+        if self.batch_size is not None:
+            self.batch_size = check.whole_number("batch_size", self.batch_size, 1)
+        if self.threads is not None:
+            self.threads = check.whole_number("threads", self.threads, 1)
+
+
+_NAMES = {field.name for field in fields(Options)} - {"method"}
+
+
+def parse_seed(seed: Any) -> int | None:
+    if seed is None:
+        return None
+    if (whole := check.whole_number("seed", seed, 0)) >= 2**64:
+        raise ValueError(f"seed must be below 2**64, not {seed}")
+    return whole
+
+
+def input_names(argument: str, names: Any) -> tuple[str, ...]:
+    if names is None or isinstance(names, str):
+        return () if names is None else (names,)
+    listed = list(names) if np.iterable(names) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(f'{argument} must be names of inputs, such as ["rho", "y0"], not {names!r}')
+    return tuple(dict.fromkeys(listed))
+
+
+def _dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str) and dtype in _REALS:
+        return dtype
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype).removeprefix("torch.")
+    if name not in _REALS:
+        hint = ": a complex y0 makes the states complex" if name.startswith("complex") else ""
+        raise ValueError(f'dtype must be "float64" or "float32", not {dtype!r}{hint}')
+    return name
+
+
+def _method(problem: Problem, name: str | None) -> Method:
+    is_stochastic = isinstance(problem, SDEProblem)
+    if name is None:
+        name = "EulerMaruyama" if is_stochastic else "Tsit5"
+    if not isinstance(name, str):
+        raise TypeError(f'method must be a name, such as "Tsit5", not {name!r}')
+    method = find_method(name)
+    if (method.family == "stochastic") != is_stochastic:
+        fitting = [m.name for m in all_methods() if (m.family == "stochastic") == is_stochastic]
+        raise ValueError(
+            f"method {method.name!r} does not solve an {type(problem).__name__}: "
+            f"use one of {', '.join(fitting)}"
+        )
+    if getattr(problem, "mass_matrix", None) is not None and method.family == "explicit":
+        raise ValueError(
+            f'method {method.name!r} is explicit and takes no mass_matrix: use method="Rodas5P"'
+        )
+    return method
+
+
+def _unknown_option(name: str) -> str:
+    if name in _OF_THE_PROBLEM:
+        return f"{name} belongs to the problem: give it to ODEProblem or SDEProblem"
+    close = difflib.get_close_matches(name, _NAMES, n=1)
+    return f"there is no option {name!r}" + (f": did you mean {close[0]!r}?" if close else "")

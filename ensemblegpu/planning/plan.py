@@ -1,0 +1,130 @@
+"""A problem made ready to run: any range of its members can be solved."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import backends, execution, ir
+from ..job import Job
+from ..kernel.driver import build_kernel
+from ..kernel.results import outputs
+from ..kernel.spec import Spec
+from ..problem import Problem, SDEProblem
+from ..solution import Solution
+from . import derivatives
+from .gathering import gather
+from .options import Options
+from .reading import Reading
+from .values import Values
+
+
+class Translation:
+    """A problem's functions, read once, with all else that does not depend on its numbers.
+
+    Args:
+        differentiated: Inputs to keep symbolic, beside `options.sensitivities`.
+        textures: Whether the devices have texture units.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        options: Options,
+        *,
+        textures: bool,
+        differentiated: Sequence[str] = (),
+    ) -> None:
+        names = (*options.sensitivities, *differentiated)
+        # A texture unit gives no derivative.
+        is_smooth = names or options.method.family != "explicit"
+        self.options = options
+        self.reading = Reading(problem, options, names, textures=textures and not is_smooth)
+        self.located = derivatives.locate(self.reading, names)
+        cells = [cell for name in options.sensitivities for cell in self.located[name].cells]
+        self.groups = derivatives.group(self.reading, list(dict.fromkeys(cells)))
+        times = 0 if options.t_eval is None else options.t_eval.size
+        self.outputs = [outputs(self.reading.spec, times, len(g.directions)) for g in self.groups]
+        self.values = Values(self.reading, options)
+
+
+class Plan:
+    """A translation with one problem's numbers.
+
+    Args:
+        inputs: New values of the model's unswept inputs, by buffer.
+
+    Attributes:
+        size: The number of members.
+        jobs: One for each group of sensitivities. The first gives the solution.
+    """
+
+    def __init__(
+        self,
+        translation: Translation,
+        problem: Problem,
+        seed: int | None,
+        inputs: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        if seed is None and isinstance(problem, SDEProblem):
+            seed = secrets.randbits(63)
+        self.translation = translation
+        self.options = translation.options
+        self.problem = problem
+        self.seed = seed
+        self.size = problem.sweep.rows * problem.paths
+        self.values = values = translation.values.for_problem(problem, inputs or {}, seed)
+        reading, bindings = translation.reading, tuple(values.bindings.items())
+        self.jobs = [
+            Job(
+                (reading.key, bindings, group.directions),
+                partial(_build, reading.spec, bindings=bindings, directions=group.directions),
+                values.shared | group.arguments if group.arguments else values.shared,
+                values.per_member,
+                written,
+            )
+            for group, written in zip(translation.groups, translation.outputs, strict=True)
+        ]
+
+    def check_model(self) -> None:
+        """Compare the IR with the user's functions. It is done before each compilation."""
+        self.translation.reading.check(self.problem, self.values.span_of)
+
+    def run(
+        self, job: Job, runtimes: Sequence[backends.Runtime], members: range, progress: Any
+    ) -> dict[str, Any]:
+        options = self.options
+        return execution.run(
+            job,
+            runtimes,
+            members,
+            batch_size=options.batch_size,
+            threads=options.threads,
+            on_device=options.output == "device",
+            progress=progress,
+            on_compile=self.check_model,
+        )
+
+    def solve(
+        self, runtimes: Sequence[backends.Runtime], members: range, progress: Any = None
+    ) -> Solution:
+        """The members' solution. Failures are in its status, and not yet reported."""
+        progress = self.options.progress if progress is None else progress
+        results = [self.run(job, runtimes, members, progress) for job in self.jobs]
+        return gather(self, results, members, [runtime.device for runtime in runtimes])
+
+
+def prepare(problem: Problem, options: Options) -> tuple[Plan, list[backends.Runtime]]:
+    """Choose the devices and read the model. Nothing is compiled yet."""
+    runtimes = backends.select(options.backend, options.device, options.dtype)
+    translation = Translation(problem, options, textures=all(r.has_textures for r in runtimes))
+    return Plan(translation, problem, options.seed), runtimes
+
+
+def _build(spec: Spec, **changes: Any) -> ir.Kernel:
+    return build_kernel(replace(spec, **changes))

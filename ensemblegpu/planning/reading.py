@@ -1,0 +1,284 @@
+"""Reads a problem's functions into the spec of a kernel."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from .._warn import warn
+from ..backends import to_numpy
+from ..errors import ModelError
+from ..events import AnyEvent, Event, TimedEvent
+from ..frontend import ModelReader
+from ..kernel.spec import EventSpec, Spec, SummarySpec
+from ..problem import Problem, SDEProblem
+from ..summaries import Summary
+from .options import Options
+from .start import is_start_name, sources
+
+
+class ComplexResult(ModelError, ValueError):
+    """The model gives complex values where the states are real: either may be the mistake."""
+
+
+class Reading:
+    """A problem's functions as IR. It serves any problem of the same `form`.
+
+    Attributes:
+        spec: With no bindings and no directions yet.
+        states: How many states the user sees. Complex ones take two items each in the kernel.
+        swept_states, swept_ends: For items of y0 and of the span, the name that gives them.
+        summaries: For each name, the number of its spec and whether the time is what is wanted.
+    """
+
+    def __init__(
+        self, problem: Problem, options: Options, differentiated: Sequence[str], *, textures: bool
+    ) -> None:
+        self.problem = problem
+        self.real = options.real
+        self._rows = _example_rows(problem, 0)
+        self.reader = ModelReader(
+            self.real,
+            problem.args,
+            _functions(problem, options),
+            tfirst=problem.tfirst,
+            swept={name: row for name, row in self._rows.items() if not is_start_name(name)},
+            differentiated=[name for name in differentiated if not is_start_name(name)],
+            textures=textures,
+        )
+        self._traced: list[Any] = []
+        self._initial = self._read_start()
+        width = self.width = 2 if self.is_complex else 1
+        role = "drift" if isinstance(problem, SDEProblem) else "fun"
+        self.summaries: dict[str, tuple[int, bool]] = {}
+        alone = [i for i, name in sorted(self.swept_states.items()) if name != "y0"]
+        self.spec = Spec(
+            options.method,
+            self._state_like(problem._model, role, problem.tfirst),
+            adaptive=options.dt is None,
+            mass_matrix=self._mass_matrix(),
+            initial=self._initial,
+            swept_states=tuple(width * i + part for i in alone for part in range(width)),
+            has_t_eval=options.t_eval is not None and options.t_eval.size > 0,
+            has_tstops=problem.tstops.size > 0,
+            events=tuple(self._event(k, event) for k, event in enumerate(problem.events)),
+            summaries=self._summaries(options.summaries),
+        )
+        if isinstance(problem, SDEProblem):
+            self.spec = self._with_noise(problem)
+        self.key = self.spec.key()
+        for name in self.reader.unread():
+            warn(f"{name!r} is swept, but nothing reads it, so it changes no result", UserWarning)
+
+    def check(self, problem: Problem, spans: Callable[[int], Sequence[float]]) -> None:
+        """Compare the IR with the user's functions, at the first and last row's own inputs."""
+        samples = []
+        for row in sorted({0, problem.sweep.rows - 1}) if problem.sweep.rows else ():
+            values = _example_rows(problem, row)
+            y0 = values.get("y0", problem.y0)
+            y = np.zeros(self.states, complex if self.is_complex else float)
+            y[:] = 0.75 if callable(y0) else y0
+            for i, name in self.swept_states.items():
+                y[i] = y[i] if name == "y0" else values[name]
+            own = {name: value for name, value in values.items() if not is_start_name(name)}
+            t0, t1 = spans(row)
+            samples += [(t0, y, own), (t0 + 0.37 * (t1 - t0), 1.1 * y + 0.01, own)]
+        for traced in self._traced:
+            self.reader.check(traced, samples)
+
+    def _read(self, function: Callable[..., Any], role: str, **how: Any) -> Any:
+        how.setdefault("states", getattr(self, "states", None))
+        traced = self.reader.read(function, role=role, **how)
+        self._traced.append(traced)
+        return traced
+
+    def _read_start(self) -> ir.Function | None:
+        """Settle how many states there are and if they are complex; give any function for them."""
+        y0, rows, traced = self.problem.y0, self._rows, None
+        if not callable(y0):
+            self.states, self.is_complex = y0.size, y0.dtype.kind == "c"
+        elif "y0" in rows:
+            self.states, self.is_complex = rows["y0"].size, False
+        else:
+            traced = self._read(y0, "y0", states=None)
+            if len(traced.shape) > 1 or 0 in traced.shape:
+                raise ValueError(
+                    f"y0 must return a one-dimensional state, not shape {traced.shape}"
+                )
+            self.states, self.is_complex = int(np.prod(traced.shape)), traced.is_complex
+        self.swept_states = sources(rows, "y0", self.states)
+        self.swept_ends = sources(rows, "t_span", 2)
+        for name in {*self.swept_states.values(), *self.swept_ends.values()}:
+            size = {"y0": self.states, "t_span": 2}.get(name, 1)
+            if rows[name].size != size or rows[name].ndim > 1:
+                raise ValueError(
+                    f"sweep[{name!r}] must have shape {('R', size) if size > 1 else ('R',)} for R "
+                    f"rows, but each row has shape {rows[name].shape}".replace("'R'", "R")
+                )
+        self.is_complex |= any(rows[name].dtype.kind == "c" for name in self.swept_states.values())
+        names = self.problem.state_names
+        if names is not None and len(names) != self.states:
+            raise ValueError(f"state_names has {len(names)} names, but y0 has {self.states} states")
+        return traced and self._as_state(traced, "y0")
+
+    def _of_state(self, function: Callable[..., Any], role: str, **how: Any) -> Any:
+        return self._read(function, role, complex_state=self.is_complex, **how)
+
+    def _state_like(
+        self, function: Callable[..., Any], role: str, tfirst: bool = True
+    ) -> ir.Function:
+        return self._as_state(
+            self._of_state(function, role, tfirst=tfirst, expect=self.states), role
+        )
+
+    def _as_state(self, traced: Any, role: str) -> ir.Function:
+        if traced.is_complex and not self.is_complex:
+            raise ComplexResult(
+                f"{role} returns complex values, but y0 is real and would lose their imaginary "
+                "parts. Make y0 complex, as in np.array(y0, dtype=complex)"
+            )
+        if traced.is_complex == self.is_complex:
+            return traced.function
+        zero = ir.const(0, self.real)
+        return _rearranged(traced.function, lambda values: [x for v in values for x in (v, zero)])
+
+    def _number(self, function: Callable[..., Any], role: str) -> Any:
+        traced = self._of_state(function, role, expect=1)
+        if traced.is_complex:
+            raise ValueError(f"{role} must return a real number: take abs(), .real or .imag")
+        return traced
+
+    def _mass_matrix(self) -> np.ndarray | None:
+        matrix = getattr(self.problem, "mass_matrix", None)
+        if matrix is None:
+            return None
+        if len(matrix) != self.states:
+            raise ValueError(
+                f"mass_matrix has shape {matrix.shape}, but y0 has {self.states} states"
+            )
+        if self.is_complex:
+            return np.kron(matrix.real, np.eye(2)) + np.kron(matrix.imag, [[0, -1], [1, 0]])
+        if matrix.dtype.kind == "c":
+            raise ValueError("mass_matrix is complex, so y0 must be complex too")
+        return matrix.astype(float)
+
+    def _event(self, k: int, event: AnyEvent) -> EventSpec:
+        role = f"events[{k}]"
+        affect = event.affect and self._state_like(event.affect, f"{role}.affect")
+        spec = EventSpec("timed", None, None, affect, 0, int(event.terminal), event.record)
+        if isinstance(event, TimedEvent):
+            if not callable(event.times):
+                return spec
+            times = self._read(event.times, f"{role}.times", states=None)
+            if times.is_complex or len(times.shape) > 1:
+                raise ValueError(
+                    f"{role}.times must return a one-dimensional sequence of real times"
+                )
+            return spec if 0 in times.shape else replace(spec, times=times.function)
+        condition = self._number(event.condition, f"{role}.condition")
+        if not isinstance(event, Event):
+            return replace(spec, kind="step", condition=condition.function)
+        if condition.is_bool:
+            raise ValueError(
+                f"{role}.condition returns true or false, but an Event needs a number that crosses "
+                "zero: write y[0] - 1 for y[0] > 1, or use a StepEvent"
+            )
+        direction = int(np.sign(event.direction))
+        return replace(spec, kind="root", condition=condition.function, direction=direction)
+
+    def _summaries(self, summaries: dict[str, Summary]) -> tuple[SummarySpec, ...]:
+        """An extremum and its time share one spec."""
+        specs: list[SummarySpec] = []
+        self.windows: list[tuple[float, float] | None] = []
+        numbers: dict[Hashable, int] = {}
+        for name, summary in summaries.items():
+            g = summary.g
+            key = (summary._kind, ("function", id(g)) if callable(g) else g, summary.window)
+            if key not in numbers:
+                numbers[key] = len(specs)
+                role = f"summaries[{name!r}]"
+                function = self._number(g, role).function if callable(g) else self._state(g, role)
+                specs.append(SummarySpec(summary._kind, function, summary.window is not None))
+                self.windows.append(summary.window)
+            if summary._is_time:
+                specs[numbers[key]] = replace(specs[numbers[key]], timed=True)
+            self.summaries[name] = (numbers[key], summary._is_time)
+        return tuple(specs)
+
+    def _state(self, index: int, role: str) -> ir.Function:
+        if self.is_complex:
+            raise ValueError(f"{role} must be real, and the states are complex: give a function g")
+        if not -self.states <= operator.index(index) < self.states:
+            raise ValueError(f"{role} asks for state {index}, but y0 has {self.states} states")
+        return ir.function(
+            "state", [self.real] * (1 + self.states), lambda t, *y: [y[index], ir.FALSE]
+        )
+
+    def _with_noise(self, problem: SDEProblem) -> Spec:
+        from ..kernel.stochastic import check_noise
+
+        traced, n = (
+            self._of_state(problem.diffusion, "diffusion", tfirst=problem.tfirst),
+            self.states,
+        )
+        shape = (1,) if traced.shape == () and n == 1 else traced.shape
+        if not 1 <= len(shape) <= 2 or shape[0] != n or 0 in shape:
+            raise ValueError(
+                f"diffusion must return shape ({n},) for diagonal noise, or ({n}, m) for m Wiener "
+                f"processes, not {traced.shape}"
+            )
+        diffusion = self._as_state(traced, "diffusion")
+        if self.is_complex:
+            diffusion = _rearranged(diffusion, lambda values: _real_noise(values, shape, self.real))
+            shape = (2 * n, shape[-1])
+        check_noise(self.spec.method, diffusion, shape)
+        stratonovich = problem.interpretation == "stratonovich"
+        return replace(self.spec, diffusion=diffusion, noise_shape=shape, stratonovich=stratonovich)
+
+
+def form(problem: Problem) -> Hashable:
+    """What a reading depends on, beside the functions and `args`."""
+    y0 = problem.y0 if callable(problem.y0) else (problem.y0.size, problem.y0.dtype.kind)
+    columns = problem.sweep._columns.items()
+    return y0, *((name, tuple(c.values.shape[1:]), c.values.dtype) for name, c in columns)
+
+
+def _functions(problem: Problem, options: Options) -> list[Callable[..., Any]]:
+    found = [problem._model, getattr(problem, "diffusion", None), problem.y0]
+    for event in problem.events:
+        found += [event.times if isinstance(event, TimedEvent) else event.condition, event.affect]
+    found += [summary.g for summary in options.summaries.values()]
+    return [each for each in found if callable(each)]
+
+
+def _example_rows(problem: Problem, row: int) -> dict[str, np.ndarray]:
+    rows = dict(problem._shared)
+    for name, (values, repeat) in problem.sweep._columns.items():
+        index = row // repeat % max(len(values), 1)
+        some = to_numpy(values[index : index + 1])
+        rows[name] = some[0, ...] if len(some) else np.ones(some.shape[1:], some.dtype)
+    return rows
+
+
+def _rearranged(
+    function: ir.Function, rearrange: Callable[[list[ir.Node]], list[ir.Node]]
+) -> ir.Function:
+    def body(*params: ir.Node) -> list[ir.Node]:
+        *values, failed = ir.inline(function, *params)
+        return [*rearrange(values), failed]
+
+    return ir.function(function.name, function.signature, body)
+
+
+def _real_noise(values: list[ir.Node], shape: tuple[int, ...], real: ir.Type) -> list[ir.Node]:
+    """A complex diffusion as a real matrix: each state's two parts share its real noise."""
+    n, m, zero = shape[0], shape[-1], ir.const(0, real)
+    cells = [(i, part, j) for i in range(n) for part in range(2) for j in range(m)]
+    if len(shape) == 2:
+        return [values[2 * (i * m + j) + part] for i, part, j in cells]
+    return [values[2 * i + part] if i == j else zero for i, part, j in cells]

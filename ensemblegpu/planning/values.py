@@ -1,0 +1,234 @@
+"""The numbers that a kernel is launched with, and where it finds each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _checks as check
+from .. import ir
+from .._warn import warn
+from ..backends import to_numpy
+from ..events import TimedEvent
+from ..kernel.clock import split_times
+from ..kernel.inputs import Binding
+from ..problem import Problem, SDEProblem
+from ..sweep import Column
+from .options import Options
+from .reading import Reading
+
+# How many numbers are passed one by one. OpenCL promises only 1024 bytes of arguments.
+_MOST_ARGUMENTS, _LONGEST_AS_ARGUMENTS = 56, 24
+_MOST_CELLS = {ir.F32: 2**24, ir.F64: 2**31 - 2}
+
+
+class Values:
+    """Gathers a job's inputs.
+
+    Attributes:
+        shared, per_member: As a `Job` has them.
+        bindings: As a `Spec` has them.
+    """
+
+    def __init__(self, reading: Reading, options: Options) -> None:
+        """Begin with what is the same in every call of a compiled solver."""
+        self._reading = reading
+        self._options = options
+        self.shared: dict[str, Any] = {
+            "rtol": options.rtol,
+            "dt": options.dt,
+            "first_step": options.first_step or 0.0,
+            "max_step": options.max_step,
+            "max_steps": options.max_steps,
+            **reading.reader.textures,
+        }
+        self.per_member: dict[str, Any] = {}
+        self.bindings: dict[str, Binding] = {}
+        self._spare_arguments = _MOST_ARGUMENTS
+        self._add_shared("atol", self._atol())
+        self._add_times("tstops", reading.problem.tstops)
+        if options.t_eval is not None:
+            self._add_times("t_eval", np.sort(options.t_eval))
+            self.shared["t_eval_falls"] = int(np.any(np.diff(options.t_eval) < 0))
+        for k, event in enumerate(reading.problem.events):
+            if isinstance(event, TimedEvent):
+                self._add_times(f"times{k}", np.array([] if callable(event.times) else event.times))
+        for k, window in enumerate(reading.windows):
+            if window is not None:
+                self._add_shared(f"window{k}", self._split(np.array(window)).ravel())
+
+    def for_problem(
+        self, problem: Problem, inputs: Mapping[str, np.ndarray], seed: int | None
+    ) -> Values:
+        """A copy with the rest: the span, y0, the seed, and the model's unswept `inputs`."""
+        values = object.__new__(Values)
+        vars(values).update(vars(self))
+        values.shared, values.per_member, values.bindings = (
+            dict(self.shared),
+            {},
+            dict(self.bindings),
+        )
+        values._problem = problem
+        values._add_span()
+        values._add_initial_state()
+        for buffer, each in self._reading.reader.inputs.items():
+            if each.swept is None:
+                values._add_shared(buffer, inputs.get(buffer, each.values))
+            else:
+                values._add_named(buffer, each.swept, _as_reals)
+        if seed is not None:
+            values.shared.update(seed_low=seed & 0xFFFFFFFF, seed_high=seed >> 32)
+        return values
+
+    def span_of(self, row: int) -> list[float]:
+        return [float(end.values[row // end.repeat % len(end.values)]) for end in self._ends]
+
+    def _atol(self) -> np.ndarray:
+        reading, atol = self._reading, self._options.atol
+        if atol.size != 1 and atol.size != reading.states:
+            raise ValueError(f"atol has {atol.size} values, but y0 has {reading.states} states")
+        integrals = sum(not summary.is_extremum for summary in reading.spec.summaries)
+        # An infinite tolerance leaves a state out of the norm, as a huge one does.
+        atol = np.minimum(atol, 1e30)
+        each = np.full(reading.spec.states + integrals, atol.min())
+        if atol.size > 1:
+            each[: reading.spec.states] = np.repeat(atol, reading.width)
+        return each
+
+    def _split(self, times: np.ndarray) -> np.ndarray:
+        if self._reading.real is ir.F64:
+            return times[..., None]
+        return split_times(np.clip(times, -1e38, 1e38), ir.F32)
+
+    def _add_times(self, name: str, times: np.ndarray) -> None:
+        """A buffer is never empty, though its count may be zero."""
+        self.shared[name] = self._split(times if times.size else np.zeros(1))
+        self.shared[f"{name}_count"] = times.size
+
+    def _add_shared(self, name: str, values: np.ndarray) -> None:
+        self.shared[name] = values
+        if values.size <= min(_LONGEST_AS_ARGUMENTS, self._spare_arguments):
+            self._spare_arguments -= values.size
+            self.bindings[name] = Binding("arguments", values.size)
+            for i, value in enumerate(values.tolist()):
+                self.shared[f"{name}_at{i}"] = value
+
+    def _add_column(self, name: str, column: Column) -> None:
+        problem, size = self._problem, math.prod(column.values.shape[1:])
+        if problem.sweep.axes is None and not isinstance(problem, SDEProblem):
+            self.per_member[name] = column.values
+            self.bindings[name] = Binding("rows", size)
+        else:
+            self.shared[name] = column.values
+            self.shared[f"{name}_repeat"] = column.repeat * problem.paths
+            self.shared[f"{name}_rows"] = len(column.values)
+            self.bindings[name] = Binding("cycle", size)
+
+    def _add_named(self, buffer: str, name: str, convert: Any) -> None:
+        """`convert` maps an array of rows to the rows of reals that the kernel reads."""
+        if name in self._problem._shared:
+            self._add_shared(
+                buffer, convert(self._problem._shared[name][None]).astype(float).ravel()
+            )
+        else:
+            values, repeat = self._problem.sweep._columns[name]
+            self._add_column(buffer, Column(convert(values), repeat))
+
+    def _add_initial_state(self) -> None:
+        reading, y0 = self._reading, self._problem.y0
+
+        def as_states(rows: Any) -> Any:
+            return _as_reals(to_numpy(rows).astype(complex)) if reading.is_complex else rows
+
+        if "y0" in reading.swept_states.values():
+            self._add_named("y0", "y0", as_states)
+            return
+        if not callable(y0):
+            self._add_shared("y0", as_states(y0[None]).ravel())
+        for i, name in reading.swept_states.items():
+            for part in range(reading.width):
+                self._add_named(
+                    f"y0_{reading.width * i + part}",
+                    name,
+                    lambda rows, part=part: (
+                        as_states(rows)[..., part] if reading.is_complex else rows
+                    ),
+                )
+
+    def _add_span(self) -> None:
+        problem, self._ends = self._problem, []
+        for i, buffer in enumerate(("t0", "t1")):
+            name = self._reading.swept_ends.get(i)
+            if name is None:
+                end = Column(np.array([problem.t_span[i]]))
+            else:
+                given = problem.sweep._columns.get(name) or Column(problem._shared[name][None])
+                times = check.real_array(f"sweep[{name!r}]", given.values)
+                end = Column(times[:, i] if name == "t_span" else times.ravel(), given.repeat)
+                if not np.isfinite(end.values).all():
+                    raise ValueError(f"sweep[{name!r}] must be finite")
+            self._ends.append(end)
+            if name in problem.sweep:
+                self._add_column(buffer, Column(self._split(end.values), end.repeat))
+            else:
+                self._add_shared(buffer, self._split(end.values)[0])
+        if problem.sweep.rows:
+            self._check_span()
+
+    def _check_span(self) -> None:
+        options, (starts, stops) = self._options, (end.values for end in self._ends)
+        if not any(name in self._problem.sweep for name in self._reading.swept_ends.values()):
+            t0, t1 = float(starts[0]), float(stops[0])
+            longest, farthest = abs(t1 - t0), max(abs(t0), abs(t1))
+            if options.t_eval is not None and options.t_eval.size:
+                _check_t_eval(options.t_eval, t0, t1)
+        else:
+            farthest = max(-starts.min(), starts.max(), -stops.min(), stops.max())
+            longest = max(stops.max() - starts.min(), starts.max() - stops.min())
+            if self._problem.sweep.axes is None:
+                longest = np.abs(stops - starts).max()
+        in_double = ', or use dtype="float64"' if options.real is ir.F32 else ""
+        if options.dt is not None and longest / options.dt > _MOST_CELLS[options.real]:
+            raise ValueError(
+                f"dt={options.dt:g} makes {longest / options.dt:.3g} steps of t_span, and "
+                f"{options.dtype} counts at most {_MOST_CELLS[options.real]:,}: raise dt{in_double}"
+            )
+        if options.real is ir.F32 and longest:
+            if farthest > 1e38 or longest < 1e-30:
+                raise ValueError(f"t_span is outside float32's range: rescale time{in_double}")
+            if farthest > 1e4 * longest and _reads_time(self._reading):
+                warn(
+                    f"the model reads t, which float32 rounds to {np.spacing(np.float32(farthest)):g}"
+                    f" in a span of length {longest:g}: measure time from its start{in_double}"
+                )
+
+
+def _check_t_eval(t_eval: np.ndarray, t0: float, t1: float) -> None:
+    first, last, slack = t_eval[0], t_eval[-1], 4e-16 * max(abs(t0), abs(t1))
+    if min(first, last) < min(t0, t1) - slack or max(first, last) > max(t0, t1) + slack:
+        raise ValueError(f"t_eval runs from {first} to {last}, outside t_span ({t0}, {t1})")
+    if (last - first) * (t1 - t0) < 0:
+        raise ValueError(f"t_eval must be sorted in the direction of t_span ({t0}, {t1})")
+
+
+def _reads_time(reading: Reading) -> bool:
+    spec = reading.spec
+    functions = [spec.rhs, spec.diffusion, *(summary.function for summary in spec.summaries)]
+    functions += [function for event in spec.events for function in (event.condition, event.affect)]
+    return any(
+        function.params[0]
+        in (*function.results, *(x for n in ir.walk(function.body) for x in n.args))
+        for function in functions
+        if function is not None
+    )
+
+
+def _as_reals(rows: Any) -> Any:
+    """Complex rows with their real and imaginary parts along a new last axis."""
+    if "complex" not in str(rows.dtype):
+        return rows
+    values = to_numpy(rows)
+    return np.stack([values.real, values.imag], axis=-1)

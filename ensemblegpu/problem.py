@@ -1,0 +1,238 @@
+"""Problems: a model, where it starts, and what is swept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+from . import _checks as check
+from .events import AnyEvent, as_events
+from .sweep import Sweep, as_sweep
+
+
+def _span(t_span: Any) -> tuple[float, float]:
+    try:
+        t0, t1 = t_span
+    except (TypeError, ValueError):
+        raise ValueError(
+            "t_span must be two times (t0, t1). Output times go in solve_ensemble's t_eval, and "
+            'spans that differ in sweep={"t_span[1]": ...}'
+        ) from None
+    span = check.real_number("t_span", t0), check.real_number("t_span", t1)
+    if not math.isfinite(span[1] - span[0]):
+        raise ValueError(f"t_span must be finite, not {span}: give a time past any terminal event")
+    return span
+
+
+def _initial_state(y0: Any) -> np.ndarray | Callable[..., Any]:
+    if callable(y0):
+        return y0
+    given = check.numeric_array("y0", y0)
+    if given.ndim > 1:
+        raise ValueError(
+            f"y0 must be one-dimensional, not of shape {given.shape}. For many initial states give "
+            'one here and all of them as sweep={"y0": ...}; for a matrix, flatten it'
+        )
+    if given.size == 0:
+        raise ValueError("y0 must hold at least one state")
+    return _frozen(np.array(given, np.complex128 if given.dtype.kind == "c" else float, ndmin=1))
+
+
+def _arguments(args: Any) -> tuple[Any, ...]:
+    if args is None:
+        return ()
+    if not isinstance(args, tuple | list | np.ndarray) or getattr(args, "ndim", 1) == 0:
+        raise TypeError(f"args must be a tuple: for one argument write args=({args!r},)")
+    return tuple(args)
+
+
+def _mass_matrix(matrix: Any) -> np.ndarray | None:
+    if matrix is None:
+        return None
+    if callable(matrix):
+        raise TypeError("mass_matrix must be a constant matrix: solve for y' in the model instead")
+    array = check.numeric_array(
+        "mass_matrix", matrix.toarray() if hasattr(matrix, "toarray") else matrix
+    )
+    if array.ndim != 2 or array.shape[0] != array.shape[1]:
+        raise ValueError(f"mass_matrix must be a square matrix, not of shape {array.shape}")
+    if not np.isfinite(array).all():
+        raise ValueError("mass_matrix must be finite")
+    return _frozen(array * 1.0)
+
+
+def _state_names(names: Any) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    listed = tuple(names) if np.iterable(names) and not isinstance(names, str) else None
+    if listed is None or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"state_names must be a sequence of strings, not {names!r}")
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"state_names must all differ: {listed}")
+    return listed
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+class Problem:
+    """What ordinary and stochastic problems share."""
+
+    t_span: tuple[float, float]
+    y0: np.ndarray | Callable[..., Any]
+    args: tuple[Any, ...]
+    sweep: Sweep
+    events: tuple[AnyEvent, ...]
+    tstops: np.ndarray
+    tfirst: bool
+    state_names: tuple[str, ...] | None
+    paths: int = 1
+    # Named inputs that have one new value for all members.
+    _shared: Mapping[str, np.ndarray] = {}
+
+    # How each argument is checked and kept.
+    _FIELDS: ClassVar[dict[str, Callable[[Any], Any]]] = {
+        "t_span": _span,
+        "y0": _initial_state,
+        "args": _arguments,
+        "sweep": as_sweep,
+        "events": as_events,
+        "tstops": lambda times: _frozen(
+            np.unique(check.times("tstops", () if times is None else times))
+        ),
+        "tfirst": bool,
+        "state_names": _state_names,
+    }
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some of the constructor's arguments changed."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self))
+        copy._assign(**changes)
+        return copy
+
+    def _with_shared(self, values: Mapping[str, Any]) -> Self:
+        """A copy in which the named inputs have these values, in every member."""
+        if both := [name for name in values if name in self.sweep]:
+            raise ValueError(f"{both[0]!r} is both swept and shared: give it once")
+        copy = self.replace()
+        checked = {name: check.numeric_array(f"shared[{name!r}]", x) for name, x in values.items()}
+        vars(copy)["_shared"] = {**self._shared, **checked}
+        return copy
+
+    def _assign(self, **fields: Any) -> None:
+        for name, value in fields.items():
+            if name not in self._FIELDS:
+                known = ", ".join(self._FIELDS)
+                raise TypeError(f"{type(self).__name__} has no {name!r}; it has {known}")
+            vars(self)[name] = self._FIELDS[name](value)
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"problems are immutable: use problem.replace({name}=...)")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError("problems are immutable: use problem.replace(...)")
+
+    @property
+    def _model(self) -> Callable[..., Any]:
+        return vars(self).get("fun") or vars(self)["drift"]
+
+    def __repr__(self) -> str:
+        name = getattr(self._model, "__name__", type(self._model).__name__)
+        return f"<{type(self).__name__} {name} on {self.t_span}, {self.sweep!r}>"
+
+
+class ODEProblem(Problem):
+    """An ensemble of the ordinary differential equations y' = fun(t, y, *args).
+
+    Args:
+        fun: The model, as written for `scipy.integrate.solve_ivp`.
+        t_span: The first and last time. It may run backward or have zero length.
+        y0: A number, a one-dimensional sequence, or a function `y0(*args)`.
+        args: Further arguments of every user function.
+        sweep: The inputs that vary, by name: a mapping, DataFrame or structured array of equally
+            long arrays, a `grid` or a `sample`.
+        events: `Event`s, `TimedEvent`s, `StepEvent`s or SciPy's event functions.
+        tstops: Times that every member steps on exactly.
+        mass_matrix: The constant M of M y' = fun(t, y), which may be singular. For stiff methods.
+        tfirst: False for `odeint`'s order of arguments, `fun(y, t, *args)`.
+        state_names: Labels for tables and plots.
+    """
+
+    fun: Callable[..., Any]
+    mass_matrix: np.ndarray | None
+
+    _FIELDS: ClassVar = {
+        "fun": lambda fun: check.function("fun", fun),
+        **Problem._FIELDS,
+        "mass_matrix": _mass_matrix,
+    }
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        t_span: Sequence[float],
+        y0: Any,
+        args: Sequence[Any] = (),
+        *,
+        sweep: Any = None,
+        events: Any = (),
+        tstops: Any = (),
+        mass_matrix: Any = None,
+        tfirst: bool = True,
+        state_names: Sequence[str] | None = None,
+    ) -> None:
+        self._assign(fun=fun, t_span=t_span, y0=y0, args=args, sweep=sweep, events=events)
+        self._assign(tstops=tstops, mass_matrix=mass_matrix, tfirst=tfirst, state_names=state_names)
+
+
+class SDEProblem(Problem):
+    """An ensemble of the stochastic equations dy = drift(t, y, *args) dt + diffusion(...) dW.
+
+    The other arguments are those of `ODEProblem`.
+
+    Args:
+        drift: Returns shape `(n,)`.
+        diffusion: Returns shape `(n,)` for diagonal noise, or `(n, m)` for m Wiener processes.
+        paths: Noise paths for each row of the sweep. Member `i * paths + j` is path j of row i.
+        interpretation: `"ito"` or `"stratonovich"`.
+    """
+
+    drift: Callable[..., Any]
+    diffusion: Callable[..., Any]
+    interpretation: str
+
+    _FIELDS: ClassVar = {
+        "drift": lambda drift: check.function("drift", drift),
+        "diffusion": lambda diffusion: check.function("diffusion", diffusion),
+        **Problem._FIELDS,
+        "paths": lambda paths: check.whole_number("paths", paths, 1),
+        "interpretation": lambda name: check.one_of(
+            "interpretation", str(name).lower(), ("ito", "stratonovich")
+        ),
+    }
+
+    def __init__(
+        self,
+        drift: Callable[..., Any],
+        diffusion: Callable[..., Any],
+        t_span: Sequence[float],
+        y0: Any,
+        args: Sequence[Any] = (),
+        *,
+        sweep: Any = None,
+        paths: int = 1,
+        interpretation: str = "ito",
+        events: Any = (),
+        tstops: Any = (),
+        tfirst: bool = True,
+        state_names: Sequence[str] | None = None,
+    ) -> None:
+        self._assign(drift=drift, diffusion=diffusion, t_span=t_span, y0=y0, args=args, sweep=sweep)
+        self._assign(paths=paths, interpretation=interpretation, events=events, tstops=tstops)
+        self._assign(tfirst=tfirst, state_names=state_names)

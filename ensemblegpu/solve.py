@@ -1,0 +1,146 @@
+"""Solving an ensemble."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import backends
+from .execution.programs import compiled_for
+from .planning.failures import report_failures
+from .planning.options import Options, parse_seed
+from .planning.plan import Plan, Translation, prepare
+from .planning.reading import form
+from .problem import Problem
+from .solution import Solution
+from .summaries import Summary
+
+
+def solve_ensemble(
+    problem: Problem,
+    method: str | None = None,
+    *,
+    backend: str = "auto",
+    device: Any = None,
+    dtype: Any = "float64",
+    dt: float | None = None,
+    rtol: float | None = None,
+    atol: Any = None,
+    first_step: float | None = None,
+    max_step: float = math.inf,
+    max_steps: int = 100_000,
+    t_eval: Any = None,
+    seed: int | None = None,
+    summaries: Mapping[str, Summary] | None = None,
+    sensitivities: Sequence[str] = (),
+    on_failure: str = "warn",
+    output: str = "numpy",
+    progress: bool | str = "auto",
+    batch_size: int | None = None,
+    threads: int | None = None,
+    comm: Any = None,
+    executor: Any = None,
+) -> Solution:
+    """Solve every member of a problem.
+
+    The model is read again on each call, and compiled only if its code has changed.
+
+    Args:
+        problem: An `ODEProblem` or `SDEProblem`.
+        method: A name in any letter case. The default is `"Tsit5"`, or `"EulerMaruyama"`.
+        backend: `"cuda"`, `"rocm"`, `"opencl"`, `"cpu"`, or `"auto"` for the first of these that
+            has a GPU for the dtype. A named backend never falls back.
+        device: An index, a part of a name, an entry of `devices()`, a list of those, or `"all"`.
+        dtype: `"float64"` or `"float32"`. Times are float64 in either.
+        dt: Take fixed steps on the grid t0 + k dt. Without it each member adapts its own.
+        rtol: The relative tolerance: by default 1e-6, or 1e-4 in float32.
+        atol: The absolute tolerance, one number or one a state: by default 1e-9, or 1e-6.
+        first_step: The length of the first adaptive step. By default it is estimated.
+        max_step: The longest adaptive step.
+        max_steps: The most adaptive steps that a member may attempt.
+        t_eval: Times at which to keep the state. They do not change the steps.
+        seed: With a member's index, it decides the member's noise. None draws one.
+        summaries: By name, each a `Max`, `Min`, `TimeOfMax`, `TimeOfMin`, `Integral` or `Mean`.
+        sensitivities: The names of inputs in which to differentiate the results.
+        on_failure: If members fail: `"warn"`, `"raise"` a `SolverError`, or `"ignore"`.
+        output: `"numpy"`, or `"device"` to leave the arrays on the device.
+        progress: True, False, or `"auto"` for a bar in a terminal or notebook after two seconds.
+        batch_size: The most members in a launch. By default the device's memory decides.
+        threads: The most threads of the CPU backend. By default it uses every core.
+        comm: An mpi4py communicator. Every rank makes the call, and rank 0 gets the solution.
+        executor: A `concurrent.futures.Executor` or Dask client to run the batches on.
+    """
+    given = dict(locals())
+    options = Options.parse(given.pop("problem"), given.pop("method"), given)
+    return _solve(*prepare(problem, options))
+
+
+def _solve(plan: Plan, runtimes: Sequence[backends.Runtime]) -> Solution:
+    solution = plan.solve(runtimes, range(plan.size))
+    report_failures(solution, plan.options)
+    return solution
+
+
+class Solver:
+    """A compiled solver, from `compile_solver`."""
+
+    def __init__(self, problem: Problem, options: Options) -> None:
+        plan, runtimes = prepare(problem, options)
+        for job in plan.jobs:
+            compiled_for(job, runtimes, plan.check_model)
+        self._problem = problem
+        self._options = options
+        self._translations = [(form(problem), plan.translation)]
+
+    def __call__(
+        self,
+        *,
+        sweep: Any = None,
+        y0: Any = None,
+        args: Sequence[Any] | None = None,
+        t_span: Sequence[float] | None = None,
+        seed: int | None = None,
+    ) -> Solution:
+        """Solve the problem, with any of these replaced for this call alone."""
+        changes = {"sweep": sweep, "y0": y0, "args": args, "t_span": t_span}
+        problem = self._problem.replace(**{k: v for k, v in changes.items() if v is not None})
+        options = self._options
+        seed = options.seed if seed is None else parse_seed(seed)
+        runtimes = backends.select(options.backend, options.device, options.dtype)
+        wanted = form(problem)
+        for served, translation in self._translations:
+            if served == wanted:
+                reading = translation.reading
+                is_same = problem.args is reading.problem.args
+                inputs = {} if is_same else reading.reader.rebind(problem.args)
+                if inputs is not None:
+                    return _solve(Plan(translation, problem, seed, inputs), runtimes)
+        # Other names are swept, or a count or flag has changed: the model must be read again.
+        translation = Translation(problem, options, textures=all(r.has_textures for r in runtimes))
+        self._translations = [(wanted, translation), *self._translations[:7]]
+        return _solve(Plan(translation, problem, seed), runtimes)
+
+
+def compile_solver(problem: Problem, method: str | None = None, **options: Any) -> Solver:
+    """Read and compile the model once, for a loop that solves it again and again.
+
+    It takes the options of `solve_ensemble`, and returns a function
+    `solver(sweep=..., y0=..., args=..., t_span=..., seed=...)`. Later changes to globals or to
+    the model's own attributes are not seen.
+    """
+    return Solver(problem, Options.parse(problem, method, options))
+
+
+def kernel_source(
+    problem: Problem, method: str | None = None, backend: str = "cuda", **options: Any
+) -> str:
+    """The source of the kernel that `solve_ensemble` would run. It needs no device or driver.
+
+    For `"cpu"` it is LLVM's IR. If sensitivities are taken in groups, it is the first group's.
+    """
+    parsed = Options.parse(problem, method, options)
+    translation = Translation(problem, parsed, textures=backend in ("cuda", "opencl"))
+    plan = Plan(translation, problem, parsed.seed)
+    plan.check_model()
+    return backends.source(backend, plan.jobs[0].build())
