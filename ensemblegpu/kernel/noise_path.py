@@ -43,11 +43,14 @@ class Increment:
         def at(theta: ir.Node) -> Vector:
             theta = ir.clamp(theta, previous.get(), end)
             kept = (end - theta) / ir.maximum(end - previous.get(), _TINY)
-            spread = ir.op("sqrt", ir.maximum((theta - previous.get()) * kept, 0))
+            variance = (theta - previous.get()) * kept
             previous.set(theta)
-            self.output_draw.set(self.output_draw.get() + 2)
-            fresh = normals(real, count, self.cell, self.output_draw.get())
-            offsets.set((offsets.get() * kept).plus(spread, fresh))
+            offsets.set(offsets.get() * kept)
+            # Most outputs are on the grid, and need no draw.
+            with ir.when(variance > 0):
+                self.output_draw.set(self.output_draw.get() + 2)
+                fresh = normals(real, count, self.cell, self.output_draw.get())
+                offsets.set(offsets.get().plus(ir.op("sqrt", variance), fresh))
             return offsets.get()
 
         return at
