@@ -1,0 +1,170 @@
+"""Making arrays, and applying functions of numbers across them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from .paths import first_of, presence
+from .registry import implements
+from .scalars import convert
+from .storage import boxed, live
+from .trace import current, refuse
+from .values import (
+    BOOL,
+    REAL,
+    Array,
+    Choice,
+    Kind,
+    Masked,
+    Maybe,
+    Scalar,
+    describe,
+    kind_of,
+    number_kind,
+)
+
+MASK_REMEDY = "Use `np.where(mask, a, b)`, which keeps the length fixed"
+
+
+def from_elements(
+    elements: Iterable[Any], shape: tuple[int, ...], kind: Kind | None = None
+) -> Array:
+    """A new array of these numbers, promoted to a common kind unless one is given."""
+    elements = list(elements)
+    if kind is None:
+        kind = max(map(kind_of, elements), default=REAL)
+    items = np.fromiter((convert(x, kind) for x in elements), object, len(elements))
+    return Array(items.reshape(shape), kind)
+
+
+def astype(array: Array, kind: Kind) -> Array:
+    return array if array.kind is kind else from_elements(array.items.flat, array.shape, kind)
+
+
+def unwrap(array: Array) -> Any:
+    """NumPy's habit of giving a number for an array with no axes."""
+    return array if array.ndim else array.items[()]
+
+
+@implements(Array, always=True)
+def asarray(x: Any) -> Array:
+    """Anything array-like. It is a view of `x` only if that holds computed values."""
+    x = live(x)
+    if isinstance(x, Array):
+        return x
+    if number_kind(x) is not None:
+        return from_elements([x], ())
+    if type(x) is Choice:
+        return collapse(x)
+    if type(x) is Masked or type(x) is Maybe:
+        refuse("the length of this array depends on computed values", MASK_REMEDY)
+    if isinstance(x, np.matrix | np.ma.MaskedArray):
+        refuse(f"`np.{type(x).__name__}` cannot hold computed values", "Use `np.array` and `@`")
+    if isinstance(x, np.ndarray) and x.dtype == object:
+        x = x.tolist()
+    if isinstance(x, list | tuple):
+        return _nested(x)
+    constant = np.asarray(x)
+    if constant.dtype == object:
+        if not isinstance(x, np.ndarray) and number_kind(constant.flat[0]) is None:
+            raise TypeError(f"numbers are needed, not {describe(x)}")
+        return asarray(constant)
+    return boxed(constant)
+
+
+def _nested(rows: Sequence[Any]) -> Array:
+    if all(number_kind(row) is not None for row in rows):
+        return from_elements(rows, (len(rows),))
+    parts = [asarray(row) for row in rows]
+    if len({part.shape for part in parts}) > 1:
+        shapes = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
+        raise ValueError(f"the items of a sequence have different shapes: {shapes}")
+    kind = max(part.kind for part in parts)
+    return (
+        Array(np.array([astype(part, kind).items for part in parts], object), kind)
+        if (parts[0].ndim)
+        else from_elements(map(unwrap, parts), (len(parts),))
+    )
+
+
+def pack(x: Any) -> Any:
+    """A new array of nested sequences of numbers, or the number itself."""
+    array = asarray(x)
+    return unwrap(Array(array.items.copy(), array.kind))
+
+
+def collapse(choice: Choice) -> Array:
+    """A copy of whichever array-like was chosen."""
+    arrays = [(condition, asarray(value)) for condition, value in choice.options]
+    if len({array.shape for _, array in arrays}) != 1:
+        refuse(
+            "the shape of this value depends on computed values",
+            "Give it the same shape on every branch",
+        )
+    conditions = [condition for condition, _ in arrays]
+    columns = zip(*(array.items.flat for _, array in arrays), strict=True)
+    merged = (first_of(zip(conditions, column, strict=True)) for column in columns)
+    return from_elements(merged, arrays[0][1].shape)
+
+
+def collapsed(value: Any) -> Any:
+    """A choice among arrays of one shape as one array, for code that only reads it."""
+    if type(value) is Choice:
+        shapes = {
+            option.shape if isinstance(option, Array | np.ndarray) else None
+            for _, option in value.options
+        }
+        if len(shapes) == 1 and None not in shapes:
+            return collapse(value)
+    return value
+
+
+def selection(x: Any) -> Array | Masked:
+    """As `asarray`, but the length may be computed."""
+    x = live(x)
+    if type(x) is Masked:
+        return x
+    if isinstance(x, list | tuple) and current().has_gaps and Maybe in map(type, x):
+        mask, rows = zip(*map(presence, x), strict=True)
+        return Masked(_nested(rows), mask)
+    return asarray(x)
+
+
+def elementwise(function: Callable[..., Any], *operands: Any, kind: Kind | None = None) -> Any:
+    """Broadcast a function of numbers, which it gets as NumPy's scalars or as `Scalar`s."""
+    kinds = [number_kind(x) for x in operands]
+    if None not in kinds:
+        result = function(*map(convert, operands, kinds))  # type: ignore[arg-type]
+        return convert(result, kind_of(result) if kind is None else kind)
+    arrays = [selection(x) for x in operands]
+    masks = {x.mask for x in arrays if isinstance(x, Masked)}
+    if masks:
+        return _masked_elementwise(function, arrays, masks, kind)
+    items = [x.items for x in arrays]
+    shape = np.broadcast_shapes(*(x.shape for x in items))
+    current().spend(1, math.prod(shape))
+    columns = [x.flat if x.shape == shape else np.broadcast_to(x, shape).flat for x in items]
+    if kind is None and 0 in shape:
+        kind = kind_of(function(*(convert(1, x.kind) for x in arrays)))
+    return unwrap(from_elements(map(function, *columns), shape, kind))
+
+
+def _masked_elementwise(
+    function: Callable[..., Any], arrays: list[Any], masks: set[Any], kind: Kind | None
+) -> Masked:
+    ranks = {x.array.ndim for x in arrays if type(x) is Masked}
+    whole = [x for x in arrays if type(x) is not Masked and x.size > 1]
+    if len(masks) > 1 or len(ranks) > 1 or any(x.ndim >= max(ranks) for x in whole):
+        refuse("arrays are combined whose lengths depend on different conditions", MASK_REMEDY)
+    rows = (x.array if type(x) is Masked else x for x in arrays)
+    return Masked(elementwise(function, *rows, kind=kind), masks.pop())
+
+
+def conditions_of(mask: Array) -> tuple[ir.Node, ...]:
+    flags = astype(mask, BOOL).items.flat
+    return tuple(x.node if type(x) is Scalar else ir.const(x, ir.BOOL) for x in flags)

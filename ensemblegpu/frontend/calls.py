@@ -1,0 +1,308 @@
+"""The one place through which every call of a model goes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import io
+import operator
+import random
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..errors import ModelError
+from .arrays import collapsed
+from .constants import plain, resolved, specialised
+from .containers import ENDLESS, Stream, set_item
+from .frames import Closure
+from .objects import class_attribute, is_foreign, is_users, new_instance, store_attribute
+from .paths import distribute
+from .registry import Handler, dispatch, find, find_method, implements
+from .replay import is_replayed, replay
+from .source import definition_of
+from .statements import run_function
+from .storage import born, live
+from .trace import current, refuse
+from .values import MISSING, Array, Bound, Choice
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
+_IMPURE_MODULES = frozenset({"time", "datetime", "posix", "nt", "os", "_io", "io", "uuid"})
+_CHANGES_ITS_OWNER = frozenset(
+    {"add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "insert", "pop"}
+    | {"popleft", "put", "remove", "reverse", "rotate", "sort", "update", "write", "send"}
+)
+
+
+@implements(operator.call, always=True)
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    kind = type(function)
+    if kind is Closure:
+        parent = function.frame
+        return run_function(function.definition, function, parent.function, parent, args, kwargs)
+    if kind is Bound:
+        return call(function.function, *function.args, *args, **kwargs)
+    if kind is types.FunctionType and is_users(function):
+        return _call_users(function, args, kwargs)
+    handler = find(function, load=False) or find(function)
+    if handler is not None:
+        return _call_handler(handler, function, args, kwargs)
+    if kind is Choice:
+        return distribute(function, lambda option: call(option, *args, **kwargs))
+    if isinstance(function, type):
+        return _construct(function, args, kwargs)
+    if kind is types.MethodType or kind in _BUILTIN_METHODS:
+        return _call_method(function, args, kwargs)
+    inner = unwrapped(function)
+    if inner is not function:
+        return call(inner, *args, **kwargs)
+    if isinstance(function, functools.partial):
+        keywords = {**live(function.keywords), **kwargs}
+        return call(function.func, *function.args, *args, **keywords)
+    if isinstance(function, np.vectorize):
+        return dispatch(np.vectorize.__call__, function, *args, **kwargs)
+    own = class_attribute(kind, "__call__")
+    if own is MISSING:
+        raise TypeError(f"a `{kind.__name__}` is not callable")
+    if is_users(own):
+        return _call_users(own, (function, *args), kwargs)
+    return _call_foreign(function, function, "__call__", args, kwargs)
+
+
+def unwrapped(function: Any) -> Any:
+    """The Python function inside one of Numba's, or inside a cache."""
+    module = type(function).__module__
+    if module.startswith("numba"):
+        inner = getattr(function, "_dispatcher", function)
+        python = getattr(inner, "py_func", None) or getattr(inner, "_pyfunc", function)
+        return np.vectorize(python) if inner is not function and python is not function else python
+    if module == "functools" and hasattr(function, "cache_info"):
+        return function.__wrapped__
+    return function
+
+
+def _call_users(function: types.FunctionType, args: Args, kwargs: Kwargs) -> Any:
+    if is_replayed(function):
+        return replay(function, args, kwargs)
+    current().functions.add(function)
+    definition = definition_of(function)
+    if definition is None:
+        return replay(function, args, kwargs)
+    return run_function(definition, function, function, None, args, kwargs)
+
+
+def _call_method(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    owner, name = function.__self__, function.__name__
+    inner = getattr(function, "__func__", None)
+    if inner is not None and (type(inner) is Closure or is_users(unwrapped(inner))):
+        return call(inner, owner, *args, **kwargs)
+    if owner is not None and not isinstance(owner, types.ModuleType):
+        for base in type(owner).__mro__:
+            descriptor = inner or base.__dict__.get(name)
+            if descriptor is not None and find(descriptor, load=False):
+                return call(descriptor, owner, *args, **kwargs)
+        if name in _CHANGES_ITS_OWNER and not isinstance(owner, type | np.ufunc):
+            return _change_foreign(function, args, kwargs)
+    return _call_foreign(function, owner, name, args, kwargs)
+
+
+def _change_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    trace, owner = current(), function.__self__
+    if isinstance(owner, io.IOBase) or owner is sys.stdout or _package(owner) == "tqdm":
+        return drop(_name(function))
+    if id(owner) not in trace.fresh or trace.conditions or trace.loops:
+        refuse(
+            f"`{_name(function)}` changes an object in a way that cannot be followed",
+            "Use a list, a dict or an array that the model makes itself",
+        )
+    return function(*args, **kwargs)
+
+
+def drop(name: str) -> None:
+    """Leave out a call that only reports something."""
+    trace = current()
+    trace.dropped.setdefault(name, trace.builder.origin)
+
+
+def _package(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    if isinstance(getattr(function, "__self__", None), np.random.RandomState):
+        return f"np.random.{function.__name__}"
+    module = getattr(function, "__module__", None)
+    if name is None:
+        return type(function).__name__
+    public = [part for part in (module or "").split(".") if part and part[0] != "_"]
+    return ".".join([*public, name]).removeprefix("builtins.").replace("numpy.", "np.")
+
+
+def _call_foreign(function: Any, owner: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
+    if _package(owner) == "logging" or getattr(function, "__module__", None) == "logging":
+        return drop("logging")
+    _refuse_if_impure(function, owner, name)
+    handler = find_method(owner, name)
+    if handler is not None and not plain((args, kwargs))[0]:
+        return _call_handler(handler, function, (owner, *args), kwargs)
+    return _run_natively(function, args, kwargs)
+
+
+def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
+    module = getattr(function, "__module__", None) or ""
+    generators = (random.Random, np.random.RandomState, np.random.Generator)
+    is_random = isinstance(owner, generators) or module.startswith(("numpy.random", "secrets"))
+    if is_random or name == "rvs" or (module.startswith("torch") and name.startswith("rand")):
+        refuse(
+            f"`{_name(function)}` draws a new number on every call, so the model is not a function"
+            " of (t, y)",
+            "Put the noise in the diffusion of an SDEProblem, or draw the numbers beforehand and"
+            " sweep over them",
+        )
+    is_clock = module in _IMPURE_MODULES or (_package(owner) == "builtins" and name == "now")
+    if is_clock or function in (input, open, eval, exec, breakpoint):
+        refuse(
+            f"`{_name(function)}` does not depend on its arguments alone, so the model is not a"
+            " function of (t, y)",
+            "Call it beforehand, and pass the result in `args`",
+        )
+
+
+def _refuse_foreign(function: Any) -> NoReturn:
+    refuse(
+        f"`{_name(function)}` is called on computed values, and is not code that can be compiled",
+        "Write it with NumPy or `math`, or tabulate it beforehand in a `Table`",
+    )
+
+
+def _run_natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Call the real function, which needs arguments that are known now."""
+    for i, argument in enumerate(args):
+        if type(argument) is Choice and argument.options:
+            before, after = args[:i], args[i + 1 :]
+            return distribute(argument, lambda x: call(function, *before, x, *after, **kwargs))  # noqa: B023
+    args = tuple(list(x) if type(x) is Stream else x for x in args)
+    known, values = specialised((args, kwargs))
+    if not known:
+        _refuse_foreign(function)
+    return _natively(function, *values)
+
+
+def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    trace = current()
+    for value in (getattr(function, "__self__", None), *args, *kwargs.values()):
+        if id(getattr(value, "__dict__", None)) in trace.stand_ins and not callable(value):
+            if not isinstance(value, types.ModuleType):
+                _refuse_foreign(function)
+    # A function of the user's that it calls back must see the model's inputs and writes.
+    args = tuple(
+        Bound(x) if is_users(x) or is_users(getattr(x, "__func__", 0)) else x for x in args
+    )
+    try:
+        result = function(*args, **kwargs)
+    except ValueError as error:
+        if "read-only" not in str(error) and "WRITEABLE" not in str(error):
+            raise
+        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
+        result = function(*copies, **kwargs)
+        pairs = [(x, y) for x, y in zip(args, copies, strict=True) if x is not y]
+        if any(x.tobytes() != y.tobytes() for x, y in pairs):
+            refuse(f"`{_name(function)}` changes an array in place", "Assign to the array instead")
+    if isinstance(result, np.ndarray):
+        return born(result) if result.base is None or result.flags.writeable else result
+    if isinstance(result, Iterator) and not isinstance(result, ENDLESS):
+        return Stream(result)
+    return born(result) if isinstance(function, type) else result
+
+
+def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if handler.always:
+        return handler.run(*args, **kwargs)
+    if isinstance(function, np.ufunc) and len(args) > function.nin:
+        args, kwargs = args[: function.nin], {**kwargs, "out": args[function.nin]}
+    if "out" in kwargs:
+        return _call_into(function, args, kwargs)
+    for i, argument in enumerate(args):
+        if type(argument) is Choice:
+            value = argument if handler.aliases else collapsed(argument)
+            before, after = args[:i], args[i + 1 :]
+            if type(value) is Choice:
+                return distribute(value, lambda x: call(function, *before, x, *after, **kwargs))  # noqa: B023
+            args = (*before, value, *after)
+    if not (handler.aliases and any(isinstance(live(x), Array) for x in args)):
+        known, values = plain((args, kwargs))
+        if known:
+            return _natively(function, *values)
+    args, kwargs = resolved((args, kwargs))
+    try:
+        if handler.per_element:
+            return dispatch(np.ufunc.__call__, handler, *args, **kwargs)
+        return handler.run(*args, **kwargs)
+    except (TypeError, AttributeError, NotImplementedError) as error:
+        if isinstance(error, ModelError):
+            raise
+        known, values = specialised((args, kwargs))
+        if known:
+            return _natively(function, *values)
+        refuse(
+            f"this call of `{_name(function)}` cannot be compiled ({error})",
+            "Check its arguments, or leave out the optional ones",
+        )
+
+
+def _call_into(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    kwargs = dict(kwargs)
+    out = kwargs.pop("out")
+    out = out[0] if type(out) is tuple else out
+    if out is None:
+        return call(function, *args, **kwargs)
+    chosen = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
+    result = call(function, *args, **kwargs)
+    set_item(out, ..., result if chosen is True else call(np.where, chosen, result, out))
+    return out
+
+
+def _construct(owner: Any, args: Args, kwargs: Kwargs) -> Any:
+    if issubclass(owner, tuple) and hasattr(owner, "_fields"):
+        return owner(*args, **kwargs)
+    if issubclass(owner, BaseException):
+        return owner.__new__(owner)
+    if (
+        is_foreign(owner.__module__)
+        or type(owner).__call__ is not type.__call__
+        and (type(owner).__module__ == "enum")
+    ):
+        return _call_foreign(owner, None, owner.__name__, args, kwargs)
+    if class_attribute(owner, "__new__") is not object.__dict__["__new__"]:
+        return _run_natively(owner, args, kwargs)
+    instance, initialise = new_instance(owner), class_attribute(owner, "__init__")
+    if dataclasses.is_dataclass(owner) and not (is_users(initialise) and definition_of(initialise)):
+        _fill_dataclass(instance, args, kwargs)
+    elif is_users(initialise):
+        call(initialise, instance, *args, **kwargs)
+    return instance
+
+
+def _fill_dataclass(instance: Any, args: Args, kwargs: Kwargs) -> None:
+    fields = dataclasses.fields(instance)
+    positional = [field.name for field in fields if field.init and not field.kw_only]
+    given = {**dict(zip(positional[: len(args)], args, strict=True)), **kwargs}
+    for field in fields:
+        value = given.pop(field.name, field.default)
+        if value is dataclasses.MISSING and field.default_factory is not dataclasses.MISSING:
+            value = call(field.default_factory)
+        if value is not dataclasses.MISSING:
+            store_attribute(instance, field.name, value)
+        elif field.init:
+            raise TypeError(f"{type(instance).__name__}() is missing the argument {field.name!r}")
+    if given:
+        raise TypeError(f"{type(instance).__name__}() got unexpected arguments: {', '.join(given)}")
+    if hasattr(instance, "__post_init__"):
+        call(instance.__post_init__)

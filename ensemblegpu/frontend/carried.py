@@ -1,0 +1,186 @@
+"""What an IR loop carries from one pass to the next, and in which form.
+
+A form says which parts of a value vary. It widens until it fits the value both before and after a
+pass; the varying parts are then the loop's variables.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .. import ir
+from .arrays import asarray, collapsed, from_elements
+from .paths import maybe, presence, same
+from .storage import born, live
+from .trace import refuse
+from .values import (
+    BOOL,
+    COMPLEX,
+    MISSING,
+    UNUSED,
+    Array,
+    Choice,
+    Kind,
+    Maybe,
+    Scalar,
+    bool_node,
+    complex_nodes,
+    describe,
+    is_numpy,
+    kind_of,
+    number_kind,
+    real_node,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Number:
+    kind: Kind
+    numpy: bool
+
+
+@dataclass(frozen=True)
+class Grid:
+    shape: tuple[int, ...]
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class Items:
+    type: Any
+    forms: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Optional:
+    """A value that is `absent`, which is `MISSING` or None, on some paths."""
+
+    form: Any
+    absent: Any
+
+
+# A value that the loop makes anew on each pass, and that cannot be used after it.
+LOST = Fixed(Choice([]))
+_ANY = Fixed(UNUSED)
+
+
+def _split(value: Any, absent: Any) -> tuple[ir.Node, Any]:
+    """Where a value is not `absent`, and what it is there."""
+    if absent is MISSING or value is UNUSED:
+        return presence(value)
+    if type(value) is Choice and len(value.options) == 2:
+        (condition, a), (_, b) = value.options
+        if a is None or b is None:
+            return (~condition, b) if a is None else (condition, a)
+    return (ir.FALSE, UNUSED) if value is None else (ir.TRUE, value)
+
+
+def _absence(value: Any) -> Any:
+    if value is MISSING or type(value) is Maybe:
+        return MISSING
+    return UNUSED if _split(value, None)[0] is ir.TRUE else None
+
+
+def _form_of(value: Any) -> Any:
+    value = collapsed(value)
+    if (absent := _absence(value)) is not UNUSED and value is not UNUSED:
+        return Optional(_form_of(_split(value, absent)[1]), absent)
+    if number_kind(value) is not None:
+        return Number(kind_of(value), is_numpy(value))
+    if isinstance(value, Array | np.ndarray):
+        return Grid(value.shape, kind_of(value))
+    if isinstance(value, tuple) or type(value) is list:
+        return Items(type(value), tuple(map(_form_of, live(value))))
+    return _ANY if value is UNUSED else LOST
+
+
+def widened(form: Any, value: Any) -> Any:
+    """The narrowest form that covers this one and the value. It equals `form` if that fits."""
+    if type(form) is Fixed and form is not _ANY:
+        if form is LOST or same(form.value, value):
+            return form
+        if _form_of(form.value) is LOST:
+            _refuse_change(form.value)
+        form = _form_of(form.value)
+    return _joined(form, _form_of(value), value)
+
+
+def _joined(a: Any, b: Any, value: Any) -> Any:
+    if a is _ANY or b is _ANY:
+        return b if a is _ANY else a
+    if type(a) is Optional or type(b) is Optional:
+        absent = (a if type(a) is Optional else b).absent
+        a, b = (x.form if type(x) is Optional and x.absent is absent else x for x in (a, b))
+        return Optional(_joined(a, b, value), absent)
+    if type(a) is type(b) is Number:
+        return Number(max(a.kind, b.kind), a.numpy or b.numpy)
+    if type(a) is type(b) is Grid and a.shape == b.shape:
+        return Grid(a.shape, max(a.kind, b.kind))
+    if type(a) is type(b) is Items and a.type is b.type and len(a.forms) == len(b.forms):
+        return Items(
+            a.type, tuple(_joined(*pair, value) for pair in zip(a.forms, b.forms, strict=True))
+        )
+    return LOST if a is b else _refuse_change(value)
+
+
+def _refuse_change(value: Any) -> NoReturn:
+    refuse(
+        f"a loop whose length depends on computed values changes the type or shape of"
+        f" {describe(value)}",
+        "Carry only numbers, and arrays of a fixed shape, from one pass to the next",
+    )
+
+
+def nodes_of(form: Any, value: Any) -> Iterator[ir.Node]:
+    if type(form) is Optional:
+        exists, value = _split(collapsed(value), form.absent)
+        yield exists
+        yield from nodes_of(form.form, value)
+    elif type(form) is Number:
+        value = False if value is UNUSED else value
+        if form.kind is COMPLEX:
+            yield from complex_nodes(value)
+        else:
+            yield bool_node(value) if form.kind is BOOL else real_node(value)
+    elif type(form) is Grid:
+        items = [UNUSED] * math.prod(form.shape) if value is UNUSED else asarray(value).items.flat
+        for item in items:
+            yield from nodes_of(Number(form.kind, True), item)
+    elif type(form) is Items:
+        for i, each in enumerate(form.forms):
+            yield from nodes_of(each, UNUSED if value is UNUSED else live(value)[i])
+
+
+def value_of(form: Any, nodes: Iterator[ir.Node], made: list[Any]) -> Any:
+    """The inverse of `nodes_of`. The lists and arrays that it makes are added to `made`."""
+    if type(form) is Optional:
+        exists, value = next(nodes), value_of(form.form, nodes, made)
+        if form.absent is MISSING:
+            return maybe(exists, value)
+        return Choice([(exists, value), (ir.TRUE, None)])
+    if type(form) is Number:
+        return Scalar(
+            next(nodes), form.kind, next(nodes) if form.kind is COMPLEX else None, form.numpy
+        )
+    if type(form) is Grid:
+        element = Number(form.kind, True)
+        items = [value_of(element, nodes, made) for _ in range(math.prod(form.shape))]
+        made.append(from_elements(items, form.shape, form.kind))
+        return made[-1]
+    if type(form) is Items:
+        items = [value_of(each, nodes, made) for each in form.forms]
+        if form.type is not list:
+            return tuple.__new__(form.type, items)
+        made.append(born(items))
+        return items
+    return form.value

@@ -1,0 +1,315 @@
+"""Subscripts, iteration and truth, for every kind of value."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from . import indexing
+from .arrays import MASK_REMEDY, asarray, from_elements, unwrap
+from .constants import concrete, is_concrete, specialised
+from .objects import users_method
+from .paths import branch, distribute, first_of, maybe, merge, presence, require
+from .registry import dispatch, find_method, implements
+from .storage import born, live, writable
+from .trace import current, refuse
+from .values import (
+    BOOL,
+    INT,
+    MISSING,
+    Array,
+    Choice,
+    Masked,
+    Maybe,
+    Scalar,
+    bool_node,
+    boolean,
+    is_numpy,
+    kind_of,
+    number_kind,
+)
+
+ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
+
+
+class Stream:
+    """An iterator that the model made. Its entries may be `Maybe`s."""
+
+    def __init__(self, entries: Iterable[Any]) -> None:
+        self._entries = iter(entries)
+        self._place = (current().conditions, len(current().loops))
+        self.is_spoiled = False
+
+    def entries(self) -> Iterator[Any]:
+        if self.is_spoiled or self._place != (current().conditions, len(current().loops)):
+            refuse(
+                "how far this iterator has advanced would depend on computed values",
+                "Make it a list, or make it where it is used",
+            )
+        return self._entries
+
+    def __iter__(self) -> Iterator[Any]:
+        return elements(self)
+
+
+def entries(value: Any) -> Iterable[Any]:
+    """What iterating gives. An entry that is there only on some paths is a `Maybe`."""
+    if type(value) is tuple or type(value) is range:
+        return value
+    if type(value) is Stream:
+        return value.entries()
+    if isinstance(value, Array | np.ndarray):
+        if not value.ndim:
+            raise TypeError("iteration over an array with no axes")
+        return (indexing.get_item(live(value), i) for i in range(value.shape[0]))
+    if type(value) is Masked:
+        rows = zip(value.mask, entries(value.array), strict=True)
+        return [maybe(condition, row) for condition, row in rows if condition is not ir.FALSE]
+    if type(value) is Choice:
+        return _chosen_entries(value)
+    own = users_method(value, "__iter__")
+    if own is not None:
+        return entries(own())
+    if isinstance(value, list):
+        return _list_entries(value)
+    if isinstance(value, dict):
+        return [maybe(presence(entry)[0], key) for key, entry in live(value).items()]
+    if type(value) is Scalar:
+        raise TypeError("a number is not iterable")
+    if users_method(value, "__getitem__"):
+        return (get_item(value, i) for i in range(concrete(length(value), "a length")))
+    if isinstance(value, Iterator) and id(value) not in current().fresh:
+        refuse(
+            "the model advances an iterator that outlives the call, so it carries memory from one"
+            " call to the next",
+            "Compute the value from `t` and `y`",
+        )
+    return iter(value)
+
+
+def _list_entries(value: list[Any]) -> Iterator[Any]:
+    i = 0
+    while i < len(live(value)):
+        yield live(value)[i]
+        i += 1
+
+
+def _chosen_entries(choice: Choice) -> list[Any]:
+    merged = distribute(choice, lambda option: dict(enumerate(entries(option))))
+    options = merged.options if type(merged) is Choice else [(ir.TRUE, merged)]
+    longest = max(len(rows) for _, rows in options)
+    return [first_of((c, rows.get(i, MISSING)) for c, rows in options) for i in range(longest)]
+
+
+def elements(value: Any) -> Iterator[Any]:
+    for entry in entries(value):
+        if type(entry) is Maybe:
+            _refuse_gaps()
+        current().spend()
+        yield entry
+
+
+def _refuse_gaps() -> None:
+    refuse(
+        "which entries this collection has depends on computed values",
+        "Keep every entry, with a value such as 0 for those that do not apply",
+    )
+
+
+def solid(container: Any) -> Any:
+    """A list's or dict's contents, which must be the same entries on every path."""
+    contents = live(container)
+    if current().has_gaps:
+        held = contents.values() if isinstance(contents, dict) else contents
+        if Maybe in map(type, held):
+            _refuse_gaps()
+    return contents
+
+
+@implements(len, always=True)
+def length(value: Any) -> Any:
+    if type(value) is Choice:
+        return distribute(value, length)
+    own = users_method(value, "__len__")
+    if own is not None:
+        return own()
+    if type(value) is Masked or (current().has_gaps and isinstance(value, list | dict)):
+        total = 0
+        for entry in entries(value):
+            total = total + boolean(presence(entry)[0])
+        return total
+    if isinstance(value, Array):
+        return len(np.broadcast_to(0, value.shape))
+    if type(value) is Scalar:
+        raise TypeError("a number has no len()")
+    return len(live(value))
+
+
+def truth(value: Any) -> ir.Node:
+    if type(value) is bool or number_kind(value) is not None:
+        return bool_node(value)
+    contents = live(value)
+    if isinstance(contents, Array):
+        if contents.size != 1:
+            raise ValueError("the truth value of an array is ambiguous: use any() or all()")
+        return bool_node(contents.items.flat[0])
+    if type(value) is Choice:
+        return bool_node(distribute(value, lambda option: boolean(truth(option))))
+    if type(value) is Masked:
+        refuse("the truth of a selection by a computed mask is ambiguous", "Use `np.any(mask)`")
+    own = users_method(value, "__bool__") or users_method(value, "__len__")
+    if own is not None:
+        return bool_node(own())
+    return bool_node(length(value) if isinstance(value, list | dict) else value)
+
+
+@implements(operator.getitem, always=True)
+def get_item(value: Any, key: Any) -> Any:
+    if type(value) is Choice:
+        return distribute(value, lambda option: get_item(option, key))
+    if type(key) is Choice:
+        return distribute(key, lambda option: get_item(value, option))
+    contents = live(value)
+    if isinstance(contents, Array | np.ndarray):
+        if isinstance(contents, np.ndarray) and contents.dtype == object and not is_concrete(key):
+            return _sequence_item(list(contents), key)
+        result = indexing.get_item(contents, key)
+        return born(result) if type(result) is np.ndarray and result.base is None else result
+    if type(value) is Masked:
+        return _masked_item(value, key)
+    if type(value) is Scalar:
+        if is_numpy(value) and type(key) is not int:
+            return indexing.get_item(asarray(value), key)
+        raise TypeError("a number is not subscriptable")
+    own = users_method(value, "__getitem__")
+    if own is not None:
+        return own(key)
+    if isinstance(value, list | tuple | range | str):
+        return _sequence_item(solid(value), key)
+    if isinstance(value, dict):
+        return dict_item(value, key)
+    if find_method(value, "__getitem__") is not None and not is_concrete(key):
+        return find_method(value, "__getitem__").run(value, key)  # type: ignore[union-attr]
+    return value[concrete(key, f"an index into a `{type(value).__name__}`")]
+
+
+def _masked_item(value: Masked, key: Any) -> Any:
+    if type(key) is not int or key not in (0, -1):
+        refuse("a selection by a computed mask is indexed other than at an end", MASK_REMEDY)
+    found: Any = MISSING
+    for entry in list(entries(value))[:: 1 if key else -1]:
+        found = merge(*presence(entry), found)
+    return require(found, IndexError("no element is selected"))
+
+
+def _sequence_item(sequence: Any, key: Any) -> Any:
+    if type(key) is int:
+        return sequence[key]
+    if type(key) is slice:
+        part = sequence[concrete(key, "the bound of a slice")]
+        return born(part) if type(part) is list else part
+    known, index = _known_index(key)
+    if known:
+        return sequence[index]
+    if not isinstance(sequence, str) and all(number_kind(x) is not None for x in sequence):
+        table = np.array(sequence) if is_concrete(sequence) else asarray(sequence)
+        found = indexing.get_item(table, index)
+        if type(found) is not Scalar:
+            return found
+        return Scalar(found.node, found.kind, found.imag, any(map(is_numpy, sequence)))
+    position = indexing.checked_index(index, len(sequence))
+    return first_of((ir.equal(position, i), item) for i, item in enumerate(sequence))
+
+
+def _known_index(key: Any) -> tuple[bool, Any]:
+    key = live(key)
+    key = unwrap(key) if isinstance(key, Array) else key
+    if type(key) is not Scalar:
+        return True, key
+    if key.kind is BOOL:
+        return False, from_elements([key], (), INT).items[()]
+    known, index = specialised(key) if kind_of(key) is INT else (False, None)
+    return known, index if known else key
+
+
+def dict_entry(mapping: Any, key: Any) -> Any:
+    """A dict's entry, which may be `MISSING` or a `Maybe`."""
+    if type(key) is Choice:
+        return distribute(key, lambda option: dict_entry(mapping, option))
+    known, plain_key = specialised(key)
+    contents = live(mapping)
+    if known:
+        return dict.get(contents, plain_key, MISSING)
+    options = [(truth(dispatch(operator.eq, key, k)), v) for k, v in dict.items(contents)]
+    return first_of([*options, (ir.TRUE, MISSING)])
+
+
+@implements(dict.__getitem__, always=True)
+def dict_item(mapping: Any, key: Any) -> Any:
+    entry = dict_entry(mapping, key)
+    if entry is not MISSING and type(entry) is not Maybe:
+        return entry
+    if getattr(mapping, "default_factory", None) is None and not hasattr(mapping, "__missing__"):
+        return require(entry, KeyError(key))
+
+    def default() -> Any:
+        if not isinstance(mapping, collections.defaultdict):
+            return dispatch(operator.call, mapping.__missing__, key)
+        made = dispatch(operator.call, mapping.default_factory)
+        set_dict_item(mapping, key, made)
+        return made
+
+    exists, value = presence(entry)
+    return branch(exists, lambda: value, default)
+
+
+@implements(dict.__setitem__, always=True)
+def set_dict_item(mapping: Any, key: Any, value: Any) -> None:
+    writable(mapping)[concrete(key, "the key of a new entry")] = value
+
+
+@implements(operator.setitem, always=True)
+def set_item(target: Any, key: Any, value: Any) -> None:
+    if type(target) is Choice:
+        distribute(target, lambda option: set_item(option, key, value))
+    elif type(key) is Choice:
+        distribute(key, lambda option: set_item(target, option, value))
+    elif isinstance(target, Array | np.ndarray):
+        indexing.set_item(live(target), key, value)
+    elif (own := users_method(target, "__setitem__")) is not None:
+        own(key, value)
+    elif isinstance(target, dict):
+        set_dict_item(target, key, value)
+    elif isinstance(target, list):
+        _set_list_item(target, key, value)
+    elif isinstance(target, tuple | str) or number_kind(target) is not None:
+        raise TypeError(f"a `{type(target).__name__}` does not support item assignment")
+    else:
+        refuse(f"a `{type(target).__name__}` cannot be written to", "Use an array, list or dict")
+
+
+def _set_list_item(target: list[Any], key: Any, value: Any) -> None:
+    solid(target)
+    if type(key) is slice:
+        key, value = concrete(key, "the bound of a slice"), list(elements(value))
+    known, index = _known_index(key)
+    if known:
+        writable(target)[index] = value
+        return
+    position = indexing.checked_index(index, len(live(target)))
+    contents = writable(target)
+    contents[:] = [merge(ir.equal(position, i), value, old) for i, old in enumerate(contents)]
+
+
+@implements(operator.delitem, always=True)
+def delete_item(target: Any, key: Any) -> None:
+    if not isinstance(target, list | dict):
+        raise TypeError(f"a `{type(target).__name__}` does not support item deletion")
+    solid(target)
+    del writable(target)[concrete(key, "what is deleted")]

@@ -1,0 +1,3 @@
+"""Python's builtins, `math` and the core of NumPy, for computed values."""
+
+from . import collections, creation, elementary, products, python, reductions, selecting, shapes

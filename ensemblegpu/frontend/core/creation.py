@@ -1,0 +1,228 @@
+"""NumPy's constructors, conversions and the attributes of arrays."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..arrays import asarray, astype, elementwise, from_elements, pack, selection, unwrap
+from ..calls import call
+from ..constants import concrete
+from ..containers import elements, get_item, length, set_item
+from ..registry import implements
+from ..storage import born
+from ..trace import current
+from ..values import (
+    COMPLEX,
+    DTYPE_KINDS,
+    NUMBER_KINDS,
+    NUMPY_TYPES,
+    Array,
+    Kind,
+    Masked,
+    Scalar,
+    kind_of,
+)
+from .python import python_number
+
+
+def dtype_kind(dtype: Any) -> Kind:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in DTYPE_KINDS or dtype == np.float16 or dtype.kind == "u":
+        raise TypeError(f"computed values cannot be held as {dtype}")
+    return DTYPE_KINDS[dtype.kind]
+
+
+@implements(np.asarray, np.asanyarray, np.ascontiguousarray, np.asarray_chkfinite, aliases=True)
+def _asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    array = selection(a)
+    if isinstance(array, Masked):
+        return Masked(_asarray(array.array, dtype), array.mask)
+    return array if dtype is None else astype(array, dtype_kind(dtype))
+
+
+@implements(np.array, np.copy, np.ndarray.copy, np.ndarray.astype, aliases=True)
+def _array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
+) -> Any:
+    array = _asarray(object, None if dtype in ("C", "K") else dtype)
+    if isinstance(array, Masked):
+        return array
+    items = array.items.copy() if copy else array.items
+    if type(object) is Scalar and not ndmin:
+        return items[()]
+    return Array(items.reshape((1,) * (ndmin - array.ndim) + array.shape), array.kind)
+
+
+for _type, _kind in NUMBER_KINDS.items():
+    if issubclass(_type, np.generic):
+        implements(_type)(lambda x, dtype=_type: unwrap(_asarray(x, dtype)))
+
+
+def _shape(x: Any) -> tuple[Any, ...]:
+    array = selection(x)
+    return (length(array), *array.array.shape[1:]) if isinstance(array, Masked) else array.shape
+
+
+implements(np.shape, np.ndarray.shape, aliases=True)(_shape)
+implements(np.ndim, np.ndarray.ndim, aliases=True)(lambda x: len(_shape(x)))
+implements(np.ndarray.dtype)(
+    lambda x: np.dtype(NUMPY_TYPES[kind_of(getattr(x, "array", x) if type(x) is Masked else x)])
+)
+implements(np.ndarray.flat)(lambda x: call(np.ravel, x))
+implements(np.result_type)(
+    lambda *xs: np.result_type(
+        *(x if isinstance(x, type | np.dtype) else NUMPY_TYPES[kind_of(x)] for x in xs)
+    )
+)
+
+
+@implements(np.size, np.ndarray.size, aliases=True)
+def _size(a: Any, axis: Any = None) -> Any:
+    return functools.reduce(lambda n, m: n * m, _shape(a), 1) if axis is None else _shape(a)[axis]
+
+
+@implements(np.ndarray.item)
+def _item(a: Any, *index: Any) -> Any:
+    if len(index) == 1:
+        a = call(np.ravel, a)
+    return python_number(get_item(a, index) if index else a)
+
+
+@implements(np.ndarray.tolist)
+def _tolist(a: Any) -> Any:
+    array = asarray(a)
+    return born([_tolist(row) for row in elements(array)]) if array.ndim else python_number(array)
+
+
+@implements(np.ndarray.view, aliases=True)
+def _view(a: Any, dtype: Any = None) -> Array:
+    array = asarray(a)
+    if dtype is None or np.dtype(dtype) == NUMPY_TYPES[array.kind]:
+        return array
+    if {np.dtype(dtype), np.dtype(NUMPY_TYPES[array.kind])} != {np.dtype(float), np.dtype(complex)}:
+        raise TypeError("only views between float64 and complex128 are supported")
+    if array.kind is COMPLEX:
+        view = call(np.stack, [array.real, array.imag], axis=-1).reshape(*array.shape[:-1], -1)
+    else:
+        view = elementwise(lambda re, im: call(complex, re, im), array[..., ::2], array[..., 1::2])
+    view.items.flags.writeable = False
+    return view
+
+
+def _new(make: Any, shape: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+    shape, args, kwargs = concrete((shape, args, kwargs), "the shape of an array")
+    current().spend(int(np.prod(shape)) // 100)
+    return born(make(shape, *args, **kwargs))
+
+
+def _like(make: Any, prototype: Any, dtype: Any = None, shape: Any = None, **_: Any) -> Any:
+    if type(prototype) is Masked:
+        return Masked(asarray(_like(make, prototype.array, dtype)), prototype.mask)
+    array = prototype if isinstance(prototype, np.ndarray | Array) else asarray(prototype)
+    dtype = NUMPY_TYPES[kind_of(array)] if dtype is None else dtype
+    return _new(make, array.shape if shape is None else shape, dtype)
+
+
+# What `np.empty` happens to hold must not reach a kernel, where it would defeat the cache.
+for _name, _make in (("zeros", np.zeros), ("ones", np.ones), ("empty", np.zeros)):
+    implements(getattr(np, _name), always=True)(functools.partial(_new, _make))
+    implements(getattr(np, f"{_name}_like"), always=True)(functools.partial(_like, _make))
+
+
+@implements(np.full)
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    array = _new(np.zeros, shape, NUMPY_TYPES[kind_of(fill_value)] if dtype is None else dtype)
+    set_item(array, ..., fill_value)
+    return array
+
+
+@implements(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Any:
+    blank = _like(np.zeros, a, dtype, shape)
+    return _full(blank.shape, fill_value, blank.dtype)
+
+
+@implements(np.ndarray.fill, always=True)
+def _fill(a: Any, value: Any) -> None:
+    set_item(a, ..., value)
+
+
+@implements(np.copyto, always=True)
+def _copy_to(dst: Any, src: Any, casting: Any = None, where: Any = True) -> None:
+    set_item(dst, ..., src if where is True else call(np.where, where, src, dst))
+
+
+@implements(np.putmask, always=True)
+def _put_mask(a: Any, mask: Any, values: Any) -> None:
+    _copy_to(a, call(np.resize, values, a.shape), where=mask)
+
+
+@implements(np.put, np.ndarray.put, always=True)
+def _put(a: Any, ind: Any, v: Any) -> None:
+    indices = np.unravel_index(concrete(ind, "where to put") % np.int64(a.size), a.shape)
+    set_item(a, indices, call(np.resize, v, indices[0].shape))
+
+
+@implements(np.fill_diagonal, always=True)
+def _fill_diagonal(a: Any, val: Any) -> None:
+    count = min(a.shape)
+    set_item(a, (np.arange(count),) * a.ndim, call(np.resize, val, count))
+
+
+@implements(np.fromiter, always=True)
+def _from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
+    values, count = list(elements(iter)), concrete(count, "a count")
+    return call(np.array, values if count < 0 else values[:count], dtype)
+
+
+@implements(np.linspace)
+def _linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False
+) -> Any:
+    count = concrete(num, "the number of points")
+    start, stop = (call(np.multiply, x, 1.0) for x in (start, stop))
+    step = (stop - start) / max(count - 1 if endpoint else count, 1)
+    points = [start + i * step for i in range(count)]
+    if endpoint and count > 1:
+        points[-1] = stop + 0 * start
+    return (pack(points), step) if retstep else pack(points)
+
+
+@implements(np.logspace)
+def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
+    return call(np.power, base, _linspace(start, stop, num, endpoint))
+
+
+@implements(np.vectorize, always=True)
+def _vectorize(pyfunc: Any, **options: Any) -> Any:
+    return np.vectorize(pyfunc, **options)
+
+
+@implements(np.vectorize.__call__, always=True)
+def _call_vectorized(function: Any, *args: Any, **kwargs: Any) -> Any:
+    if function.signature or function.excluded or kwargs:
+        raise NotImplementedError("np.vectorize with a signature, exclusions or keywords")
+    arrays = [asarray(x) for x in args]
+    rows = np.broadcast(*(array.items for array in arrays), None)
+    results = [call(function.pyfunc, *map(python_number, row[:-1])) for row in rows]
+    # NumPy takes the type from the first result, unless it is told.
+    kind = dtype_kind(function.otypes[0]) if function.otypes else kind_of(results[0])
+    return unwrap(from_elements(results, rows.shape, kind))
+
+
+@implements(np.apply_along_axis, always=True)
+def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    moved = call(np.moveaxis, asarray(arr), axis, -1)
+    rows = elements(moved.reshape(-1, moved.shape[-1]))
+    results = asarray([call(func1d, row, *args, **kwargs) for row in rows])
+    items = results.items.reshape(moved.shape[:-1] + results.shape[1:])
+    added, start = np.arange(results.ndim - 1), axis % moved.ndim
+    return Array(np.moveaxis(items, added + moved.ndim - 1, added + start), results.kind)
+
+
+@implements(np.ndenumerate, always=True)
+def _ndenumerate(arr: Any) -> Any:
+    return call(iter, tuple((index, get_item(arr, index)) for index in np.ndindex(arr.shape)))

@@ -1,0 +1,140 @@
+"""Choosing, clipping and ordering."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ... import ir
+from ..arrays import asarray, conditions_of, elementwise, from_elements, selection
+from ..calls import call
+from ..containers import elements, get_item, set_item
+from ..paths import branch, merge
+from ..registry import implements
+from ..scalars import where
+from ..trace import current
+from ..values import INT, Array, Masked, bool_node, real_node
+
+
+def _kind(x: Any) -> Any:
+    x = selection(x)
+    return x.array.kind if isinstance(x, Masked) else x.kind
+
+
+@implements(np.where)
+def _where(condition: Any, *values: Any) -> Any:
+    if not values:
+        return _nonzero(condition)
+    return elementwise(where, condition, *values, kind=max(map(_kind, values)))
+
+
+@implements(np.nonzero, np.ndarray.nonzero)
+def _nonzero(a: Any) -> tuple[Masked, ...]:
+    array = asarray(a)
+    mask = conditions_of(array)
+    return tuple(Masked(asarray(along.ravel()), mask) for along in np.indices(array.shape))
+
+
+implements(np.flatnonzero)(lambda a: _nonzero(call(np.ravel, a))[0])
+implements(np.extract)(lambda condition, arr: get_item(arr, asarray(condition) != 0))
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    result = default
+    for condition, value in reversed(
+        list(zip(elements(condlist), elements(choicelist), strict=True))
+    ):
+        result = _where(condition, value, result)
+    return result
+
+
+@implements(np.choose, np.ndarray.choose)
+def _choose(a: Any, choices: Any) -> Any:
+    return elementwise(lambda i, *options: get_item(options, i), a, *elements(choices))
+
+
+@implements(np.piecewise, always=True)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    array, pieces = asarray(x), list(elements(funclist))
+    conditions = asarray(condlist).items.reshape(-1, array.size)
+    if len(pieces) not in (len(conditions), len(conditions) + 1):
+        raise ValueError("np.piecewise needs a function for each condition, and may have one more")
+
+    def value(i: int, k: int) -> Any:
+        """Element i, given that no condition after the k-th holds. The last that holds wins."""
+
+        def piece(function: Any) -> Any:
+            if not callable(function):
+                return function
+            own = from_elements([array.items.flat[i]], (1,))
+            return asarray(call(function, own, *args, **kwargs)).items.flat[0]
+
+        if k < 0:
+            return piece(pieces[-1]) if len(pieces) > len(conditions) else 0
+        return branch(
+            bool_node(conditions[k, i]), lambda: piece(pieces[k]), lambda: value(i, k - 1)
+        )
+
+    values = [value(i, len(conditions) - 1) for i in range(array.size)]
+    return from_elements(values, array.shape, array.kind)[()]
+
+
+@implements(np.clip, np.ndarray.clip)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for function, *bounds in ((np.maximum, a_min, min), (np.minimum, a_max, max)):
+        for bound in bounds:
+            a = a if bound is None else call(function, a, bound)
+    return a
+
+
+def _before(a: Any, b: Any) -> ir.Node:
+    """NumPy's order, in which NaN comes last."""
+    x, y = real_node(a), real_node(b)
+    return (x < y) | (ir.unequal(y, y) & ir.equal(x, x))
+
+
+def _sorted(part: int, a: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Array:
+    array = asarray(call(np.ravel, a) if axis is None else a)
+    rows = np.moveaxis(array.items, axis or 0, -1)
+    result = []
+    for row in rows.reshape(-1, rows.shape[-1]):
+        pairs = [(value, i) for i, value in enumerate(row)]
+        for turn in range(len(pairs)):
+            for i in range(turn % 2, len(pairs) - 1, 2):
+                low, high = pairs[i : i + 2]
+                pairs[i : i + 2] = merge(_before(high[0], low[0]), (high, low), (low, high))
+            current().spend()
+        result += [pair[part] for pair in pairs]
+    ordered = from_elements(result, rows.shape, INT if part else array.kind)
+    return Array(np.moveaxis(ordered.items, -1, axis or 0), ordered.kind)
+
+
+implements(np.sort)(functools.partial(_sorted, 0))
+implements(np.argsort, np.ndarray.argsort)(functools.partial(_sorted, 1))
+
+
+@implements(np.ndarray.sort, always=True)
+def _sort_in_place(a: Any, *args: Any, **kwargs: Any) -> None:
+    set_item(a, ..., call(np.sort, a, *args, **kwargs))
+
+
+@implements(np.median)
+def _median(a: Any, axis: Any = None) -> Any:
+    ordered = call(np.moveaxis, _sorted(0, a, axis), axis or 0, 0)
+    count = ordered.shape[0]
+    middle = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
+    return call(np.where, call(np.isnan, ordered[-1]), np.nan, middle)
+
+
+@implements(np.array_equal)
+def _array_equal(a1: Any, a2: Any) -> Any:
+    a, b = asarray(a1), asarray(a2)
+    return a.shape == b.shape and call(bool, call(np.all, a == b))
+
+
+@implements(np.isin)
+def _is_in(element: Any, test_elements: Any) -> Any:
+    return call(np.any, asarray(element)[..., None] == call(np.ravel, test_elements), axis=-1)

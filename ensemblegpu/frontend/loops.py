@@ -1,0 +1,251 @@
+"""Python's loops: unrolled while that is possible and small, and IR loops from there on."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from .. import ir
+from ..errors import ModelError
+from .constants import specialised
+from .containers import Stream, entries, truth
+from .expressions import assign, evaluate, locate, test
+from .frames import Frame
+from .operators import binary
+from .paths import Junction, branch, decided, presence, under
+from .rolling import MOST_PASSES, Roll
+from .source import own_nodes
+from .storage import born, writable
+from .trace import PathEnded, TooLarge
+from .values import INT, MISSING, Choice, Scalar, boolean, kind_of
+
+Execute = Callable[[Any, Frame], None]
+
+# A loop that would unroll to more operations than this becomes an IR loop, if it can.
+_MOST_UNROLLED = 3000
+# The same for one that may end early, where an IR loop also saves the passes that are not needed.
+_MOST_UNROLLED_EARLY = 150
+_MOST_COUNTED_PASSES = 1_000_000
+_MOST_GUARDED_PASSES = 64
+
+
+class Progression(NamedTuple):
+    """Integers in even steps. A `stop` of None means that they never end."""
+
+    start: Any
+    stop: Any
+    step: int
+
+
+class _Loop:
+    """One run of a `for` or `while` statement."""
+
+    def __init__(self, node: Any, frame: Frame, execute: Execute) -> None:
+        self.node, self.frame, self.execute, self.trace = node, frame, execute, frame.trace
+        self.end = Junction()
+        self.waiting = self.trace.waiting
+
+    @property
+    def has_exits(self) -> bool:
+        """Whether some paths have left the loop early."""
+        return self.trace.waiting != self.waiting
+
+    def run(self, passes: Callable[..., None], *args: Any) -> None:
+        def whole() -> None:
+            passes(*args)
+            self.execute(self.node.orelse, self.frame)
+
+        self.end.run(whole)
+
+    def one_pass(self, value: Any = MISSING, on_break: Any = None) -> None:
+        next_pass = Junction()
+        if value is not MISSING:
+            assign(self.node.target, value, self.frame)
+        self.frame.loops.append((on_break or self.end.arrive, next_pass))
+        try:
+            next_pass.run(self.execute, self.node.body, self.frame)
+        finally:
+            self.frame.loops.pop()
+
+    def roll(
+        self,
+        value: Callable[[ir.Node], Any],
+        goes_on: Callable[[ir.Node], ir.Node],
+        running: ir.Node,
+        accept: Callable[[int], bool] = lambda size: True,
+        trips: int | None = None,
+        most: int = MOST_PASSES,
+    ) -> bool:
+        """Do the remaining passes as an IR loop."""
+        frame, leave = self.frame, self.frame.leave
+        control = born({"running": boolean(running), "broke": False})
+
+        def one_pass(counter: ir.Node) -> None:
+            done = Junction()
+
+            def stop(**outcome: Any) -> None:
+                writable(control).update(outcome, running=False)
+                done.arrive()
+
+            def body() -> None:
+                self.one_pass(value(counter), lambda: stop(broke=True))
+                locate(self.node, frame)
+                condition = boolean(goes_on(counter))
+                writable(control)["running"] = condition
+
+            frame.leave = lambda result: stop(result=result)
+            done.run(body)
+
+        def end_path(action: Callable[[], None]) -> None:
+            action()
+            raise PathEnded
+
+        waiting = self.trace.waiting
+        self.trace.decisions.append(running)
+        try:
+            if not Roll(one_pass, control, trips, most).build(accept):
+                return False
+        finally:
+            frame.leave, self.trace.waiting = leave, waiting
+        returned, result = presence(control.get("result", MISSING))
+        if type(result) is Choice and not result.options:
+            truth(result)
+        under(returned, lambda: end_path(lambda: leave(result)))
+        if self.node.orelse:
+            under(truth(control["broke"]), lambda: end_path(self.end.arrive))
+        return True
+
+    def over_entries(self, source: Iterable[Any]) -> None:
+        for exists, value in map(presence, source):
+            if exists is ir.TRUE:
+                self.one_pass(value)
+            else:
+                under(exists, lambda value=value: self.one_pass(value))  # type: ignore[misc]
+
+    def over_range(self, numbers: range) -> None:
+        builder, start, steps = self.trace.builder, self.trace.builder.size, self.trace.steps
+        may_roll = True
+        for done, number in enumerate(numbers, 1):
+            self.one_pass(number)
+            left = len(numbers) - done
+            if may_roll and done >= 2 and left > 2:
+                each = (builder.size - start) / done
+                is_slow = (self.trace.steps - steps) / done * left > 20 * _MOST_UNROLLED
+                if is_slow or each * left > (
+                    _MOST_UNROLLED_EARLY if self.has_exits else _MOST_UNROLLED
+                ):
+                    may_roll = False
+                    if self._try_counted(numbers[done:], each):
+                        return
+
+    def _try_counted(self, numbers: range, each: float) -> bool:
+        trace, trips = self.trace, len(numbers)
+        if max(abs(numbers[0]), abs(numbers[-1])) >= 2**24:
+            return False
+
+        def value(counter: ir.Node) -> Scalar:
+            whole = counter * numbers.step + numbers.start
+            node = ir.cast(whole, trace.real)
+            trace.counters[node] = (whole, *sorted((numbers[0], numbers[-1])))  # type: ignore[assignment]
+            return Scalar(node, INT, None, False)
+
+        leaves = any(isinstance(n, ast.Break | ast.Return) for n in own_nodes(self.node.body))
+        try:
+            return self.roll(
+                value,
+                lambda counter: counter + 1 < trips,
+                ir.TRUE,
+                lambda size: size < 3 * each + 60 or (trips > 2000 and size < each * trips / 50),
+                None if leaves else trips,
+                trips + 1,
+            )
+        except ModelError:
+            return False
+
+    def over_progression(self, numbers: Progression) -> None:
+        def nth(counter: ir.Node) -> Any:
+            count = Scalar(ir.cast(counter, self.trace.real), INT, None, False)
+            return binary("add", binary("mul", count, numbers.step), numbers.start)
+
+        def within(number: Any) -> ir.Node:
+            if numbers.stop is None:
+                return ir.TRUE
+            return truth(binary("lt" if numbers.step > 0 else "gt", number, numbers.stop))
+
+        most = MOST_PASSES if numbers.stop is None else _MOST_COUNTED_PASSES
+        self.roll(nth, lambda counter: within(nth(counter + 1)), within(numbers.start), most=most)
+
+    def over_count(self, counter: Any) -> None:
+        while not self.has_exits:
+            self.one_pass(next(counter))
+        start = next(counter)
+        self.over_progression(Progression(start, None, next(counter) - start))
+
+    def while_true(self) -> None:
+        refusal, guarded, start = None, 0, self.trace.builder.size
+        for done in itertools.count():
+            locate(self.node, self.frame)
+            condition = test(self.node.test, self.frame)
+            known = decided(condition)
+            if known is False:
+                return
+            is_open = known is None or self.has_exits
+            is_long = done > MOST_PASSES or self.trace.builder.size - start > _MOST_UNROLLED
+            if refusal is None and (is_open or is_long):
+                try:
+                    self.roll(
+                        lambda _: MISSING, lambda _: test(self.node.test, self.frame), condition
+                    )
+                    return
+                except TooLarge:
+                    raise
+                except ModelError as error:
+                    refusal = error
+            guarded += is_open
+            if refusal is not None and guarded > _MOST_GUARDED_PASSES:
+                raise refusal
+            branch(condition, lambda: None, self._finish)
+            self.one_pass()
+
+    def _finish(self) -> None:
+        self.execute(self.node.orelse, self.frame)
+        self.end.arrive()
+        raise PathEnded
+
+
+def _iterable(node: ast.expr, frame: Frame) -> Any:
+    """What a `for` runs over. Only here may a `range` have computed bounds."""
+    is_range = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords
+    if not (is_range and frame.load(node.func.id) is range):  # type: ignore[attr-defined]
+        return evaluate(node, frame)
+    bounds = evaluate(ast.Tuple(node.args), frame)  # type: ignore[attr-defined]
+    known, numbers = specialised(bounds)
+    if known:
+        return range(*numbers)
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    for bound in (start, stop):
+        if kind_of(bound) > INT:
+            frame.trace.fail(truth(binary("mod", bound, 1.0)), TypeError)
+    return Progression(start, stop, range(0, 0, step).step)
+
+
+def run_for(node: ast.For, frame: Frame, execute: Execute) -> None:
+    source = _iterable(node.iter, frame)
+    loop = _Loop(node, frame, execute)
+    if type(source) is range:
+        loop.run(loop.over_range, source)
+    elif type(source) is Progression:
+        loop.run(loop.over_progression, source)
+    elif type(source) is itertools.count:
+        loop.run(loop.over_count, entries(source))
+    else:
+        loop.run(loop.over_entries, entries(source))
+        if type(source) is Stream and loop.end.arrivals:
+            source.is_spoiled = True
+
+
+def run_while(node: ast.While, frame: Frame, execute: Execute) -> None:
+    loop = _Loop(node, frame, execute)
+    loop.run(loop.while_true)

@@ -1,0 +1,94 @@
+"""Arrays as memory, for reading at computed indices and in loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from .arrays import asarray
+from .constants import plain
+from .storage import Stored, live
+from .trace import current
+from .values import COMPLEX, Array, real_node
+
+
+def memory_of(x: Any) -> ir.Memory:
+    """A real array-like, flat in C order. Constants and inputs are not copied."""
+    trace, x = current(), live(x)
+    if type(x) is Stored and x.kind < COMPLEX and x.example.flags.c_contiguous and not x.offset:
+        return ir.buffer(x.buffer, trace.real)
+    is_constant, numbers = (True, x) if isinstance(x, np.ndarray) else plain(x)
+    if is_constant and np.asarray(numbers).dtype.kind in "biuf":
+        return trace.data(np.asarray(numbers))
+    return spill([real_node(item) for item in asarray(x).items.flat])
+
+
+def _whole_buffer(nodes: Sequence[ir.Node]) -> ir.Memory | None:
+    if nodes[0].op != "read":
+        return None
+    memory = nodes[0].args[0]
+    for i, node in enumerate(nodes):
+        if node.op != "read" or node.args[0] is not memory or not ir.is_const(node.args[1], i):
+            return None
+    assert isinstance(memory, ir.Memory)
+    return memory
+
+
+def spill(nodes: Sequence[ir.Node]) -> ir.Memory:
+    """Memory that holds these values. It is filled outside any loop that they do not vary in."""
+    trace = current()
+    builder, key = trace.builder, tuple(nodes)
+    open_blocks = [builder.block, *(block for pair in trace.loops for block in _blocks(*pair))]
+    if key in trace.spills and any(trace.spills[key][1] is block for block in open_blocks):
+        return trace.spills[key][0]
+    memory = _whole_buffer(nodes)
+    if memory is not None:
+        return memory
+    block, position = builder.block, len(builder.block)
+    for outer, loop in reversed(trace.loops):
+        if not {loop, *ir.walk(*loop.blocks)}.isdisjoint(nodes):
+            break
+        block, position = outer, outer.index(loop)
+    filling: ir.Block = []
+    with builder.nested(filling):
+        memory = ir.array(trace.real, len(nodes))
+        for i, node in enumerate(nodes):
+            memory[i] = node
+    block[position:position] = filling
+    trace.spills[key] = (memory, block)
+    return memory
+
+
+def _blocks(outer: ir.Block, loop: ir.Node) -> tuple[ir.Block, ir.Block]:
+    return outer, loop.blocks[0]
+
+
+class Layout:
+    """Where the elements of an array are in memory."""
+
+    def __init__(self, array: Array | np.ndarray) -> None:
+        self.offset, self.imaginary = 0, None
+        self.strides = [int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim)]
+        is_complex = array.kind is COMPLEX if isinstance(array, Array) else array.dtype.kind == "c"
+        if type(array) is Stored:
+            self.memory = ir.buffer(array.buffer, current().real)
+            self.offset, self.strides = array.offset, array.strides
+            self.imaginary = (self.memory, 1) if is_complex else None
+        elif is_complex:
+            self.memory = memory_of(array.real)
+            self.imaginary = (memory_of(array.imag), 0)
+        else:
+            self.memory = memory_of(array)
+
+    def load(self, indices: Sequence[ir.Node | int]) -> tuple[ir.Node, ir.Node | None]:
+        """The real and imaginary parts of the element at these indices, which are in range."""
+        position: Any = self.offset
+        for index, stride in zip(indices, self.strides, strict=True):
+            position = position + index * stride
+        if self.imaginary is None:
+            return self.memory[position], None
+        memory, shift = self.imaginary
+        return self.memory[position], memory[position + shift]

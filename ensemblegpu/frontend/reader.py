@@ -1,0 +1,310 @@
+"""Reading the functions of one problem into IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .. import ir
+from .._warn import warn
+from ..errors import ModelError
+from ..ir.cleanup import remove_dead_code
+from .arrays import asarray, collapsed
+from .calls import call
+from .check import Sample, compare
+from .constants import sources
+from .inputs import Input, Inputs, Location, NoDerivative
+from .names import leading_names
+from .paths import attempt, changes_since, distribute, same
+from .storage import UNBORN
+from .trace import AlwaysRaises, PathEnded, Specialise, TooLarge, Trace, located, refuse
+from .values import (
+    BOOL,
+    COMPLEX,
+    REAL,
+    Array,
+    Choice,
+    Kind,
+    Scalar,
+    complex_nodes,
+    kind_of,
+    number_kind,
+    real_node,
+)
+
+_TIME_NAMES = ("t", "time", "_t", "voi")
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One of the user's functions, and how it is called. `states` is None if not with `t` and `y`."""
+
+    function: Callable[..., Any]
+    states: int | None
+    complex_state: bool
+    tfirst: bool
+
+    @property
+    def arity(self) -> int:
+        return 0 if self.states is None else 1 + self.states * (2 if self.complex_state else 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A function as IR: `(t, *y) -> (*values, failed)`, complex numbers as pairs."""
+
+    function: ir.Function
+    shape: tuple[int, ...]
+    is_complex: bool
+    is_bool: bool
+    call: Call
+    trace: Trace
+
+
+def _evaluate(target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]) -> Any:
+    if target.states is None:
+        return call(target.function, *args)
+    if target.complex_state:
+        pairs = zip(params[1::2], params[2::2], strict=True)
+        states = [Scalar(re, COMPLEX, im) for re, im in pairs]
+    else:
+        states = [Scalar(node) for node in params[1:]]
+    y = Array(np.fromiter(states, object, len(states)), COMPLEX if target.complex_state else REAL)
+    # solve_ivp passes NumPy's float for the time, and odeint Python's.
+    t = Scalar(params[0], REAL, None, target.tfirst)
+    return call(target.function, *((t, y) if target.tfirst else (y, t)), *args)
+
+
+def _flatten(result: Any) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
+    if type(result) in (list, tuple) and all(type(x) is Scalar and x.kind is REAL for x in result):
+        return [x.node for x in result], (len(result),), REAL
+    if type(result) is Choice:
+        result = collapsed(distribute(result, _returned))
+    array = _returned(result)
+    if array.kind is COMPLEX:
+        return [n for x in array.items.flat for n in complex_nodes(x)], array.shape, COMPLEX
+    return [real_node(x) for x in array.items.flat], array.shape, array.kind
+
+
+def _returned(result: Any) -> Array:
+    if result is None:
+        raise TypeError("it returns None, not numbers. It may lack a `return`")
+    return asarray(result)
+
+
+class ModelReader:
+    """Reads the user's functions, which share `args` and the named inputs.
+
+    Args:
+        functions: All of the user's functions, the model first. Names are looked up in them.
+        swept: For each swept name, an example of one member's value.
+    """
+
+    def __init__(
+        self,
+        real: ir.Type,
+        args: tuple[Any, ...],
+        functions: Sequence[Callable[..., Any]],
+        *,
+        tfirst: bool = True,
+        swept: Mapping[str, np.ndarray] = MappingProxyType({}),
+        differentiated: Sequence[str] = (),
+        textures: bool = False,
+    ) -> None:
+        self._real, self._use_textures = real, textures
+        self._model, self._tfirst = functions[0], tfirst
+        self._inputs = Inputs(args, functions, swept, differentiated)
+        self._read: list[ir.Function] = []
+        self._has_warned = False
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return self._inputs.buffers
+
+    @property
+    def textures(self) -> dict[str, np.ndarray]:
+        return self._inputs.textures
+
+    def locate(self, name: str) -> Location:
+        """The buffer and index of each element of a swept or differentiated input."""
+        return self._inputs.locate(name)
+
+    def unread(self) -> list[str]:
+        """The swept names that no function read so far uses."""
+        used = {leaf.attr for function in self._read for leaf in function.leaves}
+        return [held.swept for name, held in self.inputs.items() if held.swept and name not in used]
+
+    def rebind(self, args: tuple[Any, ...]) -> dict[str, np.ndarray] | None:
+        """The inputs' values for new `args`, or None if the model must be read again."""
+        return self._inputs.rebind(args)
+
+    def check(self, traced: Traced, samples: Sequence[Sample]) -> None:
+        """Raise `ModelError` if the IR and the real function disagree at any of the samples."""
+        if self._real is not ir.F64 or self._use_textures:
+            # The reading is what is in question, and rounding would hide it.
+            with self._inputs.scratch():
+                compare(self._specialised(traced.call, ir.F64, False), self._inputs, samples)
+        else:
+            compare(traced, self._inputs, samples)
+
+    def read(
+        self,
+        function: Callable[..., Any],
+        *,
+        role: str,
+        states: int | None,
+        complex_state: bool = False,
+        tfirst: bool = True,
+        expect: int | None = None,
+    ) -> Traced:
+        """`role` names the function in messages, and `expect` is how many values it must return."""
+        target = Call(function, states, complex_state, tfirst)
+        try:
+            traced = self._specialised(target, self._real, self._use_textures)
+        except (TooLarge, NoDerivative):
+            raise
+        except ModelError as error:
+            error.args = (f"{error}{self._order_hint(target, expect)}",)
+            raise
+        size = (len(traced.function.results) - 1) // (2 if traced.is_complex else 1)
+        if expect is not None and size != expect:
+            raise ValueError(
+                f"{role} must return {expect} value{'s' * (expect != 1)}, but returns {size}."
+                f"{self._order_hint(target, expect)}"
+            )
+        if traced.trace.lasting_writes:
+            self._refuse_memory(traced)
+        self._warn(traced, role)
+        self._read.append(traced.function)
+        return traced
+
+    def _warn(self, traced: Traced, role: str) -> None:
+        dropped = traced.trace.dropped
+        if dropped and not self._has_warned:
+            self._has_warned = True
+            name, origin = next(iter(dropped.items()))
+            warn(located(origin, f"`{name}` is dropped, since a kernel cannot report as it runs."))
+        target = traced.call
+        if target.states == 1 and target.function is self._model:
+            # With one state, the wrong order often runs, and solves another equation.
+            names = leading_names(target.function)[:: 1 if target.tfirst else -1]
+            if len(names) == 2 and names[1] in _TIME_NAMES and names[0] not in _TIME_NAMES:
+                warn(
+                    f"{role} receives the time as `{names[0]}` and the state as `{names[1]}`. If"
+                    f" that is the wrong way round, pass tfirst={not target.tfirst}."
+                )
+
+    def _order_hint(self, target: Call, expect: int | None) -> str:
+        if target.states is None:
+            return ""
+        swapped = Call(target.function, target.states, target.complex_state, not target.tfirst)
+        try:
+            shape = self._specialised(swapped, self._real, False).shape
+        except ModelError:
+            return ""
+        if expect not in (None, np.prod(shape)):
+            return ""
+        if not target.tfirst:
+            return " It seems to take (t, y), as for solve_ivp: leave out tfirst=False."
+        if target.function is self._model or self._tfirst:
+            return " It seems to take (y, t), as for odeint: pass tfirst=False."
+        return " It seems to take (y, t), but tfirst=False is for the model alone: make it (t, y)."
+
+    def _specialised(self, target: Call, real: ir.Type, use_textures: bool) -> Traced:
+        """Read a function, again with more of its inputs as constants whenever it needs them."""
+        attempts = 0
+        while True:
+            builder, attempts = ir.Builder(), attempts + 1
+            token = ir.active_builder.set(builder)
+            try:
+                with Trace(real, self._inputs, use_textures) as trace:
+                    return self._trace(trace, target)
+            except Specialise as need:
+                if not self._inputs.fix(need.cells, attempts):
+                    message = "a value must be known when the model is compiled, and is not."
+                    raise ModelError(located(builder.origin, message)) from None
+            except ModelError:
+                # A branch or loop on `args` alone may do what one on the state cannot.
+                found = (sources([condition]) for condition in trace.decisions[:1000])
+                cells = [each for each in found if each and self._inputs.can_fix(each)]
+                if not self._inputs.fix(set().union(*cells), attempts if cells else 0):
+                    raise
+            finally:
+                ir.active_builder.reset(token)
+
+    def _trace(self, trace: Trace, target: Call) -> Traced:
+        params = tuple([ir.Node("param", trace.real) for _ in range(target.arity)])
+        values, shape, kind = self._run(trace, target, params, self._inputs.bind())
+        results = (*values, trace.failed)
+        body = [*trace.reads.values(), *trace.builder.block]
+        remove_dead_code([body], results)
+        function = ir.Function("model", params, body, results)
+        return Traced(function, shape, kind is COMPLEX, kind is BOOL, target, trace)
+
+    def _run(
+        self, trace: Trace, target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]
+    ) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
+        try:
+            return attempt(_flatten, attempt(_evaluate, target, params, args))
+        except PathEnded:
+            raise trace.first_error or AlwaysRaises("the model fails on every path.") from None
+        except RecursionError:
+            refuse("the model is nested too deeply", "Write its recursion as a loop", TooLarge)
+
+    def _refuse_memory(self, traced: Traced) -> None:
+        """A model may write to what outlives it, provided that no later call's result depends on it."""
+        target = traced.call
+        with ir.Builder().active() as builder, Trace(self._real, self._inputs, False) as trace:
+            earlier, later = (
+                [ir.Node("param", self._real) for _ in range(target.arity + 1)] for _ in range(2)
+            )
+            args = self._inputs.bind()
+            try:
+                self._run(trace, target, earlier[:-1], args)
+                mark, trace.logged = len(trace.log), set()
+                self._run(trace, target, earlier[:-1], args)
+                _taint_counters(mark, earlier[-1])
+                trace.failed = ir.FALSE
+                values = self._run(trace, target, later[:-1], args)[0]
+            except (ModelError, Specialise):
+                _refuse_as_memory(traced)
+            remove_dead_code([builder.block], values)
+            used = {*values, *(arg for node in ir.walk(builder.block) for arg in node.args)}
+            if not used.isdisjoint(earlier):
+                _refuse_as_memory(traced)
+
+
+def _taint_counters(mark: int, taint: ir.Node) -> None:
+    """Make each number that a second call changed depend on `taint`, as it does on the calls."""
+    for container, before, after in changes_since(mark).values():
+        if before is UNBORN:
+            continue
+        if isinstance(container, np.ndarray):
+            container, before, after = container.flat, before.flat, after.flat
+        keys = (
+            before.keys() & after.keys()
+            if isinstance(after, dict)
+            else range(min(len(before), len(after)))
+        )
+        for key in keys:
+            if number_kind(after[key]) is not None and not same(before[key], after[key]):
+                kind = kind_of(after[key])
+                container[key] = Scalar(
+                    taint > 0 if kind is BOOL else taint, kind, taint if kind is COMPLEX else None
+                )
+
+
+def _refuse_as_memory(traced: Traced) -> NoReturn:
+    origins = [origin for _, origin in traced.trace.lasting_writes.values()]
+    raise ModelError(
+        located(
+            origins[-1],
+            "the model reads what an earlier call of it wrote, so it carries memory between calls"
+            " and is not a function of (t, y). Make that quantity a state, and change it in an"
+            " event's affect if it jumps.",
+        )
+    ) from None

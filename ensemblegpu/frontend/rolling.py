@@ -1,0 +1,186 @@
+"""Turning the passes of a Python loop into one IR loop."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from .carried import Fixed, nodes_of, value_of, widened
+from .containers import truth
+from .paths import Change, attempt, changes_since, differing, roll_back, same
+from .storage import UNBORN, root_of, touch
+from .trace import PathEnded, current, refuse
+from .values import MISSING, Array
+
+MOST_PASSES = 10_000
+_MOST_ATTEMPTS = 24
+
+
+def _entry(container: Any, key: Any) -> Any:
+    if type(container) is dict:
+        return container.get(key, MISSING)
+    return container[key] if type(container) is list else container.flat[key]
+
+
+def _changed_keys(change: Change) -> list[Any]:
+    _, before, after = change
+    if type(before) is np.ndarray:
+        return differing(before, after)
+    if type(before) is list and len(before) != len(after):
+        refuse(
+            "a list grows or shrinks in a loop whose length depends on computed values",
+            "Keep a running total, or the last few values, in variables",
+        )
+    keys = {**before, **after} if type(before) is dict else range(len(before))
+    return [key for key in keys if not same(_entry(before, key), _entry(after, key))]
+
+
+class Roll:
+    """An IR loop in the making. Its body is traced until what it carries has settled.
+
+    Args:
+        one_pass: Traces the body, given the number of passes before it as an integer node.
+        control: Holds whether the loop is `"running"`, which a pass updates.
+        trips: The number of passes if that is known, when `control` is ignored.
+        most: Otherwise, the number of passes after which the member fails.
+    """
+
+    def __init__(
+        self,
+        one_pass: Callable[[ir.Node], None],
+        control: dict[str, Any],
+        trips: int | None = None,
+        most: int = MOST_PASSES,
+    ) -> None:
+        self.trace = current()
+        self.one_pass, self.control, self.trips, self.most = one_pass, control, trips, most
+        self.places: dict[tuple[int, Any], tuple[Any, Any]] = {}
+        # A container that two attempts both change was there before the loop.
+        self.seen: dict[int, Any] = {}
+        self.block: ir.Block = []
+        self.size = 0
+
+    def build(self, accept: Callable[[int], bool] = lambda size: True) -> bool:
+        """Emit the loop, unless `accept` turns down the size of its body."""
+        builder, was_stable = self.trace.builder, False
+        for _ in range(_MOST_ATTEMPTS):
+            self.block = []
+            size = builder.size
+            with builder.nested(self.block):
+                finals, failed, has_widened, has_strangers = self._attempt()
+            if not accept(self.size):
+                builder.size = size
+                return False
+            if not has_widened and (was_stable or not has_strangers):
+                builder.block.extend(self.block)
+                self._install(iter(finals))
+                self.trace.failed = self.trace.failed | (self.trace.predicate & failed)
+                return True
+            was_stable, builder.size = not has_widened, size
+        refuse("the types of this loop's variables keep changing", "Give each one type and shape")
+
+    def _values(self) -> list[Any]:
+        return [_entry(container, key) for (_, key), (container, _) in self.places.items()]
+
+    def _nodes(self) -> list[ir.Node]:
+        forms = (form for _, form in self.places.values())
+        return list(itertools.chain.from_iterable(map(nodes_of, forms, self._values())))
+
+    def _install(self, nodes: Iterator[ir.Node]) -> list[Any]:
+        made: list[Any] = []
+        for (_, key), (container, form) in self.places.items():
+            touch(container)
+            target = container.flat if type(container) is np.ndarray else container
+            target[key] = value_of(form, nodes, made)
+        return made
+
+    def _attempt(self) -> tuple[list[ir.Node], ir.Node, bool, bool]:
+        trace = self.trace
+        variables = [ir.variable(node) for node in self._nodes()]
+        failed = ir.variable(ir.FALSE)
+        if self.trips is not None:
+            with ir.loop(0, self.trips) as counter:
+                outcome = self._body(counter, variables, failed, None)
+        else:
+            passes = ir.variable(0, ir.I32)
+            running = ir.variable(trace.predicate & truth(self.control["running"]) & ~trace.failed)
+            with ir.repeat_while(running):
+                counter = passes.get()
+                outcome = self._body(counter, variables, failed, running)
+                passes.set(counter + 1)
+                failed.set(failed.get() | (running.get() & (counter + 1 >= self.most)))
+                running.set(running.get() & ~failed.get())
+        can_fail = self.trips is None or outcome[0]
+        return [v.get() for v in variables], failed.get() if can_fail else ir.FALSE, *outcome[1:]
+
+    def _body(
+        self,
+        counter: ir.Node,
+        variables: list[ir.Variable],
+        failed: ir.Variable,
+        running: ir.Variable | None,
+    ) -> tuple[bool, bool, bool]:
+        """Whether a pass can fail, has widened a form, and has changed a container not seen before."""
+        trace, outer = self.trace, self.block
+        mark, conditions, failed_before = len(trace.log), trace.conditions, trace.failed
+        entered = self._values()
+        trace.conditions, trace.failed, trace.logged = (), ir.FALSE, set()
+        trace.loops.append((outer, outer[-1]))
+        size = trace.builder.size
+        try:
+            copies = self._install(variable.get() for variable in variables)
+            start, trace.logged = len(trace.log), set()
+            try:
+                attempt(self.one_pass, counter)
+            except PathEnded:
+                roll_back(start)
+            self.size = trace.builder.size - size
+            has_widened, has_strangers = self._widen(changes_since(start), copies, entered)
+            if not has_widened:
+                for variable, node in zip(variables, self._nodes(), strict=True):
+                    variable.set(node)
+            if running is not None:
+                running.set(truth(self.control["running"]))
+            failed.set(failed.get() | trace.failed)
+            return trace.failed is not ir.FALSE, has_widened, has_strangers
+        finally:
+            roll_back(mark)
+            trace.loops.pop()
+            trace.conditions, trace.failed = conditions, failed_before
+
+    def _widen(
+        self, changes: dict[int, Change], copies: list[Any], entered: list[Any]
+    ) -> tuple[bool, bool]:
+        forms = {place: form for place, (_, form) in self.places.items()}
+        if any(_memory(value) in changes for value in (*copies, *entered)):
+            refuse(
+                "a loop whose length depends on computed values both rebinds an array or list and"
+                " changes it in place",
+                "Write `x = x + step` for `x += step`, or `x[:] = new` for `x = new`",
+            )
+        has_strangers = False
+        for identity, change in changes.items():
+            if change.before is UNBORN:
+                continue
+            if type(change.before) is np.ndarray and identity not in self.seen:
+                has_strangers = True
+                self.seen[identity] = change.container
+                continue
+            for key in _changed_keys(change):
+                first = (change.container, Fixed(_entry(change.before, key)))
+                self.places.setdefault((identity, key), first)
+        for (identity, key), (container, form) in self.places.items():
+            self.places[identity, key] = (container, widened(form, _entry(container, key)))
+        return forms != {place: form for place, (_, form) in self.places.items()}, has_strangers
+
+
+def _memory(value: Any) -> int:
+    """The `id` under which changes to the value are logged."""
+    if type(value) is np.ndarray:
+        entry = current().stand_ins.get(id(root_of(value)))
+        value = value if entry is None else entry[1]
+    return id(root_of(value.items)) if type(value) is Array else id(value)

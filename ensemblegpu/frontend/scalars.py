@@ -1,0 +1,317 @@
+"""Arithmetic on single numbers, with Python's and NumPy's meaning. One of them is computed."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from .numerics import complex_math
+from .registry import dispatch
+from .trace import current
+from .values import (
+    BOOL,
+    COMPLEX,
+    INT,
+    NUMPY_TYPES,
+    REAL,
+    Kind,
+    Scalar,
+    bool_node,
+    boolean,
+    complex_nodes,
+    is_numpy,
+    kind_of,
+    real_node,
+)
+
+# Past this, repeated squaring loses more than `pow` does.
+_MOST_MULTIPLIED = 64
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    """NumPy's ufunc of that name."""
+    return dispatch(operator.call, getattr(np, name), a, b)
+
+
+def convert(x: Any, kind: Kind) -> Any:
+    """The number as NumPy stores it in an array of that kind."""
+    own = kind_of(x)
+    if own is COMPLEX and kind in (INT, REAL):
+        real_node(x)
+    if type(x) is not Scalar:
+        return NUMPY_TYPES[kind](x)
+    if own is kind:
+        return x if x.numpy else Scalar(x.node, kind, x.imag)
+    if kind is BOOL:
+        return Scalar(bool_node(x), BOOL)
+    if kind is COMPLEX:
+        return from_parts(complex_nodes(x))
+    return Scalar(ir.op("trunc", x.node) if own > kind else real_node(x), kind)
+
+
+def from_parts(parts: tuple[ir.Node, ir.Node], numpy: bool = True) -> Scalar:
+    return Scalar(parts[0], COMPLEX, parts[1], numpy)
+
+
+def _select(condition: ir.Node, a: ir.Node, b: ir.Node) -> ir.Node:
+    if condition.op == "not":
+        condition, a, b = condition.args[0], b, a
+    if a.op == "select" and a.args[0] is condition:
+        a = a.args[1]
+    if b.op == "select" and b.args[0] is condition:
+        b = b.args[2]
+    return ir.select(condition, a, b)
+
+
+def choose(condition: ir.Node, a: Any, b: Any) -> Any:
+    if condition.op == "const":
+        return a if condition.attr else b
+    kind, numpy = max(kind_of(a), kind_of(b)), is_numpy(a) or is_numpy(b)
+    if kind is BOOL:
+        return boolean(_select(condition, bool_node(a), bool_node(b)), numpy)
+    if kind is COMPLEX:
+        (ar, ai), (br, bi) = complex_nodes(a), complex_nodes(b)
+        return from_parts((_select(condition, ar, br), _select(condition, ai, bi)), numpy)
+    return Scalar(_select(condition, real_node(a), real_node(b)), kind, None, numpy)
+
+
+def where(condition: Any, a: Any, b: Any) -> Any:
+    return choose(condition if isinstance(condition, ir.Node) else bool_node(condition), a, b)
+
+
+def _promoted(a: Any, b: Any) -> tuple[Kind, bool]:
+    return max(kind_of(a), kind_of(b)), is_numpy(a) or is_numpy(b)
+
+
+def _arithmetic(op: str, a: Any, b: Any, kind: Kind, numpy: bool) -> Scalar:
+    trace = current()
+    node = trace.builder.pure(op, trace.real, (real_node(a), real_node(b)))
+    return Scalar(node, max(kind, INT), None, numpy)
+
+
+def add(a: Any, b: Any) -> Any:
+    kind, numpy = _promoted(a, b)
+    if kind is COMPLEX:
+        (ar, ai), (br, bi) = complex_nodes(a), complex_nodes(b)
+        imag = ai if kind_of(b) < COMPLEX else bi if kind_of(a) < COMPLEX else ai + bi
+        return from_parts((ar + br, imag), numpy)
+    if kind is BOOL and numpy:
+        return bitwise_or(a, b)
+    return _arithmetic("add", a, b, kind, numpy)
+
+
+def subtract(a: Any, b: Any) -> Any:
+    kind, numpy = _promoted(a, b)
+    if kind is COMPLEX:
+        (ar, ai), (br, bi) = complex_nodes(a), complex_nodes(b)
+        return from_parts((ar - br, ai - bi), numpy)
+    if kind is BOOL and numpy:
+        raise TypeError("NumPy's booleans cannot be subtracted")
+    return _arithmetic("sub", a, b, kind, numpy)
+
+
+def multiply(a: Any, b: Any) -> Any:
+    kind, numpy = _promoted(a, b)
+    if kind is COMPLEX:
+        if kind_of(a) is kind_of(b):
+            return from_parts(complex_math.multiply(complex_nodes(a), complex_nodes(b)), numpy)
+        factor, other = (a, b) if kind_of(b) is COMPLEX else (b, a)
+        scale, (re, im) = real_node(factor), complex_nodes(other)
+        return from_parts((scale * re, scale * im), numpy)
+    if kind is BOOL and numpy:
+        return bitwise_and(a, b)
+    return _arithmetic("mul", a, b, kind, numpy)
+
+
+def _raises_on_zero(divisor: Any, kind: Kind, numpy: bool) -> None:
+    """Python's numbers raise. That costs a test, so floats do only where the model catches it."""
+    trace = current()
+    if not numpy and (kind <= INT or (trace.catchers and trace.catcher(ZeroDivisionError))):
+        trace.fail(~bool_node(divisor), ZeroDivisionError)
+
+
+def divide(a: Any, b: Any) -> Any:
+    kind, numpy = _promoted(a, b)
+    _raises_on_zero(b, REAL, numpy)
+    if kind is not COMPLEX:
+        return _arithmetic("div", a, b, REAL, numpy)
+    if kind_of(b) is COMPLEX:
+        return from_parts(complex_math.divide(complex_nodes(a), complex_nodes(b)), numpy)
+    (re, im), divisor = complex_nodes(a), real_node(b)
+    return from_parts((re / divisor, im / divisor), numpy)
+
+
+def _exact_integer(x: Any) -> ir.Node:
+    """Where every digit of an integer matters, one too long for a float fails its member."""
+    node, trace = real_node(x), current()
+    if kind_of(x) is INT and node.op != "trunc":
+        trace.fail(abs(node) >= 2.0 ** (np.finfo(trace.real.dtype).nmant + 1), MemoryError)
+    return node
+
+
+def _truncated_division(a: Any, b: Any) -> tuple[ir.Node, ir.Node, ir.Node, ir.Node]:
+    """The operands, C's remainder, and whether Python rounds the other way."""
+    kind, numpy = _promoted(a, b)
+    _raises_on_zero(b, kind, numpy)
+    x, y = (_exact_integer(v) if kind is INT else real_node(v) for v in (a, b))
+    rest = ir.op("fmod", x, y)
+    return x, y, rest, ir.select(y < 0, rest > 0, rest < 0)
+
+
+def _zero_for_integers(a: Any, b: Any, result: ir.Node) -> Scalar:
+    kind, numpy = _promoted(a, b)
+    if kind <= INT and numpy:
+        result = ir.select(ir.equal(real_node(b), 0), 0, result)
+    return Scalar(result, max(kind, INT), None, numpy)
+
+
+def remainder(a: Any, b: Any) -> Scalar:
+    _, y, rest, other_way = _truncated_division(a, b)
+    return _zero_for_integers(a, b, ir.select(other_way, rest + y, rest))
+
+
+def floor_divide(a: Any, b: Any) -> Scalar:
+    x, y, rest, other_way = _truncated_division(a, b)
+    whole = ir.op("rint", (x - rest) / y)
+    whole = ir.select(other_way, whole - 1, whole)
+    return _zero_for_integers(a, b, ir.select(ir.equal(y, 0), x / y, whole))
+
+
+def _whole_power(x: Any, exponent: int) -> Any:
+    if exponent == 1:
+        return x
+    half = _whole_power(x, exponent // 2)
+    square = multiply(half, half)
+    return multiply(square, x) if exponent % 2 else square
+
+
+def power(a: Any, b: Any) -> Any:
+    kind, numpy = _promoted(a, b)
+    trace = current()
+    if type(b) is Scalar and b.kind in (INT, REAL):
+        whole = trace.inputs.whole_exponent(b.node, _MOST_MULTIPLIED)
+        if whole is not None:
+            b = whole
+            if type(a) is not Scalar:
+                a = Scalar(real_node(a), max(kind_of(a), INT)) if kind < COMPLEX else a
+    if type(b) is not Scalar and kind_of(b) is not COMPLEX and abs(b) <= _MOST_MULTIPLIED:
+        if b == int(b):
+            if b == 0:
+                one = NUMPY_TYPES[max(kind, INT)](1)
+                return one if numpy else one.item()
+            base = from_parts(complex_nodes(a)) if kind is COMPLEX else Scalar(real_node(a))
+            base.kind, base.numpy = max(kind, INT), numpy
+            result = _whole_power(base, abs(int(b)))
+            return result if b > 0 else divide(1.0, result)
+        if abs(b) in (0.5, 1.5) and kind is not COMPLEX:
+            root = ir.op("sqrt", real_node(a))
+            root = root if abs(b) == 0.5 else root * real_node(a)
+            return Scalar(root if b > 0 else 1 / root, REAL, None, numpy)
+    if kind is COMPLEX:
+        return from_parts(complex_math.power(complex_nodes(a), complex_nodes(b)), numpy)
+    if type(a) is not Scalar and a in (2, math.e):
+        return Scalar(ir.op("exp2" if a == 2 else "exp", real_node(b)), REAL, None, numpy)
+    return _arithmetic("pow", a, b, REAL, numpy)
+
+
+def _bitwise(op: str) -> Callable[[Any, Any], Any]:
+    def apply(a: Any, b: Any) -> Any:
+        kind, numpy = _promoted(a, b)
+        if kind > INT:
+            raise TypeError(f"bitwise `{op}` takes booleans or integers, not floats")
+        if kind is BOOL:
+            return boolean(ir.op(op, bool_node(a), bool_node(b)), numpy)
+        bits = ir.op(op, *(ir.cast(_exact_integer(x), ir.I64) for x in (a, b)))
+        return Scalar(ir.cast(bits, current().real), INT, None, numpy)
+
+    return apply
+
+
+bitwise_and, bitwise_or, bitwise_xor = map(_bitwise, ("and", "or", "xor"))
+
+
+def _shift_scale(a: Any, count: Any) -> Any:
+    kind, numpy = _promoted(a, count)
+    if kind > INT:
+        raise TypeError("a shift takes integers, not floats")
+    bits = real_node(count)
+    current().fail((bits < 0) | (bits > 62), ValueError)
+    scale = ir.op("shl", 1, ir.cast(ir.clamp(bits, 0, 62), ir.I64))
+    return Scalar(ir.cast(scale, current().real), INT, None, numpy)
+
+
+def left_shift(a: Any, b: Any) -> Any:
+    return multiply(a, _shift_scale(a, b))
+
+
+def right_shift(a: Any, b: Any) -> Any:
+    return floor_divide(a, _shift_scale(a, b))
+
+
+def _ordering(op: str, swapped: bool) -> Callable[[Any, Any], Any]:
+    def compare(a: Any, b: Any) -> Any:
+        x, y = real_node(a), real_node(b)
+        node = current().builder.pure(op, ir.BOOL, (y, x) if swapped else (x, y))
+        return boolean(node, is_numpy(a) or is_numpy(b))
+
+    return compare
+
+
+less, less_equal = _ordering("lt", False), _ordering("le", False)
+greater, greater_equal = _ordering("lt", True), _ordering("le", True)
+
+
+def equal(a: Any, b: Any) -> Any:
+    kind, numpy = _promoted(a, b)
+    if kind is BOOL:
+        return boolean(~(bool_node(a) ^ bool_node(b)), numpy)
+    (ar, ai), (br, bi) = complex_nodes(a), complex_nodes(b)
+    return boolean(ir.equal(ar, br) & ir.equal(ai, bi), numpy)
+
+
+def not_equal(a: Any, b: Any) -> Any:
+    return boolean(~bool_node(equal(a, b)), _promoted(a, b)[1])
+
+
+def negative(x: Scalar) -> Scalar:
+    if x.imag is not None:
+        return from_parts((-x.node, -x.imag), x.numpy)
+    if x.kind is BOOL and x.numpy:
+        raise TypeError("NumPy's booleans cannot be negated: use `~`")
+    return Scalar(-real_node(x), max(x.kind, INT), None, x.numpy)
+
+
+def positive(x: Scalar) -> Scalar:
+    return Scalar(real_node(x), INT, None, x.numpy) if x.kind is BOOL else x
+
+
+def absolute(x: Scalar) -> Scalar:
+    if x.imag is not None:
+        return Scalar(ir.op("hypot", x.node, x.imag), REAL, None, x.numpy)
+    if x.kind is BOOL:
+        return x if x.numpy else positive(x)
+    return Scalar(abs(x.node), x.kind, None, x.numpy)
+
+
+def invert(x: Scalar) -> Scalar:
+    if x.kind > INT:
+        raise TypeError("`~` takes a boolean or an integer, not a float")
+    if x.kind is BOOL and x.numpy:
+        return Scalar(~x.node, BOOL)
+    return Scalar(-1 - real_node(x), INT, None, x.numpy)
+
+
+def rounded(op: str, x: Any) -> Scalar:
+    """Python's `int`, `round`, `math.floor` and the like, which give integers."""
+    node = real_node(x)
+    if kind_of(x) is REAL:
+        trace = current()
+        trace.fail(ir.unequal(node, node) if trace.catchers else ir.FALSE, ValueError)
+        trace.fail(~ir.is_finite(node), OverflowError)
+        node = ir.op(op, node)
+    return Scalar(node, INT, None, False)

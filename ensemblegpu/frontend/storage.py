@@ -1,0 +1,205 @@
+"""Where writes go. The user's objects never change: a copy stands in for one that is written to.
+
+Values keep their identity throughout. Code that reads a container's contents asks for `live(it)`,
+and code that changes them asks for `writable(it)`, which also logs the change so it can be undone.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from .. import ir
+from .trace import current, refuse
+from .values import BOOL, COMPLEX, DTYPE_KINDS, NUMPY_TYPES, Array, Kind, Scalar, describe
+
+T = TypeVar("T")
+
+UNBORN = object()
+
+
+class Stored(Array):
+    """A view of an input's buffer. Only the elements that are used are ever read."""
+
+    __slots__ = ("buffer",)
+
+    def __init__(self, example: np.ndarray, kind: Kind, buffer: str) -> None:
+        super().__init__(example, kind)
+        self.buffer = buffer
+
+    @property
+    def example(self) -> np.ndarray:
+        """The same view of the numbers that the buffer holds now."""
+        return self._items
+
+    @property
+    def offset(self) -> int:
+        """Where its first element is in the buffer."""
+        return (_address(self._items) - _address(root_of(self._items))) // 8
+
+    @property
+    def items(self) -> np.ndarray:
+        current().spend(0, self.size)
+        positions = np.full(self.shape, self.offset)
+        for axis, stride in zip(np.indices(self.shape, sparse=True), self.strides, strict=True):
+            positions += axis * stride
+        elements = (input_scalar(self.buffer, i, self.kind) for i in positions.ravel().tolist())
+        return np.fromiter(elements, object, self.size).reshape(self.shape)
+
+    @property
+    def strides(self) -> list[int]:
+        return [stride // 8 for stride in self._items.strides]
+
+
+def input_scalar(buffer: str, index: int, kind: Kind, numpy: bool = True) -> Scalar:
+    trace = current()
+    node = trace.read(buffer, index)
+    if kind is BOOL:
+        flag = trace.reads.get((buffer, ~index))
+        if flag is None:
+            flag = ir.Node("ne", ir.BOOL, (node, ir.const(0, trace.real)))
+            trace.reads[buffer, ~index] = flag
+        node = flag
+    return Scalar(node, kind, trace.read(buffer, index + 1) if kind is COMPLEX else None, numpy)
+
+
+def _address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def root_of(array: np.ndarray) -> np.ndarray:
+    """The array that owns a view's memory."""
+    base: Any = array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            array = base
+        base = getattr(base, "base", None)
+    return array
+
+
+def boxed(array: np.ndarray) -> Array:
+    """A copy of a constant array."""
+    kind = DTYPE_KINDS.get(array.dtype.kind)
+    if kind is None:
+        raise TypeError(f"an array of {array.dtype} cannot hold computed numbers")
+    current().spend(array.size // 8)
+    flat = np.asarray(array, NUMPY_TYPES[kind]).flat
+    return Array(np.fromiter(flat, object, array.size).reshape(array.shape), kind)
+
+
+def _same_view(view: np.ndarray, root: np.ndarray, shadow: Array) -> Array:
+    if view.itemsize != root.itemsize and view.dtype != complex:
+        refuse(
+            "an array is written to while a view of another type shares its memory",
+            "Write to a copy of it",
+        )
+    size = view.itemsize
+    start = shadow.items[(_address(view) - _address(root)) // size :]
+    strides = [stride // size * start.itemsize for stride in view.strides]
+    return Array(as_strided(start, view.shape, strides), shadow.kind)
+
+
+def live(value: Any) -> Any:
+    """What holds the value's contents now."""
+    stand_ins = current().stand_ins
+    if not stand_ins:
+        return value
+    view = value.example if type(value) is Stored else value
+    if isinstance(view, np.ndarray):
+        root = root_of(view)
+        entry = stand_ins.get(id(root))
+        return value if entry is None else _same_view(view, root, entry[1])
+    entry = stand_ins.get(id(value))
+    return value if entry is None else entry[1]
+
+
+def born(container: T) -> T:
+    """Note a list, dict or array that the model has just made."""
+    trace = current()
+    trace.fresh[id(container)] = container
+    if type(container) is list or type(container) is dict:
+        trace.log.append((container, UNBORN))
+        trace.logged.add(id(container))
+    return container
+
+
+def touch(container: Any) -> None:
+    """Log what a list, dict or array of objects holds, before it changes."""
+    trace = current()
+    if id(container) not in trace.logged:
+        trace.logged.add(id(container))
+        trace.log.append((container, container.copy()))
+
+
+def restore(container: Any, contents: Any) -> None:
+    if type(container) is dict:
+        container.clear()
+        container.update(contents)
+    elif type(container) is list:
+        container[:] = contents
+    else:
+        container[...] = contents
+
+
+def stand_in(container: Any) -> Any:
+    """The private copy of one of the user's lists or dicts."""
+    stand_ins = current().stand_ins
+    entry = stand_ins.get(id(container))
+    if entry is None:
+        copy = dict(dict.items(container)) if isinstance(container, dict) else list(container)
+        entry = stand_ins[id(container)] = (container, copy)
+    return entry[1]
+
+
+def side_table(owner: Any) -> dict[str, Any]:
+    """The attributes written to something that has no `__dict__` to copy, such as a cell."""
+    return current().side_tables.setdefault(id(owner), (owner, {}))[1]
+
+
+def writable(container: Any) -> Any:
+    """The list, dict or `Array` to change in place of this one."""
+    trace = current()
+    if isinstance(container, list | dict):
+        if id(container) not in trace.fresh:
+            trace.lasting_writes[id(container)] = (container, trace.builder.origin)
+            container = stand_in(container)
+        elif type(container) not in (list, dict):
+            container = stand_in(container)
+        touch(container)
+        return container
+    if type(container) is Stored or isinstance(container, np.ndarray):
+        container = _shadowed(container)
+    if not isinstance(container, Array):
+        raise TypeError(f"{describe(container)} does not support item assignment")
+    items = container.items
+    if not items.flags.writeable:
+        refuse(
+            "this array is derived from another in a way that cannot be written through",
+            "Write to a `.copy()` of it, or assign to the original with one index",
+        )
+    root = root_of(items)
+    if id(root) in trace.lasting_writes:
+        trace.lasting_writes[id(root)] = (trace.lasting_writes[id(root)][0], trace.builder.origin)
+    touch(root)
+    return container
+
+
+def _shadowed(array: Any) -> Array:
+    trace = current()
+    view = array.example if type(array) is Stored else array
+    root = root_of(view)
+    if id(root) not in trace.stand_ins:
+        flat = root.ravel(order="K")
+        if not np.may_share_memory(flat, root) and root.size:
+            refuse("an array with an unusual layout is written to", "Write to a `.copy()` of it")
+        if type(array) is Stored:
+            whole = Stored(flat.view(view.dtype), array.kind, array.buffer)
+            shadow = Array(whole.items.copy(), array.kind)
+        else:
+            shadow = boxed(flat)
+        trace.stand_ins[id(root)] = (root, shadow)
+        if id(root) not in trace.fresh:
+            trace.lasting_writes[id(root_of(shadow.items))] = (root, trace.builder.origin)
+    return live(array)

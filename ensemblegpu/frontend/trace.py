@@ -1,0 +1,185 @@
+"""The state of one reading of a model, and the ways in which a reading stops."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from .. import ir
+from ..errors import ModelError
+
+if TYPE_CHECKING:
+    from .inputs import Inputs
+    from .paths import Junction
+
+MOST_OPERATIONS = 200_000
+MOST_STEPS = 500_000
+
+_active: ContextVar[Trace] = ContextVar("trace")
+current = _active.get
+
+
+class PathEnded(BaseException):
+    """The path being followed has returned, left its loop or failed. Other paths may go on."""
+
+
+class Specialise(BaseException):
+    """The model must be read again, with these cells of its inputs as constants."""
+
+    def __init__(self, cells: set[tuple[str, int]]) -> None:
+        self.cells = cells
+
+
+class AlwaysRaises(ModelError, ValueError):
+    """The model raises whatever the time and state, as it does when `y0` or `args` do not fit."""
+
+
+class TooLarge(ModelError):
+    """The model is past a limit of size."""
+
+
+def located(origin: ir.Origin | None, message: str) -> str:
+    if origin is None:
+        return message
+    return f"{origin.file}, line {origin.line}, in {origin.function}: {message}"
+
+
+def refuse(cause: str, remedy: str, error: type[ModelError] = ModelError) -> NoReturn:
+    message = f"{cause.rstrip('.')}. {remedy[:1].upper()}{remedy[1:].rstrip('.')}."
+    raise error(located(current().builder.origin, message))
+
+
+class Trace:
+    """Everything that changes while a model is read.
+
+    Attributes:
+        conditions: What holds on the path being followed.
+        failed: Whether Python would have raised by now.
+        log: Each container that has changed and what it held before, so that a path can be undone.
+        stand_ins: By `id`, a container of the user's and the copy that takes its writes.
+        bound: The lists and arrays that were made to hold the inputs.
+        fresh: By `id`, the containers that this call made, which no later call can see.
+        catchers: The enclosing `except` clauses, innermost last.
+        loops: For each enclosing IR loop, the block that it is in and its own node.
+        counters: The values of counted IR loops as integers, with their least and greatest.
+        decisions: Every condition that a branch or loop was taken on.
+        has_gaps: Some list or dict has an entry that exists on some paths only.
+    """
+
+    def __init__(self, real: ir.Type, inputs: Inputs, use_textures: bool) -> None:
+        self.real = real
+        self.inputs = inputs
+        self.use_textures = use_textures
+        self.builder = ir.active_builder.get()
+        self.conditions: tuple[ir.Node, ...] = ()
+        self.failed = ir.FALSE
+        self.first_error: AlwaysRaises | None = None
+        self.log: list[tuple[Any, Any]] = []
+        self.logged: set[int] = set()
+        self.waiting = 0
+        self.stand_ins: dict[int, tuple[Any, Any]] = {}
+        self.side_tables: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self.bound: dict[int, Any] = {}
+        self.fresh: dict[int, Any] = {}
+        self.lasting_writes: dict[int, tuple[Any, ir.Origin | None]] = {}
+        self.catchers: list[tuple[Any, Junction, int]] = []
+        self.loops: list[tuple[ir.Block, ir.Node]] = []
+        self.counters: dict[ir.Node, tuple[ir.Node, int, int]] = {}
+        self.spills: dict[tuple[Any, ...], tuple[ir.Memory, ir.Block]] = {}
+        self.reads: dict[tuple[str, int], ir.Node] = {}
+        self.decisions: list[ir.Node] = []
+        self.functions: set[Any] = set()
+        self.dropped: dict[str, ir.Origin | None] = {}
+        self.proxies: dict[int, Any] = {}
+        self.oracle: Any = None
+        self.has_gaps = False
+        self.depth = 0
+        self.steps = 0
+
+    def __enter__(self) -> Trace:
+        self._token = _active.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._token)
+
+    @property
+    def predicate(self) -> ir.Node:
+        return conjunction(self.conditions)
+
+    def catcher(self, error: type[BaseException]) -> Junction | None:
+        for caught, junction, loops in reversed(self.catchers):
+            if issubclass(error, caught):
+                if loops != len(self.loops):
+                    refuse(
+                        "an exception leaves a loop whose length depends on computed values",
+                        "Put the `try` inside the loop, or test the condition with `if`",
+                    )
+                return junction
+        return None
+
+    def fail(self, condition: ir.Node, error: Any = ValueError) -> None:
+        """Python would raise `error`, a class or an instance, here if the condition holds."""
+        if condition is ir.FALSE:
+            return
+        junction = self.catcher(error if isinstance(error, type) else type(error))
+        if junction is None:
+            self.failed = self.failed | (self.predicate & condition)
+            return
+        before = self.conditions
+        if condition is not ir.TRUE:
+            self.conditions = (*before, condition)
+        junction.arrive(error() if isinstance(error, type) else error)
+        self.conditions = (*before, ~condition)
+
+    def throw(self, error: BaseException) -> NoReturn:
+        """Python raises here, on the whole of this path."""
+        if self.catcher(type(error)) is None:
+            message = f"the model raises {type(error).__name__}: {error}".rstrip(":. ") + "."
+            always = AlwaysRaises(located(self.builder.origin, message))
+            always.__cause__ = error
+            if not self.conditions and not self.loops:
+                raise always
+            self.first_error = self.first_error or always
+        self.fail(ir.TRUE, error)
+        raise PathEnded
+
+    def spend(self, steps: int = 1, operations: int = 0) -> None:
+        """Count work, and refuse a model that is, or with `operations` more would be, too large."""
+        self.steps += steps
+        if self.builder.size + operations > MOST_OPERATIONS:
+            refuse(
+                f"the model is too large: it unrolls to more than {MOST_OPERATIONS:,} operations",
+                "Use a smaller system, or write all-to-all terms as matrix products",
+                TooLarge,
+            )
+        if self.steps > MOST_STEPS:
+            refuse(
+                f"the model is too large: it unrolls to more than {MOST_STEPS:,} steps of Python",
+                "Check that its loops end, and compute what is constant outside the model",
+                TooLarge,
+            )
+
+    def read(self, buffer: str, index: int) -> ir.Node:
+        """One number of an input. It is read at the top of the function, so is always in scope."""
+        node = self.reads.get((buffer, index))
+        if node is None:
+            args = (ir.buffer(buffer, self.real), ir.const(index, ir.I32))
+            node = self.reads[buffer, index] = ir.Node("read", self.real, args)
+        return node
+
+    def data(self, array: np.ndarray) -> ir.Memory:
+        """A read-only buffer of constants, which stay out of the kernel's source."""
+        return ir.buffer(self.inputs.add_data(array), self.real)
+
+    def texture(self, array: np.ndarray) -> ir.Node:
+        return ir.texture(self.inputs.add_texture(array), array.ndim)
+
+
+def conjunction(conditions: Any) -> ir.Node:
+    result = ir.TRUE
+    for condition in conditions:
+        result = condition if result is ir.TRUE else result & condition
+    return result
