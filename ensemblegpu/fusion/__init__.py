@@ -1,0 +1,3 @@
+"""Scalar Python functions as broadcasting kernels that also give their partial derivatives."""
+
+from .function import Fused, elementwise
