@@ -1,0 +1,70 @@
+"""A fused function as a JAX operation. The kernel gives the partials, and JAX does the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from ..fusion import Fused
+from ..fusion.operands import working_dtype
+from ..fusion.reading import read
+from ._callbacks import call_on_host, shape_and_dtype
+
+
+def elementwise(f: Callable[..., Any], backend: str = "auto") -> Fused:
+    """As `ensemblegpu.elementwise`, for JAX arrays, under `jit`, `grad`, `jvp` and `vmap`."""
+    return _JaxFused(f, backend)
+
+
+class _JaxFused(Fused):
+    def __call__(self, *arrays: Any) -> Any:
+        if not arrays:
+            raise TypeError("a fused function needs at least one array")
+        given = [jnp.asarray(x) for x in arrays]
+        result_type, rank = jnp.result_type(float, *given), max(x.ndim for x in given)
+        if result_type.kind == "c":
+            raise TypeError(f"the arrays must hold real numbers, not {result_type}")
+        dtype = working_dtype([result_type])
+        given = [x if x.dtype.kind in "biu" else x.astype(dtype) for x in given]
+        # With equal ranks, the axis that `vmap` puts in front of each broadcasts like any other.
+        aligned = (jnp.expand_dims(x, range(rank - x.ndim)) for x in given)
+        return _apply(self, *aligned).astype(result_type)
+
+    def vjp(self, *arrays: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+        return jax.vjp(self, *arrays)
+
+    def _with_partials(self, arrays: Sequence[Any], wrt: Sequence[int]) -> list[Any]:
+        def on_host(*arrays: np.ndarray) -> list[np.ndarray]:
+            value, pullback = self._linearize(arrays, wrt)
+            found = (x if isinstance(x, float) else pullback.deliver(x) for x in pullback.partials)
+            return [value, *(np.broadcast_to(np.asarray(x, dtype), value.shape) for x in found)]
+
+        def describe() -> list[Any]:
+            # Read now, so that a ModelError is raised as itself.
+            read(self._f, [np.ones((), x.dtype) for x in arrays], dtype)
+            shape = np.broadcast_shapes(*(x.shape for x in arrays))
+            return [shape_and_dtype(shape, dtype)] * (1 + len(wrt))
+
+        dtype = working_dtype([x.dtype for x in arrays])
+        return call_on_host(on_host, describe, *arrays, vmap_method="expand_dims")
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _apply(fused: _JaxFused, *arrays: Any) -> Any:
+    return fused._with_partials(arrays, ())[0]
+
+
+def _apply_with_tangent(fused: _JaxFused, arrays: Any, tangents: Any) -> tuple[Any, Any]:
+    wrt = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+    value, *partials = fused._with_partials(arrays, wrt)
+    terms = (each * tangents[i] for i, each in zip(wrt, partials, strict=True))
+    return value, sum(terms, next(terms)) if wrt else jnp.zeros_like(value)
+
+
+_apply.defjvp(_apply_with_tangent, symbolic_zeros=True)
