@@ -1,1 +1,50 @@
-"""Solve one differential equation a million times."""
+"""Solve one differential equation a million times, on a GPU or the CPU's SIMD lanes."""
+
+from importlib import import_module
+from typing import Any
+
+from .backends import devices
+from .errors import BackendError, EnsembleError, ModelError, SolverError, SolverWarning
+from .events import Event, StepEvent, TimedEvent
+from .problem import ODEProblem, SDEProblem
+from .solution import Solution
+from .solve import compile_solver, kernel_source, solve_ensemble
+from .status import Status
+from .summaries import Integral, Max, Mean, Min, TimeOfMax, TimeOfMin
+from .sweep import grid, sample
+from .table import Table
+
+__all__ = [
+    "BackendError",
+    "EnsembleError",
+    "Event",
+    "Integral",
+    "Max",
+    "Mean",
+    "Min",
+    "ModelError",
+    "ODEProblem",
+    "SDEProblem",
+    "Solution",
+    "SolverError",
+    "SolverWarning",
+    "Status",
+    "StepEvent",
+    "Table",
+    "TimeOfMax",
+    "TimeOfMin",
+    "TimedEvent",
+    "compile_solver",
+    "devices",
+    "grid",
+    "kernel_source",
+    "sample",
+    "solve_ensemble",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """`ensemblegpu.torch` and `ensemblegpu.jax` load their frameworks, so only on first use."""
+    if name in ("torch", "jax"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -157,12 +157,18 @@ class Solution:
             if 0 < record < most:
                 lost.append(f"events[{k}] fired up to {most} times, and record={record}")
         if lost:
-            warn(
-                f"t_events and y_events hold only the first firings: {'; '.join(lost)}. Raise record"
-            )
+            warn(f"t_events and y_events hold the first firings: {'; '.join(lost)}. Raise record")
 
 
-_PER_MEMBER = ("y", "t_final", "y_final", "status", "n_steps", "n_rejected", "n_events")
+_PER_MEMBER: tuple[str, ...] = (
+    "y",
+    "t_final",
+    "y_final",
+    "status",
+    "n_steps",
+    "n_rejected",
+    "n_events",
+)
 _PER_MEMBER += ("summaries", "sensitivities", "_t_events", "_y_events")
 
 

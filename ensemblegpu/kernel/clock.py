@@ -46,7 +46,7 @@ class Clock:
         start, end: The offsets of the ends of the span.
     """
 
-    def __init__(self, real: ir.Type) -> None:
+    def __init__(self, real: ir.Type, *, has_grid: bool) -> None:
         self.real = real
         self.eps = float(np.finfo(real.dtype).eps)
         t0, self._t1 = self.read("t0"), self.read("t1")
@@ -57,7 +57,8 @@ class Clock:
         if real is ir.F64:
             # Differences of floats within a factor of two are exact.
             self._origin = [ir.select(abs(span) <= 0.5 * abs(t0[0]), t0[0], 0)]
-            self._blur = abs(self._origin[0])
+            # Every point of a grid is rounded at the scale of its start.
+            self._blur = abs(t0[0] if has_grid else self._origin[0])
         else:
             self._blur = ir.minimum(abs(t0[0]), abs(span)) + 2.0**-29 * abs(t0[0])
         self.start = self.offset(t0) if real is ir.F64 else ir.const(0, real)
@@ -86,7 +87,7 @@ class Clock:
 
     def nudge(self, offset: ir.Node) -> ir.Node:
         """A distance at which the model's own arithmetic tells a time from this one."""
-        magnitude = abs(offset) + 2 * abs(self._origin[0])
+        magnitude = abs(offset) + 2 * ir.maximum(abs(self._origin[0]), self._blur)
         return 4 * self.eps * magnitude + self.eps**2 * (self.end - self.start)
 
     def stored(self, offset: ir.Node) -> ir.Node:

@@ -49,7 +49,7 @@ class Driver:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.clock = Clock(spec.real)
+        self.clock = Clock(spec.real, has_grid=not spec.adaptive)
         self.system = _system(spec)
         self.system.time_window = self.clock.limits
         family = stepper_class(spec.method)

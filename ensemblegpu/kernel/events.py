@@ -103,7 +103,8 @@ class Events:
                 member.fail_if(crossing.stopped & cut.is_first[k], cut.status[k])
                 before[k], _ = trigger.evaluate(member.t, member.z.get())
                 # Rounding can carry a condition over a root that its own scan put later.
-                fires[k] = crossing.found & (cut.is_first[k] | (crossing.side * before[k] <= 0))
+                is_over = (crossing.since <= cut.theta) & (crossing.side * before[k] <= 0)
+                fires[k] = crossing.found & (cut.is_first[k] | is_over)
                 shifts[k] = trigger.arrive(crossing)
             for k in range(len(self._specs)):
                 if k in self.timed:
@@ -175,7 +176,7 @@ class Events:
         write_row(f"y_events{k}", row, y)
 
     def _reset(self, affect: ir.Function, shifts: Shifts) -> None:
-        """Apply the affect to the state, and to its derivatives at the moving moment of the event."""
+        """Apply the affect to the state, and to its derivatives at the moving moment."""
         member, system = self._member, self._member.system
         for extremum in self._extrema:
             extremum.follow(shifts)

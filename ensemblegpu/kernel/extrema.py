@@ -55,7 +55,11 @@ class Extremum:
         s = member.s.get()
         value, tangents, _ = self._evaluate(s, member.shifted(member.z.get(), shifts), shifts)
         with ir.when(ir.equal(s, self._offset.get()) & (value >= self._best.get())):
-            self._keep(tangents, shifts)
+            for shift, tangent, *kept in zip(
+                shifts, tangents, self._shifts, self._tangents, strict=True
+            ):
+                for variable, moving in zip(kept, (shift, tangent), strict=True):
+                    variable.set(ir.select(ir.equal(shift, 0), variable.get(), moving))
 
     def cover(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
         """Offer what lies inside a step that is left at `theta`."""
@@ -117,13 +121,10 @@ class Extremum:
                 offset, shifts = self._polish(offset, z, stride)
             self._best.set(value)
             self._offset.set(offset)
-            self._keep(tangents, shifts)
-
-    def _keep(self, tangents: list[ir.Node], shifts: Shifts) -> None:
-        for variable, value in zip(
-            self._tangents + self._shifts, [*tangents, *shifts], strict=True
-        ):
-            variable.set(value)
+            for variable, new in zip(
+                self._tangents + self._shifts, [*tangents, *shifts], strict=True
+            ):
+                variable.set(new)
 
     def _offer_turning_points(
         self, stride: Stride, first: ir.Node, last: ir.Node, interpolant: Interpolant

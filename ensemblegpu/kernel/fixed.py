@@ -55,7 +55,9 @@ class FixedPace(Pace):
             member.system.watching_failures() as failed,
             ir.loop(0, count, trips=_LONGEST_RUN) as i,
         ):
-            start = Point(clock.time(self._grid(first + i)), z.get(), slope and slope.get())
+            start = Point(
+                clock.time(self._grid(first + i)), z.get(), slope.get() if slope else None
+            )
             step = member.stepper.attempt(start, h, Cell(first + i, self._dt, None))
             z.set(step.z)
             if slope and step.slope:

@@ -34,7 +34,7 @@ class JumpWatch:
         return not self._suspects
 
     def cover(self, stride: Stride, offset: ir.Node, z: Vector) -> None:
-        """Look between the member's state and the state `z` that it is about to have at `offset`."""
+        """Look between the member's state and the `z` that it is about to have at `offset`."""
         member, first = self._member, 0
         for suspect in self._suspects:
             size = len(suspect.signature.params) - 1

@@ -56,7 +56,7 @@ class Member:
         return [self.zero] * len(self.system.directions)
 
     def point(self) -> Point:
-        return Point(self.t, self.z.get(), self.slope and self.slope.get())
+        return Point(self.t, self.z.get(), self.slope.get() if self.slope else None)
 
     def end(self, status: ir.Operand) -> None:
         """Stop here. The first failure is the one reported."""
@@ -114,7 +114,7 @@ class Member:
         return [self.zero if seed is None else seed for seed in seeds]
 
     def shifted(self, z: Vector, shifts: Shifts, sign: int = 1) -> Vector:
-        """Turn sensitivities at a fixed time into those at a moving moment, or back if sign is -1."""
+        """Turn sensitivities at a fixed time into those at a moving moment (-1: back again)."""
         if all(ir.is_const(shift, 0) for shift in shifts):
             return z
         x, *tangents = z.split(self.system.width)

@@ -48,7 +48,7 @@ class Crossing:
     Attributes:
         found: It met a crossing, between the thetas `near` and `far`, which are a few ulp apart.
         stopped: It stopped at `near` for a signal that is NaN, or one that left on a barred side.
-        side: The sign before the crossing.
+        side: The sign before the crossing, which it has had `since` that theta.
         value: The signal at `far`, or else at the end of the scan.
     """
 
@@ -57,6 +57,7 @@ class Crossing:
     near: ir.Node
     far: ir.Node
     side: ir.Node
+    since: ir.Node
     value: ir.Node
 
 
@@ -90,7 +91,7 @@ class Scanner:
         window = self._window.get()
         width = ir.variable(ir.select(window > 0, window * per_offset, 1))
         left, left_value = ir.variable(thetas[0]), ir.variable(value)
-        right, right_value, side = (ir.variable(zero) for _ in range(3))
+        right, right_value, side, since = (ir.variable(zero) for _ in range(4))
         found, stopped, scanning = (ir.variable(flag) for flag in (ir.FALSE, ir.FALSE, ir.TRUE))
         barred = ir.variable(zero if surface is None else surface.barred.get())
 
@@ -120,6 +121,7 @@ class Scanner:
                 right.set(bracket[2])
                 right_value.set(ir.select(found.get(), bracket[3], fit.last))
                 side.set(fit.side)
+                since.set(ir.select(ir.equal(first, 0), thetas_here[1], a))
                 growth = ir.select(found.get(), 1, ir.select(is_finest, 10, fit.growth))
                 width.set(ir.maximum((b - a) * growth, width.get()))
                 scanning.set(~found.get() & ~stopped.get() & (b < last))
@@ -128,7 +130,7 @@ class Scanner:
 
         self._window.set(width.get() * stride.size)
         _close_in(signal, found.get(), (left, left_value, right, right_value), elapsed, eps)
-        values = (found, stopped, left, right, side, right_value)
+        values = (found, stopped, left, right, side, since, right_value)
         return Crossing(*(variable.get() for variable in values))
 
 

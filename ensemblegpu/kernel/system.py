@@ -126,7 +126,8 @@ class System:
             results = ir.inline(function, t, *scalars)
             if not has_out:
                 return results
-            assert isinstance(out := params[-1], ir.Memory)
+            out = params[-1]
+            assert isinstance(out, ir.Memory)
             for i, value in enumerate(results[:-1]):
                 out[i] = value
             return results[-1:]

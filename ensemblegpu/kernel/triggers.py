@@ -146,8 +146,8 @@ def _sorted(times: list[ir.Node]) -> tuple[ir.Memory, ir.Memory]:
     """The times in rising order, and where each was. NaN, which pads a short list, never comes."""
     count, real = len(times), times[0].type
     given, ordered, order = ir.array(real, count), ir.array(real, count), ir.array(ir.I32, count)
-    for i, time in enumerate(times):
-        given[i] = ir.minimum(time, math.inf)
+    for place, time in enumerate(times):
+        given[place] = ir.minimum(time, math.inf)
     with ir.loop(0, count) as i:
         time, rank = given[i], ir.variable(0, ir.I32)
         with ir.loop(0, count) as j:

@@ -17,7 +17,7 @@ _REMEDIES = {
     Status.ZENO: "Events pile up there: end the member first with a terminal event",
     Status.MODEL_ERROR: "The model raised, indexed out of range or looped without end: call it in "
     "Python with that member's t_final, y_final and inputs",
-    Status.NO_CONVERGENCE: "Lower dt or let the steps adapt; for a DAE, start nearer its constraints",
+    Status.NO_CONVERGENCE: "Lower dt or leave it out; for a DAE, start nearer its constraints",
     Status.NOT_FINISHED: "The device's driver cut the kernel short: try another device or backend",
 }
 

@@ -147,8 +147,8 @@ def warn_of_jumps(translation: Translation, results: Sequence[Buffers]) -> None:
         origin = origins[number]
         warn(
             f"{origin.file}, line {origin.line}, in {origin.function}: a branch on the state makes "
-            f"the model jump in {np.count_nonzero(jumps == number):,} of {len(jumps):,} members, and "
-            "their derivatives leave out how the time of the jump moves. Keep the mode as a "
+            f"the model jump in {np.count_nonzero(jumps == number):,} of {len(jumps):,} members, "
+            "and their derivatives leave out how the time of the jump moves. Keep the mode as a "
             "state, and switch it in the affect of an Event"
         )
 

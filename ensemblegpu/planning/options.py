@@ -105,7 +105,7 @@ class Options:
         if 0 < self.rtol < (eps := float(np.finfo(self.real.dtype).eps)):
             remedy = ': use dtype="float64" for more' if self.real is ir.F32 else ""
             warn(
-                f"rtol={self.rtol:g} is finer than {self.dtype}, and is raised to {eps:.2g}{remedy}",
+                f"rtol={self.rtol:g} is too fine for {self.dtype}: using {eps:.2g}{remedy}",
                 UserWarning,
             )
             self.rtol = eps

@@ -37,6 +37,7 @@ class Values:
         """Begin with what is the same in every call of a compiled solver."""
         self._reading = reading
         self._options = options
+        self._problem = reading.problem
         self.shared: dict[str, Any] = {
             "rtol": options.rtol,
             "dt": options.dt,
@@ -200,8 +201,9 @@ class Values:
             if farthest > 1e38 or longest < 1e-30:
                 raise ValueError(f"t_span is outside float32's range: rescale time{in_double}")
             if farthest > 1e4 * longest and _reads_time(self._reading):
+                resolution = np.spacing(np.float32(farthest))
                 warn(
-                    f"the model reads t, which float32 rounds to {np.spacing(np.float32(farthest)):g}"
+                    f"the model reads t, which float32 rounds to {resolution:g}"
                     f" in a span of length {longest:g}: measure time from its start{in_double}"
                 )
 

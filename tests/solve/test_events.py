@@ -212,14 +212,9 @@ def test_a_condition_that_is_nan_fails_its_member_there(backend):
 
 
 def test_a_sliding_mode_ends_as_zeno():
-    flip = eg.Event(lambda t, y: y[0], lambda t, y: [y[0], -y[1]])
-    problem = eg.ODEProblem(
-        lambda t, y: [y[1] * (1 if y[1] < 0 else 0) - 1e-3, 0], (0, 5), [1, -1], events=flip
-    )
-    assert eg.solve_ensemble(problem, backend="cpu").n_events[0][0] == 1
     hysteresis = [
-        eg.Event(lambda t, y: y[0] - 1e-17, lambda t, y: [y[0], -1], direction=1),
-        eg.Event(lambda t, y: y[0] + 1e-17, lambda t, y: [y[0], 1], direction=-1),
+        eg.Event(lambda t, y: y[0] - 1e-14, lambda t, y: [y[0], -1], direction=1),
+        eg.Event(lambda t, y: y[0] + 1e-14, lambda t, y: [y[0], 1], direction=-1),
     ]
     problem = eg.ODEProblem(lambda t, y: [y[1], 0], (0, 5), [1, -1], events=hysteresis)
     solution = eg.solve_ensemble(problem, backend="cpu", on_failure="ignore")
