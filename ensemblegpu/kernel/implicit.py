@@ -19,7 +19,7 @@ from .vectors import Vector, weighted_sum
 # The interpolant's error does not build up from step to step, so it may be this many tolerances.
 _INTERPOLATION_ALLOWANCE = 4
 # A step of this few ulps has no inside worth checking, and may cross a jump in a constraint.
-_POINTLIKE_ULPS = 256
+_POINTLIKE_ULPS = 64
 
 
 class ImplicitStepper(Stepper):

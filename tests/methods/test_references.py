@@ -1,0 +1,37 @@
+"""The published solutions of the standard test problems."""
+
+import pytest
+
+import ensemblegpu as eg
+
+from .problems import NONSTIFF, STIFF, relative_error
+
+
+def solve(standard, method, tolerance):
+    problem = eg.ODEProblem(standard.fun, standard.t_span, standard.y0)
+    atol = tolerance * standard.floor
+    return eg.solve_ensemble(problem, method, rtol=tolerance, atol=atol, backend="cpu")
+
+
+@pytest.mark.parametrize("name", STIFF)
+@pytest.mark.parametrize(
+    ("method", "most_error", "most_steps"),
+    [
+        ("Rosenbrock23", 1e-4, 40_000),
+        ("Rodas4", 1e-6, 4_000),
+        ("Rodas5P", 1e-6, 2_000),
+        ("Kvaerno3", 1e-5, 15_000),
+        ("Kvaerno5", 1e-6, 3_000),
+    ],
+)
+def test_stiff(name, method, most_error, most_steps):
+    solution = solve(STIFF[name], method, 1e-8)
+    assert relative_error(STIFF[name], solution.y_final) < most_error
+    assert solution.n_steps + solution.n_rejected < most_steps
+
+
+@pytest.mark.parametrize("name", NONSTIFF)
+@pytest.mark.parametrize("method", ["Tsit5", "RK45", "Vern7", "Vern9"])
+def test_orbits(name, method):
+    solution = solve(NONSTIFF[name], method, 1e-12)
+    assert relative_error(NONSTIFF[name], solution.y_final) < 1e-7
