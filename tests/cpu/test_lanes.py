@@ -5,7 +5,7 @@ import pytest
 
 from ensemblegpu import ir
 from ensemblegpu.backends import cpu, cpu_jit
-from ensemblegpu.codegen.simd import Target, print_module
+from ensemblegpu.codegen.simd import Target, ordering, print_module
 from ensemblegpu.errors import BackendError
 
 from .random_kernels import random_arguments, random_kernel
@@ -32,6 +32,7 @@ def test_random_kernels_match_the_interpreter(seed, monkeypatch):
     levels = ["", *cpu_jit.levels()]
     monkeypatch.setenv("ENSEMBLEGPU_CPU_LEVEL", levels[seed % len(levels)])
     monkeypatch.setenv("ENSEMBLEGPU_CPU_REGISTERS", "1" if seed % 5 else "2")
+    monkeypatch.setattr(ordering, "_FEWEST_STORES", 0)  # These functions are short.
     kernel = random_kernel(seed)
     ir.verify(kernel)
     program = compile_kernel(kernel)
