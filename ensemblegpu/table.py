@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._frozen import freeze
+
 _METHODS = ("linear", "previous", "nearest", "cubic")
 _OUTSIDE = ("clamp", "extrapolate", "wrap", "error")
 
@@ -82,8 +84,10 @@ class Table:
         return f"Table({axes}, method={self.method!r}, outside={self.outside!r}{texture})"
 
     def __call__(self, *point: Any) -> Any:
+        from .frontend.values import Symbolic
+
         self._check_call(point)
-        if any(hasattr(x, "kind") for x in point):  # Symbolic values, in a model with no source.
+        if any(isinstance(x, Symbolic) for x in point):  # From a model that has no source.
             from .frontend.numerics.tables import look_up
 
             return look_up(self, *point)
@@ -134,7 +138,7 @@ class Table:
         """Where a step table's value changes."""
         if self.method == "previous":
             return [axis[1:] for axis in self.axes]
-        return [axis[:-1] / 2 + axis[1:] / 2 for axis in self.axes]
+        return [freeze(axis[:-1] / 2 + axis[1:] / 2) for axis in self.axes]
 
     @cached_property
     def _spline(self) -> Any:
@@ -155,16 +159,14 @@ def _restore(axes: Any, values: Any, method: str, outside: str, texture: bool) -
 
 def _frozen_copy(given: Any, name: str) -> np.ndarray:
     try:
-        array = np.asarray(given)
+        array = np.asanyarray(given)
         if array.dtype.kind not in "biufO":
-            raise TypeError(f"they are {array.dtype}")
-        array = np.array(
-            np.ma.filled(np.asanyarray(given).astype(float, copy=False), math.nan), order="C"
-        )
+            raise TypeError(f"got {array.dtype}")
+        if np.ma.isMaskedArray(array):
+            array = np.ma.filled(array.astype(float), math.nan)
+        return freeze(np.array(array, float, order="C"))
     except (TypeError, ValueError) as error:
         raise TypeError(f"a table's {name} must be an array of real numbers: {error}") from None
-    array.flags.writeable = False
-    return array
 
 
 def _checked_axes(axes: Any) -> tuple[np.ndarray, ...]:

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -162,3 +163,30 @@ def test_a_decision_shared_with_seamless_code_still_counts():
 def test_the_nearest_switch_of_several_functions_wins():
     finder = find_switches([model(lambda t, y: t < 3), model(lambda t, y: t < 2)])
     assert [ir.interpret(finder, [t, 1])[0] for t in (0, 2.5)] == [2, 3]
+
+
+def random_course(rng, t, depth):
+    """A random value that is piecewise linear in time."""
+    if depth == 0:
+        return t * rng.uniform(-2, 2) + rng.uniform(-5, 5)
+    a, b, c = (random_course(rng, t, depth - 1), random_course(rng, t, 0), rng.uniform(2, 4))
+    return [
+        lambda: a + b,
+        lambda: abs(a) - c,
+        lambda: mod(a, c),
+        lambda: ir.maximum(a, b),
+        lambda: op("copysign", a, b),
+        lambda: a - op(rng.choice(["floor", "ceil", "trunc", "rint"]), b / c),
+        lambda: select((a < b) & (mod(b, c) > 1) | (a > c), a, -b),
+    ][rng.integers(7)]()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_models_are_linear_between_their_stops(seed):
+    function = model(lambda t, y: random_course(np.random.default_rng(seed), t, 3))
+    forward = [0.01, *stops(function, 0.01, 6), 6]
+    backward = [6, *stops(function, 6, 0.01), 0.01]
+    for start, end in [*itertools.pairwise(forward), *itertools.pairwise(backward)]:
+        times = np.linspace(start + 1e-9 * (end - start), end - 1e-9 * (end - start), 12)
+        values = [ir.interpret(function, [t, 0])[0] for t in times]
+        np.testing.assert_allclose(np.diff(values, 2), 0, atol=1e-12)

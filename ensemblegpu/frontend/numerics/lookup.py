@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import ir
+from ..._frozen import freeze
 from ...ir import Node, op, select
 from ...ir.continuity import Continuity, marked
 from ..arrays import asarray, elementwise, from_elements, unwrap
 from ..constants import plain
 from ..memory import Layout
 from ..scalars import from_parts
+from ..storage import Stored
 from ..trace import current, refuse
 from ..values import Array, Scalar, real_node
 
@@ -39,20 +41,22 @@ class Axis:
     """Knots that never decrease. With constant knots it can be kept from one reading to the next.
 
     Attributes:
-        strict: No knot is repeated. It is false for computed knots, where that is unknown.
+        repeats: Some knot is known to be repeated.
+        strict: None is, for sure. Knots that are computed or come from an input are never sure.
     """
 
     def __init__(self, knots: Any) -> None:
         if knots.ndim != 1:
             raise ValueError(f"the knots must be one-dimensional, not of shape {knots.shape}")
         self.knots, self.size = knots, knots.size
-        self.strict = isinstance(knots, np.ndarray) and bool((knots[1:] > knots[:-1]).all())
-        if isinstance(knots, Array):
-            if self.size <= _MOST_KNOTS_TO_CHECK:
-                for i in range(1, self.size):
-                    current().fail(self.knot(i) < self.knot(i - 1), ValueError)
-        elif not self.strict and not (knots[1:] >= knots[:-1]).all():
+        known = knots.example if isinstance(knots, Stored) else knots
+        self.repeats = isinstance(known, np.ndarray) and not (known[1:] > known[:-1]).all()
+        if self.repeats and not (known[1:] >= known[:-1]).all():
             refuse("the knots of this lookup are not in increasing order", "Sort them first")
+        self.strict = isinstance(knots, np.ndarray) and not self.repeats
+        if isinstance(knots, Array) and self.size <= _MOST_KNOTS_TO_CHECK:
+            for i in range(1, self.size):
+                current().fail(self.knot(i) < self.knot(i - 1), ValueError)
 
     @cached_property
     def _even(self) -> np.ndarray | None:
@@ -65,7 +69,7 @@ class Axis:
         rounding = 4 * np.finfo(float).eps * max(abs(low), abs(high))
         if np.abs(self.knots - np.linspace(low, high, self.size)).max() > rounding:
             return None
-        return np.array([low, high, (self.size - 1) / (high - low)])
+        return freeze(np.array([low, high, (self.size - 1) / (high - low)]))
 
     @property
     def continuity(self) -> Continuity:
@@ -175,7 +179,7 @@ def step(index: Node, x: Node | None = None) -> Stencil:
 def linear(axis: Axis, x: Node, *, clamp: bool) -> Stencil:
     continuity = axis.continuity
     # A repeated knot is a jump. Computed knots may repeat, but many of them are taken to be data.
-    if not axis.strict and (isinstance(axis.knots, np.ndarray) or continuity is Continuity.KINKED):
+    if axis.repeats or (not axis.strict and continuity is Continuity.KINKED):
         continuity = Continuity.UNKNOWN
     with marked(continuity):
         index, fraction = axis.cell(x, clamp=clamp)
@@ -272,9 +276,9 @@ class Pieces:
     def of_spline(cls, spline: Any) -> Pieces:
         """From a `BSpline` whose own axis is first."""
         degree = spline.k
-        knots = np.array(spline.t[degree : len(spline.t) - degree])
+        knots = freeze(np.array(spline.t[degree : len(spline.t) - degree]))
         derivatives = [spline(knots[:-1], n) / math.factorial(n) for n in range(degree, -1, -1)]
-        return cls(Axis(knots), np.array(derivatives))
+        return cls(Axis(knots), freeze(np.array(derivatives)))
 
     def derivative(self, order: int) -> Pieces:
         if order < 0:

@@ -194,6 +194,9 @@ def _interp1d_in_model(
     position, rows = axis % y.ndim, data_of(np.moveaxis(y, axis, 0))
     if rows.shape[0] != len(x):
         raise ValueError("x and y arrays must be equal in length along the interpolation axis")
+    if not (np.diff(x) >= 0).all():
+        order = np.argsort(x, kind="stable")
+        x, rows = x[order], data_of(rows[order])
     if isinstance(fill_value, str):
         ends = {"previous": (math.nan, rows[-1]), "next": (rows[0], math.nan)}
         outside = ends.get(kind, "extrapolate")
@@ -202,9 +205,6 @@ def _interp1d_in_model(
     else:
         pair = isinstance(fill_value, tuple) and len(fill_value) == 2
         outside = fill_value if pair else (fill_value, fill_value)
-    if not (np.diff(x) >= 0).all():
-        order = np.argsort(x, kind="stable")
-        x, rows = x[order], data_of(rows[order])
     if kind in ("linear", "nearest", "nearest-up", "previous", "next"):
         curve = _Curve(*_through_points(x, rows, kind), rows.shape[1:], outside, position)
         return Bound(_call, curve)

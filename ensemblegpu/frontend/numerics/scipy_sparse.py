@@ -13,7 +13,7 @@ from ..arrays import asarray, from_elements
 from ..registry import method
 from ..scalars import add, multiply
 from ..trace import current, refuse
-from ..values import Symbolic, number_kind
+from ..values import number_kind
 
 
 def _product(matrix: Any, dense: Any) -> Any:
@@ -35,7 +35,7 @@ def _product(matrix: Any, dense: Any) -> Any:
 class _Combination:
     """A sum of constant sparse matrices, each with a computed factor, as in `D * laplacian`."""
 
-    __array_priority__ = 2000
+    __array_ufunc__ = None  # So that NumPy's operators defer to the reflected ones here.
 
     def __init__(self, terms: list[tuple[Any, Any]]) -> None:
         self.terms = terms
@@ -99,10 +99,12 @@ class _Combination:
 
 def _register(owner: type, name: str) -> None:
     @method(owner, name)
-    def run(self: Any, other: Symbolic) -> Any:
-        return getattr(_Combination([(1.0, self)]), name)(other)
+    def run(self: Any, other: Any) -> Any:
+        return getattr(self if owner is _Combination else _Combination([(1.0, self)]), name)(other)
 
 
-for _owner in (sparse.spmatrix, sparse.sparray):
+for _owner in (sparse.spmatrix, sparse.sparray, _Combination):
     for _name in ("__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__", "dot"):
+        _register(_owner, _name)
+    for _name in ("__add__", "__radd__", "__sub__", "__rsub__"):
         _register(_owner, _name)

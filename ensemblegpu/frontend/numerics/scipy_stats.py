@@ -102,7 +102,7 @@ def _evaluate(name: str, dist: Any, parameters: list[Any], x: Any) -> Any:
             value = np.where(z > law.high, _OUTSIDE[name][1], value)
     for positive in (*shapes, scale):
         value = np.where(positive > 0, value, math.nan)
-    return value[()]
+    return pack(value)
 
 
 implements(_evaluate, always=True)(_evaluate)

@@ -56,8 +56,10 @@ for _name in complex_math.ELEMENTARY.keys() & vars(cmath).keys() - {"log"}:
 
 @implements(cmath.log)
 def _log(z: Any, base: Any = None) -> Any:
-    natural = _elementary("log")
-    return natural(z) if base is None else natural(z) / natural(base)
+    if base is None:
+        return _elementary("log")(z)
+    logarithms = (complex_math.log(complex_nodes(x)) for x in (z, base))
+    return from_parts(complex_math.divide(*logarithms), numpy=False)
 
 
 @implements(cmath.phase)

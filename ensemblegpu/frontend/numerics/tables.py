@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ... import ir
+from ..._frozen import freeze
 from ...ir import Node
 from ...ir.continuity import marked
 from ...table import Table
@@ -28,7 +29,8 @@ def _spline(fitted: Any, *, clamp: bool) -> Callable[..., Any]:
     from scipy.interpolate import BSpline
 
     if len(fitted.t) > 1:
-        return tensor_spline(fitted.t, np.ascontiguousarray(fitted.c), fitted.k, clamp=clamp)
+        knots = [freeze(np.array(t)) for t in fitted.t]
+        return tensor_spline(knots, freeze(np.array(fitted.c, order="C")), fitted.k, clamp=clamp)
     return partial(Pieces.of_spline(BSpline(fitted.t[0], fitted.c, fitted.k[0])).at, clamp=clamp)
 
 
@@ -46,7 +48,7 @@ class _Prepared:
 
     @cached_property
     def texels(self) -> np.ndarray:
-        return self.values.astype(np.float32)
+        return freeze(self.values.astype(np.float32))
 
     def at(self, point: tuple[Node, ...], texture: bool) -> Any:
         located = list(zip(self.axes, point, strict=True))

@@ -79,7 +79,9 @@ def _polished(w: Node, residual: Callable[[Node], Node]) -> Node:
 
 def lambertw(x: Node, branch: int) -> Node:
     """The real branch 0 or -1."""
-    p = op("sqrt", ir.maximum(2 * math.e * x + 2, 0)) * (1 if branch == 0 else -1)
+    p = op("sqrt", select(x < -1 / math.e, 0, 2 * math.e * (x + 1 / math.e))) * (
+        1 if branch == 0 else -1
+    )
     terms = [-1, 1, -1 / 3, 11 / 72, -43 / 540, 769 / 17280, -221 / 8505, 680863 / 43545600]
     at_branch_point = horner(p, terms)
     if branch == 0:
