@@ -4,7 +4,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --prefer-binary
+INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --prefer-binary
 READY := $(VENV)/.ready
 
 # The extra for this machine's GPU, if it has one. CUDA 13 needs driver 580 and a Turing or later.

@@ -1,6 +1,6 @@
 """What is measured: for each workload, who solves which case, how, and at what sizes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from .cases import CASES
 from .contenders import CONTENDERS, GPU_BACKENDS, OURS
@@ -39,9 +39,10 @@ _GPU_ONLY = {"scales": (), "gpu_scales": (1,)}
 SENSITIVITY_COUNTS = (1, 2, 3, 5, 8, 12, 20)
 
 
-def _search(case, methods, loosest, tightest, per_decade=2, variant=None, **placement):
-    steps = range(loosest * per_decade, tightest * per_decade + 1)
-    tolerances = [float(f"{10 ** (-step / per_decade):.1g}") for step in steps]
+def _search(case, methods, loosest, tightest, variant=None, **placement):
+    """Two tolerances a decade, from 10^-loosest to 10^-tightest."""
+    steps = range(round(2 * loosest), round(2 * tightest) + 1)
+    tolerances = [float(f"{10 ** (-step / 2):.1g}") for step in steps]
     return [
         Entry(case, OURS, {"method": m, "rtol": r} | (variant or {}), search=True, **placement)
         for m in methods
@@ -90,14 +91,14 @@ WORKLOADS = {
     ],
     "lorenz-adaptive": [
         *_lorenz("lorenz-adaptive"),
-        *_search("lorenz-adaptive", _EXPLICIT, 6, 9),
+        *_search("lorenz-adaptive", _EXPLICIT, 5.5, 9),
         Entry("lorenz-adaptive", "numba", **_WIDE),
         Entry("lorenz-adaptive", "torchode", **_WIDE, minor=True),
         Entry("lorenz-adaptive", "torchdiffeq", {}, _RANGE, (2**-15, 2**-10, 1 / 8)),
         Entry("lorenz-adaptive", "arrays", {}, _RANGE, (2**-15, 2**-10, 1 / 8), minor=True),
         _slow("lorenz-adaptive", "scipy", 1 / 512, solver="DOP853"),
         *_lorenz("lorenz-float32"),
-        *_search("lorenz-float32", ["Tsit5"], 5, 7),
+        *_search("lorenz-float32", ["Tsit5"], 5, 6.5),
         *_search("lorenz-one-thread", _EXPLICIT, 4, 11, variant={"threads": 1}, **_CPU_ONLY),
         *(
             Entry("lorenz-one-thread", "heyoka", {"rtol": rtol, "registers": k}, search=True)
@@ -110,7 +111,7 @@ WORKLOADS = {
         Entry("lorenz-uneven", OURS, **_WIDE),
         Entry("lorenz-uneven", "numba", **_WIDE),
         _slow("lorenz-uneven", "diffrax", 1 / 16, 1 / 16),
-        *_search("lorenz-uneven", ["Tsit5"], 8, 9),
+        *_search("lorenz-uneven", ["Tsit5"], 7, 9),
     ],
     "linear-sde": [
         Entry("linear-sde", OURS, **_WIDE),
@@ -124,7 +125,7 @@ WORKLOADS = {
     ],
     "robertson": [
         Entry("robertson", OURS, **_WIDE),
-        *_search("robertson", ["Rodas5P", "Rodas4"], 4, 7),
+        *_search("robertson", ["Rodas5P", "Rodas4"], 3, 6.5),
         Entry("robertson", "numbalsoda", **_WIDE),
         _slow("robertson", "diffrax", 1 / 16, 1 / 16),
         _slow("robertson", "scipy", 1 / 256, solver="LSODA"),
@@ -232,9 +233,15 @@ def _wanted(entry, on_gpu, contenders, extent, search):
 
 
 def _thinned(entries):
-    """For the tiny size: one rung of each ladder."""
-    rungs = {(e.case, e.contender): replace(e, search=False) for e in entries if e.search}
-    return [e for e in entries if not e.search] + list(rungs.values())
+    """For the tiny size: a contender's first few entries for a case, or its tightest rung."""
+    groups = {}
+    for entry in entries:
+        groups.setdefault((entry.case, entry.contender), []).append(entry)
+    return [
+        entry
+        for group in groups.values()
+        for entry in [e for e in group if not e.search][:3] or group[-1:]
+    ]
 
 
 def tasks(names, backend, contenders, extent="full", sizes=(), search=True):

@@ -46,7 +46,7 @@ _METHOD = f"""\
 - **A first call** starts with every cache empty, and is reported apart.
 - **The CPU targets** were set for AVX2, and a GPU has only those that its table shows.
 - **GPU code** is compiled for sm_90 by NVRTC and for gfx90a by hipRTC, which needs no GPU.
-  "Step loop" counts the SASS instructions of the loop that takes the steps.
+  "Step loop" counts the SASS instructions of one step in the loop that takes the steps.
 """
 
 

@@ -44,6 +44,7 @@ def _warm_times(trial, seconds):
 def measure(task, backend):
     """The figures of one task, or None if another process reports them."""
     case, n, variant = CASES[task["case"]], task["n"], dict(task["variant"])
+    loosened = variant.get("rtol", 0) > case.options.get("rtol", 0)
     case = case.adjusted(**{name: variant.pop(name) for name in _OPTIONS if name in variant})
     name = f"{__package__}.contenders.{CONTENDERS[task['contender']].module}"
     import_seconds, module = _timed(lambda: importlib.import_module(name))
@@ -63,7 +64,7 @@ def measure(task, backend):
     figures |= {"seconds": min(times), "calls": len(times)}
     if answer is not None:
         error = case.error(answer, n)
-        limit = math.inf if "rtol" in task["variant"] else case.wrong_above + case.noise(n)
+        limit = math.inf if loosened else case.wrong_above + case.noise(n)
         if not error < limit:
             return {"status": "wrong", "reason": f"its error is {error:.2g}"}
         figures["error"] = error

@@ -21,15 +21,19 @@ def problem_of(case, n, events=True, texture=False):
         )
     if case.model is models.falling_body:
         args += (eg.Table(*references.wind_table(), texture=texture),)
-    bounces = case.model is models.ball and events
-    floor = [eg.Event(models.height, models.bounce, direction=-1, record=0)] if bounces else []
+    floor = []
+    if case.model is models.ball and events:
+        floor = [eg.Event(models.height, models.bounce, direction=-1, record=0)]
+    elif case.model is models.ball:
+        del sweep["restitution"]
     return eg.ODEProblem(case.model, case.t_span, case.y0, args, sweep=sweep, events=floor)
 
 
 def sensitivity_names(case, count):
-    if case.model is models.competition:
-        return [f"p[{i}]" for i in range(count)]
-    return list(case.args)[:count]
+    """The first `count` inputs; with None, all."""
+    by_element = case.model is models.competition
+    names = [f"p[{i}]" for i in range(len(case.args["p"]))] if by_element else list(case.args)
+    return names[:count]
 
 
 def _host(array):
