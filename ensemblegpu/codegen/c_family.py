@@ -25,6 +25,9 @@ _MAY_OVERFLOW = frozenset({"add", "sub", "mul", "shl"})
 # A call costs some dozens of instructions and keeps its arrays out of registers. Above this size
 # that is little, and inlining every call would make compilation slow.
 _LARGEST_INLINED = 600
+# Unrolling a longer loop whose count is unknown gains little, and multiplies the code.
+_LARGEST_UNROLLED = 40
+_MOST_TABULATED = 1024
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,12 @@ def _identifier(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
 
 
+def _is_long_constant(node: ir.Node) -> bool:
+    """Whether it needs more than the upper half of a float64, which fits in an instruction."""
+    is_double = node.op == "const" and node.type is ir.F64 and math.isfinite(node.attr)
+    return is_double and int(np.float64(node.attr).view(np.uint64)) % 2**32 != 0
+
+
 class _Printer:
     def __init__(self, kernel: ir.Kernel, dialect: Dialect) -> None:
         self._kernel = kernel
@@ -119,6 +128,7 @@ class _Printer:
         self._lines: list[str] = []
         self._uses: Counter[ir.Node] = Counter()
         self._fused: set[ir.Node] = set()
+        self._tabulated: dict[ir.Node, int] = {}
 
     def text(self) -> str:
         dialect = self._dialect
@@ -131,6 +141,9 @@ class _Printer:
         preamble = dialect.preamble
         if self.uses_float64:
             preamble += dialect.float64_preamble
+        if dialect.constant_table and self._tabulated:
+            items = ",\n  ".join(repr(node.attr) for node in self._tabulated)
+            preamble += dialect.constant_table.format(items)
         if any(leaf.op == "texture" for leaf in self.parameters):
             preamble += dialect.texture_preamble
         return preamble + "\n".join([*self._lines, "}\n"])
@@ -201,6 +214,17 @@ class _Printer:
             text = f"{value + 1}{suffix} - 1" if is_least else f"{value}{suffix}"
         return f"({text})" if text.startswith("-") else text
 
+    def _term(self, node: ir.Node) -> str:
+        """An operand of a sum or a product."""
+        table = self._tabulated
+        if (
+            self._dialect.constant_table
+            and _is_long_constant(node)
+            and len(table) < _MOST_TABULATED
+        ):
+            table.setdefault(node, len(table))
+        return f"constants[{table[node]}]" if node in table else self._name(node)
+
     def _block(self, block: ir.Block, indent: str) -> None:
         self._choose_fusions(block)
         for node in block:
@@ -228,7 +252,10 @@ class _Printer:
         if node.op != "for":
             return f"{node.op} ({args[0]})"
         i = self._name(node)
-        return f"for ({self._type(node.type)} {i} = {args[0]}; {i} < {args[1]}; ++{i})"
+        is_counted = all(bound.op == "const" for bound in node.args)
+        is_rolled = not is_counted and ir.code_size(node.blocks[0]) > _LARGEST_UNROLLED
+        pragma = self._dialect.keep_rolled if is_rolled else ""
+        return f"{pragma}for ({self._type(node.type)} {i} = {args[0]}; {i} < {args[1]}; ++{i})"
 
     def _statement(self, node: ir.Node, args: list[str]) -> str:
         match node.op:
@@ -236,8 +263,9 @@ class _Printer:
                 return f"{args[0]} = {args[1]}"
             case "store":
                 return f"{args[0]}[{args[1]}] = {args[2]}"
-            case "variable":
-                return f"{self._type(node.type)} {self._name(node)} = {args[0]}"
+            case "variable":  # NVRTC would mask a `bool` variable to a byte at each use.
+                type = ir.I32 if node.type is ir.BOOL else node.type
+                return f"{self._type(type)} {self._name(node)} = {args[0]}"
             case "array":
                 assert isinstance(node, ir.Memory)
                 return f"{self._type(node.type)} {self._name(node)}[{node.size}]"
@@ -278,10 +306,12 @@ class _Printer:
 
     def _float_value(self, node: ir.Node, args: list[str]) -> str:
         suffix = self._dialect.float32_suffix if node.type is ir.F32 else ""
+        if node.op in ("add", "sub", "mul", "fma"):
+            args = [self._term(arg) for arg in node.args]
         for side, product in enumerate(node.args):
             if product in self._fused:
                 signs = ["", "-" if node.op == "sub" else ""]
-                a, b = map(self._name, product.args)
+                a, b = map(self._term, product.args)
                 c = signs[1 - side] + args[1 - side]
                 return self._dialect.fused.format(f=suffix, a=signs[side] + a, b=b, c=c)
         if node.op in _INFIX:

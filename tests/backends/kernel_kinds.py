@@ -1,14 +1,118 @@
 """Every kind of kernel, for the compilers and drivers that the rest of the suite does not reach.
 
 To add one, write a check that runs it in float32 on the backend that it is given and asserts on
-the answer. NVRTC and hipRTC then compile it, Oclgrind watches it, and rusticl runs it.
+the answer. NVRTC and hipRTC then compile it, Oclgrind watches it, and rusticl runs it. That takes
+several seconds for each kernel, so each packs in many features, and few members and steps.
 """
+
+import math
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import ensemblegpu as eg
 
 from . import ir_kinds
 
 KINDS = dict(ir_kinds.KINDS)
+RATES = np.array([0.5, 1, 2])
 
 
 def kind(check):
     KINDS[check.__name__.replace("_", " ")] = check
     return check
+
+
+def solve(problem, method, backend, **options):
+    options |= {"backend": backend, "dtype": "float32", "on_failure": "raise"}
+    return eg.solve_ensemble(problem, method, **options)
+
+
+def decay(t, y, k):
+    return -k * y
+
+
+@kind
+def fixed_steps_on_a_grid_with_a_texture_and_a_loop(backend):
+    ramp = eg.Table(np.arange(3.0), 2 * np.arange(3.0), texture=True)
+
+    def model(t, y, a, b):
+        while a > 1:
+            a = a / 2
+        return [1j * a * y[0], ramp(b)]
+
+    sweep = eg.grid(a=[0.5, 3], b=[0.5, 1.25])
+    problem = eg.ODEProblem(model, (0, 1), [1 + 0j, 0], args=(1.0, 1.0), sweep=sweep)
+    solution = solve(problem, "RK4", backend, dt=0.1, t_eval=[0.5, 1])
+    assert_allclose(solution.y[:, 0, 0], np.exp(0.5j * np.repeat([0.5, 0.75], 2)), rtol=1e-5)
+    assert_allclose(solution.y_final[:, 1], [1, 2.5] * 2, rtol=1e-5)
+
+
+@kind
+def events_switches_and_summaries(backend):
+    events = [
+        eg.Event(lambda t, y, k: y[0] - 0.5, lambda t, y, k: [0, y[1]], record=2),
+        eg.TimedEvent([0.3], lambda t, y, k: [y[0], y[1] + 1]),
+    ]
+    problem = eg.ODEProblem(
+        lambda t, y, k: [k, 1 if t < 0.4 else 0],
+        (0, 1.1),
+        [0, 0],
+        args=(1.0,),
+        sweep={"k": RATES},
+        events=events,
+    )
+    summaries = {"peak": eg.Max(0), "area": eg.Integral(1)}
+    solution = solve(problem, "Tsit5", backend, t_eval=[0.2, 1.05], summaries=summaries)
+    assert_allclose(solution.n_events[0], [1, 2, 4])
+    assert_allclose(solution.y[:, 1], np.c_[1.05 * RATES % 0.5, [1.4] * 3], atol=1e-4)
+    assert_allclose(solution.summaries["peak"], 0.5, rtol=1e-4)
+    assert_allclose(solution.summaries["area"], 0.08 + 0.28 + 0.8, rtol=1e-3)
+
+
+@kind
+def rosenbrock_with_a_constraint_and_sensitivities(backend):
+    problem = eg.ODEProblem(
+        lambda t, y, k: [-k * y[0], y[0] ** 2 - y[1]],
+        (0, 1),
+        [1, 0.9],
+        args=(1.0,),
+        sweep={"k": RATES},
+        mass_matrix=np.diag([1.0, 0]),
+    )
+    solution = solve(problem, "Rodas4", backend, sensitivities=["k"])
+    assert_allclose(solution.y_final[:, 1], np.exp(-2 * RATES), rtol=2e-3)
+    assert_allclose(solution.sensitivities["k"].y_final[:, 0], -np.exp(-RATES), rtol=2e-3)
+
+
+@kind
+def a_large_implicit_system_in_loops(backend):
+    def chain(t, y, k):
+        return k * (np.concatenate([[0], y[:-1]]) - y)
+
+    problem = eg.ODEProblem(chain, (0, 1), np.eye(40)[0], args=(1.0,), sweep={"k": RATES[:2]})
+    solution = solve(problem, "Kvaerno3", backend, dt=0.125)
+    poisson = [[k**n * math.exp(-k) / math.factorial(n) for n in range(40)] for k in RATES[:2]]
+    assert_allclose(solution.y_final, poisson, atol=1e-3)
+
+
+@kind
+def general_noise_with_outputs_inside_steps(backend):
+    problem = eg.SDEProblem(
+        lambda t, y: [1, 0], lambda t, y: [[0.3, 0.4], [0.6, 0.8]], (0, 1), [0, 0], paths=100
+    )
+    solution = solve(problem, "EulerMaruyama", backend, dt=0.5, t_eval=[0.25, 1], seed=1)
+    assert_allclose(solution.y[..., 1], 2 * (solution.y[..., 0] - solution.t), atol=1e-5)
+    assert_allclose(solution.y[..., 1].std(axis=0), [0.5, 1], rtol=0.25)
+
+
+@kind
+def elementwise_with_its_gradient(backend):
+    fused = eg.elementwise(lambda x, y: math.sin(x) * y if x > 0.7 else y, backend=backend)
+    x, y = np.float32(RATES), np.float32([[2], [3]])
+    out, pullback = fused.vjp(x, y)
+    factor = np.where(x > 0.7, np.sin(x), 1)
+    assert_allclose(out, factor * y, rtol=1e-5)
+    in_x, in_y = pullback(np.ones((2, 3), np.float32))
+    assert_allclose(in_x, np.where(x > 0.7, 5 * np.cos(x), 0), rtol=1e-5)
+    assert_allclose(in_y, np.full((2, 1), factor.sum()), rtol=1e-5)

@@ -1,6 +1,7 @@
 // Lets a CUDA or HIP kernel compile as host C++. It includes nothing, as those compilers don't.
 #define __global__
 #define __device__
+#define __constant__ static
 #define __launch_bounds__(threads)
 
 struct Index { unsigned x; };
