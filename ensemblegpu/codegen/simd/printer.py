@@ -64,8 +64,9 @@ def print_module(kernel: ir.Kernel, target: Target, registers: int | None = None
         *(function.text for function in reversed(shared.printed.values())),
         support_code(lanes.count),
         *shared.globals.values(),
-        f'attributes #0 = {{ noinline nounwind "prefer-vector-width"="{width}" '
-        f'"min-legal-vector-width"="{width}" }}',
+        # Without a frame pointer the stack cannot be aligned, and spills straddle cache lines.
+        'attributes #0 = { noinline nounwind "frame-pointer"="all" '
+        f'"prefer-vector-width"="{width}" "min-legal-vector-width"="{width}" }}',
         BRANCH_WEIGHTS,
     ]
     return Module("\n\n".join(parts), leaves, lanes.count, shared.printed[main].frame.peak)
