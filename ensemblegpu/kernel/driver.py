@@ -149,6 +149,9 @@ class Driver:
             self.jumps.cover(stride, cut.offset, z)
 
         member.move(cut.offset, z, step.slope)
+        if self.stepper.is_stiff and (self.system.directions or self.events.roots):
+            with ir.when(cut.is_early | (cut.offset >= self._stop)):
+                member.calibrate_velocity(stride, cut.theta)
         for extremum in self.extrema:
             extremum.offer_state(after_events=False)
         has_landed = cut.offset >= self._stop if self.segments else ir.FALSE

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 from .. import ir
@@ -18,6 +19,8 @@ from .vectors import Vector
 
 # A turning point is moved by Newton's method only within this share of its step.
 _LARGEST_POLISH = 0.01
+# Gives a better offset for a turning point, and how that moves with the inputs.
+Refinement = Callable[[], tuple[ir.Node, Shifts]]
 
 
 class Extremum:
@@ -108,8 +111,8 @@ class Extremum:
         )
         return self._sign * value, [self._sign * each[0] for each in pushed], failed
 
-    def _offer(self, offset: ir.Node, z: Vector, stride: Stride | None = None) -> None:
-        """`stride` is given for a turning point within it."""
+    def _offer(self, offset: ir.Node, z: Vector, refine: Refinement | None = None) -> None:
+        """`refine` is given for a turning point."""
         member = self._member
         value, tangents, failed = self._evaluate(offset, z, member.unshifted)
         member.fail_if(failed, Status.MODEL_ERROR)
@@ -117,8 +120,8 @@ class Extremum:
         is_first = ir.unequal(self._offset.get(), self._offset.get())
         with ir.when((value > self._best.get()) | is_first):
             shifts = member.unshifted
-            if stride is not None and self._spec.timed and self._is_model_smooth:
-                offset, shifts = self._polish(offset, z, stride)
+            if refine is not None and self._spec.timed:
+                offset, shifts = refine()
             self._best.set(value)
             self._offset.set(offset)
             for variable, new in zip(
@@ -144,10 +147,43 @@ class Extremum:
         with ir.repeat_while(more, trips=1):
             turn = self._scanner.scan(rise, stride, (theta.get(), last), value.get(), allowance)
             with ir.when(turn.found):
-                self._offer(stride.offset(turn.near), interpolant.at(turn.near).computed(), stride)
+                self._offer_turn(stride, turn.near, interpolant)
             theta.set(turn.far)
             value.set(turn.value)
             more.set(turn.found & (turn.far < last) & (allowance.get() > 0))
+
+    def _offer_turn(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
+        offset, z = stride.offset(theta), interpolant.at(theta).computed()
+        if self._member.stepper.is_stiff:
+            self._offer(offset, z, lambda: (offset, self._shifts_on(interpolant, stride, theta)))
+        elif self._is_model_smooth:
+            self._offer(offset, z, lambda: self._polish(offset, z, stride))
+        else:
+            self._offer(offset, z)
+
+    def _shifts_on(self, interpolant: Interpolant, stride: Stride, theta: ir.Node) -> Shifts:
+        """How a turning point moves, from the interpolant alone."""
+        system = self._member.system
+        if not system.directions:
+            return []
+        n, h = system.states, self._member.clock.direction * stride.size
+
+        def rate(t: ir.Node, *y_and_velocity: ir.Node) -> list[ir.Node]:
+            y, velocity = y_and_velocity[:n], y_and_velocity[n:]
+            return along(self._spec.function, [t, *y], [ir.const(1, t.type), *velocity])[1][:1]
+
+        def blocks(vector: Vector) -> list[list[ir.Node]]:
+            return [list(part[:n]) for part in vector.split(system.width)]
+
+        function = ir.function("rate", [system.real] * (1 + 2 * n), rate)
+        y, *tangents = blocks(interpolant.at(theta))
+        velocity, *tangent_rates = blocks(interpolant.rate_at(theta) * (1 / h))
+        acceleration = blocks(interpolant.bend_at(theta) * (1 / (h * h)))[0]
+        operands = [self._time(stride.offset(theta)), *y, *velocity]
+        _, (bend,) = along(function, operands, [self._member.zero + 1, *velocity, *acceleration])
+        seeds = [[None, *s, *ds] for s, ds in zip(tangents, tangent_rates, strict=True)]
+        _, pushed = system.directions.push(function, operands, seeds)
+        return [-change / bend for (change,) in pushed]
 
     @property
     def _is_model_smooth(self) -> bool:

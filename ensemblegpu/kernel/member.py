@@ -13,6 +13,7 @@ from .vectors import Vector, VectorVariable
 
 # How a moment in time moves with each input that is differentiated.
 Shifts = Sequence[ir.Node]
+_SLIVER = 1024
 
 
 class Member:
@@ -34,6 +35,9 @@ class Member:
         self.status = ir.variable(Status.SUCCESS, ir.I32)
         self.running = ir.variable(clock.start < clock.end)
         self.steps = ir.variable(0, ir.I32)
+        self._velocity_bias = None
+        if stepper.is_stiff:
+            self._velocity_bias = VectorVariable(z.filled(self.system.width, self.zero))
         self._terminal_shifts: list[ir.Variable] = []
         if can_terminate:
             self._terminal_shifts = [ir.variable(zero) for zero in self.unshifted]
@@ -106,6 +110,22 @@ class Member:
             self.fail_if(self.running.get() & ~self.slope.get().is_finite(), Status.NOT_FINITE)
 
     def velocity(self, t: ir.Node, x: Vector) -> Vector:
+        velocity = self._model_velocity(t, x)
+        if self._velocity_bias is None:
+            return velocity
+        return (velocity + self._velocity_bias.get()).computed()
+
+    def calibrate_velocity(self, stride: Stride, theta: ir.Node) -> None:
+        """Correct the velocity of stiff states from the step that has just been left at `theta`."""
+        assert self._velocity_bias is not None
+        h, x = self.clock.direction * stride.size, self.x
+        seen = stride.step.interpolant().rate_at(theta)[: x.size] * (1 / h)
+        bias = self.stepper.velocity_bias(self.t, x, h, seen - self._model_velocity(self.t, x))
+        # In a sliver of a step, the interpolant's slope is rounding noise.
+        with ir.when((stride.size > _SLIVER * self.clock.slack(stride.end)) & bias.is_finite()):
+            self._velocity_bias.set(bias)
+
+    def _model_velocity(self, t: ir.Node, x: Vector) -> Vector:
         return self.system.apply(self.stepper.velocity, self.system.model_time(t), x)[0]
 
     def shifts_of(self, time_input: str) -> Shifts:
@@ -115,6 +135,9 @@ class Member:
 
     def shifted(self, z: Vector, shifts: Shifts, sign: int = 1) -> Vector:
         """Turn sensitivities at a fixed time into those at a moving moment (-1: back again)."""
+        if sign < 0 and self._velocity_bias is not None:
+            # The way back follows a jump, after which the same states need not be stiff.
+            self._velocity_bias.set(z.filled(self.system.width, self.zero))
         if all(ir.is_const(shift, 0) for shift in shifts):
             return z
         x, *tangents = z.split(self.system.width)

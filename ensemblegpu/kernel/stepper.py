@@ -68,6 +68,14 @@ class Interpolant:
         value = _horner(bracket, u)
         return value.plus(theta, _horner(slopes, u)) if slopes else value
 
+    def bend_at(self, theta: ir.Node) -> Vector:
+        """The second derivative in theta, of an interpolant that is not a line."""
+        u = theta - self.centre
+        slopes = [c * j for j, c in enumerate(self.coefficients[1:]) if j]
+        bends = [c * j for j, c in enumerate(slopes) if j]
+        value = _horner(slopes, u) * 2
+        return value.plus(theta, _horner(bends, u)) if bends else value
+
 
 def _horner(coefficients: Sequence[Vector], u: ir.Node) -> Vector:
     value = coefficients[-1]
@@ -103,6 +111,8 @@ class Stepper(ABC):
     """Emits the steps of one family of methods. It is made in the kernel's `setup`."""
 
     carries_slope = True
+    # On a stiff state the model's velocity is mostly the state's error times the stiffness.
+    is_stiff = False
 
     def __init__(
         self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool
@@ -127,6 +137,10 @@ class Stepper(ABC):
     def velocity(self) -> ir.Function:
         """x' as a function of (t, x), which is not f if there is a mass matrix."""
         return self.system.function
+
+    def velocity_bias(self, t: ir.Node, x: Vector, h: ir.Node, difference: Vector) -> Vector:
+        """What to add to `velocity`, given by what `difference` the interpolant's exceeds it."""
+        return Vector.filled(x.size, ir.const(0, x.type))
 
 
 def stepper_class(method: Method) -> type[Stepper]:
