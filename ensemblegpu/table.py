@@ -34,11 +34,11 @@ class Table:
             float32 and weigh neighbours to 1/256 of a cell.
     """
 
-    axes: tuple[np.ndarray, ...]
-    values: np.ndarray
-    method: str
-    outside: str
-    texture: bool
+    _axes: tuple[np.ndarray, ...]
+    _values: np.ndarray
+    _method: str
+    _outside: str
+    _texture: bool
 
     def __init__(
         self,
@@ -66,22 +66,22 @@ class Table:
                 'fill the gaps, or use method="linear"'
             )
         vars(self).update(
-            axes=grid, values=data, method=method, outside=outside, texture=bool(texture)
+            _axes=grid, _values=data, _method=method, _outside=outside, _texture=bool(texture)
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a Table cannot be changed: make a new one")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.axes, self.values, self.method, self.outside, self.texture)
+        return _restore, (self._axes, self._values, self._method, self._outside, self._texture)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Table:
         return self
 
     def __repr__(self) -> str:
-        axes = " x ".join(f"{len(axis)} on [{axis[0]:g}, {axis[-1]:g}]" for axis in self.axes)
-        texture = ", texture=True" if self.texture else ""
-        return f"Table({axes}, method={self.method!r}, outside={self.outside!r}{texture})"
+        axes = " x ".join(f"{len(axis)} on [{axis[0]:g}, {axis[-1]:g}]" for axis in self._axes)
+        texture = ", texture=True" if self._texture else ""
+        return f"Table({axes}, method={self._method!r}, outside={self._outside!r}{texture})"
 
     def __call__(self, *point: Any) -> Any:
         from .frontend.values import Symbolic
@@ -95,39 +95,39 @@ class Table:
             raise TypeError("a table's coordinates must be real")
         given = np.broadcast_arrays(*(np.asarray(x, float) for x in point))
         with np.errstate(invalid="ignore"):
-            inside = [self._inside(axis, x) for axis, x in zip(self.axes, given, strict=True)]
-            if self.method == "cubic":
+            inside = [self._inside(axis, x) for axis, x in zip(self._axes, given, strict=True)]
+            if self._method == "cubic":
                 result = self._spline(np.stack(inside, axis=-1)).reshape(inside[0].shape)
             else:
-                result = self._linear(inside) if self.method == "linear" else self._steps(inside)
+                result = self._linear(inside) if self._method == "linear" else self._steps(inside)
         return np.where(np.isnan(inside).any(axis=0), np.nan, result)[()]
 
     def _check_call(self, point: tuple[Any, ...]) -> None:
-        if len(point) != len(self.axes):
+        if len(point) != len(self._axes):
             raise TypeError(
-                f"this table takes one argument for each of its {len(self.axes)} axes, "
+                f"this table takes one argument for each of its {len(self._axes)} axes, "
                 f"not {len(point)}"
             )
 
     def _inside(self, axis: np.ndarray, x: np.ndarray) -> np.ndarray:
         low, high = axis[0], axis[-1]
-        if self.outside == "error" and (beyond := (x < low) | (x > high)).any():
+        if self._outside == "error" and (beyond := (x < low) | (x > high)).any():
             raise ValueError(f"{x[beyond][0]:g} is outside the table's axis, [{low:g}, {high:g}]")
-        if self.outside == "wrap":
+        if self._outside == "wrap":
             return np.where((low <= x) & (x < high), x, low + (x - low) % (high - low))
-        return np.clip(x, low, high) if self.outside == "clamp" else x
+        return np.clip(x, low, high) if self._outside == "clamp" else x
 
     def _steps(self, point: list[np.ndarray]) -> Any:
-        side: Any = "right" if self.method == "previous" else "left"
+        side: Any = "right" if self._method == "previous" else "left"
         cells = (np.searchsorted(e, x, side) for e, x in zip(self._edges, point, strict=True))
-        return self.values[tuple(cells)]
+        return self._values[tuple(cells)]
 
     def _linear(self, point: list[np.ndarray]) -> Any:
         cells = [
-            np.searchsorted(a[1:-1], x, "right") for a, x in zip(self.axes, point, strict=True)
+            np.searchsorted(a[1:-1], x, "right") for a, x in zip(self._axes, point, strict=True)
         ]
-        corners = [self.values[at] for at in itertools.product(*((i, i + 1) for i in cells))]
-        for axis, i, x in reversed(list(zip(self.axes, cells, point, strict=True))):
+        corners = [self._values[at] for at in itertools.product(*((i, i + 1) for i in cells))]
+        for axis, i, x in reversed(list(zip(self._axes, cells, point, strict=True))):
             fraction = (x - axis[i]) / (axis[i + 1] - axis[i])
             pairs = zip(corners[::2], corners[1::2], strict=True)
             corners = [a + fraction * (b - a) for a, b in pairs]
@@ -136,16 +136,16 @@ class Table:
     @cached_property
     def _edges(self) -> list[np.ndarray]:
         """Where a step table's value changes."""
-        if self.method == "previous":
-            return [axis[1:] for axis in self.axes]
-        return [freeze(axis[:-1] / 2 + axis[1:] / 2) for axis in self.axes]
+        if self._method == "previous":
+            return [axis[1:] for axis in self._axes]
+        return [freeze(axis[:-1] / 2 + axis[1:] / 2) for axis in self._axes]
 
     @cached_property
     def _spline(self) -> Any:
         from scipy.interpolate import NdBSpline, make_interp_spline
 
-        knots, degrees, coefficients = [], [], self.values
-        for i, axis in enumerate(self.axes):
+        knots, degrees, coefficients = [], [], self._values
+        for i, axis in enumerate(self._axes):
             spline = make_interp_spline(axis, coefficients, min(3, len(axis) - 1), axis=i)
             coefficients = np.moveaxis(spline.c, 0, i)
             knots.append(spline.t)

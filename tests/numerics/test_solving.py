@@ -67,14 +67,13 @@ def test_sensitivities_pass_through_tables_and_special_functions():
         return [curve(rate * y[0]) + special.j0(rate * t) * special.gamma(1 + y[0])]
 
     def final(rate):
-        return solve_ivp(model, (0, 1), [0.5], "DOP853", args=(rate,), rtol=1e-12, atol=1e-12).y[
-            0, -1
-        ]
+        options = {"args": (rate,), "rtol": 1e-12, "atol": 1e-12, "max_step": 0.005}
+        return solve_ivp(model, (0, 1), [0.5], **options).y[0, -1]
 
     problem = eg.ODEProblem(model, (0, 1), [0.5], (1.2,))
     solution = eg.solve_ensemble(problem, backend="cpu", sensitivities=["rate"], rtol=1e-10)
     slope = (final(1.2001) - final(1.1999)) / 2e-4
-    assert solution.sensitivities["rate"].y_final[0, 0] == pytest.approx(slope, rel=1e-5)
+    assert solution.sensitivities["rate"].y_final[0, 0] == pytest.approx(slope, rel=1e-6)
 
 
 def test_the_values_of_a_spline_can_be_swept():

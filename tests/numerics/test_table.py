@@ -28,7 +28,7 @@ def random_table(*names, **options):
 @pytest.mark.parametrize("method", METHODS)
 def test_plain_python_matches_scipy(name, method):
     table = random_table(name, method=method)
-    (axis,), values = table.axes, table.values
+    (axis,), values = table._axes, table._values
     truth = CubicSpline(axis, values) if method == "cubic" else interp1d(axis, values, method)
     x = np.concatenate([axis, axis[1:] / 2 + axis[:-1] / 2, RNG.uniform(-2, 3, 40)])
     np.testing.assert_allclose(table(x), truth(x.clip(axis[0], axis[-1])), atol=1e-11)
@@ -48,12 +48,14 @@ def test_rules_beyond_the_axis():
 
 def test_several_axes_match_scipy_and_broadcast():
     linear = random_table("even", "uneven", "short", outside="extrapolate")
-    truth = RegularGridInterpolator(linear.axes, linear.values, bounds_error=False, fill_value=None)
+    truth = RegularGridInterpolator(
+        linear._axes, linear._values, bounds_error=False, fill_value=None
+    )
     x, y = RNG.uniform(-1.2, 2.2, (4, 1)), RNG.uniform(-1, 2, 5)
     np.testing.assert_allclose(linear(x, y, 0.3), truth((x, y, 0.3)), atol=1e-12)
     cubic = random_table("even", "uneven", method="cubic", outside="extrapolate")
-    rows = CubicSpline(cubic.axes[0], cubic.values)(x[:, 0])
-    np.testing.assert_allclose(cubic(x, y), CubicSpline(cubic.axes[1], rows, 1)(y), rtol=1e-8)
+    rows = CubicSpline(cubic._axes[0], cubic._values)(x[:, 0])
+    np.testing.assert_allclose(cubic(x, y), CubicSpline(cubic._axes[1], rows, 1)(y), rtol=1e-8)
 
 
 @pytest.mark.parametrize("outside", ["clamp", "extrapolate", "wrap", "error"])
@@ -87,7 +89,7 @@ def test_data_stays_out_of_the_code():
     (small, _), (other, _), (large, table) = read(1000), read(1000), read(1_000_000)
     assert ir.dump(small.function) == ir.dump(other.function)
     assert len(large.function.body) == len(small.function.body)
-    assert any(np.shares_memory(table.values, data) for data in large.data.values())
+    assert any(np.shares_memory(table._values, data) for data in large.data.values())
 
 
 @pytest.mark.parametrize("name", ["even", "uneven"])
@@ -132,7 +134,7 @@ def test_a_table_is_a_frozen_copy_that_pickles():
     with pytest.raises(AttributeError, match="cannot be changed"):
         table.method = "linear"
     with pytest.raises(ValueError, match="read-only"):
-        table.values[0] = 1
+        table._values[0] = 1
     with pytest.raises(TypeError, match="each of its 1 axes, not 2"):
         table(1, 2)
 

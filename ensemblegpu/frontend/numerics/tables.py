@@ -38,8 +38,8 @@ class _Prepared:
     """What is worked out from a table's data once, so that no later solve looks at it."""
 
     def __init__(self, table: Table) -> None:
-        self.axes = [Axis(axis) for axis in table.axes]
-        self.values, self.method, self.outside = table.values, table.method, table.outside
+        self.axes = [Axis(axis) for axis in table._axes]
+        self.values, self.method, self.outside = table._values, table._method, table._outside
         self.fits_texture = max(self.values.shape) <= _LONGEST_TEXTURE_AXIS
         if self.method in ("previous", "nearest"):
             self.edges = [Axis(edges) for edges in table._edges]
@@ -89,5 +89,5 @@ def look_up(table: Table, *point: Any) -> Any:
     table._check_call(point)
     if table not in _prepared:
         _prepared[table] = _Prepared(table)
-    texture = table.texture and current().use_textures
+    texture = table._texture and current().use_textures
     return at_each(lambda *nodes: _prepared[table].at(nodes, texture), point)
