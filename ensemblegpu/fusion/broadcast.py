@@ -59,7 +59,7 @@ class Grid(NamedTuple):
     def extent(self, axis: int, type: ir.Type = I64) -> Node:
         return ir.cast(ir.argument(f"extent{axis}", I64), type)
 
-    def index(self, coordinates: Sequence[Node], spans: Spans) -> Node:
+    def position(self, coordinates: Sequence[Node], spans: Spans) -> Node:
         """The position of the member's item in a contiguous array."""
         index = ir.const(0, coordinates[0].type)
         for axis, coordinate in enumerate(coordinates):

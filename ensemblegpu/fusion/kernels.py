@@ -23,7 +23,7 @@ def map_kernel(function: ir.Function, grid: Grid, spans: Sequence[Spans]) -> ir.
     partly = [i for i, each in enumerate(spans) if any(each) and not all(each)]
 
     def read(coordinates: list[Node]) -> list[Node]:
-        return [operands[i][grid.index(coordinates, spans[i])] for i in partly]
+        return [operands[i][grid.position(coordinates, spans[i])] for i in partly]
 
     with ir.KernelBuilder().active() as builder, builder.finish():
         types = [operands[i].type for i in partly]

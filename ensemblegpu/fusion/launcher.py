@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import ir
+from .._frozen import copy_of
 from ..backends import Runtime
 from ..backends.accelerator import Accelerator
 from ..execution.programs import compiled_for
@@ -60,11 +62,11 @@ class Launcher:
             return self.runtime.to_device(array, self.dtype)
         return self.map(products(ir.Type.of(self.dtype), (1.0,)), [array], shape, {})[0]
 
-    def sum_of_products(self, cotangent: Any, partial: Any, shape: Shape) -> Any:
-        """`cotangent * partial`, summed over the axes along which `shape` is broadcast to them."""
-        constant = isinstance(partial, float)
-        function = products(ir.Type.of(self.dtype), (partial if constant else None,))
-        operands = [cotangent] if constant else [cotangent, partial]
+    def sum_of_products(self, cotangent: Any, factor: Any, shape: Shape) -> Any:
+        """`cotangent * factor`, summed over the axes along which `shape` is broadcast to them."""
+        constant = isinstance(factor, float)
+        function = products(ir.Type.of(self.dtype), (factor if constant else None,))
+        operands = [cotangent] if constant else [cotangent, factor]
         merged, (kept,) = merge_axes(cotangent.shape, [shape])
         extents = list(merged)
         for axis in sorted(range(len(extents)), key=lambda axis: -extents[axis]):
@@ -94,6 +96,13 @@ class Launcher:
         source = self.recycler if self.runtime.uses_host_memory else self.runtime
         return source.empty(shape, self.dtype)
 
+    def _place(self, array: Any, dtype: np.dtype[Any]) -> Any:
+        if self.runtime.uses_host_memory and array.dtype == dtype and array.flags.c_contiguous:
+            return array
+        with np.errstate(over="ignore"):
+            move = partial(self.runtime.to_device, array, dtype)
+            return copy_of(array, (self.runtime, dtype), move)
+
     def _fold(
         self, function: ir.Function, operands: list[Any], extents: list[int], axis: int
     ) -> Any:
@@ -119,8 +128,7 @@ class Launcher:
         arguments = {**given, **{f"operand{i}": each for i, each in enumerate(operands)}}
         for name, dtype in compiled.buffers.items():
             if name in arguments:
-                with np.errstate(over="ignore"):
-                    arguments[name] = self.runtime.to_device(arguments[name], dtype)
+                arguments[name] = self._place(arguments[name], dtype)
         arguments.update((f"result{i}", each) for i, each in enumerate(results))
         can_fail = FAILURE.attr in compiled.buffers
         if can_fail:
