@@ -25,7 +25,7 @@ class Diffusion:
     def __init__(self, function: ir.Function, shape: tuple[int, ...]) -> None:
         self.function = function
         self.states = shape[0]
-        self.processes = max(shape[-1], 1)
+        self.processes = shape[-1]
         zeros = _zeros(function)
         self.entries = [
             Entry(*((k, k) if len(shape) == 1 else divmod(k, shape[1])), k)

@@ -1,7 +1,8 @@
-"""Runs pieces of the stochastic steppers on the CPU backend, without the driver."""
+"""Problems with closed forms, and a way to run pieces of the steppers without the driver."""
 
 import numpy as np
 
+import ensemblegpu as eg
 from ensemblegpu import ir
 from ensemblegpu.backends import cpu
 from ensemblegpu.kernel.directions import Directions
@@ -58,3 +59,26 @@ def assert_covariance(samples, expected):
     assert np.all(abs(samples.mean(axis=0)) <= 5 * np.sqrt(variances / count) + 1e-12)
     error = np.sqrt((np.outer(variances, variances) + np.square(expected)) / count)
     assert np.all(abs(samples.T @ samples / count - expected) <= 5 * error + 1e-12)
+
+
+def solve(problem, method=None, **options):
+    return eg.solve_ensemble(problem, method, **{"seed": 1, "backend": "cpu", **options})
+
+
+def geometric(rate, volatility, t_span=(0, 1), **options):
+    """Two independent geometric Brownian motions that start at 1."""
+    return eg.SDEProblem(
+        lambda t, y, rate, volatility: rate * y,
+        lambda t, y, rate, volatility: volatility * y,
+        t_span,
+        [1.0, 1.0],
+        args=(rate, volatility),
+        **options,
+    )
+
+
+def wiener(problem):
+    """The two Wiener processes that drive a problem."""
+    return eg.SDEProblem(
+        lambda t, y: [0, 0], lambda t, y: [1, 1], problem.t_span, [0, 0], paths=problem.paths
+    )
