@@ -103,7 +103,7 @@ WORKLOADS = {
         *(
             Entry("lorenz-one-thread", "heyoka", {"rtol": rtol, "registers": k}, search=True)
             for rtol in (1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10)
-            for k in (2, 4)
+            for k in (4, 12)
         ),
     ],
     "lorenz-uneven": [

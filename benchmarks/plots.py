@@ -1,6 +1,5 @@
 """Plots of time against the ensemble's size, and of work against precision."""
 
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from .cases import CASES
@@ -8,8 +7,9 @@ from .contenders import CONTENDERS, OURS
 from .tables import own_settings
 from .targets import per_member
 
-_COLORS = dict(zip(CONTENDERS, ["tab:red", "black", *colormaps["Dark2"].colors * 2], strict=False))
-_MARKERS = "osD^v"
+_PALETTE = "red black blue green purple brown teal orange hotpink olive gray deepskyblue"
+_COLORS = dict(zip(CONTENDERS, _PALETTE.split(), strict=False))
+_STYLES = "o-", "s--", "D:", "^-."
 
 
 def _against_size(results, case):
@@ -48,9 +48,9 @@ def _draw(panels, x_label, y_label, path):
     for index, (case, lines) in enumerate(panels.items(), start=1):
         axes, drawn = figure.add_subplot(rows, columns, index), []
         for name, (who, points) in lines.items():
-            marker = _MARKERS[drawn.count(who) % len(_MARKERS)]
+            style = _STYLES[drawn.count(who) % len(_STYLES)]
             x, y = zip(*sorted(points), strict=True)
-            axes.loglog(x, y, marker=marker, markersize=4, color=_COLORS[who], label=name)
+            axes.loglog(x, y, style, markersize=4, color=_COLORS[who], label=name)
             drawn.append(who)
         axes.set(title=case, xlabel=x_label, ylabel=y_label)
         axes.grid(alpha=0.25)
