@@ -61,11 +61,13 @@ def own_settings(results, case):
     return _series(record for name in timed for record in results.find(case, name, rtol=None))
 
 
-def _our_lead(results, record):
-    variant = record["variant"]
-    if record["contender"] == OURS or "resident" in variant or not results.find(record["case"]):
+def _our_lead(results, records):
+    """Over one of a peer's variants, from its records at several sizes."""
+    last = records[-1]
+    ours = results.find(last["case"], resident=None)
+    if last["contender"] == OURS or "resident" in last["variant"] or not ours:
         return ""
-    lead, _ = targets.speedup(results, record["case"], record["contender"], True, **variant)
+    lead, _ = targets.lead(ours, records)
     return "no claim" if math.isnan(lead) else f"{rounded(lead)}×" + " (we lose)" * (lead < 1)
 
 
@@ -82,7 +84,7 @@ def peer_table(results):
             compiling = duration(max(first["first_seconds"] - first["seconds"], 0))
             error = f"{last['error']:.1e}" if "error" in last else ""
             figures = f"{last['n']:,}", duration(last["seconds"]), error, compiling
-            rows.append([case, name, *figures, _our_lead(results, last)])
+            rows.append([case, name, *figures, _our_lead(results, records)])
     return table(("Case", "Solver", "N", "Time", "Error", "First call adds", "Our speed"), rows)
 
 

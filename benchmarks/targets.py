@@ -31,12 +31,12 @@ def _fastest(records):
     return sorted(records, key=per_member)[0]
 
 
-def comparable(records, n):
+def _comparable(records, n):
     """The fastest at size `n`. If the peer stopped short of it, its best time for a member."""
     return _fastest([r for r in records if r["n"] == n] or records)
 
 
-def matching(ours, peer):
+def _matching(ours, peer):
     """Our fastest record at the peer's error or less, within the allowance, or None."""
     n = ours[-1]["n"]
     limit = ERROR_ALLOWANCE * max(peer["error"], CASES[peer["case"]].noise(min(n, peer["n"])))
@@ -45,12 +45,17 @@ def matching(ours, peer):
 
 
 def speedup(results, case, peer, best_method=False, **theirs):
-    """How many times faster we are than the peer at its error, with a note."""
+    """Our lead over the peer's fastest variant, with the case's own method unless `best_method`."""
     methods = None, CASES[case].options.get("method")
     ours = results.find(case, resident=None)
     ours = [r for r in ours if best_method or r["variant"].get("method") in methods]
-    other = comparable(results.find(case, peer, resident=None, **theirs), ours[-1]["n"])
-    own = matching(ours, other)
+    return lead(ours, results.find(case, peer, resident=None, **theirs))
+
+
+def lead(ours, theirs):
+    """How many times faster our records are than a peer's at its error, with a note."""
+    other = _comparable(theirs, ours[-1]["n"])
+    own = _matching(ours, other)
     if own is None:
         return math.nan, f"no run of ours reached its error of {other['error']:.1e}"
     note = f"error {own['error']:.1e} against {other['error']:.1e}"
