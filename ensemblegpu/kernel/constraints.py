@@ -45,6 +45,10 @@ class Constraints:
 
         return ir.function("velocity", system.function.signature, body)
 
+    def tangent(self, t: ir.Node, x: Vector, momentum: Vector) -> Vector:
+        """The change u of x that keeps to the constraints and has M u = `momentum`."""
+        return self._jacobian.factor(t, x, self._shift).solve(momentum * self._shift)
+
     def impose(self, t: ir.Node, z: Vector, tolerances: Tolerances) -> tuple[Vector, ir.Node]:
         """Meet the constraints by damped Newton steps that keep M z, and say if that worked."""
         system, infinity = self._system, ir.const(float("inf"), z.type)

@@ -29,6 +29,8 @@ class ImplicitStepper(Stepper):
     the problem is.
     """
 
+    is_stiff = True
+
     def __init__(
         self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool
     ) -> None:
@@ -48,6 +50,15 @@ class ImplicitStepper(Stepper):
     @property
     def velocity(self) -> ir.Function:
         return self.system.function if self._constraints is None else self._constraints.velocity
+
+    def velocity_bias(self, t: ir.Node, x: Vector, h: ir.Node, difference: Vector) -> Vector:
+        """The part of `difference` that lies along modes much faster than a step of `h`."""
+        shift, difference = self.shift(h), difference.computed()
+        momentum = self.mass.times(difference)
+        if self._constraints is not None and self._constraints.exist:
+            # Across the constraints, `velocity` is exact as it is.
+            difference = self._constraints.tangent(self.system.model_time(t), x, momentum)
+        return difference - self.factor(t, x, shift).solve(momentum * shift)
 
     def factor(self, t: ir.Node, z: Vector, shift: ir.Node) -> Factors:
         return self.jacobian.factor(self.system.model_time(t), z, shift)

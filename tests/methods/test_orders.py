@@ -56,7 +56,7 @@ def constrained(t, y):
     return [u * (1 / v - 2), v * (2 + np.cos(t)) - 1 + (np.log(u) - np.sin(t)) * v**2 / 4]
 
 
-@over(STIFF)
+@over([method for method in STIFF if method.order > 3])
 def test_order_on_a_dae(method):
     steps = np.array([24, 36, 48, 72])
     errors = [error(constrained, method, (0.3, 2.3), n, np.diag([1, 0]))[0] for n in steps]

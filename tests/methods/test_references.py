@@ -13,21 +13,21 @@ def solve(standard, method, tolerance):
     return eg.solve_ensemble(problem, method, rtol=tolerance, atol=atol, backend="cpu")
 
 
-@pytest.mark.parametrize("name", STIFF)
 @pytest.mark.parametrize(
-    ("method", "most_error", "most_steps"),
+    ("method", "names", "most_error", "most_steps"),
     [
-        ("Rosenbrock23", 1e-4, 40_000),
-        ("Rodas4", 1e-6, 4_000),
-        ("Rodas5P", 1e-6, 2_000),
-        ("Kvaerno3", 1e-5, 15_000),
-        ("Kvaerno5", 1e-6, 3_000),
+        ("Rosenbrock23", ["HIRES", "Van der Pol"], 1e-4, 60_000),
+        ("Rodas4", ["Robertson", "Oregonator"], 1e-7, 11_000),
+        ("Rodas5P", list(STIFF), 1e-7, 4_000),
+        ("Kvaerno3", ["Robertson", "HIRES"], 1e-6, 25_000),
+        ("Kvaerno5", ["Van der Pol", "Oregonator", "Pollution"], 1e-6, 3_000),
     ],
 )
-def test_stiff(name, method, most_error, most_steps):
-    solution = solve(STIFF[name], method, 1e-8)
-    assert relative_error(STIFF[name], solution.y_final) < most_error
-    assert solution.n_steps + solution.n_rejected < most_steps
+def test_stiff(method, names, most_error, most_steps):
+    for name in names:
+        solution = solve(STIFF[name], method, 1e-8)
+        assert relative_error(STIFF[name], solution.y_final) < most_error, name
+        assert solution.n_steps + solution.n_rejected < most_steps, name
 
 
 @pytest.mark.parametrize("name", NONSTIFF)

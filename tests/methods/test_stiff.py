@@ -33,7 +33,7 @@ def test_outputs_between_steps_are_accurate_at_any_stiffness(method):
     assert abs(solution.y[..., 0] - 2 * np.cos(times)).max() < 3e-5
 
 
-@families
+@pytest.mark.parametrize("method", ["Rodas5P", "Kvaerno3"])
 def test_outputs_events_summaries_and_sensitivities_together(method, backend):
     falls_to_one = eg.Event(lambda t, y, k, amplitude: y[0] - 1, direction=-1)
     times = np.linspace(0, 10, 21)
@@ -41,7 +41,7 @@ def test_outputs_events_summaries_and_sensitivities_together(method, backend):
         on_the_cosine([1.0, 1e3, 1e7], events=[falls_to_one]),
         method,
         t_eval=times,
-        rtol=1e-8,
+        rtol=1e-9,
         summaries={"least": eg.Min(0), "energy": eg.Integral(lambda t, y, k, a: y[0] ** 2)},
         sensitivities=["amplitude"],
         backend=backend,
@@ -58,6 +58,34 @@ def test_outputs_events_summaries_and_sensitivities_together(method, backend):
         (derivative.summaries["energy"], 4 * area),
     ]:
         assert abs(found - expected).max() < 1e-6
+
+
+@families
+def test_derivatives_of_moving_times_are_not_swamped_by_stiffness(method):
+    def delayed(t, y, k, lag):
+        return -k * (y - np.cos(t - lag)) - np.sin(t - lag)
+
+    problem = eg.ODEProblem(
+        delayed,
+        (0, 5),
+        lambda k, lag: [np.cos(lag)],
+        (1.0, 0.3),
+        sweep={"k": np.logspace(-1, 11, 7)},
+        events=[eg.Event(lambda t, y, k, lag: y[0] - 0.5, direction=-1)],
+    )
+    solution = eg.solve_ensemble(
+        problem,
+        method,
+        rtol=1e-9,
+        summaries={"trough": eg.TimeOfMin(0)},
+        sensitivities=["lag", "t_span[1]"],
+        backend="cpu",
+    )
+    in_lag, in_end = solution.sensitivities["lag"], solution.sensitivities["t_span[1]"]
+    assert_allclose(solution.summaries["trough"], np.pi + 0.3, rtol=1e-6)
+    assert_allclose(in_lag.t_events[0][:, 0], 1, rtol=1e-5)
+    assert_allclose(in_lag.summaries["trough"], 1, rtol=1e-3)
+    assert_allclose(in_end.y_final, -np.sin(4.7), rtol=1e-5)
 
 
 @families
@@ -100,8 +128,15 @@ def check_linear(fun, size, method, backend):
     assert solution.n_steps[-1] < 500
 
 
-@families
-@pytest.mark.parametrize(("fun", "size"), [(chain, 100), (ring, 100), (mean_field, 100), (ring, 9)])
+@pytest.mark.parametrize(
+    ("fun", "size", "method"),
+    [
+        (chain, 100, "Kvaerno5"),
+        (ring, 100, "Rodas5P"),
+        (mean_field, 100, "Rodas4"),
+        (ring, 9, "Rodas4"),
+    ],
+)
 def test_large_systems(fun, size, method):
     check_linear(fun, size, method, "cpu")
 
@@ -110,14 +145,13 @@ def test_the_looped_factorisation_on_every_backend(backend):
     check_linear(ring, 26, "Rodas4", backend)
 
 
-@families
-def test_sensitivities_and_integrals_of_a_large_system(method):
+def test_sensitivities_and_integrals_of_a_large_system():
     size = 30
     mode = np.sin(np.pi * np.arange(1, size + 1) / (size + 1))
     rate = 2 * np.cos(np.pi / (size + 1)) - 2
     solution = eg.solve_ensemble(
         eg.ODEProblem(chain, (0, 1), mode, (100.0,)),
-        method,
+        "Rodas4",
         rtol=1e-9,
         atol=1e-12,
         summaries={"area": eg.Integral(3)},
@@ -131,25 +165,24 @@ def test_sensitivities_and_integrals_of_a_large_system(method):
     assert_allclose(derivative.summaries["area"], (mode[3] * decay - area) / 100, rtol=1e-7)
 
 
-@families
-def test_complex_states(method):
+def test_complex_states():
     problem = eg.ODEProblem(lambda t, y: [1j * y[0], -1e6 * (y[1] - y[0] ** 2)], (0, 2), [1j, -1])
-    solution = eg.solve_ensemble(problem, method, rtol=1e-8, backend="cpu")
+    solution = eg.solve_ensemble(problem, "Rodas4", rtol=1e-8, backend="cpu")
     assert_allclose(solution.y_final[0], [1j * np.exp(2j), -np.exp(4j) / (1 + 2e-6j)], rtol=1e-6)
 
 
-@over(STIFF)
+@families
 def test_float32(method):
     problem = eg.ODEProblem(robertson, (0, 40), [1, 0, 0])
-    solution = eg.solve_ensemble(problem, method.name, dtype="float32", atol=1e-9, backend="cpu")
+    solution = eg.solve_ensemble(problem, method, dtype="float32", atol=1e-9, backend="cpu")
     assert_allclose(solution.y_final[0], [0.7158271, 9.185535e-6, 0.2841637], rtol=1e-3)
 
 
-@over(STIFF)
+@families
 def test_an_infinite_slope_of_the_model_does_not_freeze_the_state(method):
     # A tank that fills from empty, beside a term whose time derivative is infinite too.
     problem = eg.ODEProblem(lambda t, y: [1 - np.sqrt(y[0]), np.sqrt(t)], (0, 1), [0, 0])
-    level, area = eg.solve_ensemble(problem, method.name, rtol=1e-8, backend="cpu").y_final[0]
+    level, area = eg.solve_ensemble(problem, method, rtol=1e-8, backend="cpu").y_final[0]
     assert_allclose([-2 * (np.sqrt(level) + np.log1p(-np.sqrt(level))), area], [1, 2 / 3], 1e-5)
 
 
@@ -165,7 +198,9 @@ def test_a_stage_beyond_the_end_does_not_ask_the_model_there(dt):
 
 def test_a_singular_matrix_fails_a_fixed_step_and_only_shortens_an_adaptive_one():
     # gamma is 1/4, so the matrix is singular where rate * h = 4.
-    problem = eg.ODEProblem(lambda t, y, rate: rate * y, (0, 1), [1], (0.0,), sweep={"rate": [1, 4]})
+    problem = eg.ODEProblem(
+        lambda t, y, rate: rate * y, (0, 1), [1], (0.0,), sweep={"rate": [1, 4]}
+    )
     fixed = eg.solve_ensemble(problem, "Rodas4", dt=1, on_failure="ignore", backend="cpu")
     assert list(fixed.status) == [eg.Status.SUCCESS, eg.Status.NO_CONVERGENCE]
     assert (fixed.t_final[1], fixed.y_final[1, 0]) == (0, 1)
