@@ -17,7 +17,7 @@ import numpy as np
 from ..errors import ModelError
 from .arrays import collapsed
 from .constants import plain, resolved, specialised
-from .containers import ENDLESS, Stream, set_item
+from .containers import ENDLESS, Stream, elements, set_item
 from .frames import Closure
 from .objects import class_attribute, is_foreign, is_users, new_instance, store_attribute
 from .paths import distribute
@@ -27,13 +27,14 @@ from .source import definition_of
 from .statements import run_function
 from .storage import born, live
 from .trace import current, refuse
-from .values import MISSING, Array, Bound, Choice
+from .values import MISSING, Array, Bound, Choice, Symbolic
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 _BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 _IMPURE_MODULES = frozenset({"time", "datetime", "posix", "nt", "os", "_io", "io", "uuid"})
+_LOG_LEVELS = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log"})
 _CHANGES_ITS_OWNER = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "insert", "pop"}
     | {"popleft", "put", "remove", "reverse", "rotate", "sort", "update", "write", "send"}
@@ -102,6 +103,8 @@ def _call_method(function: Any, args: Args, kwargs: Kwargs) -> Any:
     inner = getattr(function, "__func__", None)
     if inner is not None and (type(inner) is Closure or is_users(unwrapped(inner))):
         return call(inner, owner, *args, **kwargs)
+    if name in ("_replace", "_asdict", "_make") and hasattr(owner, "_fields"):
+        return born(function(*(tuple(elements(x)) for x in args), **kwargs))
     if owner is not None and not isinstance(owner, types.ModuleType):
         for base in type(owner).__mro__:
             descriptor = inner or base.__dict__.get(name)
@@ -146,7 +149,7 @@ def _name(function: Any) -> str:
 
 
 def _call_foreign(function: Any, owner: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
-    if _package(owner) == "logging" or getattr(function, "__module__", None) == "logging":
+    if getattr(function, "__module__", None) == "logging" and name in _LOG_LEVELS:
         return drop("logging")
     _refuse_if_impure(function, owner, name)
     handler = find_method(owner, name)
@@ -182,6 +185,15 @@ def _refuse_foreign(function: Any) -> NoReturn:
     )
 
 
+@implements(Symbolic.__float__)
+def _as_number(value: Any) -> Any:
+    """Code that is run, not read, has been handed a computed value and wants a plain one."""
+    found, result = specialised(value)
+    if not found:
+        _refuse_foreign(current().native_call or float)
+    return result
+
+
 def _run_natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Call the real function, which needs arguments that are known now."""
     for i, argument in enumerate(args):
@@ -205,6 +217,7 @@ def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
     args = tuple(
         Bound(x) if is_users(x) or is_users(getattr(x, "__func__", 0)) else x for x in args
     )
+    caller, trace.native_call = trace.native_call, function
     try:
         result = function(*args, **kwargs)
     except ValueError as error:
@@ -215,6 +228,8 @@ def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
         pairs = [(x, y) for x, y in zip(args, copies, strict=True) if x is not y]
         if any(x.tobytes() != y.tobytes() for x, y in pairs):
             refuse(f"`{_name(function)}` changes an array in place", "Assign to the array instead")
+    finally:
+        trace.native_call = caller
     if isinstance(result, np.ndarray):
         return born(result) if result.base is None or result.flags.writeable else result
     if isinstance(result, Iterator) and not isinstance(result, ENDLESS):
@@ -245,7 +260,7 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
         if handler.per_element:
             return dispatch(np.ufunc.__call__, handler, *args, **kwargs)
         return handler.run(*args, **kwargs)
-    except (TypeError, AttributeError, NotImplementedError) as error:
+    except (TypeError, AttributeError, NameError, NotImplementedError) as error:
         if isinstance(error, ModelError):
             raise
         known, values = specialised((args, kwargs))

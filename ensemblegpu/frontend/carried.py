@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import ir
 from .arrays import asarray, collapsed, from_elements
-from .paths import maybe, presence, same
+from .paths import first_of, maybe, presence, same
 from .storage import born, live
 from .trace import refuse
 from .values import (
@@ -85,6 +85,15 @@ def _split(value: Any, absent: Any) -> tuple[ir.Node, Any]:
     return (ir.FALSE, UNUSED) if value is None else (ir.TRUE, value)
 
 
+def _flattened(value: Any) -> Any:
+    """A choice among arrays or lists of one shape, as one array or list."""
+    if type(value) is Choice and all(type(option) is list for _, option in value.options):
+        rows = [(condition, tuple(live(option))) for condition, option in value.options]
+        if len({len(row) for _, row in rows}) == 1:
+            return list(first_of(rows))
+    return collapsed(value)
+
+
 def _absence(value: Any) -> Any:
     if value is MISSING or type(value) is Maybe:
         return MISSING
@@ -92,7 +101,7 @@ def _absence(value: Any) -> Any:
 
 
 def _form_of(value: Any) -> Any:
-    value = collapsed(value)
+    value = _flattened(value)
     if (absent := _absence(value)) is not UNUSED and value is not UNUSED:
         return Optional(_form_of(_split(value, absent)[1]), absent)
     if number_kind(value) is not None:
@@ -143,7 +152,7 @@ def _refuse_change(value: Any) -> NoReturn:
 
 def nodes_of(form: Any, value: Any) -> Iterator[ir.Node]:
     if type(form) is Optional:
-        exists, value = _split(collapsed(value), form.absent)
+        exists, value = _split(_flattened(value), form.absent)
         yield exists
         yield from nodes_of(form.form, value)
     elif type(form) is Number:
@@ -157,6 +166,7 @@ def nodes_of(form: Any, value: Any) -> Iterator[ir.Node]:
         for item in items:
             yield from nodes_of(Number(form.kind, True), item)
     elif type(form) is Items:
+        value = _flattened(value)
         for i, each in enumerate(form.forms):
             yield from nodes_of(each, UNUSED if value is UNUSED else live(value)[i])
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from .registry import implements
 from .storage import live
 from .trace import Specialise, current, refuse
 from .values import (
@@ -91,7 +90,7 @@ def nodes_in(value: Any) -> Iterator[ir.Node]:
     elif isinstance(value, ir.Node):
         yield value
     elif isinstance(value, Array):
-        parts = value.items.flat
+        parts = value.ingredients
     elif type(value) is Masked:
         parts = (value.array, value.mask)
     elif type(value) is Choice:
@@ -174,16 +173,5 @@ def concrete(value: Any, purpose: str = "this value") -> Any:
             f"{purpose} must be known when the model is compiled, but it depends on the time,"
             " the state or a swept input",
             "Make it a constant, and solve once for each value that it takes",
-        )
-    return result
-
-
-@implements(Symbolic.__float__)
-def _as_number(value: Any) -> Any:
-    found, result = specialised(value)
-    if not found:
-        refuse(
-            "a computed value is passed to code that needs a plain number, and that cannot be read",
-            "Write that step with NumPy or `math`, in a function that is defined in a file",
         )
     return result

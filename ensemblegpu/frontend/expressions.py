@@ -125,8 +125,36 @@ def _mapping(node: ast.expr, frame: Frame) -> dict[Any, Any]:
     return solid(value) if isinstance(value, dict) else dispatch(operator.call, dict, value)
 
 
+def _is_long_sum(node: Any, frame: Frame) -> bool:
+    """Whether this sums a comprehension over a `range`, which may need to be an IR loop."""
+    if len(node.args) != 1 or node.keywords:
+        return False
+    if not isinstance(node.args[0], ast.GeneratorExp | ast.ListComp):
+        return False
+    source = node.args[0].generators[0].iter
+    own = _targets(node.args[0])
+    is_shadowed = any(type(n) is ast.Name and n.id in own for n in ast.walk(source))
+    return is_range(source, frame) and not is_shadowed
+
+
+def is_range(node: ast.expr, frame: Frame) -> bool:
+    if not isinstance(node, ast.Call) or node.keywords:
+        return False
+    function = evaluate(node.func, frame) if _is_dotted(node.func) else None
+    return function is range or getattr(function, "__name__", "") == "prange"
+
+
+def _is_dotted(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) or (
+        isinstance(node, ast.Attribute) and _is_dotted(node.value)
+    )
+
+
 def _call(node: ast.Call, frame: Frame) -> Any:
     function = evaluate(node.func, frame)
+    if (function is sum or function is np.sum) and _is_long_sum(node, frame):
+        total = dispatch(ast.comprehension, node.args[0], _comprehension_frame(node.args[0], frame))
+        return total if function is sum else dispatch(operator.call, np.sum, total)
     args = _spread(node.args, frame)
     kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
@@ -172,12 +200,20 @@ def _dict(node: ast.Dict, frame: Frame) -> dict[Any, Any]:
     return born(result)
 
 
+def _comprehension_frame(node: Any, frame: Frame) -> Frame:
+    names = dict.fromkeys(_targets(node), UNUSED)
+    return Frame(frame.definition, frame.function, names, frame, is_comprehension=True)
+
+
+def _targets(node: Any) -> list[str]:
+    targets = (n for loop in node.generators for n in ast.walk(loop.target))
+    return [n.id for n in targets if isinstance(n, ast.Name)]
+
+
 def _generated(node: Any, frame: Frame, element: Callable[[Frame], Any]) -> Iterator[Any]:
     """The entries of a comprehension, as they are asked for."""
     first = entries(evaluate(node.generators[0].iter, frame))
-    targets = (n for loop in node.generators for n in ast.walk(loop.target))
-    names = {n.id: UNUSED for n in targets if isinstance(n, ast.Name)}
-    inner = Frame(frame.definition, frame.function, names, frame, is_comprehension=True)
+    inner = _comprehension_frame(node, frame)
 
     def guarded(condition: ir.Node, produce: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         if condition is ir.TRUE:

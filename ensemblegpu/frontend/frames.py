@@ -35,8 +35,6 @@ class Frame:
         loops: Where `break` and `continue` lead, innermost last.
     """
 
-    leave: Callable[[Any], None]
-
     def __init__(
         self,
         definition: Definition,
@@ -52,6 +50,7 @@ class Frame:
         self.parent = parent
         self.is_comprehension = is_comprehension
         self.trace = current()
+        self.leave: Callable[[Any], None] = lambda value: None
         self.loops: list[tuple[Callable[[], None], Junction]] = []
         self.yielded: list[Any] = []
 

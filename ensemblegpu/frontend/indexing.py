@@ -11,7 +11,8 @@ import numpy as np
 
 from .. import ir
 from .arrays import MASK_REMEDY, asarray, astype, conditions_of, from_elements, selection, unwrap
-from .constants import concrete, plain, specialised
+from .constants import concrete, plain, sources, specialised
+from .deferred import is_pending, with_new_axes
 from .memory import Layout
 from .scalars import choose, convert, where
 from .storage import Stored, input_scalar, live, writable
@@ -40,6 +41,8 @@ def checked_index(index: Any, length: int) -> ir.Node:
     counter = trace.counters.get(node)
     if counter is not None and counter[1] >= 0 and counter[2] < length:
         return counter[0]
+    if node.op == "read" and kind_of(index) is REAL:
+        trace.inputs.can_fix(sources([node]) or set(), "an index")
     valid = (node >= -length) & (node < length)
     if kind_of(index) is REAL:
         valid = valid & ir.equal(node, ir.op("trunc", node))
@@ -48,10 +51,6 @@ def checked_index(index: Any, length: int) -> ir.Node:
         raise IndexError("an empty sequence is indexed")
     whole = ir.cast(ir.clamp(node, -length, length), ir.I32)
     return ir.clamp(ir.select(whole < 0, whole + length, whole), 0, length - 1)
-
-
-def loaded(parts: tuple[ir.Node, ir.Node | None], kind: Any) -> Scalar:
-    return Scalar(ir.unequal(parts[0], 0) if kind is BOOL else parts[0], kind, parts[1])
 
 
 def _known_key(key: Any) -> tuple[bool, Any]:
@@ -144,7 +143,7 @@ def _gather(array: Any, key: tuple[Any, ...]) -> Any:
             elements.append(element)
     else:
         layout = Layout(array)
-        elements = [loaded(layout.load(index), kind) for index in plan.indices]
+        elements = [Layout.scalar(layout.load(index), kind) for index in plan.indices]
     result = from_elements(elements, plan.shape, kind)
     # NumPy would give a view, and a write to this copy would be lost.
     result.items.flags.writeable = any(np.ndim(p) for p in key if not isinstance(p, slice))
@@ -193,6 +192,11 @@ def get_item(array: Any, key: Any) -> Any:
         return _gather(array, key)
     if isinstance(array, np.ndarray):
         return array[key]
+    if (
+        is_pending(array)
+        and (view := with_new_axes(array, key if type(key) is tuple else (key,))) is not None
+    ):
+        return view
     if type(array) is Stored:
         parts = key if type(key) is tuple else (key,)
         if all(isinstance(p, int | np.integer | slice | type(None) | type(...)) for p in parts):

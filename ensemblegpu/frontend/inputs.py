@@ -347,7 +347,7 @@ class Inputs:
         interface = array.__array_interface__
         key = (interface["data"][0], interface["shape"], interface["strides"], interface["typestr"])
         if array.size <= _MOST_SYMBOLIC:
-            key = array.astype(float).tobytes()  # type: ignore[assignment]
+            key = flattened(array).tobytes()  # type: ignore[assignment]
         if key not in self._data:
             self._data[key] = (f"input_data{len(self._data)}", array)
             self.buffers[self._data[key][0]] = Input(flattened(array), None)

@@ -11,7 +11,7 @@ from .. import ir
 from ..errors import ModelError
 from .constants import specialised
 from .containers import Stream, entries, truth
-from .expressions import assign, evaluate, locate, test
+from .expressions import assign, evaluate, is_range, locate, test
 from .frames import Frame
 from .operators import binary
 from .paths import Junction, branch, decided, presence, under
@@ -27,6 +27,8 @@ Execute = Callable[[Any, Frame], None]
 _MOST_UNROLLED = 3000
 # The same for one that may end early, where an IR loop also saves the passes that are not needed.
 _MOST_UNROLLED_EARLY = 150
+# In a model that is large already, a loop with this many passes left is worth rolling.
+_LEAST_ROLLED = 16
 _MOST_COUNTED_PASSES = 1_000_000
 _MOST_GUARDED_PASSES = 64
 
@@ -74,7 +76,7 @@ class _Loop:
         value: Callable[[ir.Node], Any],
         goes_on: Callable[[ir.Node], ir.Node],
         running: ir.Node,
-        accept: Callable[[int], bool] = lambda size: True,
+        accept: Callable[[ir.Block], bool] = lambda body: True,
         trips: int | None = None,
         most: int = MOST_PASSES,
     ) -> bool:
@@ -125,23 +127,33 @@ class _Loop:
                 under(exists, lambda value=value: self.one_pass(value))  # type: ignore[misc]
 
     def over_range(self, numbers: range) -> None:
-        builder, start, steps = self.trace.builder, self.trace.builder.size, self.trace.steps
+        trace, builder = self.trace, self.trace.builder
+        size, steps, position, throws = builder.size, trace.steps, len(builder.block), trace.throws
         may_roll = True
         for done, number in enumerate(numbers, 1):
             self.one_pass(number)
             left = len(numbers) - done
             if may_roll and done >= 2 and left > 2:
-                each = (builder.size - start) / done
-                is_slow = (self.trace.steps - steps) / done * left > 20 * _MOST_UNROLLED
-                if is_slow or each * left > (
-                    _MOST_UNROLLED_EARLY if self.has_exits else _MOST_UNROLLED
-                ):
-                    may_roll = False
-                    if self._try_counted(numbers[done:], each):
+                more = (builder.size - size) / done * left
+                is_slow = (trace.steps - steps) / done * left > 10 * _MOST_UNROLLED
+                is_large = more > _MOST_UNROLLED or (
+                    left >= _LEAST_ROLLED and builder.size + more > _MOST_UNROLLED
+                )
+                if is_slow or (more > _MOST_UNROLLED_EARLY and (is_large or self.has_exits)):
+                    may_roll, cost = False, ir.run_cost(builder.block[position:]) / done
+                    if self._try_counted(numbers[done:], cost, trace.throws > throws):
                         return
 
-    def _try_counted(self, numbers: range, each: float) -> bool:
-        trace, trips = self.trace, len(numbers)
+    def _try_counted(self, numbers: range, cost: float, raises: bool) -> bool:
+        """Roll the passes that are left, unless each would then take much longer than `cost`."""
+        trace, trips, throws = self.trace, len(numbers), self.trace.throws
+
+        def accept(body: ir.Block) -> bool:
+            # An error that only a computed counter causes is not the model's.
+            if trace.throws > throws and not raises:
+                return False
+            return ir.run_cost(body) < max(3 * cost + 60, cost * trips / 50 * (trips > 2000))
+
         if max(abs(numbers[0]), abs(numbers[-1])) >= 2**24:
             return False
 
@@ -157,7 +169,7 @@ class _Loop:
                 value,
                 lambda counter: counter + 1 < trips,
                 ir.TRUE,
-                lambda size: size < 3 * each + 60 or (trips > 2000 and size < each * trips / 50),
+                accept,
                 None if leaves else trips,
                 trips + 1,
             )
@@ -217,11 +229,10 @@ class _Loop:
 
 def _iterable(node: ast.expr, frame: Frame) -> Any:
     """What a `for` runs over. Only here may a `range` have computed bounds."""
-    is_range = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords
-    if not (is_range and frame.load(node.func.id) is range):  # type: ignore[attr-defined]
+    if not is_range(node, frame):
         return evaluate(node, frame)
     bounds = evaluate(ast.Tuple(node.args), frame)  # type: ignore[attr-defined]
-    known, numbers = specialised(bounds)
+    known, numbers = specialised(bounds, "the length of a loop")
     if known:
         return range(*numbers)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]

@@ -12,7 +12,7 @@ from .arrays import asarray
 from .constants import plain
 from .storage import Stored, live
 from .trace import current
-from .values import COMPLEX, Array, real_node
+from .values import BOOL, COMPLEX, Array, Kind, Scalar, real_node
 
 
 def memory_of(x: Any) -> ir.Memory:
@@ -41,29 +41,23 @@ def spill(nodes: Sequence[ir.Node]) -> ir.Memory:
     """Memory that holds these values. It is filled outside any loop that they do not vary in."""
     trace = current()
     builder, key = trace.builder, tuple(nodes)
-    open_blocks = [builder.block, *(block for pair in trace.loops for block in _blocks(*pair))]
+    open_blocks = [builder.block, *(outer for outer, _ in trace.loops)]
     if key in trace.spills and any(trace.spills[key][1] is block for block in open_blocks):
         return trace.spills[key][0]
     memory = _whole_buffer(nodes)
     if memory is not None:
         return memory
-    block, position = builder.block, len(builder.block)
-    for outer, loop in reversed(trace.loops):
-        if not {loop, *ir.walk(*loop.blocks)}.isdisjoint(nodes):
+    block = builder.block
+    for outer, body in reversed(trace.loops):
+        if not set(ir.walk(body)).isdisjoint(nodes):
             break
-        block, position = outer, outer.index(loop)
-    filling: ir.Block = []
-    with builder.nested(filling):
+        block = outer
+    with builder.nested(block):
         memory = ir.array(trace.real, len(nodes))
         for i, node in enumerate(nodes):
             memory[i] = node
-    block[position:position] = filling
     trace.spills[key] = (memory, block)
     return memory
-
-
-def _blocks(outer: ir.Block, loop: ir.Node) -> tuple[ir.Block, ir.Block]:
-    return outer, loop.blocks[0]
 
 
 class Layout:
@@ -77,11 +71,20 @@ class Layout:
             self.memory = ir.buffer(array.buffer, current().real)
             self.offset, self.strides = array.offset, array.strides
             self.imaginary = (self.memory, 1) if is_complex else None
+        elif isinstance(array, np.ndarray) and array.dtype != object:
+            self.memory = current().data(array)
+            self.strides = [stride * (2 if is_complex else 1) for stride in self.strides]
+            self.imaginary = (self.memory, 1) if is_complex else None
         elif is_complex:
             self.memory = memory_of(array.real)
             self.imaginary = (memory_of(array.imag), 0)
         else:
             self.memory = memory_of(array)
+
+    @staticmethod
+    def scalar(parts: tuple[ir.Node, ir.Node | None], kind: Kind) -> Scalar:
+        """The number whose real and imaginary parts were loaded."""
+        return Scalar(ir.unequal(parts[0], 0) if kind is BOOL else parts[0], kind, parts[1])
 
     def load(self, indices: Sequence[ir.Node | int]) -> tuple[ir.Node, ir.Node | None]:
         """The real and imaginary parts of the element at these indices, which are in range."""

@@ -52,6 +52,9 @@ class Proxy:
         if self._target is super and not args:
             frame = sys._getframe(1)
             args = (frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]])
+        is_lazy = args and isinstance(args[0], types.GeneratorType)
+        if is_lazy and any(self._target is function for function in (any, all, next)):
+            return self._target(*args)
         return _through(_call, self, *args, **kwargs)
 
     def __bool__(self) -> bool:

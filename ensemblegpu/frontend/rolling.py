@@ -61,18 +61,18 @@ class Roll:
         self.places: dict[tuple[int, Any], tuple[Any, Any]] = {}
         # A container that two attempts both change was there before the loop.
         self.seen: dict[int, Any] = {}
+        self.outer = self.trace.builder.block
         self.block: ir.Block = []
-        self.size = 0
 
-    def build(self, accept: Callable[[int], bool] = lambda size: True) -> bool:
-        """Emit the loop, unless `accept` turns down the size of its body."""
+    def build(self, accept: Callable[[ir.Block], bool]) -> bool:
+        """Emit the loop, unless `accept` turns down its body."""
         builder, was_stable = self.trace.builder, False
         for _ in range(_MOST_ATTEMPTS):
             self.block = []
             size = builder.size
             with builder.nested(self.block):
                 finals, failed, has_widened, has_strangers = self._attempt()
-            if not accept(self.size):
+            if not accept(next(node.blocks[0] for node in self.block[::-1] if node.blocks)):
                 builder.size = size
                 return False
             if not has_widened and (was_stable or not has_strangers):
@@ -125,12 +125,11 @@ class Roll:
         running: ir.Variable | None,
     ) -> tuple[bool, bool, bool]:
         """Whether a pass can fail, has widened a form, and has changed a container not seen before."""
-        trace, outer = self.trace, self.block
+        trace = self.trace
         mark, conditions, failed_before = len(trace.log), trace.conditions, trace.failed
         entered = self._values()
         trace.conditions, trace.failed, trace.logged = (), ir.FALSE, set()
-        trace.loops.append((outer, outer[-1]))
-        size = trace.builder.size
+        trace.loops.append((self.outer, self.block))
         try:
             copies = self._install(variable.get() for variable in variables)
             start, trace.logged = len(trace.log), set()
@@ -138,7 +137,6 @@ class Roll:
                 attempt(self.one_pass, counter)
             except PathEnded:
                 roll_back(start)
-            self.size = trace.builder.size - size
             has_widened, has_strangers = self._widen(changes_since(start), copies, entered)
             if not has_widened:
                 for variable, node in zip(variables, self._nodes(), strict=True):

@@ -29,7 +29,7 @@ from .loops import run_for, run_while
 from .objects import get_attribute, set_attribute
 from .operators import binary, identical, in_place
 from .paths import Junction, attempt, branch
-from .registry import dispatch
+from .registry import dispatch, implements
 from .source import Definition
 from .storage import born, writable
 from .trace import PathEnded, TooLarge, current, refuse
@@ -259,6 +259,22 @@ def _delete(node: ast.Delete, frame: Frame) -> None:
             del writable(frame.variables)[target.id]
         else:
             unsupported(node, frame)
+
+
+@implements(ast.comprehension, always=True)
+def _sum_as_loop(node: Any, frame: Frame) -> Any:
+    """`sum(x for ...)`, as the loops that it stands for."""
+    if not hasattr(node, "as_loop"):
+        total = ast.BinOp(ast.Name("<total>"), ast.Add(), node.elt)
+        loop: ast.stmt = ast.Assign([ast.Name("<total>")], total)
+        for generator in reversed(node.generators):
+            for condition in reversed(generator.ifs):
+                loop = ast.If(condition, [ast.copy_location(loop, node)], [])
+            loop = ast.For(generator.target, generator.iter, [ast.copy_location(loop, node)], [])
+        node.as_loop = ast.copy_location(loop, node)
+    frame.store("<total>", 0)
+    execute([node.as_loop], frame)
+    return frame.load("<total>")
 
 
 def _nothing(node: ast.stmt, frame: Frame) -> None:

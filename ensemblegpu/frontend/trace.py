@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .paths import Junction
 
 MOST_OPERATIONS = 200_000
-MOST_STEPS = 500_000
+MOST_STEPS = 200_000
 
 _active: ContextVar[Trace] = ContextVar("trace")
 current = _active.get
@@ -62,7 +62,7 @@ class Trace:
         bound: The lists and arrays that were made to hold the inputs.
         fresh: By `id`, the containers that this call made, which no later call can see.
         catchers: The enclosing `except` clauses, innermost last.
-        loops: For each enclosing IR loop, the block that it is in and its own node.
+        loops: For each enclosing IR loop, the block that it will be added to, and its own.
         counters: The values of counted IR loops as integers, with their least and greatest.
         decisions: Every condition that a branch or loop was taken on.
         has_gaps: Some list or dict has an entry that exists on some paths only.
@@ -85,7 +85,7 @@ class Trace:
         self.fresh: dict[int, Any] = {}
         self.lasting_writes: dict[int, tuple[Any, ir.Origin | None]] = {}
         self.catchers: list[tuple[Any, Junction, int]] = []
-        self.loops: list[tuple[ir.Block, ir.Node]] = []
+        self.loops: list[tuple[ir.Block, ir.Block]] = []
         self.counters: dict[ir.Node, tuple[ir.Node, int, int]] = {}
         self.spills: dict[tuple[Any, ...], tuple[ir.Memory, ir.Block]] = {}
         self.reads: dict[tuple[str, int], ir.Node] = {}
@@ -94,9 +94,11 @@ class Trace:
         self.dropped: dict[str, ir.Origin | None] = {}
         self.proxies: dict[int, Any] = {}
         self.oracle: Any = None
+        self.native_call: Any = None
         self.has_gaps = False
         self.depth = 0
         self.steps = 0
+        self.throws = 0
 
     def __enter__(self) -> Trace:
         self._token = _active.set(self)
@@ -136,6 +138,7 @@ class Trace:
 
     def throw(self, error: BaseException) -> NoReturn:
         """Python raises here, on the whole of this path."""
+        self.throws += 1
         if self.catcher(type(error)) is None:
             message = f"the model raises {type(error).__name__}: {error}".rstrip(":. ") + "."
             always = AlwaysRaises(located(self.builder.origin, message))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import numbers
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -160,6 +160,11 @@ class Array(Collection):
     @property
     def items(self) -> np.ndarray:
         return self._items
+
+    @property
+    def ingredients(self) -> Iterable[Any]:
+        """The values that it is computed from."""
+        return self.items.flat
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -16,9 +16,10 @@ from ..arrays import asarray, astype, elementwise
 from ..calls import call
 from ..constants import concrete
 from ..containers import elements
+from ..deferred import broadcast
 from ..numerics import complex_math
 from ..operators import BINARY, UNARY
-from ..registry import Handler, implements, ufunc
+from ..registry import Handler, find, implements, ufunc
 from ..scalars import choose, convert, from_parts
 from ..trace import current
 from ..values import (
@@ -51,13 +52,20 @@ def per_element(handler: Handler) -> Callable[..., Any]:
     return apply
 
 
+def on_numbers(function: Any) -> Callable[..., Any]:
+    handler = find(function)
+    if handler is None or not handler.per_element:
+        raise NotImplementedError(f"the methods of {function.__name__}")
+    return per_element(handler)
+
+
 @implements(np.ufunc.__call__, always=True)
 def _broadcast(handler: Handler, *args: Any, dtype: Any = None, **options: Any) -> Any:
     if options.keys() - {"casting", "order", "subok"}:
         raise TypeError(f"it does not take {', '.join(options)}")
     if dtype is not None:
         args = tuple(astype(asarray(x), dtype_kind(dtype)) for x in args)
-    return elementwise(per_element(handler), *args)
+    return broadcast(per_element(handler), *args)
 
 
 for _rule in (*BINARY.values(), *UNARY.values()):

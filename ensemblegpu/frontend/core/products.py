@@ -14,37 +14,30 @@ import numpy as np
 from ... import ir
 from ..arrays import asarray, from_elements, unwrap
 from ..calls import call
-from ..constants import concrete, plain
-from ..indexing import loaded
-from ..memory import Layout
+from ..constants import concrete
+from ..deferred import MOST_UNROLLED, Deferred, Getter, operand
 from ..registry import implements
-from ..scalars import multiply
 from ..trace import current
 from ..values import (
     BOOL,
     COMPLEX,
+    Array,
     Masked,
+    Scalar,
     complex_nodes,
     kind_of,
 )
-from .reductions import on_numbers
+from .elementary import on_numbers
 
 # A contraction of more products than this is emitted as loops.
 _MOST_UNROLLED = 600
 
 
-def _operand(x: Any) -> Any:
-    """An array, left as NumPy's own if it is a constant, which may be large."""
-    known, value = plain(x)
-    is_numeric = known and np.asarray(value).dtype != object and not isinstance(value, np.matrix)
-    return np.asarray(value) if is_numeric else asarray(x)
-
-
 def contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> Any:
     """`np.einsum` with explicit labels. An axis of length 1 broadcasts."""
     sizes: dict[str, int] = {}
-    for names, operand in zip(labels, operands, strict=True):
-        for name, size in zip(names, operand.shape, strict=True):
+    for names, array in zip(labels, operands, strict=True):
+        for name, size in zip(names, array.shape, strict=True):
             if size != sizes.setdefault(name, size) and 1 not in (size, sizes[name]):
                 raise ValueError(f"shapes {[x.shape for x in operands]} do not fit a product")
             sizes[name] = sizes[name] if size == 1 else size
@@ -56,12 +49,22 @@ def contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> Any
             at[n] if s > 1 else 0 for n, s in zip(labels[k], operands[k].shape, strict=True)
         )
 
-    if math.prod(sizes.values()) > _MOST_UNROLLED and summed and kind is not BOOL:
-        elements = _looped(operands, indices, sizes, result, summed)
-        return unwrap(from_elements(elements, shape, kind))
-    current().spend(1, math.prod(sizes.values()))
-    items = [asarray(operand).items for operand in operands]
+    def element(getters: list[Getter], outer: tuple[Any, ...]) -> Any:
+        sums = [ir.variable(0, current().real) for _ in range(2 if kind is COMPLEX else 1)]
+        with contextlib.ExitStack() as loops:
+            inner = tuple(loops.enter_context(ir.loop(0, sizes[name])) for name in summed)
+            at = dict(zip((*result, *summed), outer + inner, strict=True))
+            term = functools.reduce(times, (get(indices(k, at)) for k, get in enumerate(getters)))
+            for total, part in zip(sums, complex_nodes(term), strict=False):
+                total.set(total.get() + part)
+        return Scalar(sums[0].get(), kind, sums[1].get() if kind is COMPLEX else None)
+
     plus, times = on_numbers(np.add), on_numbers(np.multiply)
+    if math.prod(sizes.values()) > _MOST_UNROLLED and kind is not BOOL:
+        product = Deferred(shape, kind, operands, element)
+        return product if product.size > MOST_UNROLLED else unwrap(Array(product.items, kind))
+    current().spend(1, math.prod(sizes.values()))
+    items = [asarray(array).items for array in operands]
     elements = []
     for outer in np.ndindex(shape):
         terms = []
@@ -70,33 +73,6 @@ def contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> Any
             terms.append(functools.reduce(times, (x[indices(k, at)] for k, x in enumerate(items))))
         elements.append(functools.reduce(plus, terms) if terms else 0)
     return unwrap(from_elements(elements, shape, kind))
-
-
-def _looped(
-    operands: Sequence[Any], indices: Any, sizes: dict[str, int], result: str, summed: list[str]
-) -> list[Any]:
-    real, layouts = current().real, [Layout(operand) for operand in operands]
-    kinds = [kind_of(operand) for operand in operands]
-    width = 2 if COMPLEX in kinds else 1
-    count = math.prod(sizes[name] for name in result)
-    current().spend(1, count * width)
-    totals = ir.array(real, count * width)
-    with contextlib.ExitStack() as outer:
-        at = {name: outer.enter_context(ir.loop(0, sizes[name])) for name in result}
-        sums = [ir.variable(0, real) for _ in range(width)]
-        with contextlib.ExitStack() as inner:
-            at |= {name: inner.enter_context(ir.loop(0, sizes[name])) for name in summed}
-            factors = (loaded(x.load(indices(k, at)), kinds[k]) for k, x in enumerate(layouts))
-            term = complex_nodes(functools.reduce(multiply, factors))
-            for total, part in zip(sums, term, strict=False):
-                total.set(total.get() + part)
-        position = functools.reduce(lambda p, name: p * sizes[name] + at[name], result, 0)
-        for i, total in enumerate(sums):
-            totals[position * width + i] = total.get()
-    return [
-        loaded((totals[i], totals[i + 1] if width == 2 else None), max(kinds))
-        for i in range(0, count * width, width)
-    ]
 
 
 def _require_equal(a: Any, b: Any, axis_a: int, axis_b: int) -> None:
@@ -108,7 +84,7 @@ def _require_equal(a: Any, b: Any, axis_a: int, axis_b: int) -> None:
 def _matmul(x1: Any, x2: Any) -> Any:
     if Masked in (type(x1), type(x2)):
         return _dot(x1, x2)
-    a, b = _operand(x1), _operand(x2)
+    a, b = operand(x1), operand(x2)
     if not (a.ndim and b.ndim):
         raise ValueError("`@` needs arrays, not numbers")
     _require_equal(a, b, -1, -min(b.ndim, 2))
@@ -120,7 +96,7 @@ def _matmul(x1: Any, x2: Any) -> Any:
 
 @implements(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    a, b, axes = _operand(a), _operand(b), concrete(axes, "the axes of a product")
+    a, b, axes = operand(a), operand(b), concrete(axes, "the axes of a product")
     pairs = (range(-axes, 0), range(axes)) if np.isscalar(axes) else map(np.atleast_1d, axes)
     first, second = string.ascii_lowercase[: a.ndim], list(string.ascii_uppercase[: b.ndim])
     for i, j in zip(*pairs, strict=True):
@@ -133,7 +109,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 def _product_over(axis_of_second: int, a: Any, b: Any) -> Any:
     if any(type(x) is Masked and x.array.ndim == 1 for x in (a, b)):
         return call(np.sum, call(np.multiply, a, b))
-    a, b = _operand(a), _operand(b)
+    a, b = operand(a), operand(b)
     if not (a.ndim and b.ndim):
         return call(np.multiply, a, b)
     return _tensordot(a, b, (-1, max(axis_of_second, -b.ndim)))
@@ -152,12 +128,12 @@ if hasattr(np, "vecdot"):
 def _einsum(subscripts: Any, *values: Any, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
         raise NotImplementedError("np.einsum with lists of axes")
-    operands = [_operand(value) for value in values]
+    operands = [operand(value) for value in values]
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     spare = "".join(name for name in string.ascii_letters if name not in subscripts)
     labels, batch = [], ""
-    for names, operand in zip(given.split(","), operands, strict=True):
-        hidden = spare[len(spare) - (operand.ndim - len(names) + 3) :] if "..." in names else ""
+    for names, array in zip(given.split(","), operands, strict=True):
+        hidden = spare[len(spare) - (array.ndim - len(names) + 3) :] if "..." in names else ""
         labels.append(names.replace("...", hidden))
         batch = max(batch, hidden, key=len)
     if not arrow:

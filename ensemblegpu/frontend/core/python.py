@@ -31,6 +31,7 @@ from ..values import (
     NUMPY_TYPES,
     PYTHON_TYPES,
     REAL,
+    UNUSED,
     Array,
     Bound,
     Choice,
@@ -80,6 +81,9 @@ def python_number(x: Any) -> Any:
             raise ValueError("only an array of one element can be made a number")
         x = array.items.flat[0]
     return Scalar(x.node, x.kind, x.imag, False) if type(x) is Scalar else x.item()
+
+
+implements(range)(lambda *bounds: range(*concrete(bounds, "the length of this `range`")))
 
 
 @implements(float)
@@ -239,7 +243,7 @@ def _finds(wanted: bool, values: Any) -> Any:
     found, source = ir.FALSE, iter(entries(values))
     while found is not ir.TRUE:
         entry = under(~found, lambda: next(source, _END))
-        if entry is _END:
+        if entry is _END or entry is UNUSED:
             break
         exists, value = presence(entry)
         current().spend()
@@ -317,7 +321,7 @@ def _next(iterator: Any, default: Any = MISSING) -> Any:
     options, found, source = [], ir.FALSE, iter(entries(iterator))
     while found is not ir.TRUE:
         entry = under(~found, lambda: next(source, _END))
-        if entry is _END:
+        if entry is _END or entry is UNUSED:
             options.append((ir.TRUE, default))
             break
         options.append(presence(entry))

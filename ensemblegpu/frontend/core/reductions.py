@@ -14,8 +14,9 @@ from ..arrays import asarray, astype, from_elements, selection, unwrap
 from ..calls import call
 from ..constants import concrete
 from ..containers import get_item, set_item
+from ..deferred import is_pending
 from ..paths import maybe, merge, presence, require
-from ..registry import find, implements
+from ..registry import implements
 from ..scalars import convert
 from ..values import (
     BOOL,
@@ -30,15 +31,9 @@ from ..values import (
     real_node,
 )
 from .creation import dtype_kind
-from .elementary import per_element
+from .elementary import on_numbers
+from .products import contract
 from .python import fold
-
-
-def on_numbers(function: Any) -> Callable[..., Any]:
-    handler = find(function)
-    if handler is None or not handler.per_element:
-        raise NotImplementedError(f"the methods of {function.__name__}")
-    return per_element(handler)
 
 
 def _accumulator(function: Any, kind: Kind, dtype: Any) -> Kind:
@@ -94,6 +89,8 @@ def _reduce(
     initial: Any = MISSING,
     where: Any = True,
 ) -> Any:
+    if is_pending(array) and function is np.add and initial is MISSING and where is True:
+        return _deferred_sum(array * 1.0 if array.kind is BOOL else array, axis, keepdims)
     array, combine = selection(array), on_numbers(function)
     kind = _accumulator(function, (array.array if isinstance(array, Masked) else array).kind, dtype)
     empty = MISSING if function.identity is None else convert(function.identity, kind)
@@ -106,6 +103,15 @@ def _reduce(
         return require(total, ValueError(f"{function.__name__} of no values"))
 
     return _along(call(np.asarray, array, NUMPY_TYPES[kind]), axis, keepdims, where, reduce)
+
+
+def _deferred_sum(array: Array, axis: Any, keepdims: bool) -> Any:
+    names = "abcdefgh"[: array.ndim]
+    axes = range(array.ndim) if axis is None else np.atleast_1d(concrete(axis, "an axis"))
+    summed = {names[i] for i in axes}
+    total = contract([names], "".join(n for n in names if n not in summed), [array])
+    key = tuple(None if name in summed else slice(None) for name in names)
+    return get_item(total, key) if keepdims else total
 
 
 def _reduction(function: Any, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:

@@ -11,23 +11,24 @@ from ... import ir
 from ..arrays import asarray, conditions_of, elementwise, from_elements, selection
 from ..calls import call
 from ..containers import elements, get_item, set_item
+from ..deferred import broadcast
 from ..paths import branch, merge
 from ..registry import implements
 from ..scalars import where
 from ..trace import current
-from ..values import INT, Array, Masked, bool_node, real_node
+from ..values import INT, Array, Masked, bool_node, kind_of, real_node
 
 
 def _kind(x: Any) -> Any:
-    x = selection(x)
-    return x.array.kind if isinstance(x, Masked) else x.kind
+    x = x if isinstance(x, np.ndarray) else selection(x)
+    return kind_of(x.array if isinstance(x, Masked) else x)
 
 
 @implements(np.where)
 def _where(condition: Any, *values: Any) -> Any:
     if not values:
         return _nonzero(condition)
-    return elementwise(where, condition, *values, kind=max(map(_kind, values)))
+    return broadcast(where, condition, *values, kind=max(map(_kind, values)))
 
 
 @implements(np.nonzero, np.ndarray.nonzero)

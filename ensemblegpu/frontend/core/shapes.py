@@ -11,6 +11,7 @@ from ..arrays import asarray, astype, from_elements
 from ..calls import call
 from ..constants import concrete
 from ..containers import elements, get_item
+from ..deferred import View, is_pending
 from ..registry import implements, method
 from ..storage import Stored, born, root_of
 from ..values import Array, Kind
@@ -29,6 +30,8 @@ def _options(args: Any, kwargs: Any) -> Any:
 
 def _rearranged(function: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
     array, (args, kwargs) = asarray(a), _options(args, kwargs)
+    if function is np.transpose and is_pending(array) and not (args or kwargs):
+        return View(array, np.transpose, range(array.ndim)[::-1])
     if type(array) is Stored:
         view = function(array.example, *args, **kwargs)
         if isinstance(view, np.ndarray) and root_of(view) is root_of(array.example):
