@@ -57,6 +57,17 @@ def test_paths_depend_on_the_seed_but_not_on_the_dtype_or_threads():
     assert np.array_equal(solve(problem, dt=0.01, seed=drawn.seed).y_final, drawn.y_final)
 
 
+def test_members_past_two_to_the_32_have_noise_of_their_own():
+    problem = geometric(0.3, 0.5, paths=2**33)
+
+    def batch(start):
+        options = {"dt": 0.1, "seed": 1, "backend": "cpu", "batch_size": 20}
+        return next(eg.solve_batches(problem, start=start, **options)).y_final
+
+    assert np.array_equal(batch(2**32 - 10)[10:], batch(2**32)[:10])
+    assert not np.isin(batch(2**32), batch(0)).any()
+
+
 @over_methods
 def test_outputs_change_neither_the_steps_nor_the_result(method):
     problem = geometric(0.3, 0.5, paths=50)
