@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from .. import ir
 from ..backends import select, to_numpy
+from ..frontend import registry
 from .broadcast import Shape
 from .launcher import ItemFailed, Launcher
 from .operands import Operands, as_array, gather
@@ -89,6 +91,11 @@ class Fused:
             f"{name_of(self._f)}({call}), at index {where}, raises an "
             "error, indexes out of range or loops without end. Call it on those numbers to see why"
         )
+
+
+@registry.method(Fused, "__call__")
+def _inside_a_model(fused: Fused, *arrays: Any) -> Any:
+    return registry.dispatch(operator.call, np.vectorize(fused._f), *arrays)
 
 
 @dataclass(frozen=True)

@@ -205,6 +205,23 @@ def test_nothing_large_is_allocated_but_the_results_and_those_only_once():
         tracemalloc.stop()
 
 
+def test_a_fused_function_can_be_called_from_another():
+    inner = eg.elementwise(lambda x: x * x if x > 0 else 0)
+    value, pullback = eg.elementwise(lambda x: inner(np.array([x, 2 * x])).sum()).vjp([-1.0, 3.0])
+    assert (value.tolist(), pullback(1)[0].tolist()) == ([0, 45], [0, 30])
+
+
+def test_an_integer_array_can_be_a_count():
+    def power(x, count):
+        product = 1.0
+        for _ in range(count):
+            product *= x
+        return product
+
+    value, pullback = eg.elementwise(power).vjp(2.0, [0, 3])
+    assert (value.tolist(), pullback(1)[0]) == ([1, 8], 12)
+
+
 def test_it_keeps_the_name_and_can_be_pickled():
     fused = pickle.loads(pickle.dumps(eg.elementwise(affine_sine)))
     assert (fused.__name__, fused(0, 1, 2)) == ("affine_sine", 2)
