@@ -1,0 +1,83 @@
+"""The cotangents that a pullback is given, and the side on which it works with them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from .. import _checks as check
+from ..backends import Runtime, is_device_array, to_numpy
+from ..backends.arrays import as_cupy
+from ..solution import Solution
+from .reading import Reading
+
+# By the name of the kernel's output that each belongs to. They are real, with a row for each member.
+Cotangents = dict[str, Any]
+
+
+class Side:
+    """Where members' gradients are added up: on the GPU if CuPy drives just one, else the host.
+
+    Attributes:
+        xp: NumPy or CuPy.
+    """
+
+    def __init__(self, runtimes: Sequence[Runtime]) -> None:
+        self._device = runtimes[0].device
+        self.is_device = len(runtimes) == 1 and self._device.backend in ("cuda", "rocm")
+        self.xp: Any = np
+        if self.is_device:
+            import cupy
+
+            self.xp = cupy
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self.xp.cuda.Device(self._device.index) if self.is_device else nullcontext()
+
+    def adopt(self, array: Any) -> Any:
+        if not self.is_device:
+            return to_numpy(array)
+        return self.xp.asarray(as_cupy(self.xp, array) if is_device_array(array) else array)
+
+
+def parse_cotangents(
+    given: Mapping[str, Any], summaries: Any, solution: Solution, reading: Reading, side: Side
+) -> Cotangents:
+    """Check each against its result. None stands for zero, and is left out."""
+    if not isinstance(summaries, Mapping | None):
+        raise TypeError('summaries must map names to cotangents, as in summaries={"peak": ...}')
+    if given["y"] is not None and solution.y is None:
+        raise ValueError("y has a cotangent, but the solution has no y: give vjp a t_eval")
+    entries = [(name, name, each, getattr(solution, name)) for name, each in given.items()]
+    for name, each in (summaries or {}).items():
+        if name not in reading.summaries:
+            raise ValueError(f"there is no summary {name!r}; there are {list(reading.summaries)}")
+        k, is_time = reading.summaries[name]
+        output = f"summary_time{k}" if is_time else f"summary{k}"
+        entries.append((output, f"summaries[{name!r}]", each, solution.summaries[name]))
+    entries = [entry for entry in entries if entry[2] is not None]
+    if not entries:
+        raise TypeError("pullback needs a cotangent of y, y_final, t_final or summaries")
+
+    found: Cotangents = {}
+    for output, label, each, result in entries:
+        array = _as_reals(f"the cotangent of {label}", each, result, side)
+        if array.size:
+            # Two names can stand for one summary.
+            found[output] = found[output] + array if output in found else array
+    return found
+
+
+def _as_reals(label: str, given: Any, result: Any, side: Side) -> Any:
+    """A complex cotangent holds those of the real and the imaginary part, as in PyTorch."""
+    array = side.adopt(given if is_device_array(given) else check.numeric_array(label, given))
+    if array.shape != result.shape:
+        raise ValueError(f"{label} must have its shape, {result.shape}, not {array.shape}")
+    if result.dtype.kind == "c":
+        return side.xp.ascontiguousarray(array, result.dtype).view(np.finfo(result.dtype).dtype)
+    if array.dtype.kind == "c":
+        raise TypeError(f"{label} must be real, as the result is")
+    return array if array.dtype.kind == "f" else array.astype(result.dtype)

@@ -1,0 +1,83 @@
+"""The two ways to find each member's gradient."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..execution import Progress
+from ..job import Job
+from ..kernel.results import outputs
+from . import derivatives
+from .cotangents import Cotangents, Side
+from .derivatives import Cell
+from .plan import Plan
+from .work import Buffers
+
+
+class Part(NamedTuple):
+    """Some members' gradients in consecutive cells, and the other outputs of the run."""
+
+    gradients: Any
+    buffers: Buffers
+
+
+class Mode(ABC):
+    """Solves members again, to find their gradients in `cells`.
+
+    Attributes:
+        runs: How many parts it takes to cover the cells.
+    """
+
+    runs = 1
+
+    def __init__(self, plan: Plan, side: Side, cells: Sequence[Cell]) -> None:
+        self.plan = plan
+        self.side = side
+        self.cells = cells
+
+    @property
+    def bytes_per_member(self) -> int:
+        return 8 * len(self.cells)
+
+    @abstractmethod
+    def parts(
+        self, members: range, cotangents: Cotangents, progress: Progress
+    ) -> Iterator[Part]: ...
+
+    def run(self, job: Job, members: range, progress: Progress) -> Buffers:
+        work = replace(self.plan.work, jobs=[job], on_compile=None)
+        return work.solve(members, progress, self.side.is_device).results[0]
+
+
+class ForwardMode(Mode):
+    """Finds the sensitivities, a group at a time, and weighs them by the cotangents."""
+
+    def __init__(self, plan: Plan, side: Side, cells: Sequence[Cell]) -> None:
+        super().__init__(plan, side, cells)
+        reading, t_eval = plan.translation.reading, plan.options.t_eval
+        times = 0 if t_eval is None else t_eval.size
+        self._groups = derivatives.group(reading, cells)
+        self._jobs = [
+            plan.job(group, outputs(reading.spec, times, len(group.directions)))
+            for group in self._groups
+        ]
+        self.runs = len(self._jobs)
+
+    @property
+    def bytes_per_member(self) -> int:
+        written = self._jobs[0].outputs.values()
+        return super().bytes_per_member + 3 * sum(each.bytes_per_member for each in written)
+
+    def parts(self, members: range, cotangents: Cotangents, progress: Progress) -> Iterator[Part]:
+        xp, count = self.side.xp, len(members)
+        for group, job in zip(self._groups, self._jobs, strict=True):
+            buffers, size = self.run(job, members, progress), len(group.cells)
+            total = xp.zeros((count, size))
+            for name, cotangent in cotangents.items():
+                weights = cotangent[members.start : members.stop].reshape(count, -1, 1)
+                tangents = buffers[f"d_{name}"].reshape(count, weights.shape[1], -1)[..., :size]
+                total += (weights * xp.where(weights != 0, tangents, 0)).sum(1, dtype=float)
+            yield Part(total, buffers)

@@ -1,0 +1,178 @@
+"""From cotangents of a solution to gradients in its inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from .._warn import warn
+from ..backends import to_numpy
+from ..errors import SolverError
+from ..execution import Progress
+from ..solution import Solution
+from .cotangents import Cotangents, Side, parse_cotangents
+from .derivatives import Cell
+from .gathering import warn_of_jumps
+from .modes import ForwardMode, Mode
+from .plan import Plan
+from .work import Buffers
+
+# Members are taken in blocks of this size. It does not depend on `batch_size`, threads or free
+# memory, so neither does the order of a sum.
+_HOST_BLOCK_BYTES, _DEVICE_BLOCK_BYTES, _LEAST_BLOCK = 16 << 20, 256 << 20, 32
+
+
+class Pullback:
+    """What `vjp` returns. It keeps no trajectory: each call solves the members again."""
+
+    def __init__(self, plan: Plan, solution: Solution, names: Sequence[str]) -> None:
+        self._plan = plan
+        self._runtimes = plan.work.runtimes()
+        self._solution = solution
+        self._side = Side(self._runtimes)
+        self._located = {name: plan.translation.located[name] for name in names}
+        cells = sorted({cell for each in self._located.values() for cell in each.cells})
+        if not cells:
+            raise ValueError(f"wrt {tuple(names)} names only empty arrays")
+        self._columns = {cell: column for column, cell in enumerate(cells)}
+        self._swept = [
+            name for name, each in self._located.items() if all(map(self._is_swept, each.cells))
+        ]
+        self._mode: Mode = ForwardMode(plan, self._side, cells)
+
+    def __call__(
+        self,
+        *,
+        y: Any = None,
+        y_final: Any = None,
+        t_final: Any = None,
+        summaries: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """The gradient in each input of a loss, given its derivatives in these results."""
+        plan, side = self._plan, self._side
+        given = {"y": y, "y_final": y_final, "t_final": t_final}
+        progress = Progress(plan.size * self._mode.runs, plan.options.progress)
+        with side.active(), closing(progress), np.errstate(invalid="ignore", over="ignore"):
+            reading = plan.translation.reading
+            cotangents = parse_cotangents(given, summaries, self._solution, reading, side)
+            sums = self._sums(cotangents, progress)
+            return {name: self._delivered(name, total) for name, total in sums.items()}
+
+    def _is_swept(self, cell: Cell) -> bool:
+        (buffer, index), reading = cell, self._plan.translation.reading
+        if buffer in reading.reader.inputs:
+            name = reading.reader.inputs[buffer].swept
+        elif buffer in ("t0", "t1"):
+            name = reading.swept_ends.get(int(buffer[1]))
+        else:
+            name = reading.swept_states.get(index if buffer == "y0" else int(buffer[3:]))
+        return name in self._plan.problem.sweep
+
+    def _sums(self, cotangents: Cotangents, progress: Progress) -> dict[str, Any]:
+        xp, problem = self._side.xp, self._plan.problem
+        columns = {
+            name: xp.asarray(np.array([self._columns[cell] for cell in each.cells], np.intp))
+            for name, each in self._located.items()
+        }
+        by_row = {name: xp.zeros((problem.sweep.rows, len(columns[name]))) for name in self._swept}
+        total, doubts = xp.zeros(len(self._columns)), _Doubts(self._plan, self._solution)
+        for members in self._blocks() if cotangents else ():
+            gradients = self._gradients(members, cotangents, progress, doubts)
+            if len(by_row) < len(columns):
+                total += gradients.sum(0, dtype=float)
+            first, count = members.start // problem.paths, math.ceil(len(members) / problem.paths)
+            for name, rows in by_row.items():
+                paths = gradients[:, columns[name]].reshape(count, len(members) // count, -1)
+                rows[first : first + count] += paths.sum(1, dtype=float)
+        doubts.report()
+        return {name: by_row[name] if name in by_row else total[columns[name]] for name in columns}
+
+    def _blocks(self) -> Iterator[range]:
+        """Each is some whole rows, or a part of one."""
+        plan, paths = self._plan, self._plan.problem.paths
+        room = _HOST_BLOCK_BYTES if self._runtimes[0].uses_host_memory else _DEVICE_BLOCK_BYTES
+        size = max(room // self._mode.bytes_per_member, _LEAST_BLOCK)
+        stride = max(size // paths, 1) * paths
+        for first in range(0, plan.size, stride):
+            stop = min(first + stride, plan.size)
+            yield from (range(i, min(i + size, stop)) for i in range(first, stop, size))
+
+    def _gradients(
+        self, members: range, cotangents: Cotangents, progress: Progress, doubts: _Doubts
+    ) -> Any:
+        """A row for each member, with NaN where a cotangent weighs what has no gradient."""
+        side, block = self._side, slice(members.start, members.stop)
+
+        def weighed(rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
+            """Those of the rows in which any of these cotangents is not zero."""
+            found = np.zeros(len(rows), bool)
+            for name in cotangents.keys() & names if len(rows) else ():
+                some = to_numpy(cotangents[name][block][side.adopt(rows)])
+                found |= some.reshape(len(rows), -1).any(1)
+            return rows[found]
+
+        # A member that failed has stopped at no particular time.
+        failed = np.flatnonzero(to_numpy(self._solution.status[block]) < 0)
+        lost, parts = [weighed(failed, ["y_final", "t_final"])], []
+        for gradients, buffers in self._mode.parts(members, cotangents, progress):
+            parts.append(gradients)
+            lost.append(weighed(doubts.strays(members, buffers), list(cotangents)))
+            doubts.note(members, buffers, lost[-1])
+        gradients = parts[0] if len(parts) == 1 else side.xp.concatenate(parts, axis=1)
+        if len(rows := np.concatenate(lost)):
+            gradients[side.adopt(rows)] = np.nan
+        return gradients
+
+    def _delivered(self, name: str, total: Any) -> Any:
+        options = self._plan.options
+        array = total.reshape(total.shape[:-1] + self._located[name].shape).astype(options.dtype)
+        if options.output != "device":
+            return to_numpy(array)
+        if self._side.is_device or self._runtimes[0].uses_host_memory:
+            return array
+        return self._runtimes[0].to_device(array, array.dtype).reshape(array.shape)
+
+
+class _Doubts:
+    """Gathers the members whose gradients cannot be trusted, to report them once."""
+
+    def __init__(self, plan: Plan, solution: Solution) -> None:
+        self._plan = plan
+        self._solution = solution
+        self._lost: set[int] = set()
+        self._jumps: np.ndarray | None = None
+
+    def strays(self, members: range, buffers: Buffers) -> np.ndarray:
+        """The rows that succeeded, but end otherwise or meet other events when solved again."""
+        solution, block = self._solution, slice(members.start, members.stop)
+        status = to_numpy(solution.status[block])
+        differs = to_numpy(buffers["status"]) != status
+        for k, counts in enumerate(solution.n_events):
+            differs |= to_numpy(buffers[f"n_events{k}"]) != to_numpy(counts[block])
+        return np.flatnonzero(differs & (status >= 0))
+
+    def note(self, members: range, buffers: Buffers, lost: np.ndarray) -> None:
+        self._lost.update((members.start + lost).tolist())
+        if (jumps := to_numpy(buffers["jump"])).max() >= 0:
+            if self._jumps is None:
+                self._jumps = np.full(self._plan.size, -1, np.int32)
+            seen = self._jumps[members.start : members.stop]
+            np.maximum(seen, jumps, out=seen)
+
+    def report(self) -> None:
+        if self._jumps is not None:
+            warn_of_jumps(self._plan.translation, [{"jump": self._jumps}])
+        if self._lost:
+            message = (
+                f"the gradients of {len(self._lost):,} members, such as member {min(self._lost)}, "
+                "are NaN: solved again with their derivatives, they met other events or failed. "
+                "They may graze an event or have no finite derivative; tighten rtol, or raise "
+                "max_steps"
+            )
+            if self._plan.options.on_failure == "raise":
+                raise SolverError(message, self._solution)
+            warn(message)
