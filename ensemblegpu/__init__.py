@@ -4,11 +4,15 @@ from importlib import import_module
 from typing import Any
 
 from .backends import devices
+from .batches import solve_batches
 from .errors import BackendError, EnsembleError, ModelError, SolverError, SolverWarning
 from .events import Event, StepEvent, TimedEvent
+from .fusion import elementwise
+from .gradients import vjp
 from .problem import ODEProblem, SDEProblem
 from .solution import Solution
 from .solve import compile_solver, kernel_source, solve_ensemble
+from .statistics import ensemble_statistics
 from .status import Status
 from .summaries import Integral, Max, Mean, Min, TimeOfMax, TimeOfMin
 from .sweep import grid, sample
@@ -36,10 +40,14 @@ __all__ = [
     "TimedEvent",
     "compile_solver",
     "devices",
+    "elementwise",
+    "ensemble_statistics",
     "grid",
     "kernel_source",
     "sample",
+    "solve_batches",
     "solve_ensemble",
+    "vjp",
 ]
 
 

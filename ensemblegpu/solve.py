@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from . import backends
+from .execution import Progress
 from .execution.programs import compiled_for
+from .execution.ranks import Ranks, ranks_of
 from .planning.failures import report_failures
+from .planning.gathering import gather
 from .planning.options import Options, parse_seed
-from .planning.plan import Plan, Translation, prepare
+from .planning.plan import TEXTURE_BACKENDS, Plan, Translation, has_textures, make_plan
 from .planning.reading import form
+from .planning.spreading import PlanMaker, Spread
 from .problem import Problem
 from .solution import Solution
 from .summaries import Summary
@@ -72,25 +80,47 @@ def solve_ensemble(
         executor: A `concurrent.futures.Executor` or Dask client to run the batches on.
     """
     given = dict(locals())
-    options = Options.parse(given.pop("problem"), given.pop("method"), given)
-    return _solve(*prepare(problem, options))
+    del given["problem"], given["method"]
+    return _solve(
+        comm, lambda place: make_plan(problem, place(Options.parse(problem, method, given)))
+    )
 
 
-def _solve(plan: Plan, runtimes: Sequence[backends.Runtime]) -> Solution:
-    solution = plan.solve(runtimes, range(plan.size))
-    report_failures(solution, plan.options)
+def _solve(comm: Any, plan_for: PlanMaker) -> Any:
+    """The solution, or None on all ranks of `comm` but the first."""
+    if comm is not None:
+        with closing(ranks_of(comm)) as ranks:
+            return Spread(ranks, plan_for).solve()
+    return solve_plan(plan_for(lambda options: options))
+
+
+def solve_plan(plan: Plan) -> Solution:
+    options, members = plan.options, range(plan.size)
+    if options.executor is not None:
+        return Spread(Ranks(), lambda _: plan).solve()
+    with closing(Progress(plan.size * len(plan.jobs), options.progress)) as progress:
+        results, devices = plan.work.solve(members, progress, options.output == "device")
+    solution = gather(plan, results, members, devices)
+    report_failures(solution, plan)
     return solution
 
 
 class Solver:
     """A compiled solver, from `compile_solver`."""
 
-    def __init__(self, problem: Problem, options: Options) -> None:
-        plan, runtimes = prepare(problem, options)
-        for job in plan.jobs:
-            compiled_for(job, runtimes, plan.check_model)
+    def __init__(self, problem: Problem, method: str | None, options: dict[str, Any]) -> None:
+        def compiled(place: Callable[[Options], Options]) -> Plan:
+            given = Options.parse(problem, method, options)
+            self._seed = given.seed
+            plan = make_plan(problem, place(given))
+            for job in plan.jobs if given.executor is None else ():
+                compiled_for(job, plan.work.runtimes(), plan.check_model)
+            return plan
+
+        with closing(ranks_of(options.get("comm"))) as ranks:
+            plan = Spread(ranks, compiled).plan
         self._problem = problem
-        self._options = options
+        self._options = plan.options
         self._translations = [(form(problem), plan.translation)]
 
     def __call__(
@@ -103,11 +133,20 @@ class Solver:
         seed: int | None = None,
     ) -> Solution:
         """Solve the problem, with any of these replaced for this call alone."""
-        changes = {"sweep": sweep, "y0": y0, "args": args, "t_span": t_span}
-        problem = self._problem.replace(**{k: v for k, v in changes.items() if v is not None})
-        options = self._options
-        seed = options.seed if seed is None else parse_seed(seed)
-        runtimes = backends.select(options.backend, options.device, options.dtype)
+        given = {"sweep": sweep, "y0": y0, "args": args, "t_span": t_span}
+
+        def plan(place: Callable[[Options], Options]) -> Plan:
+            problem = self._problem.replace(**{k: v for k, v in given.items() if v is not None})
+            chosen = self._seed if seed is None else parse_seed(seed)
+            if self._options.comm is not None:
+                chosen = place(replace(self._options, seed=chosen)).seed
+            translation, inputs = self._translation(problem)
+            return Plan(translation, problem, chosen, inputs)
+
+        return _solve(self._options.comm, plan)
+
+    def _translation(self, problem: Problem) -> tuple[Translation, Mapping[str, np.ndarray]]:
+        """One that serves the problem, and the problem's own values of its inputs."""
         wanted = form(problem)
         for served, translation in self._translations:
             if served == wanted:
@@ -115,11 +154,11 @@ class Solver:
                 is_same = problem.args is reading.problem.args
                 inputs = {} if is_same else reading.reader.rebind(problem.args)
                 if inputs is not None:
-                    return _solve(Plan(translation, problem, seed, inputs), runtimes)
+                    return translation, inputs
         # Other names are swept, or a count or flag has changed: the model must be read again.
-        translation = Translation(problem, options, textures=all(r.has_textures for r in runtimes))
+        translation = Translation(problem, self._options, textures=has_textures(self._options))
         self._translations = [(wanted, translation), *self._translations[:7]]
-        return _solve(Plan(translation, problem, seed), runtimes)
+        return translation, {}
 
 
 def compile_solver(problem: Problem, method: str | None = None, **options: Any) -> Solver:
@@ -129,7 +168,7 @@ def compile_solver(problem: Problem, method: str | None = None, **options: Any) 
     `solver(sweep=..., y0=..., args=..., t_span=..., seed=...)`. Later changes to globals or to
     the model's own attributes are not seen.
     """
-    return Solver(problem, Options.parse(problem, method, options))
+    return Solver(problem, method, options)
 
 
 def kernel_source(
@@ -140,7 +179,7 @@ def kernel_source(
     For `"cpu"` it is LLVM's IR. If sensitivities are taken in groups, it is the first group's.
     """
     parsed = Options.parse(problem, method, options)
-    translation = Translation(problem, parsed, textures=backend in ("cuda", "opencl"))
+    translation = Translation(problem, parsed, textures=backend in TEXTURE_BACKENDS)
     plan = Plan(translation, problem, parsed.seed)
     plan.check_model()
     return backends.source(backend, plan.jobs[0].build())

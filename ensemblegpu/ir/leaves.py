@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
@@ -53,6 +54,21 @@ def texture(name: str, dimensions: int) -> Node:
     """A float32 array of one to three `dimensions` for `sample`, given at launch."""
     memory = Memory("texture", F32, name, size=dimensions, writable=False)
     return _named.setdefault(("texture", name, dimensions), memory)
+
+
+def recipe(leaf: Node) -> Any:
+    """How to unpickle a leaf as the receiving process's own."""
+    if isinstance(leaf, Memory):
+        if leaf.op == "texture":
+            return texture, (leaf.attr, leaf.size)
+        return partial(buffer, writable=leaf.writable), (leaf.attr, leaf.type)
+    if leaf.op == "member":
+        return _member, ()
+    return const if leaf.op == "const" else argument, (leaf.attr, leaf.type)
+
+
+def _member() -> Node:
+    return MEMBER
 
 
 def is_const(node: Node, value: float | None = None) -> bool:

@@ -100,6 +100,13 @@ class Node:
     def __repr__(self) -> str:
         return f"<{self.op} {self.type.value}{'' if self.attr is None else f' {self.attr!r}'}>"
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.op not in LEAVES:
+            return super().__reduce_ex__(protocol)
+        from .leaves import recipe
+
+        return recipe(self)
+
     def __bool__(self) -> bool:
         raise TypeError("an IR value has no truth value while building: use `when` or `select`")
 

@@ -58,7 +58,7 @@ class ChosenDirections(Directions):
 
 
 def along(
-    function: ir.Function, operands: Sequence[ir.Node], rates: Sequence[ir.Node]
+    function: ir.Function, operands: Sequence[ir.Node], rates: Sequence[ir.Node | None]
 ) -> tuple[list[ir.Node], list[ir.Node]]:
     """The results, and how fast they change while the operands change at `rates`."""
     results, (pushed,) = jvp(function, operands, [list(rates)])

@@ -20,16 +20,20 @@ from .fixed import FixedPace
 from .inputs import bind_inputs
 from .jumps import JumpWatch
 from .member import Member, Stride
+from .moving_switches import MovingSwitches, moves
 from .results import write, write_row
 from .saving import Saver
 from .segments import Segments
 from .spec import Spec
 from .stepper import stepper_class
 from .summaries import with_integrands, write_integrals
-from .switches import find_switches
+from .switches import find_crowd, find_switches
 from .system import System
 from .tolerances import Tolerances
 from .vectors import Vector, VectorVariable
+
+# In tolerances. Settling on the constraints moves a state by less.
+_LEAST_JUMP = 100
 
 
 def build_kernel(spec: Spec) -> ir.Kernel:
@@ -123,10 +127,13 @@ class Driver:
 
     def _segments(self) -> Segments | None:
         system = self.system
-        next_switch = find_switches([f for f in (system.function, system.diffusion) if f])
+        functions = [f for f in (system.function, system.diffusion) if f]
+        next_switch, moving = find_switches(functions), None
+        if next_switch and system.directions and moves(next_switch, system.directions):
+            moving = MovingSwitches(self.member, next_switch, find_crowd(functions), self.extrema)
         event_times = [trigger.timeline for trigger in self.events.timed.values()]
         if next_switch or event_times or self.spec.has_tstops:
-            return Segments(self.member, next_switch, self.spec.has_tstops, event_times)
+            return Segments(self.member, next_switch, moving, self.spec.has_tstops, event_times)
         return None
 
     def _take(self, stride: Stride) -> ir.Node:
@@ -166,17 +173,25 @@ class Driver:
         """Enter the next segment. At a switch that moves, the sensitivities jump with f."""
         if self.segments is None:
             return
-        member, shifts = self.member, self.segments.switch_shifts()
-        for extremum in self.extrema:
-            extremum.follow(shifts)
+        member, (shifts, have_parted) = self.member, self.segments.cross_switches()
         z = member.z.get()
         moving = member.shifted(z, shifts)
         self.segments.enter()
         if moving is not z:
             member.z.set(moving)
+            before = member.x.computed()
             member.settle()
+            if self.system.mass_matrix is not None:
+                self._doubt_jump(before, have_parted)
             member.z.set(member.shifted(member.z.get(), shifts, -1))
         member.settle()
+
+    def _doubt_jump(self, before: Vector, have_parted: ir.Node) -> None:
+        """If algebraic states jump at one of several switches, it is not known at which."""
+        member, tolerances = self.member, self.stepper.tolerances
+        jump = tolerances.squared_norm(member.x - before, tolerances.weights(member.x, before))
+        with ir.when(have_parted & (jump > _LEAST_JUMP**2)):
+            member.z.set(member.z.get()[before.size :] * math.nan, before.size)
 
 
 def _system(spec: Spec) -> System:

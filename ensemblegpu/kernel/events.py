@@ -59,8 +59,8 @@ class Events:
         for k, spec in enumerate(specs):
             if spec.kind == "timed":
                 self.timed[k] = TimeTrigger(member, f"times{k}", spec.times)
-            elif spec.kind == "root" and spec.condition:
-                self.roots[k] = RootTrigger(member, spec.condition, spec.direction, self.resets)
+            elif spec.kind == "root":
+                self.roots[k] = RootTrigger(member, spec, self.resets)
 
     def begin(self) -> None:
         """Fire what is timed for the start."""
@@ -200,6 +200,7 @@ class Events:
         member.fail_if(~solved, Status.NO_CONVERGENCE)
         with ir.when(member.is_sound):
             member.z.set(member.shifted(z, shifts, -1))
+            member.note_reset(shifts)
             if system.directions:
                 member.settle()
             for extremum in self._extrema:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 from .. import ir
 from ..status import Status
@@ -21,6 +22,14 @@ from .vectors import Vector
 _LARGEST_POLISH = 0.01
 # Gives a better offset for a turning point, and how that moves with the inputs.
 Refinement = Callable[[], tuple[ir.Node, Shifts]]
+
+
+class Corner(NamedTuple):
+    """One of several moments that part when an input moves a little to one `side`, 1 or -1."""
+
+    direction: ir.Node
+    side: ir.Node
+    is_first: ir.Node
 
 
 class Extremum:
@@ -50,7 +59,7 @@ class Extremum:
         with ir.when(is_inside):
             self._offer(s, member.z.get())
 
-    def follow(self, shifts: Shifts) -> None:
+    def follow(self, shifts: Shifts, corner: Corner | None = None) -> None:
         """If the extremum so far is the member's state, let it move with this moment."""
         member = self._member
         if all(ir.is_const(shift, 0) for shift in shifts):
@@ -58,11 +67,13 @@ class Extremum:
         s = member.s.get()
         value, tangents, _ = self._evaluate(s, member.shifted(member.z.get(), shifts), shifts)
         with ir.when(ir.equal(s, self._offset.get()) & (value >= self._best.get())):
-            for shift, tangent, *kept in zip(
-                shifts, tangents, self._shifts, self._tangents, strict=True
-            ):
-                for variable, moving in zip(kept, (shift, tangent), strict=True):
-                    variable.set(ir.select(ir.equal(shift, 0), variable.get(), moving))
+            for d, (shift, tangent) in enumerate(zip(shifts, tangents, strict=True)):
+                stays = ir.equal(shift, 0)
+                if corner is not None:
+                    is_higher = corner.side * (tangent - self._tangents[d].get()) > 0
+                    stays = ~(ir.equal(corner.direction, d) & (corner.is_first | is_higher))
+                for variable, moving in ((self._shifts[d], shift), (self._tangents[d], tangent)):
+                    variable.set(ir.select(stays, variable.get(), moving))
 
     def cover(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
         """Offer what lies inside a step that is left at `theta`."""

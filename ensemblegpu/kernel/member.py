@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,8 @@ class Member:
         self._velocity_bias = None
         if stepper.is_stiff:
             self._velocity_bias = VectorVariable(z.filled(self.system.width, self.zero))
+        self._reset_offset = ir.variable(math.nan, clock.real)
+        self._reset_shifts = [ir.variable(zero) for zero in self.unshifted]
         self._terminal_shifts: list[ir.Variable] = []
         if can_terminate:
             self._terminal_shifts = [ir.variable(zero) for zero in self.unshifted]
@@ -71,6 +74,18 @@ class Member:
         self.end(Status.TERMINATED)
         for variable, shift in zip(self._terminal_shifts, shifts, strict=True):
             variable.set(shift)
+
+    def note_reset(self, shifts: Shifts) -> None:
+        self._reset_offset.set(self.s.get())
+        for variable, shift in zip(self._reset_shifts, shifts, strict=True):
+            variable.set(shift)
+
+    def reset_here(self, direction: ir.Node) -> tuple[ir.Node, ir.Node]:
+        """Whether an event has just changed the state, and how its time moves in that direction."""
+        shift = self.zero
+        for d, variable in enumerate(self._reset_shifts):
+            shift = ir.select(ir.equal(direction, d), variable.get(), shift)
+        return ir.equal(self._reset_offset.get(), self.s.get()), shift
 
     def final_shifts(self) -> Shifts:
         """How the time at which the member has ended moves with the inputs."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .. import ir
 from .clock import Timeline
 from .member import Member, Shifts
+from .moving_switches import MovingSwitches
 
 
 class Segments:
@@ -20,11 +21,13 @@ class Segments:
         self,
         member: Member,
         next_switch: ir.Function | None,
+        moving: MovingSwitches | None,
         has_tstops: bool,
         event_times: Sequence[Timeline],
     ) -> None:
         self._member = member
         self._next_switch = next_switch
+        self._moving = moving
         self._tstops = Timeline.of_buffer(member.clock, "tstops") if has_tstops else None
         self._event_times = event_times
         self.stop = ir.variable(member.clock.end)
@@ -36,7 +39,7 @@ class Segments:
     def enter(self) -> None:
         """Begin the segment that starts where the member is."""
         clock, s = self._member.clock, self._member.s.get()
-        inside = ir.minimum(s + clock.nudge(s), clock.end)
+        inside = ir.minimum(s + (self._moving.reach if self._moving else clock.nudge)(s), clock.end)
         entry = clock.time(inside)
         stop = clock.end
         if self._tstops is not None:
@@ -56,12 +59,10 @@ class Segments:
         self._earliest.set(ir.clamp(ir.minimum(entry, exit), *clock.limits()))
         self._latest.set(ir.clamp(ir.maximum(entry, exit), *clock.limits()))
 
-    def switch_shifts(self) -> Shifts:
-        """How the switch on which the member stands moves with the inputs; zeros if on none."""
-        member, directions = self._member, self._member.system.directions
-        if self._next_switch is None or not directions:
-            return member.unshifted
-        s, operands = member.s.get(), [self._entry.get(), member.clock.direction]
-        _, tangents = directions.push(self._next_switch, operands, [[None, None]] * len(directions))
-        is_here = self._switch.get() <= s + member.clock.nudge(s)
-        return [ir.select(is_here, shift, 0) for (shift,) in tangents]
+    def cross_switches(self) -> tuple[Shifts, ir.Node]:
+        """As `MovingSwitches.cross`, for whatever switches the member stands on."""
+        if self._moving is None:
+            return self._member.unshifted, ir.FALSE
+        s = self._member.s.get()
+        is_here = self._switch.get() <= s + self._moving.reach(s)
+        return self._moving.cross(self._entry.get(), is_here)

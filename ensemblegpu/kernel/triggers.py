@@ -10,6 +10,7 @@ from .clock import Timeline
 from .directions import along
 from .member import Member, Shifts, Stride
 from .roots import Crossing, Scanner, Surface
+from .spec import EventSpec
 from .stepper import Interpolant
 from .vectors import Vector
 
@@ -17,13 +18,14 @@ from .vectors import Vector
 class RootTrigger:
     """Follows a condition's sign. A member stops just short of the root, never past it."""
 
-    def __init__(
-        self, member: Member, condition: ir.Function, direction: int, resets: bool
-    ) -> None:
+    def __init__(self, member: Member, spec: EventSpec, resets: bool) -> None:
+        assert spec.condition is not None
         self._member = member
-        self._condition = condition
-        self._can_bounce = resets and member.stepper.carries_slope
-        self._scanner = Scanner(member, direction)
+        self._condition = spec.condition
+        is_noisy = member.system.diffusion is not None
+        self._can_bounce = resets and not is_noisy
+        self._is_barrier = is_noisy and _rewrites_condition(spec)
+        self._scanner = Scanner(member, spec.direction)
         self._surface = Surface(member.zero)
         self._value = ir.variable(member.zero)
 
@@ -81,11 +83,13 @@ class RootTrigger:
         self._value.set(ir.select(stays, 0, value))
         band = ir.select(fired, crossing.side * reach, surface.band.get())
         surface.band.set(ir.select(stays, band, 0))
+        barred = -2 * crossing.side
         if self._can_bounce:
             away = crossing.side * self._member.clock.direction * self.rate()
-            barred = ir.select(away > 0, -2 * crossing.side, -crossing.side)
+            barred = ir.select(away > 0, barred, -crossing.side)
             # A condition that is flat here has no way to turn.
             barred = ir.select((away >= 0) & self._was_approaching, barred, 0)
+        if self._can_bounce or self._is_barrier:
             surface.barred.set(ir.select(stays, ir.select(fired, barred, surface.barred.get()), 0))
 
     def arrive(self, crossing: Crossing) -> Shifts:
@@ -108,6 +112,22 @@ class RootTrigger:
         velocity = member.velocity(member.t, member.x)
         operands, rates = [member.t, *member.x[:states]], [member.zero + 1, *velocity[:states]]
         return along(self._condition, operands, rates)[1][0]
+
+
+def _rewrites_condition(spec: EventSpec) -> bool:
+    """Whether the affect sets what the condition reads, as a reflection or a clamp does.
+
+    Noise that is put back on such a barrier would cross it again at once, and without end.
+    """
+    condition, affect = spec.condition, spec.affect
+    if condition is None or affect is None:
+        return False
+
+    def both(t: ir.Node, *y: ir.Node) -> list[ir.Node]:
+        return [ir.inline(condition, t, *x)[0] for x in (y, ir.inline(affect, t, *y)[:-1])]
+
+    before, after = ir.function("both", condition.signature, both).results
+    return before is not after
 
 
 class TimeTrigger:

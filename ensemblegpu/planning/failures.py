@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 
 from .._warn import warn
 from ..backends import to_numpy
 from ..errors import SolverError
+from ..problem import Problem
 from ..solution import Solution
 from ..status import Status
 from .options import Options
+from .plan import Plan
 
 _REMEDIES = {
     Status.STEP_TOO_SMALL: "The solution may blow up there; if not, loosen rtol and atol",
@@ -26,55 +31,65 @@ class Failures:
     """Counts failed members by status, and keeps an example of each, over any number of batches."""
 
     def __init__(self) -> None:
-        self.members = 0
-        self.counts: dict[Status, int] = {}
-        self.examples: dict[Status, str] = {}
+        self._members = 0
+        self._counts: dict[Status, int] = {}
+        self._examples: dict[Status, tuple[int, float]] = {}
 
-    def add(self, solution: Solution) -> None:
-        self.members += len(solution)
-        on_device = solution.status
-        if len(solution) == 0 or (hasattr(on_device, "min") and on_device.min() >= 0):
+    @property
+    def total(self) -> int:
+        return sum(self._counts.values())
+
+    def add(self, buffers: Mapping[str, Any], members: Sequence[int]) -> None:
+        """Take in a kernel's `status` and `t_final` for these members."""
+        self._members += len(members)
+        where_it_is = buffers["status"]
+        if len(members) == 0 or (hasattr(where_it_is, "min") and where_it_is.min() >= 0):
             return
-        status = to_numpy(on_device)
+        status = to_numpy(where_it_is)
         for code in map(Status, np.unique(status[status < 0]).tolist()):
-            where = status == code
-            self.counts[code] = self.counts.get(code, 0) + int(where.sum())
-            if code not in self.examples:
-                self.examples[code] = _describe(solution, int(where.argmax()))
+            has_code = status == code
+            row = int(has_code.argmax())
+            time = to_numpy(buffers["t_final"][row : row + 1]).view(np.float64)[0]
+            self._note(code, int(has_code.sum()), (int(members[row]), float(time)))
 
-    def merge(self, later: Failures) -> None:
-        self.members += later.members
-        self.examples = later.examples | self.examples
-        for code, count in later.counts.items():
-            self.counts[code] = self.counts.get(code, 0) + count
+    def merge(self, other: Failures) -> None:
+        self._members += other._members
+        for code, count in other._counts.items():
+            self._note(code, count, other._examples[code])
 
-    def report(self, options: Options, result: object) -> None:
+    def report(self, plan: Plan, result: object) -> None:
         """Warn or raise, as `on_failure` says. An error carries `result` as its solution."""
-        if not self.counts or options.on_failure == "ignore":
+        options = plan.options
+        if not self._counts or options.on_failure == "ignore":
             return
-        lines = [f"{sum(self.counts.values()):,} of {self.members:,} members failed."]
-        for code, count in sorted(self.counts.items(), key=lambda item: -item[1]):
-            example, remedy = self.examples[code], _remedy(code, options)
-            lines.append(f"{count:,} with {code.name}, such as {example}. {remedy}.")
+        lines = [f"{self.total:,} of {self._members:,} members failed."]
+        for code, count in sorted(self._counts.items(), key=lambda item: -item[1]):
+            example = _describe(plan.problem, *self._examples[code])
+            lines.append(
+                f"{count:,} with {code.name}, such as {example}. {_remedy(code, options)}."
+            )
         if options.on_failure == "raise":
             raise SolverError("\n".join(lines), result)
         warn("\n".join(lines))
 
+    def _note(self, code: Status, count: int, example: tuple[int, float]) -> None:
+        self._counts[code] = self._counts.get(code, 0) + count
+        self._examples[code] = min(self._examples.get(code, example), example)
 
-def report_failures(solution: Solution, options: Options) -> None:
-    if options.on_failure != "ignore":
+
+def report_failures(solution: Solution, plan: Plan) -> None:
+    if plan.options.on_failure != "ignore":
         failures = Failures()
-        failures.add(solution)
-        failures.report(options, solution)
+        failures.add(vars(solution), range(plan.size))
+        failures.report(plan, solution)
 
 
-def _describe(solution: Solution, row: int) -> str:
-    member, sweep = int(solution._members[row]), solution._sweep
-    at = member // solution._paths
+def _describe(problem: Problem, member: int, time: float) -> str:
+    sweep, row = problem.sweep, member // problem.paths
     with np.printoptions(threshold=6, precision=6):
-        inputs = [f"{name}={to_numpy(sweep._take(name, range(at, at + 1)))[0]}" for name in sweep]
+        inputs = [f"{name}={to_numpy(sweep._take(name, range(row, row + 1)))[0]}" for name in sweep]
     listed = f" ({', '.join(inputs[:6])})" if inputs else ""
-    return f"member {member}{listed} at t={to_numpy(solution.t_final[row : row + 1])[0]:.9g}"
+    return f"member {member}{listed} at t={time:.9g}"
 
 
 def _remedy(code: Status, options: Options) -> str:
@@ -83,6 +98,8 @@ def _remedy(code: Status, options: Options) -> str:
         if options.method.family == "explicit":
             return f'It may be stiff: try a stiff method, such as method="Rodas5P". If not, r{more}'
         return f"R{more}"
+    if code is Status.ZENO and options.method.family == "stochastic":
+        return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
     if code is Status.NOT_FINITE and options.dt is not None:
         return f"{_REMEDIES[code]}; dt may be too long to be stable"
     in_double = ', or use dtype="float64"' if options.dtype == "float32" else ""

@@ -12,11 +12,10 @@ from ..backends import Device, to_numpy
 from ..backends.arrays import is_opencl_array
 from ..kernel.jumps import jump_origins
 from ..solution import Sensitivities, Solution
+from .work import Buffers
 
 if TYPE_CHECKING:
     from .plan import Plan, Translation
-
-Buffers = dict[str, Any]
 
 
 def gather(

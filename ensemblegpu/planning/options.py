@@ -13,6 +13,7 @@ import numpy as np
 from .. import _checks as check
 from .. import ir
 from .._warn import warn
+from ..backends import NAMES
 from ..kernel.methods import Method, all_methods, find_method
 from ..problem import ODEProblem, Problem, SDEProblem
 from ..summaries import Summary
@@ -134,6 +135,16 @@ class Options:
         check.one_of("on_failure", self.on_failure, ("warn", "raise", "ignore"))
         check.one_of("output", self.output, ("numpy", "device"))
         check.one_of("progress", self.progress, ("auto", True, False))
+        if self.executor is not None:
+            if not hasattr(self.executor, "submit"):
+                raise TypeError(
+                    "executor must be a concurrent.futures.Executor or a Dask client, "
+                    f"not {self.executor!r}"
+                )
+            if self.comm is not None or self.output == "device":
+                other = 'output="device"' if self.comm is None else "comm"
+                raise ValueError(f"executor cannot be combined with {other}: leave one out")
+            check.one_of("backend", self.backend, ("auto", *NAMES))
         if self.batch_size is not None:
             self.batch_size = check.whole_number("batch_size", self.batch_size, 1)
         if self.threads is not None:

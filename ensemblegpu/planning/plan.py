@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import backends, execution, ir
-from ..job import Job
+from ..job import Job, Output
 from ..kernel.driver import build_kernel
 from ..kernel.results import outputs
 from ..kernel.spec import Spec
@@ -22,6 +22,9 @@ from .gathering import gather
 from .options import Options
 from .reading import Reading
 from .values import Values
+from .work import Work
+
+TEXTURE_BACKENDS = ("cuda", "opencl")
 
 
 class Translation:
@@ -78,18 +81,26 @@ class Plan:
         self.problem = problem
         self.seed = seed
         self.size = problem.sweep.rows * problem.paths
-        self.values = values = translation.values.for_problem(problem, inputs or {}, seed)
-        reading, bindings = translation.reading, tuple(values.bindings.items())
-        self.jobs = [
-            Job(
-                (reading.key, bindings, group.directions),
-                partial(_build, reading.spec, bindings=bindings, directions=group.directions),
-                values.shared | group.arguments if group.arguments else values.shared,
-                values.per_member,
-                written,
-            )
-            for group, written in zip(translation.groups, translation.outputs, strict=True)
-        ]
+        self.values = translation.values.for_problem(problem, inputs or {}, seed)
+        self.jobs = list(map(self.job, translation.groups, translation.outputs))
+
+    def job(self, group: derivatives.Group, written: Mapping[str, Output]) -> Job:
+        reading, values = self.translation.reading, self.values
+        bindings = tuple(values.bindings.items())
+        return Job(
+            (reading.key, bindings, group.directions),
+            partial(_build, reading.spec, bindings=bindings, directions=group.directions),
+            values.shared | group.arguments if group.arguments else values.shared,
+            values.per_member,
+            written,
+        )
+
+    @property
+    def work(self) -> Work:
+        o = self.options
+        return Work(
+            self.jobs, o.backend, o.device, o.dtype, o.batch_size, o.threads, 0, self.check_model
+        )
 
     def check_model(self) -> None:
         """Compare the IR with the user's functions. It is done before each compilation."""
@@ -121,9 +132,24 @@ class Plan:
 
 def prepare(problem: Problem, options: Options) -> tuple[Plan, list[backends.Runtime]]:
     """Choose the devices and read the model. Nothing is compiled yet."""
-    runtimes = backends.select(options.backend, options.device, options.dtype)
-    translation = Translation(problem, options, textures=all(r.has_textures for r in runtimes))
-    return Plan(translation, problem, options.seed), runtimes
+    plan = make_plan(problem, options)
+    return plan, plan.work.runtimes()
+
+
+def make_plan(problem: Problem, options: Options) -> Plan:
+    """Read the model. Nothing is compiled yet."""
+    return Plan(
+        Translation(problem, options, textures=has_textures(options)), problem, options.seed
+    )
+
+
+def has_textures(options: Options) -> bool:
+    """With an executor the devices are the workers', and this process need have none."""
+    if options.executor is not None:
+        return options.backend in TEXTURE_BACKENDS
+    return all(
+        r.has_textures for r in backends.select(options.backend, options.device, options.dtype)
+    )
 
 
 def _build(spec: Spec, **changes: Any) -> ir.Kernel:

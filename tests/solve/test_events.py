@@ -257,3 +257,16 @@ def test_events_match_scipy_on_a_long_state():
     assert solution.n_events[0][0] == count > 1
     close(solution.t_events[0][0, :count], exact.t_events[0], 1e-8)
     close(solution.y_events[0][0, :count], exact.y_events[0], 1e-8)
+
+
+def test_noise_is_never_let_through_a_barrier_in_silence():
+    def solve(affect):
+        event = eg.Event(lambda t, y: y[0], affect, record=0)
+        still, noise = (lambda t, y: [0, 0]), (lambda t, y: [1, 0])
+        problem = eg.SDEProblem(still, noise, (0, 1), [0.3, 0], events=event, paths=200)
+        return eg.solve_ensemble(problem, backend="cpu", dt=0.01, seed=0)
+
+    counted = solve(lambda t, y: [y[0], y[1] + 1])
+    with pytest.warns(eg.SolverWarning, match="StepEvent"):
+        reflected = solve(lambda t, y: [abs(y[0]), y[1]])
+    assert ((reflected.status == Status.ZENO) == (counted.y_final[:, 1] > 0)).all()

@@ -1,0 +1,101 @@
+"""Count, mean, variance and extremes of each column, leaving out NaN."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import backends, execution, ir
+from ..job import FIRST_MEMBER, Job, Output
+
+# A thread reduces this many rows of one column; the host merges what the threads give.
+_ROWS_A_THREAD = 512
+_FIELDS = ("count", "mean", "spread", "low", "high")
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Float64 arrays with an item for each column.
+
+    Attributes:
+        spread: The sum of squared distances from the mean, which merges without cancellation.
+    """
+
+    count: np.ndarray
+    mean: np.ndarray
+    spread: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @staticmethod
+    def empty(columns: int) -> Moments:
+        return Moments(*np.repeat([[0], [0], [0], [math.inf], [-math.inf]], columns, axis=1))
+
+    @staticmethod
+    def of(values: Any, status: Any, runtime: backends.Runtime, threads: int | None) -> Moments:
+        """Of the rows of `values` whose `status` is not negative, reduced on the device."""
+        if not runtime.device.float64:
+            (runtime,) = backends.select("cpu", None, "float64")
+        rows, columns, real = len(values), math.prod(values.shape[1:]), ir.Type.of(values.dtype)
+        job = Job(
+            ("moments", real),
+            partial(_kernel, real),
+            {"values": values, "status": status, "rows": rows, "columns": columns},
+            {},
+            {name: Output((), np.dtype(np.float64)) for name in _FIELDS},
+        )
+        groups = math.ceil(rows / _ROWS_A_THREAD)
+        found = execution.run(
+            job, [runtime], range(groups * columns), threads=threads, progress=False
+        )
+        return _pooled(*(found[name].reshape(groups, columns) for name in _FIELDS))
+
+    def merge(self, other: Moments) -> Moments:
+        return _pooled(*(np.stack([getattr(self, name), getattr(other, name)]) for name in _FIELDS))
+
+
+def _pooled(
+    count: np.ndarray, mean: np.ndarray, spread: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> Moments:
+    """Merge groups, which lie along the first axis, by Chan, Golub and LeVeque's formula."""
+    total = count.sum(0)
+    # Distances from one group's mean are small, and all zero if the values are all equal.
+    anchor = np.take_along_axis(mean, count.argmax(0)[None], 0)[0]
+    centre = anchor + (count * (mean - anchor)).sum(0) / np.maximum(total, 1)
+    between = count * (mean - centre) ** 2
+    return Moments(total, centre, (spread + between).sum(0), low.min(0), high.max(0))
+
+
+def _kernel(real: ir.Type) -> ir.Kernel:
+    """Neighbouring threads take neighbouring columns, and so read neighbouring memory."""
+    with ir.KernelBuilder().active() as builder, builder.finish():
+        rows, columns = ir.argument("rows", ir.I64), ir.argument("columns", ir.I64)
+        thread = FIRST_MEMBER + ir.MEMBER
+        group = ir.op("quotient", thread, columns)
+        first_row, column = group * _ROWS_A_THREAD, thread - group * columns
+        count, total, squares, anchor = (ir.variable(0, ir.F64) for _ in range(4))
+        low, high = ir.variable(math.inf, ir.F64), ir.variable(-math.inf, ir.F64)
+        with ir.loop(0, _ROWS_A_THREAD) as i:
+            wanted = first_row + ir.cast(i, ir.I64)
+            row = ir.minimum(wanted, rows - 1)
+            x = ir.cast(ir.buffer("values", real)[row * columns + column], ir.F64)
+            is_sound = ir.cast(ir.buffer("status", ir.I8)[row], ir.I32) >= 0
+            with ir.when((wanted < rows) & is_sound & ir.equal(x, x)):
+                # Sums about one of the group's own values lose at most a factor of its size.
+                anchor.set(ir.select(count.get() > 0, anchor.get(), x))
+                distance = x - anchor.get()
+                count.set(count.get() + 1)
+                total.set(total.get() + distance)
+                squares.set(squares.get() + distance * distance)
+                low.set(ir.minimum(x, low.get()))
+                high.set(ir.maximum(x, high.get()))
+        shift = total.get() / ir.maximum(count.get(), 1)
+        spread = ir.maximum(squares.get() - shift * total.get(), 0)
+        results = (count.get(), anchor.get() + shift, spread, low.get(), high.get())
+        for name, value in zip(_FIELDS, results, strict=True):
+            ir.buffer(name, ir.F64, writable=True)[ir.MEMBER] = value
+    return builder.kernel("moments")

@@ -1,0 +1,59 @@
+"""Solving an ensemble a part at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from . import _checks as check
+from ._warn import warn
+from .execution.ranks import ranks_of
+from .planning.failures import Failures
+from .planning.gathering import gather
+from .planning.options import Options
+from .planning.plan import Plan, make_plan
+from .planning.spreading import Spread
+from .planning.work import Work
+from .problem import Problem, SDEProblem
+from .solution import Solution
+
+
+def solve_batches(
+    problem: Problem, method: str | None = None, *, start: int = 0, **options: Any
+) -> Iterator[Solution]:
+    """Solve the members in order, and yield a `Solution` for each batch of them.
+
+    It takes the options of `solve_ensemble`. `batch_size` is the number of members in a batch; by
+    default a batch's results take 32 MB, or 256 MB on a GPU. With `comm`, each rank gets its own.
+
+    Args:
+        start: The first member. With the same `seed`, a run that resumes gives the same numbers.
+    """
+
+    def plan(place: Any) -> Plan:
+        made = make_plan(problem, place(Options.parse(problem, method, options)))
+        if check.whole_number("start", start, 0) > made.size:
+            raise ValueError(f"start={start} is past the end: there are {made.size:,} members")
+        if start and options.get("seed") is None and isinstance(problem, SDEProblem):
+            warn("with no seed the noise is drawn afresh: to resume a run, give its solution.seed")
+        return made
+
+    with closing(ranks_of(options.get("comm"))) as ranks:
+        return _batches(Spread(ranks, plan), int(start))
+
+
+def _batches(spread: Spread, start: int) -> Iterator[Solution]:
+    """Failures are reported with the first batch that has any, and in total at the end."""
+    plan, failures, reported = spread.plan, Failures(), 0
+    task = partial(Work.solve, on_device=plan.options.output == "device")
+    for members, (results, devices) in spread.map(task, start):
+        solution = gather(plan, results, members, devices)
+        failures.add(results[0], members)
+        if failures.total and not reported:
+            reported = failures.total
+            failures.report(plan, solution)
+        yield solution
+    if failures.total > reported:
+        failures.report(plan, None)

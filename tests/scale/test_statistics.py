@@ -1,0 +1,82 @@
+import math
+import warnings
+
+import numpy as np
+import pytest
+
+import ensemblegpu as eg
+from ensemblegpu.aggregation.quantiles import POINTS, QuantileSketch
+
+from ..solve.common import affine, close
+
+SHARES = (0, 0.05, 0.5, 0.9, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_statistics_match_numpy_without_failed_and_finished_members(backend, dtype):
+    rng = np.random.default_rng(0)
+    sweep = {"a": rng.normal(size=1500), "t_span[1]": rng.uniform(0.5, 2, 1500)}
+    sweep["a"][::100] = 1e4
+    problem = eg.ODEProblem(affine, (0, 1), [1, -2], (0, 0.5), sweep=sweep)
+    options = {"backend": backend, "dtype": dtype, "t_eval": [0, 0.4, 1.5, 3], "dt": 0.01}
+    solution = eg.solve_ensemble(problem, "RK4", on_failure="ignore", **options)
+    with pytest.warns(eg.SolverWarning, match="15 of 1,500 members failed"):
+        found = eg.ensemble_statistics(problem, "RK4", quantiles=SHARES, batch_size=700, **options)
+    y = solution.y[solution.success].astype(float)
+    assert found.n_failed == 15
+    assert found.count.tolist() == np.isfinite(y[..., 0]).sum(0).tolist()
+    with warnings.catch_warnings(action="ignore"):  # No member reaches the last time.
+        for name in ("mean", "var", "min", "max"):
+            close(getattr(found, name), getattr(np, f"nan{name}")(y, axis=0), 1e-12)
+        close(found.quantiles, np.nanquantile(y, SHARES, axis=0), 1e-12)
+    assert (found.var[0] == 0).all()
+
+
+def test_a_small_variance_about_a_large_mean_keeps_its_digits():
+    y0 = 1e9 + np.random.default_rng(1).normal(size=20_000) * 1e-2
+    problem = eg.ODEProblem(affine, (0, 1), 0, (0, 0), sweep={"y0": y0})
+    found = eg.ensemble_statistics(problem, t_eval=[1], backend="cpu", batch_size=999)
+    assert found.var[0, 0] == pytest.approx((y0 - 1e9).var(), rel=1e-6)
+    assert found.quantiles.shape == (0, 1, 1)
+
+
+def test_no_members_give_nan():
+    problem = eg.ODEProblem(affine, (0, 1), 0, (0, 0), sweep={"y0": []})
+    found = eg.ensemble_statistics(problem, t_eval=[1], quantiles=0.5, backend="cpu")
+    assert found.count.tolist() == [0]
+    assert np.isnan([found.mean, found.min, found.quantiles[0]]).all()
+
+
+@pytest.mark.parametrize("batch", [300, 5000])
+def test_the_sketch_keeps_its_bound_whatever_the_values_and_their_order(batch):
+    rng, size = np.random.default_rng(2), 150_000
+    draws = [
+        rng.normal(size=size),
+        np.sort(rng.standard_cauchy(size)),
+        -(1.0001 ** np.arange(size)),
+    ]
+    values = np.stack([*draws, rng.integers(0, 4, size) + 1e-9 * rng.random(size)], axis=1)
+    halves = [QuantileSketch(), QuantileSketch()]
+    for first in range(0, size, batch):
+        halves[first > size // 3].add(values[first : first + batch])
+    halves[0].merge(halves[1])
+    shares = np.linspace(0.001, 0.999, 41)
+    found = halves[0].quantiles(shares, values.min(0), values.max(0))
+    for column, quantiles in zip(np.sort(values, axis=0).T, found.T, strict=True):
+        error = np.abs(np.searchsorted(column, quantiles) / size - shares).max()
+        assert error < min((math.log2(size / batch) + 2) / POINTS, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quantiles": [5, 95]}, "between 0 and 1"),
+        ({"t_eval": None}, "t_eval"),
+        ({"summaries": {"a": eg.Max(0)}}, "solve_batches"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        eg.ensemble_statistics(
+            eg.ODEProblem(affine, (0, 1), 0, (0, 0)), **{"t_eval": [1], **options}
+        )
