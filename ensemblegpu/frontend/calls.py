@@ -51,7 +51,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.function, *function.args, *args, **kwargs)
     if kind is types.FunctionType and is_users(function):
         return _call_users(function, args, kwargs)
-    handler = find(function, load=False) or find(function)
+    handler = find(function)
     if handler is not None:
         return _call_handler(handler, function, args, kwargs)
     if kind is Choice:
@@ -210,9 +210,9 @@ def _run_natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
 def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
     trace = current()
     for value in (getattr(function, "__self__", None), *args, *kwargs.values()):
-        if id(getattr(value, "__dict__", None)) in trace.stand_ins and not callable(value):
-            if not isinstance(value, types.ModuleType):
-                _refuse_foreign(function)
+        has_inputs = id(getattr(value, "__dict__", None)) in trace.stand_ins
+        if has_inputs and not (callable(value) or isinstance(value, types.ModuleType)):
+            _refuse_foreign(function)
     # A function of the user's that it calls back must see the model's inputs and writes.
     args = tuple(
         Bound(x) if is_users(x) or is_users(getattr(x, "__func__", 0)) else x for x in args
@@ -289,11 +289,7 @@ def _construct(owner: Any, args: Args, kwargs: Kwargs) -> Any:
         return owner(*args, **kwargs)
     if issubclass(owner, BaseException):
         return owner.__new__(owner)
-    if (
-        is_foreign(owner.__module__)
-        or type(owner).__call__ is not type.__call__
-        and (type(owner).__module__ == "enum")
-    ):
+    if is_foreign(owner.__module__):
         return _call_foreign(owner, None, owner.__name__, args, kwargs)
     if class_attribute(owner, "__new__") is not object.__dict__["__new__"]:
         return _run_natively(owner, args, kwargs)

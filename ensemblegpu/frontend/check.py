@@ -129,8 +129,8 @@ def _is_isolated(traced: Traced, inputs: Inputs, copied: dict[int, Any]) -> bool
     safe |= {id(table) for owner, table in trace.side_tables.values() if id(owner) in copied}
     for part in inputs.args:
         made = trace.bound.get(id(part))
-        if type(made) is Stored or type(made) is list:
-            safe.add(id(made if type(made) is list else root_of(made.example)))
+        if made is not None and type(made) in (Stored, list):
+            safe.add(id(root_of(made.example) if type(made) is Stored else made))
     if not all(id(container) in safe for container, _ in trace.lasting_writes.values()):
         return False
     for function in trace.functions:

@@ -42,6 +42,8 @@ def _plain(value: Any) -> Any:
     if isinstance(contents, Symbolic | Maybe):
         raise _Computed
     if isinstance(contents, np.ndarray):
+        if contents.dtype == object and any(isinstance(x, Symbolic) for x in contents.flat):
+            raise _Computed
         # A write by code that is not read would go unseen, so it is made to raise.
         view = contents.view()
         view.flags.writeable = False
@@ -91,6 +93,8 @@ def nodes_in(value: Any) -> Iterator[ir.Node]:
         yield value
     elif isinstance(value, Array):
         parts = value.ingredients
+    elif isinstance(value, np.ndarray) and value.dtype == object:
+        parts = value.flat
     elif type(value) is Masked:
         parts = (value.array, value.mask)
     elif type(value) is Choice:

@@ -186,7 +186,7 @@ def get_item(value: Any, key: Any) -> Any:
     if type(value) is Scalar:
         if is_numpy(value) and type(key) is not int:
             return indexing.get_item(asarray(value), key)
-        raise TypeError("a number is not subscriptable")
+        raise (IndexError if is_numpy(value) else TypeError)("a number is not subscriptable")
     own = users_method(value, "__getitem__")
     if own is not None:
         return own(key)

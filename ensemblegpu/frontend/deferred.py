@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -109,7 +109,7 @@ class View(Deferred):
         return self._rearrange(self._base.items)
 
 
-def is_pending(x: Any) -> bool:
+def is_pending(x: Any) -> TypeGuard[Deferred]:
     return isinstance(x, Deferred) and x.is_pending
 
 

@@ -173,7 +173,7 @@ def _call(node: ast.Call, frame: Frame) -> Any:
 
 
 def subscript_parts(node: ast.Subscript, frame: Frame) -> tuple[Any, Any]:
-    """What is subscripted, and by what. `a[i][j]` is `a[i, j]`, which needs no row at a computed i."""
+    """What is subscripted, and by what. `a[i][j]` is `a[i, j]`, which gathers no whole row."""
     if type(node.value) is not ast.Subscript:
         return evaluate(node.value, frame), evaluate(node.slice, frame)
     base, first = subscript_parts(node.value, frame)

@@ -125,7 +125,7 @@ def bind_arguments(
         variables[arguments.vararg.arg] = args[len(names) :]
     elif len(args) > len(names):
         raise TypeError(
-            f"{definition.name}() takes {len(names)} positional arguments but {len(args)} were given"
+            f"{definition.name}() takes {len(names)} arguments but {len(args)} were given"
         )
     extra = {}
     for name, value in kwargs.items():

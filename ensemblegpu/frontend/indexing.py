@@ -159,7 +159,7 @@ def _rows(array: Any, mask: Array) -> Array:
 
 
 def _masked_positions(key: tuple[Any, ...]) -> tuple[Any, tuple[ir.Node, ...]]:
-    """Indices such as `np.nonzero` gives, as arrays of fixed length and the mask that they share."""
+    """Indices such as `np.nonzero` gives, as arrays of fixed length and their common mask."""
     masks = {part.mask for part in key if type(part) is Masked}
     if len(masks) > 1 or not all(type(part) is Masked and part.array.kind is INT for part in key):
         refuse("an index has a length that depends on computed values", MASK_REMEDY)
@@ -194,9 +194,9 @@ def get_item(array: Any, key: Any) -> Any:
         return array[key]
     if (
         is_pending(array)
-        and (view := with_new_axes(array, key if type(key) is tuple else (key,))) is not None
+        and (wider := with_new_axes(array, key if type(key) is tuple else (key,))) is not None
     ):
-        return view
+        return wider
     if type(array) is Stored:
         parts = key if type(key) is tuple else (key,)
         if all(isinstance(p, int | np.integer | slice | type(None) | type(...)) for p in parts):

@@ -192,7 +192,7 @@ class Inputs:
         part: Part
         if type(value) is np.ndarray and value.dtype.kind in "iufc" and value.size:
             if value.size > _MOST_SYMBOLIC and not wanted and not real:
-                # What was computed from its contents is not tracked, so it never counts as the same.
+                # What is computed from it is not tracked, so it never counts as unchanged.
                 self.structure.append(object())
                 return Part(value)
             part = self._array(value, wanted, real)

@@ -20,6 +20,7 @@ from .values import MISSING, Bound, Choice, Maybe, Scalar, Symbolic
 _FOREIGN = sys.stdlib_module_names | {
     *("numpy", "scipy", "pandas", "xarray", "sympy", "mpmath", "numba", "matplotlib", "sklearn"),
     *("torch", "jax", "jaxlib", "tensorflow", "cupy", "casadi", "tqdm", "ensemblegpu"),
+    *("networkx", "astropy", "pint", "lmfit", "control", "cantera", "qutip", "CoolProp"),
 }
 _LIBRARY_FOLDER = (getattr(functools, "__file__", None) or "").rpartition("functools")[0]
 

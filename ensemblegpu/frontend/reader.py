@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,7 @@ from .check import Sample, compare
 from .constants import sources
 from .inputs import Input, Inputs, Location, NoDerivative
 from .names import leading_names
-from .paths import attempt, changes_since, distribute, same
-from .storage import UNBORN
+from .paths import attempt, distribute, under
 from .trace import AlwaysRaises, PathEnded, Specialise, TooLarge, Trace, located, refuse
 from .values import (
     BOOL,
@@ -31,8 +31,6 @@ from .values import (
     Kind,
     Scalar,
     complex_nodes,
-    kind_of,
-    number_kind,
     real_node,
 )
 
@@ -41,7 +39,7 @@ _TIME_NAMES = ("t", "time", "_t", "voi")
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """One of the user's functions, and how it is called. `states` is None if not with `t` and `y`."""
+    """One of the user's functions. `states` is None if it is not called with `t` and `y`."""
 
     function: Callable[..., Any]
     states: int | None
@@ -118,7 +116,7 @@ class ModelReader:
         self._real, self._use_textures = real, textures
         self._model, self._tfirst = functions[0], tfirst
         self._inputs = Inputs(args, functions, swept, differentiated)
-        self._read: list[ir.Function] = []
+        self._read: list[Traced] = []
         self._has_warned = False
 
     @property
@@ -135,7 +133,7 @@ class ModelReader:
 
     def unread(self) -> list[str]:
         """The swept names that no function read so far uses."""
-        used = {leaf.attr for function in self._read for leaf in function.leaves}
+        used = {leaf.attr for traced in self._read for leaf in traced.function.leaves}
         return [held.swept for name, held in self.inputs.items() if held.swept and name not in used]
 
     def rebind(self, args: tuple[Any, ...]) -> dict[str, np.ndarray] | None:
@@ -176,10 +174,12 @@ class ModelReader:
                 f"{role} must return {expect} value{'s' * (expect != 1)}, but returns {size}."
                 f"{self._order_hint(target, expect)}"
             )
-        if traced.trace.lasting_writes:
-            self._refuse_memory(traced)
+        pairs = [(traced, traced), *itertools.permutations([traced, *self._read], 2)]
+        for writer, reader in pairs:
+            if writer.trace.lasting_writes and traced in (writer, reader):
+                self._refuse_memory(writer, reader)
         self._warn(traced, role)
-        self._read.append(traced.function)
+        self._read.append(traced)
         return traced
 
     def _warn(self, traced: Traced, role: str) -> None:
@@ -255,56 +255,25 @@ class ModelReader:
         except RecursionError:
             refuse("the model is nested too deeply", "Write its recursion as a loop", TooLarge)
 
-    def _refuse_memory(self, traced: Traced) -> None:
-        """A model may write to what outlives it, provided that no later call's result depends on it."""
-        target = traced.call
+    def _refuse_memory(self, writer: Traced, reader: Traced) -> None:
+        """A function may write to what outlives it, if no later result depends on that."""
         with ir.Builder().active() as builder, Trace(self._real, self._inputs, False) as trace:
-            earlier, later = (
-                [ir.Node("param", self._real) for _ in range(target.arity + 1)] for _ in range(2)
-            )
-            args = self._inputs.bind()
+            earlier = [ir.Node("param", self._real) for _ in range(writer.call.arity)]
+            later = [ir.Node("param", self._real) for _ in range(reader.call.arity)]
+            was_called, args = ir.Node("param", ir.BOOL), self._inputs.bind()
             try:
-                self._run(trace, target, earlier[:-1], args)
-                mark, trace.logged = len(trace.log), set()
-                self._run(trace, target, earlier[:-1], args)
-                _taint_counters(mark, earlier[-1])
+                under(was_called, lambda: self._run(trace, writer.call, earlier, args) and None)
                 trace.failed = ir.FALSE
-                values = self._run(trace, target, later[:-1], args)[0]
+                values = self._run(trace, reader.call, later, args)[0]
             except (ModelError, Specialise):
-                _refuse_as_memory(traced)
+                values = [was_called]
             remove_dead_code([builder.block], values)
             used = {*values, *(arg for node in ir.walk(builder.block) for arg in node.args)}
-            if not used.isdisjoint(earlier):
-                _refuse_as_memory(traced)
-
-
-def _taint_counters(mark: int, taint: ir.Node) -> None:
-    """Make each number that a second call changed depend on `taint`, as it does on the calls."""
-    for container, before, after in changes_since(mark).values():
-        if before is UNBORN:
-            continue
-        if isinstance(container, np.ndarray):
-            container, before, after = container.flat, before.flat, after.flat
-        keys = (
-            before.keys() & after.keys()
-            if isinstance(after, dict)
-            else range(min(len(before), len(after)))
-        )
-        for key in keys:
-            if number_kind(after[key]) is not None and not same(before[key], after[key]):
-                kind = kind_of(after[key])
-                container[key] = Scalar(
-                    taint > 0 if kind is BOOL else taint, kind, taint if kind is COMPLEX else None
-                )
-
-
-def _refuse_as_memory(traced: Traced) -> NoReturn:
-    origins = [origin for _, origin in traced.trace.lasting_writes.values()]
-    raise ModelError(
-        located(
-            origins[-1],
-            "the model reads what an earlier call of it wrote, so it carries memory between calls"
-            " and is not a function of (t, y). Make that quantity a state, and change it in an"
-            " event's affect if it jumps.",
-        )
-    ) from None
+        if not used.isdisjoint([was_called, *earlier]):
+            *_, (_, origin) = writer.trace.lasting_writes.values()
+            message = (
+                "a later call reads what is written here, so the model carries memory between calls"
+                " and is not a function of (t, y). Make that quantity a state, and change it in an"
+                " event's affect if it jumps."
+            )
+            raise ModelError(located(origin, message))

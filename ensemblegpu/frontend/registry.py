@@ -33,7 +33,7 @@ class Handler(NamedTuple):
 
 _functions: dict[int, Handler] = {}
 _methods: dict[tuple[type, str], Handler] = {}
-_unloaded = dict(LAZY)
+_unloaded: dict[str, list[Callable[[str], Any]]] = {}
 
 
 def implements(*functions: Any, **flags: bool) -> Callable[[F], F]:
@@ -60,14 +60,28 @@ def method(owner: type, *names: str) -> Callable[[F], F]:
     return register
 
 
-def _load_more() -> bool:
-    """Import the implementations for any library that the user has imported by now."""
-    ready = [name for name in _unloaded if name in sys.modules]
-    for name in ready:
-        for module in _unloaded.get(name, ()):
-            importlib.import_module(f"{__package__}.numerics.{module}")
-        _unloaded.pop(name, None)
-    return bool(ready)
+def on_import(*libraries: str) -> Callable[[F], F]:
+    """Call a function with the name of each library, once the user has imported that."""
+
+    def register(load: F) -> F:
+        for library in libraries:
+            _unloaded.setdefault(library, []).append(load)
+        return load
+
+    return register
+
+
+@on_import(*LAZY)
+def _import_numerics(library: str) -> None:
+    for module in LAZY[library]:
+        importlib.import_module(f"{__package__}.numerics.{module}")
+
+
+def _load_more() -> None:
+    for library in [name for name in list(_unloaded) if name in sys.modules]:
+        for load in _unloaded.get(library, ()):
+            load(library)
+        _unloaded.pop(library, None)
 
 
 def find(function: Any, *, load: bool = True) -> Handler | None:

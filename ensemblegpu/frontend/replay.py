@@ -252,7 +252,7 @@ class _Oracle:
 
 def _refuse_paths() -> None:
     refuse(
-        f"the function has no source, and more than {MOST_PATHS} ways through its branches and loops",
+        f"the function has no source, and over {MOST_PATHS} ways through its branches and loops",
         "Define it in a file or a notebook, or run its definition again if the file was edited",
         TooLarge,
     )

@@ -124,7 +124,7 @@ class Roll:
         failed: ir.Variable,
         running: ir.Variable | None,
     ) -> tuple[bool, bool, bool]:
-        """Whether a pass can fail, has widened a form, and has changed a container not seen before."""
+        """Whether a pass can fail, has widened a form, and has changed a new container."""
         trace = self.trace
         mark, conditions, failed_before = len(trace.log), trace.conditions, trace.failed
         entered = self._values()

@@ -150,7 +150,7 @@ def _exact_integer(x: Any) -> ir.Node:
     """Where every digit of an integer matters, one too long for a float fails its member."""
     node, trace = real_node(x), current()
     if kind_of(x) is INT and node.op != "trunc":
-        trace.fail(abs(node) >= 2.0 ** (np.finfo(trace.real.dtype).nmant + 1), MemoryError)
+        trace.fail(abs(node) >= 2.0 ** (np.finfo(trace.real.dtype).nmant + 1), BaseException)
     return node
 
 

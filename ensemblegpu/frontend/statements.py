@@ -33,6 +33,7 @@ from .registry import dispatch, implements
 from .source import Definition
 from .storage import born, writable
 from .trace import PathEnded, TooLarge, current, refuse
+from .values import Array
 
 MOST_DEPTH = 40
 
@@ -113,7 +114,7 @@ def _augmented(node: ast.AugAssign, frame: Frame) -> None:
     else:
         owner, key = subscript_parts(target, frame)
         old = get_item(owner, key)
-        if hasattr(owner, "ndim") and hasattr(old, "ndim") and not np.isscalar(old):
+        if isinstance(owner, Array | np.ndarray) and isinstance(old, Array | np.ndarray):
             old = get_attribute(old, "copy")()
         set_item(owner, key, updated(old))
 

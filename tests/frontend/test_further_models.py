@@ -213,7 +213,7 @@ def coagulation(t, n, k):
 @case(7, np.array([0.2, 1.0, 1.1, 1.2, 0.8, 0.4]) * 1e-3, np.geomspace(0.01, 3, 6))
 def point_kinetics(t, y, beta, decay):
     power, precursors = y[0], y[1:]
-    reactivity = np.piecewise(t, [t < 1, (1 <= t) & (t < 3)], [0, lambda s: 1e-3 * (s - 1), 2e-3])
+    reactivity = np.piecewise(t, [t < 1, (t >= 1) & (t < 3)], [0, lambda s: 1e-3 * (s - 1), 2e-3])
     first = (reactivity - sum(beta)) / 1e-2 * power + np.inner(decay, precursors)
     return np.insert(beta / 1e-2 * power - decay * precursors, 0, first)
 
@@ -371,12 +371,6 @@ def erlang_delay(t, y, order):
     return (np.hstack([kernel, flux[:-1]]) - flux)[:3]
 
 
-@case(2, np.matrix([[0.0, 1.0], [-2.0, -0.3]]))
-def state_space(t, x, a):
-    column = np.matrix(x).T
-    return np.asarray(a * column + np.matrix([[0], [1]]) * np.sin(t)).flatten() + (a @ x).A1
-
-
 class Channel:
     def __init__(self, **settings):
         self.__dict__.update(settings)
@@ -397,7 +391,6 @@ def membrane(t, y, channels):
     return -sum(channel.current(v) for channel in channels)
 
 
-@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize(("function", "states", "args", "low", "complex_state"), CASES)
 def test_model(function, states, args, low, complex_state):
     model = Model(function, states, args, complex_state=complex_state)

@@ -119,7 +119,7 @@ def test_a_swept_name_reaches_the_model(function, args, name, row, expected):
         (unpacks, (np.ones(2),), "p[2]", "not within"),
         (with_defaults, (1,), "a.x", "a number"),
         (with_defaults, (1,), "args[7]", "no input named"),
-        (lambda t, y, f=(closure(1.0), closure(2.0)): f[0](t, y), (), "k", "ambiguous"),
+        (lambda t, y, f: f[0](t, y), ([closure(1.0), closure(2.0)],), "k", "ambiguous"),
     ],
 )
 def test_a_bad_name_lists_the_candidates(function, args, name, message):

@@ -1,5 +1,6 @@
 """Each expression must give what NumPy gives, for a state `y` of six numbers."""
 
+# ruff: noqa: E501, SIM905
 import cmath
 import functools
 import itertools

@@ -1,5 +1,6 @@
 """Python's statements, scopes and objects. Each model must compute what Python does."""
 
+# ruff: noqa: B007, B023, B905
 import collections
 import copy
 import dataclasses

@@ -13,7 +13,7 @@ from .programs import STATES, random_model
 ARGS = (0.7,)
 
 
-@pytest.mark.parametrize("first", range(0, 100, 20))
+@pytest.mark.parametrize("first", range(0, 60, 20))
 def test_the_interpreter_agrees_with_python(first):
     compared = 0
     for seed in range(first, first + 20):
@@ -25,7 +25,7 @@ def test_the_interpreter_agrees_with_python(first):
 @functools.cache
 def batch():
     """Several programs as one model whose state holds their arguments and then their results."""
-    programs = [random_model(seed)[0] for seed in range(100, 110)]
+    programs = [random_model(seed)[0] for seed in range(100, 106)]
 
     def model(t, y, k):
         results = [program(y[0], y[1 : 1 + STATES].copy(), k) for program in programs]

@@ -108,6 +108,24 @@ def test_refusal(function, message):
     assert (CALLS, HISTORY, LAST.any()) == (0, [0.0], False)
 
 
+def test_memory_between_two_functions_is_refused():
+    class Valve:
+        mode = "shut"
+
+        def rhs(self, t, y):
+            return y * (self.mode == "open")
+
+        def affect(self, t, y):
+            self.mode = "open"
+            return y
+
+    valve = Valve()
+    reader = ModelReader(ir.F64, (), [valve.rhs, valve.affect])
+    reader.read(valve.rhs, role="fun", states=1)
+    with pytest.raises(ModelError, match=r"in affect: .*memory"):
+        reader.read(valve.affect, role="affect", states=1)
+
+
 def test_writes_that_no_result_depends_on_are_allowed():
     class Counted:
         calls, table = 0, None

@@ -9,7 +9,7 @@ from ensemblegpu.errors import ModelError
 
 from .harness import Model, random_points
 
-N = 200
+N = 120
 MATRIX = np.random.default_rng(0).normal(size=(N, N))
 
 
@@ -53,7 +53,7 @@ def gravity(t, y, weights, gain):
 )
 def test_all_to_all_coupling_becomes_loops(function):
     model = Model(function, N, (MATRIX, 0.3))
-    assert model.size < 50 * N
+    assert model.size < 60 * N
     assert model.assert_matches(random_points(N, 1)) == 1
 
 

@@ -27,7 +27,7 @@ def sourceless_cases():
 def test_textbook_models_without_their_source(sourceless_cases, name):
     case = sourceless_cases[name]
     if name == "sitnikov":
-        with pytest.raises(ModelError, match="no source.*file"):
+        with pytest.raises(ModelError, match=r"no source.*file"):
             read(case)
     else:
         assert read(case).assert_matches(points_near(case, 4)) == 5

@@ -1,3 +1,13 @@
 """Python's builtins, `math` and the core of NumPy, for computed values."""
 
-from . import collections, creation, elementary, products, python, reductions, selecting, shapes
+from . import (
+    collections,
+    creation,
+    elementary,
+    filters,
+    products,
+    python,
+    reductions,
+    selecting,
+    shapes,
+)

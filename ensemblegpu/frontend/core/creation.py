@@ -206,7 +206,7 @@ def _call_vectorized(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function.signature or function.excluded or kwargs:
         raise NotImplementedError("np.vectorize with a signature, exclusions or keywords")
     arrays = [asarray(x) for x in args]
-    rows = np.broadcast(*(array.items for array in arrays), None)
+    rows = np.broadcast(*(array.items for array in arrays), 0)
     results = [call(function.pyfunc, *map(python_number, row[:-1])) for row in rows]
     # NumPy takes the type from the first result, unless it is told.
     kind = dtype_kind(function.otypes[0]) if function.otypes else kind_of(results[0])

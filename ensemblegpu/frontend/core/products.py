@@ -97,7 +97,7 @@ def _matmul(x1: Any, x2: Any) -> Any:
 @implements(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b, axes = operand(a), operand(b), concrete(axes, "the axes of a product")
-    pairs = (range(-axes, 0), range(axes)) if np.isscalar(axes) else map(np.atleast_1d, axes)
+    pairs = (range(-axes, 0), range(axes)) if not np.iterable(axes) else map(np.atleast_1d, axes)
     first, second = string.ascii_lowercase[: a.ndim], list(string.ascii_uppercase[: b.ndim])
     for i, j in zip(*pairs, strict=True):
         _require_equal(a, b, i, j)

@@ -178,6 +178,7 @@ def _text(function: Any, *args: Any, **kwargs: Any) -> Any:
     return function(*values[0], **values[1]) if known else Choice([])
 
 
+_function: Any
 for _function in (str, repr, format, str.format):
     always(_function)(functools.partial(_text, _function))
 
