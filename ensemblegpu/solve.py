@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -97,7 +97,7 @@ def _solve(comm: Any, plan_for: PlanMaker) -> Any:
 def solve_plan(plan: Plan) -> Solution:
     options, members = plan.options, range(plan.size)
     if options.executor is not None:
-        return Spread(Ranks(), lambda _: plan).solve()
+        return cast(Solution, Spread(Ranks(), lambda _: plan).solve())
     with closing(Progress(plan.size * len(plan.jobs), options.progress)) as progress:
         results, devices = plan.work.solve(members, progress, options.output == "device")
     solution = gather(plan, results, members, devices)

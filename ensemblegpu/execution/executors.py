@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ def worker_count(executor: Any) -> int:
 
 def map_in_order(
     executor: Any, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]]
-) -> Iterator[T]:
+) -> Generator[T, None, None]:
     """The results, with only a few tasks ahead of the consumer, so that memory stays bounded."""
     # Dask would hash each task's arguments, to find those that it has run before.
     keywords = {"pure": False} if _is_dask(executor) else {}

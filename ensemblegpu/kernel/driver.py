@@ -190,8 +190,7 @@ class Driver:
         """If algebraic states jump at one of several switches, it is not known at which."""
         member, tolerances = self.member, self.stepper.tolerances
         jump = tolerances.squared_norm(member.x - before, tolerances.weights(member.x, before))
-        with ir.when(have_parted & (jump > _LEAST_JUMP**2)):
-            member.z.set(member.z.get()[before.size :] * math.nan, before.size)
+        member.fail_if(have_parted & (jump > _LEAST_JUMP**2), Status.NOT_FINITE)
 
 
 def _system(spec: Spec) -> System:

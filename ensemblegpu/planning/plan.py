@@ -10,15 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import backends, execution, ir
+from .. import backends, ir
 from ..job import Job, Output
 from ..kernel.driver import build_kernel
 from ..kernel.results import outputs
 from ..kernel.spec import Spec
 from ..problem import Problem, SDEProblem
-from ..solution import Solution
 from . import derivatives
-from .gathering import gather
 from .options import Options
 from .reading import Reading
 from .values import Values
@@ -105,35 +103,6 @@ class Plan:
     def check_model(self) -> None:
         """Compare the IR with the user's functions. It is done before each compilation."""
         self.translation.reading.check(self.problem, self.values.span_of)
-
-    def run(
-        self, job: Job, runtimes: Sequence[backends.Runtime], members: range, progress: Any
-    ) -> dict[str, Any]:
-        options = self.options
-        return execution.run(
-            job,
-            runtimes,
-            members,
-            batch_size=options.batch_size,
-            threads=options.threads,
-            on_device=options.output == "device",
-            progress=progress,
-            on_compile=self.check_model,
-        )
-
-    def solve(
-        self, runtimes: Sequence[backends.Runtime], members: range, progress: Any = None
-    ) -> Solution:
-        """The members' solution. Failures are in its status, and not yet reported."""
-        progress = self.options.progress if progress is None else progress
-        results = [self.run(job, runtimes, members, progress) for job in self.jobs]
-        return gather(self, results, members, [runtime.device for runtime in runtimes])
-
-
-def prepare(problem: Problem, options: Options) -> tuple[Plan, list[backends.Runtime]]:
-    """Choose the devices and read the model. Nothing is compiled yet."""
-    plan = make_plan(problem, options)
-    return plan, plan.work.runtimes()
 
 
 def make_plan(problem: Problem, options: Options) -> Plan:

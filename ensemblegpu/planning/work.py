@@ -1,4 +1,4 @@
-"""A plan's jobs, in a form that any process can run: IR and numbers, and none of the user's code."""
+"""A plan's jobs, in a form that any process can run: IR and numbers, but no user code."""
 
 from __future__ import annotations
 
@@ -43,7 +43,11 @@ class Work:
     def solve(self, members: range, progress: Any = False, on_device: bool = False) -> Solved:
         runtimes = self.runtimes()
         members = range(members.start - self.first, members.stop - self.first)
-        how = {"batch_size": self.batch_size, "threads": self.threads, "on_device": on_device}
+        how: dict[str, Any] = {
+            "batch_size": self.batch_size,
+            "threads": self.threads,
+            "on_device": on_device,
+        }
         results = [
             execution.run(
                 job, runtimes, members, progress=progress, on_compile=self.on_compile, **how
