@@ -25,8 +25,9 @@ _MAY_OVERFLOW = frozenset({"add", "sub", "mul", "shl"})
 # A call costs some dozens of instructions and keeps its arrays out of registers. Above this size
 # that is little, and inlining every call would make compilation slow.
 _LARGEST_INLINED = 600
-# Unrolling a longer loop whose count is unknown gains little, and multiplies the code.
-_LARGEST_UNROLLED = 40
+# Unrolled, a short loop keeps its arrays in registers. Left to themselves, compilers unroll long
+# ones too, which gains little and takes them tens of seconds.
+_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_COST = 32, 2000
 _MOST_TABULATED = 1024
 
 
@@ -110,6 +111,12 @@ def _is_long_constant(node: ir.Node) -> bool:
     return is_double and int(np.float64(node.attr).view(np.uint64)) % 2**32 != 0
 
 
+def _may_unroll(loop: ir.Node) -> bool:
+    is_counted = all(bound.op == "const" for bound in loop.args)
+    is_short = loop.attr <= _MOST_UNROLLED_TRIPS and ir.run_cost([loop]) <= _MOST_UNROLLED_COST
+    return is_counted and is_short
+
+
 class _Printer:
     def __init__(self, kernel: ir.Kernel, dialect: Dialect) -> None:
         self._kernel = kernel
@@ -159,7 +166,9 @@ class _Printer:
             for p in function.params
         ]
         parameters += map(self._parameter, function.leaves)
-        is_large = ir.code_size(function.body) > _LARGEST_INLINED
+        arrays = [p.size for p in function.params if isinstance(p, ir.Memory)]
+        in_memory_anyway = max(arrays, default=0) > _MOST_UNROLLED_TRIPS
+        is_large = in_memory_anyway or ir.code_size(function.body) > _LARGEST_INLINED
         qualifiers = self._dialect.large_function if is_large else self._dialect.function
         self._lines.append(f"{qualifiers} {returned} {name}({', '.join(parameters) or 'void'})\n{{")
         self._body(function.body, function.results)
@@ -252,9 +261,7 @@ class _Printer:
         if node.op != "for":
             return f"{node.op} ({args[0]})"
         i = self._name(node)
-        is_counted = all(bound.op == "const" for bound in node.args)
-        is_rolled = not is_counted and ir.code_size(node.blocks[0]) > _LARGEST_UNROLLED
-        pragma = self._dialect.keep_rolled if is_rolled else ""
+        pragma = "" if _may_unroll(node) else '_Pragma("unroll 1") '
         return f"{pragma}for ({self._type(node.type)} {i} = {args[0]}; {i} < {args[1]}; ++{i})"
 
     def _statement(self, node: ir.Node, args: list[str]) -> str:
