@@ -21,6 +21,7 @@ from .storage import born, live, writable
 from .trace import current, refuse
 from .values import (
     BOOL,
+    DTYPE_KINDS,
     INT,
     MISSING,
     Array,
@@ -177,7 +178,8 @@ def get_item(value: Any, key: Any) -> Any:
         return distribute(key, lambda option: get_item(value, option))
     contents = live(value)
     if isinstance(contents, Array | np.ndarray):
-        if isinstance(contents, np.ndarray) and contents.dtype == object and not is_concrete(key):
+        is_numeric = isinstance(contents, Array) or contents.dtype.kind in DTYPE_KINDS
+        if not is_numeric and not is_concrete(key):
             return _sequence_item(list(contents), key)
         result = indexing.get_item(contents, key)
         return born(result) if type(result) is np.ndarray and result.base is None else result

@@ -55,7 +55,7 @@ def checked_index(index: Any, length: int) -> ir.Node:
 
 def _known_key(key: Any) -> tuple[bool, Any]:
     """A key with as much of it known as can be, and whether that is all."""
-    if type(key) is int:
+    if type(key) is int or type(key) is str:
         return True, key
     parts, all_known = [], True
     for part in key if type(key) is tuple else (key,):

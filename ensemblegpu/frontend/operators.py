@@ -15,7 +15,7 @@ from .arrays import collapsed
 from .constants import concrete, plain, specialised
 from .containers import dict_entry, entries, set_item, solid, truth
 from .objects import users_method
-from .paths import distribute, presence
+from .paths import distribute, merge, presence
 from .registry import dispatch, find_method, implements
 from .storage import born, live, writable
 from .trace import current, refuse
@@ -148,6 +148,12 @@ def _on_collections(name: str, a: Any, b: Any) -> Any:
         for x, y in zip(a, b, strict=False):
             equal = equal & truth(binary("eq", x, y))
         return boolean(equal if name == "eq" else ~equal)
+    elif BINARY[name].reflected and type(a) is type(b) and not isinstance(a, dict):
+        a, b = solid(a), solid(b)
+        holds = BINARY[name].python(len(a), len(b))
+        for x, y in reversed(list(zip(a, b, strict=False))):
+            holds = merge(truth(binary("eq", x, y)), holds, binary(name, x, y))
+        return holds
     else:
         result = BINARY[name].python(*(live(x) if name == "add" else _whole(x) for x in (a, b)))
     return born(result) if type(result) in (list, dict) else result

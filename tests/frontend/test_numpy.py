@@ -10,15 +10,17 @@ import operator
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 from ensemblegpu.errors import ModelError
 
-from .harness import Model, random_points
+from .harness import Model, assert_same_as_python, random_points
 
 NAMES = {
-    **{"np": np, "math": math, "cmath": cmath},
+    **{"np": np, "math": math, "cmath": cmath, "scipy": scipy},
     **{"functools": functools, "itertools": itertools, "operator": operator},
     "A": np.arange(36.0).reshape(6, 6) % 7 - 2.5,
+    "RECORDS": np.array([(1.0, 2.0), (3.0, 4.0)], [("a", float), ("b", float)]),
     "K": np.array([3, 0, 5, 1]),
     "TABLE": np.linspace(0, 1, 40) ** 2,
 }
@@ -101,6 +103,10 @@ functools.reduce(operator.mul, y), sum(filter(lambda x: x > 0, y)), operator.ite
 sum(i * x for i, x in enumerate(x for x in y if x > 0)), np.sum([x for x in y if x > 0])
 int(t) in (1, 3), int(t) not in range(2), {0: 5, 1: 7}.get(int(t), y[0]), list(y).index(max(y))
 np.array(np.meshgrid(y[:2], y[2:5])), np.outer(y[:3], [1, 2]) * np.ones((2, 1, 1))
+np.iterable(y), np.iterable(t), max(zip(y, range(6)))[1], (y[0], 1) < (y[0], t), math.factorial(int(t))
+np.percentile(y, [30, 100]), np.geomspace(1, t + 1, 2), np.add.reduceat(y, [0, 4]), np.vander(y, 2)[3]
+RECORDS["a"][int(t > 2)] + RECORDS[int(t > 3)]["b"], np.argwhere(y > -1.9)[0][0]
+scipy.linalg.block_diag(y[:2], t, [1, 2])[0, :3] + scipy.linalg.toeplitz(y[:3])
 np.take_along_axis(y, np.argsort(-y), 0), y[np.argmax(y)] * y, np.isin(np.floor(y), [0, 1])
 """.strip().splitlines(),
 ]
@@ -133,3 +139,16 @@ def test_expression_without_source(expression):
         assert any(text in expression for text in _NEEDS_SOURCE), error
     else:
         assert model.assert_matches(random_points(6, 6)) > 0
+
+
+def test_pandas_tables():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame({"day": np.arange(6.0), "dose": [1.0, 4, 2, 5, 3, 7]})
+    by_year = pandas.Series([1.0, 2.0, 4.0], index=[2003, 2001, 2000])
+
+    def model(t, y):
+        day = int(t)
+        doses = table.dose[day] + table.loc[day, "dose"] + table["dose"].iloc[-day]
+        return np.asarray(doses * y - table.day * y) + by_year[2000 + day]
+
+    assert_same_as_python(model, 6, count=30)

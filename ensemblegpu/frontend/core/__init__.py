@@ -5,6 +5,7 @@ from . import (
     creation,
     elementary,
     filters,
+    labelled,
     products,
     python,
     reductions,

@@ -40,7 +40,7 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
     array = selection(a)
     if isinstance(array, Masked):
         return Masked(_asarray(array.array, dtype), array.mask)
-    return array if dtype is None else astype(array, dtype_kind(dtype))
+    return array if dtype is None or dtype is object else astype(array, dtype_kind(dtype))
 
 
 @implements(np.array, np.copy, np.ndarray.copy, np.ndarray.astype, aliases=True)
@@ -77,6 +77,9 @@ implements(np.result_type)(
         *(x if isinstance(x, type | np.dtype) else NUMPY_TYPES[kind_of(x)] for x in xs)
     )
 )
+
+
+implements(np.iterable)(lambda y: type(y) is not Scalar and getattr(y, "ndim", 1) > 0)
 
 
 @implements(np.size, np.ndarray.size, aliases=True)
@@ -194,6 +197,17 @@ def _linspace(
 @implements(np.logspace)
 def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
     return call(np.power, base, _linspace(start, stop, num, endpoint))
+
+
+@implements(np.geomspace)
+def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
+    return start * call(np.power, stop / start, _linspace(0.0, 1.0, num, endpoint))
+
+
+@implements(np.vander)
+def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    powers = np.arange(asarray(x).size if N is None else concrete(N, "the number of columns"))
+    return asarray(x)[:, None] ** (powers if increasing else powers[::-1])
 
 
 @implements(np.vectorize, always=True)

@@ -14,8 +14,8 @@ from ...ir import Node, op, select
 from .. import scalars
 from ..arrays import asarray, astype, elementwise
 from ..calls import call
-from ..constants import concrete
-from ..containers import elements
+from ..constants import concrete, specialised
+from ..containers import elements, get_item
 from ..deferred import broadcast
 from ..numerics import complex_math
 from ..operators import BINARY, UNARY
@@ -137,6 +137,15 @@ def _pow(x: Any, y: Any) -> Scalar:
 def _hypot(*numbers: Any) -> Scalar:
     nodes = [abs(real_node(numbers[0])), *map(real_node, numbers[1:])]
     return Scalar(functools.reduce(functools.partial(op, "hypot"), nodes), REAL, None, False)
+
+
+@implements(math.factorial)
+def _factorial(n: Any) -> Any:
+    if specialised(n)[0]:
+        return math.factorial(concrete(n))
+    current().fail(real_node(n) < 0)
+    value = get_item([float(math.factorial(k)) for k in range(171)], n)
+    return Scalar(real_node(value), INT, None, False)
 
 
 @implements(math.dist)

@@ -202,6 +202,13 @@ for _name, _function in (("cumsum", np.add), ("cumprod", np.multiply)):
     )
 
 
+@implements(np.ufunc.reduceat)
+def _reduce_at(function: Any, array: Any, indices: Any) -> Array:
+    rows, starts = asarray(array), list(concrete(indices, "where each reduction starts"))
+    spans = zip(starts, [*starts[1:], len(rows)], strict=True)
+    return asarray([_reduce(function, rows[start : max(stop, start + 1)]) for start, stop in spans])
+
+
 @implements(np.ufunc.outer)
 def _outer(function: Any, a: Any, b: Any) -> Any:
     a, b = asarray(a), asarray(b)

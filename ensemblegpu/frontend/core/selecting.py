@@ -39,6 +39,9 @@ def _nonzero(a: Any) -> tuple[Masked, ...]:
 
 
 implements(np.flatnonzero)(lambda a: _nonzero(call(np.ravel, a))[0])
+implements(np.argwhere)(
+    lambda a: Masked(asarray(np.argwhere(np.ones(asarray(a).shape))), conditions_of(asarray(a)))
+)
 implements(np.extract)(lambda condition, arr: get_item(arr, asarray(condition) != 0))
 
 
@@ -122,12 +125,18 @@ def _sort_in_place(a: Any, *args: Any, **kwargs: Any) -> None:
     set_item(a, ..., call(np.sort, a, *args, **kwargs))
 
 
-@implements(np.median)
-def _median(a: Any, axis: Any = None) -> Any:
+@implements(np.quantile)
+def _quantile(a: Any, q: Any, axis: Any = None) -> Any:
     ordered = call(np.moveaxis, _sorted(0, a, axis), axis or 0, 0)
-    count = ordered.shape[0]
-    middle = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
-    return call(np.where, call(np.isnan, ordered[-1]), np.nan, middle)
+    position = np.multiply(concrete(q, "a quantile"), ordered.shape[0] - 1)
+    low, high = (ordered[whole(position).astype(int)] for whole in (np.floor, np.ceil))
+    weight = np.reshape(position % 1, position.shape + (1,) * (ordered.ndim - 1))[()]
+    value = call(np.where, weight == 0, low, (1 - weight) * low + weight * high)
+    return call(np.where, call(np.isnan, ordered[-1]), np.nan, value)
+
+
+implements(np.percentile)(lambda a, q, axis=None: _quantile(a, call(np.divide, q, 100), axis))
+implements(np.median)(lambda a, axis=None: _quantile(a, 0.5, axis))
 
 
 @implements(np.array_equal)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..calls import call
 from ..constants import concrete
 from ..containers import elements, get_item
 from ..deferred import View, is_pending
-from ..registry import implements, method
+from ..registry import implements, method, on_import
 from ..storage import Stored, born, root_of
 from ..values import Array, Kind
 
@@ -43,10 +44,10 @@ for _name in (
     *("reshape", "ravel", "flatten", "transpose", "swapaxes", "moveaxis", "rollaxis", "squeeze"),
     *("expand_dims", "flip", "fliplr", "flipud", "rot90", "roll", "tile", "repeat", "diagonal"),
     *("split", "array_split", "hsplit", "vsplit", "dsplit", "delete", "broadcast_to", "unstack"),
-    *("matrix_transpose", "compress"),
+    *("matrix_transpose",),
 ):
     for _function in (getattr(np, _name, None), getattr(np.ndarray, _name, None)):
-        if _function is not None and _function is not np.compress:
+        if _function is not None:
             implements(_function, aliases=True)(functools.partial(_rearranged, _function))
 for _function in (np.resize, np.lib.stride_tricks.sliding_window_view):
     implements(_function, aliases=True)(functools.partial(_rearranged, _function))
@@ -107,6 +108,24 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     added = astype(asarray(values), array.kind).items
     result = np.insert(array.items, concrete(obj, "where to insert"), added, axis)
     return from_elements(result.flat, result.shape, array.kind)
+
+
+@on_import("scipy.linalg")
+def _register_special_matrices(library: str) -> None:
+    def assembled(function: Any, *parts: Any) -> Array:
+        """Find where each element goes by numbering them. Number 0 is the padding."""
+        pool, numberings = [0], []
+        for array in map(asarray, parts):
+            numberings.append(len(pool) + np.arange(array.size).reshape(array.shape))
+            pool += list(array.items.flat)
+        if function.__name__ == "toeplitz" and len(parts) == 1:
+            return assembled(function, parts[0], call(np.conj, parts[0]))
+        picked = function(*numberings)
+        return from_elements((pool[i] for i in picked.flat), picked.shape)
+
+    for name in ("block_diag", "toeplitz", "circulant", "hankel"):
+        function = getattr(sys.modules[library], name)
+        implements(function)(functools.partial(assembled, function))
 
 
 @implements(np.block)
