@@ -44,7 +44,8 @@ class Esdirk(ImplicitStepper):
         slope = self.system.rhs(start.t + h, z)
         error = None
         if factors is not None:
-            error = self.with_interpolation_error(u[-1] - u[-2], start, h, u, factors)
+            end = Point(start.t + h, z, slope)
+            error = self.whole_error(u[-1] - u[-2], start, end, h, u, factors)
         return Step(z, slope, lambda: self.interpolant(start, u), error, converged)
 
     def _guess(self, c: Fraction, u: Sequence[Vector]) -> Vector:

@@ -85,6 +85,10 @@ class Jacobian:
         rate = self._directional(function, range(1), slice(z.size))
         return self._system.apply(rate, t, z, Vector.of([ir.const(1, t.type)]))[0]
 
+    def times(self, t: ir.Node, x: Vector, direction: Vector) -> Vector:
+        """The product of y's own Jacobian with a change of y."""
+        return self._system.apply(self._along_y, t, x, direction)[0]
+
     def factor(self, t: ir.Node, z: Vector, shift: ir.Node) -> Factors:
         """Factor shift M - J, at x or at all of z."""
         system = self._system
@@ -137,7 +141,7 @@ class Jacobian:
             with ir.loop(0, count) as k:
                 seed[first + k * band.width] = 1
             direction = from_band.times(Vector.viewing(seed))
-            columns = to_band.times(self._system.apply(self._along_y, t, x, direction)[0])
+            columns = to_band.times(self.times(t, x, direction))
             sums = columns.in_memory()
             with ir.loop(0, count) as k:
                 j = first + k * band.width

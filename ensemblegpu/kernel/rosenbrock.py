@@ -50,5 +50,6 @@ class Rosenbrock(ImplicitStepper):
         if not self.adaptive:
             return Step(z, slope, lambda: self.interpolant(start, u), converged=factors.regular)
         # A singular matrix needs no test here: it leaves no finite error.
-        error = self.with_interpolation_error(weighted_sum(table["error"], u), start, h, u, factors)
+        end = Point(start.t + h, z, slope)
+        error = self.whole_error(weighted_sum(table["error"], u), start, end, h, u, factors)
         return Step(z, slope, lambda: self.interpolant(start, u), error)

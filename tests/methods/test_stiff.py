@@ -33,6 +33,21 @@ def test_outputs_between_steps_are_accurate_at_any_stiffness(method):
     assert abs(solution.y[..., 0] - 2 * np.cos(times)).max() < 3e-5
 
 
+@families
+def test_stiffness_that_fades_within_a_step_releases_the_state(method):
+    def leaking(t, y, width):
+        """Two tanks are level until the valve between them shuts, and the first is being filled."""
+        flow = 1e12 * (y[0] - y[1]) / (1 + np.exp(np.minimum((t - 3) / width, 600)))
+        return [1 - flow, flow]
+
+    widths = np.array([0.1, 0.01, 0.001])
+    problem = eg.ODEProblem(leaking, (0, 10), [0, 0], (1.0,), sweep={"width": widths})
+    y = eg.solve_ensemble(problem, method, backend="cpu").y_final
+    # The difference grows for as long as the valve has been shut, which Gumbel's mean gives.
+    shut_at = 3 + widths * (np.log(2e12 * widths) + np.euler_gamma)
+    assert_allclose(y[:, 0] - y[:, 1], 10 - shut_at, rtol=1e-4)
+
+
 @pytest.mark.parametrize("method", ["Rodas5P", "Kvaerno3"])
 def test_outputs_events_summaries_and_sensitivities_together(method, backend):
     falls_to_one = eg.Event(lambda t, y, k, amplitude: y[0] - 1, direction=-1)
