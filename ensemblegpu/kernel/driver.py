@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -35,17 +36,24 @@ from .vectors import Vector, VectorVariable
 # In tolerances. Settling on the constraints moves a state by less.
 _LEAST_JUMP = 100
 
+AnyDriver = TypeVar("AnyDriver", bound="Driver")
+
 
 def build_kernel(spec: Spec) -> ir.Kernel:
+    return ir.hoist_invariants(bind_inputs(assemble(Driver, spec)[0], dict(spec.bindings)))
+
+
+def assemble(kind: type[AnyDriver], spec: Spec) -> tuple[ir.Kernel, AnyDriver]:
+    """The kernel before its inputs are bound, and the driver that emitted it."""
     with ir.KernelBuilder().active() as builder:
-        driver = Driver(spec)
+        driver = kind(spec)
         with builder.start():
             driver.start()
         with builder.step(driver.member.running):
             driver.step()
         with builder.finish():
             driver.finish()
-    return ir.hoist_invariants(bind_inputs(builder.kernel("solve"), dict(spec.bindings)))
+    return builder.kernel("solve"), driver
 
 
 class Driver:

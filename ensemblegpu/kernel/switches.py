@@ -32,26 +32,42 @@ def find_switches(functions: Sequence[ir.Function]) -> ir.Function | None:
     `t_next` is the nearest time strictly beyond `t` at which some result may jump or turn a corner,
     to an ulp or two, or `direction * inf`. It can be differentiated in the leaves.
     """
+    survey = _survey(functions)
+    if survey is None:
+        return None
+    return ir.function("next_switch", survey.signature[:2], lambda *at: [_next_switch(survey, *at)])
+
+
+def find_crowd(functions: Sequence[ir.Function]) -> ir.Function:
+    """`(t, direction, radius) -> (crowd, weight)`, as `Switches` has them. There must be switches.
+
+    The derivative of `crowd` tells how fast the switches that coincide at `t` move.
+    """
+    survey = _survey(functions)
+    assert survey is not None
+    return ir.function("crowd", survey.signature, lambda *at: ir.inline(survey, *at)[3:])
+
+
+def _survey(functions: Sequence[ir.Function]) -> ir.Function | None:
+    """`(t, direction, radius) -> (nearest, slack, signature, crowd, weight)`"""
     timed = [without_calls(function) for function in functions if _reads_time(function)]
     if not timed:
         return None
-    type = timed[0].params[0].type
     contents: dict[Node, _Contents] = {}
 
-    def survey_all(t: Node, direction: Node) -> list[Node]:
-        survey = _Survey(t, direction, contents)
+    def survey_all(t: Node, direction: Node, radius: Node) -> list[Node]:
+        survey = _Survey(t, direction, radius, contents)
         for function in timed:
             survey.run(function)
-        return [survey.nearest.get(), survey.switches.slack.get(), survey.switches.signature.get()]
+        met = survey.switches
+        return [x.get() for x in (survey.nearest, met.slack, met.signature, met.crowd, met.weight)]
 
     # Memory is first assumed to hold steady values, and read again until the assumptions hold.
     assumed = None
     while assumed != contents:
         assumed = dict(contents)
-        survey = ir.function("survey", [type, type], survey_all)
-    if ir.is_const(survey.results[0]):
-        return None
-    return ir.function("next_switch", [type, type], lambda *at: [_next_switch(survey, *at)])
+        survey = ir.function("survey", [timed[0].params[0].type] * 3, survey_all)
+    return None if ir.is_const(survey.results[0]) else survey
 
 
 def _reads_time(function: ir.Function) -> bool:
@@ -61,19 +77,21 @@ def _reads_time(function: ir.Function) -> bool:
 def _next_switch(survey: ir.Function, t: Node, direction: Node) -> Node:
     limits = np.finfo(t.type.dtype)
     eps, clock = float(limits.eps), direction * t
-    estimate, slack, _ = ir.inline(survey, t, direction)
+    estimate, slack, *_ = ir.inline(survey, t, direction, 0)
     soonest = clock + (eps * abs(clock) + float(limits.tiny))
     overdue = estimate <= clock
     nearest = select(overdue, soonest, estimate)
-    delay = ir.variable(0, t.type)
+    found = ir.variable(nearest)
     if not ir.is_const(slack):
         with ir.when(slack > 1.5 * abs(nearest)):
             blur = 8 * eps * (abs(nearest) + slack)
             low, high = ir.maximum(nearest - blur, clock), nearest + blur
             flip, seen = _bisect(survey, direction, low, high)
             moved = (seen | overdue) & (abs(flip - nearest) > eps * abs(nearest))
-            delay.set(select(moved, _without_derivative(flip - nearest), 0))
-    return direction * ir.maximum(nearest + delay.get(), select(overdue, soonest, -math.inf))
+            found.set(select(moved, flip, nearest))
+    # Whatever rounding has done to the switch, it moves with the inputs as its estimate does.
+    corrected = _without_derivative(found.get()) + (estimate - _without_derivative(estimate))
+    return direction * select(ir.equal(found.get(), estimate), estimate, corrected)
 
 
 def _bisect(survey: ir.Function, direction: Node, start: Node, end: Node) -> tuple[Node, Node]:
@@ -85,7 +103,7 @@ def _bisect(survey: ir.Function, direction: Node, start: Node, end: Node) -> tup
     before, passes = ir.variable(0, ir.I32), ir.variable(0, ir.I32)
     narrowing = ir.variable(ir.TRUE)
     with ir.repeat_while(narrowing):
-        signature = ir.inline(survey, direction * probe.get(), direction)[2]
+        signature = ir.inline(survey, direction * probe.get(), direction, 0)[2]
         before.set(select(ir.equal(passes.get(), 0), signature, before.get()))
         same = ir.equal(signature, before.get())
         low.set(select(same, probe.get(), low.get()))
@@ -134,9 +152,11 @@ def _union(*groups: Iterable[Node]) -> tuple[Node, ...]:
 class _Survey:
     """Emits the values that depend on time alone, and gathers the nearest switch."""
 
-    def __init__(self, t: Node, direction: Node, contents: dict[Node, _Contents]) -> None:
+    def __init__(
+        self, t: Node, direction: Node, radius: Node, contents: dict[Node, _Contents]
+    ) -> None:
         zero = ir.const(0, t.type)
-        self.switches = Switches(direction * t)
+        self.switches = Switches(direction * t, radius)
         self._never = ir.const(math.inf, t.type)
         self.nearest = ir.variable(self._never)
         self._time = _known(Piece(t, Line(zero, direction, zero)))
