@@ -1,0 +1,92 @@
+"""What the solves of PyTorch and JAX share: both take and give flat lists of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .planning.options import Options
+from .problem import Problem
+from .solution import Solution
+from .sweep import Sweep
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of a solve, with the values that a framework may differentiate set apart.
+
+    Attributes:
+        names: Those of the swept values, and then those of the shared ones.
+        swept: How many are swept.
+    """
+
+    problem: Problem
+    method: str | None
+    options: dict[str, Any]
+    names: tuple[str, ...]
+    swept: int
+
+    @staticmethod
+    def of(
+        problem: Problem, method: str | None, sweep: Any, shared: Any, options: dict[str, Any]
+    ) -> tuple[Call, list[Any]]:
+        """The call and its values."""
+        if not isinstance(problem, Problem):
+            Options.parse(problem, method, {})  # Raises, with the usual advice.
+        for name in ("output", "comm"):
+            if options.get(name) is not None:
+                raise TypeError(f"{name} is no option here: the results go where the inputs are")
+        if not isinstance(shared, Mapping | None):
+            raise TypeError('shared must map names to values, as in shared={"rho": rho}')
+        if sweep is not None and (isinstance(sweep, Sweep) or not isinstance(sweep, Mapping)):
+            problem, sweep = problem.replace(sweep=sweep), None
+        elif sweep is not None:
+            problem = problem.replace(sweep=None)
+        sweep, shared = sweep or {}, shared or {}
+        if both := sweep.keys() & shared.keys():
+            raise ValueError(f"{both.pop()!r} is both swept and shared: give it once")
+        call = Call(problem, method, options, (*sweep, *shared), len(sweep))
+        return call, [*sweep.values(), *shared.values()]
+
+    def problem_with(self, values: Sequence[Any]) -> Problem:
+        named = list(zip(self.names, values, strict=True))
+        sweep = dict(named[: self.swept]) or self.problem.sweep
+        return self.problem.replace(sweep=sweep)._with_shared(dict(named[self.swept :]))
+
+
+def split(solution: Solution) -> tuple[Solution, list[Any]]:
+    """The solution's arrays, and a skeleton of it that holds each one's position among them."""
+    arrays: list[Any] = []
+
+    def position(array: Any) -> int:
+        arrays.append(array)
+        return len(arrays) - 1
+
+    return solution._mapped(position), arrays
+
+
+def join(skeleton: Solution, arrays: Sequence[Any], convert: Callable[[Any], Any]) -> Solution:
+    """The solution with these arrays. `convert` makes the output times an array of their kind."""
+    solution = skeleton._mapped(arrays.__getitem__)
+    return solution if solution.t is None else replace(solution, t=convert(solution.t))
+
+
+def pullback_arguments(
+    skeleton: Solution, cotangents: Sequence[Any], convert: Callable[[Any], Any]
+) -> dict[str, Any]:
+    """The keywords of a `pullback`, from a cotangent or None for each of the solution's arrays."""
+    given = {i: convert(each) for i, each in enumerate(cotangents) if each is not None}
+
+    def take(positions: Mapping[str, int | None]) -> dict[str, Any]:
+        return {name: given.pop(i) for name, i in positions.items() if i in given}
+
+    arguments = take({"y": skeleton.y, "y_final": skeleton.y_final, "t_final": skeleton.t_final})
+    if summaries := take(skeleton.summaries):
+        arguments["summaries"] = summaries
+    if given:
+        raise ValueError(
+            "gradients pass through y, y_final, t_final and summaries, but not through t_events, "
+            "y_events or sensitivities. For an event's time, make it terminal and use t_final"
+        )
+    return arguments

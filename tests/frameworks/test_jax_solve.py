@@ -1,0 +1,108 @@
+"""Solves inside JAX, against its own transformations of closed forms."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ensemblegpu as eg
+
+from .problems import FALL, GROWTH, RELAXATION, ROTATION, TIGHT, relaxed
+
+jax = pytest.importorskip("jax")
+jnp, solve = jax.numpy, eg.jax.solve
+
+
+def solved(k, level):
+    return solve(RELAXATION, sweep={"k": k}, shared={"level": level}, **TIGHT).y_final
+
+
+def loss_of(f):
+    return lambda *arrays: jnp.sum(f(*arrays) ** 2)
+
+
+def three_levels(f):
+    return lambda k, level: jax.vmap(f, (None, 0))(k, level * jnp.arange(3.0))
+
+
+def assert_trees_close(found, expected):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert isinstance(a, jax.Array)
+        assert_allclose(a, b, rtol=1e-5, atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: f,
+        jax.jit,
+        lambda f: jax.grad(loss_of(f), (0, 1)),
+        lambda f: jax.jit(jax.value_and_grad(loss_of(f), (0, 1))),
+        lambda f: jax.grad(jax.jit(loss_of(f))),
+        lambda f: jax.jit(three_levels(jax.grad(loss_of(f), (0, 1)))),
+        lambda f: jax.grad(loss_of(three_levels(f)), (0, 1)),
+        lambda f: jax.jacrev(f, (0, 1)),
+    ],
+    ids=["eager", "jit", "grad", "jit-grad", "grad-jit", "vmap-grad", "grad-vmap", "jacrev"],
+)
+def test_transformations(transform):
+    inputs = jnp.array([0.5, 2.0]), jnp.array(0.7)
+    exact = transform(lambda k, level: relaxed(jnp, k, level))
+    assert_trees_close(transform(solved)(*inputs), exact(*inputs))
+
+
+def test_a_whole_solution_can_leave_jit():
+    g = jnp.array([2.0, 8.0])
+    solution = jax.jit(lambda g: solve(FALL, sweep={"g": g}, t_eval=[0.25, 0.75]))(g)
+    assert_array_equal(solution.status, [eg.Status.TERMINATED] * 2)
+    assert_array_equal(solution.sweep["g"], g)
+    assert_trees_close(
+        [solution.t, solution.t_events[0][:, 0]], [jnp.array([0.25, 0.75]), jnp.sqrt(2 / g)]
+    )
+    assert_allclose(solution[1].y, [[[0.75, -2], [np.nan, np.nan]]], 1e-6)
+
+
+def test_an_event_time_has_a_gradient_as_t_final_and_not_as_t_events():
+    g = jnp.array([2.0, 8.0])
+    gradient = jax.grad(lambda g: solve(FALL, sweep={"g": g}).t_final.sum())(g)
+    assert_trees_close(gradient, -1 / jnp.sqrt(2 * g**3))
+    with pytest.raises(ValueError, match="not through t_events"):
+        jax.grad(lambda g: solve(FALL, sweep={"g": g}).t_events[0][0, 0])(g)
+
+
+def test_outputs_summaries_and_a_span_that_is_traced():
+    def found(end):
+        options = {"t_eval": [1.5], "summaries": {"area": eg.Integral(0)}, **TIGHT}
+        solution = solve(RELAXATION, shared={"t_span[1]": end, "level": 0.0}, **options)
+        return solution.y[0, 0, 0] * solution.summaries["area"][0]
+
+    def exact(end):
+        return jnp.exp(-1.5) * (1 - jnp.exp(-end))
+
+    assert_trees_close(*(jax.jit(jax.value_and_grad(f))(2.0) for f in (found, exact)))
+
+
+def test_complex_states():
+    def found(omega):
+        return solve(ROTATION, sweep={"omega": omega}, **TIGHT).y_final[:, 0]
+
+    omega, cotangent = jnp.array([0.5, 2.0]), jnp.array([2 + 3j, -1j])
+    both = (jax.vjp(f, omega)[1](cotangent) for f in (found, lambda omega: jnp.exp(1j * omega)))
+    assert_trees_close(*both)
+
+
+def test_both_passes_of_a_noisy_solve_take_the_same_paths():
+    def total(y0, seed=None):
+        return solve(GROWTH, sweep={"y0": y0}, dt=0.1, seed=seed).y_final.sum()
+
+    y0, differentiated = jnp.array([[1.0], [2.0]]), jax.jit(jax.value_and_grad(total))
+    results = [differentiated(y0), *(differentiated(y0, seed) for seed in (1, 2, 1))]
+    for value, gradient in results:
+        assert_trees_close(value, jnp.vdot(gradient, y0))
+    assert results[1][0] == results[3][0] != results[2][0]
+
+
+def test_bad_arguments_are_refused_while_tracing():
+    with pytest.raises(ValueError, match="kk"):
+        jax.jit(lambda k: solve(RELAXATION, sweep={"kk": k}).y_final)(jnp.ones(2))
+    with pytest.raises(ValueError, match="same length"):
+        jax.jit(lambda k: solve(RELAXATION, sweep={"k": k, "level": k[1:]}).y_final)(jnp.ones(2))
