@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from .paths import first_of, presence
+from .paths import first_of, presence, require_options
 from .registry import implements
 from .scalars import convert
 from .storage import boxed, live
@@ -100,6 +100,7 @@ def pack(x: Any) -> Any:
 
 def collapse(choice: Choice) -> Array:
     """A copy of whichever array-like was chosen."""
+    require_options(choice)
     arrays = [(condition, asarray(value)) for condition, value in choice.options]
     if len({array.shape for _, array in arrays}) != 1:
         refuse(

@@ -21,6 +21,7 @@ from .trace import refuse
 from .values import (
     BOOL,
     COMPLEX,
+    LOST,
     MISSING,
     UNUSED,
     Array,
@@ -70,7 +71,7 @@ class Optional:
 
 
 # A value that the loop makes anew on each pass, and that cannot be used after it.
-LOST = Fixed(Choice([]))
+_LOST = Fixed(LOST)
 _ANY = Fixed(UNUSED)
 
 
@@ -110,15 +111,15 @@ def _form_of(value: Any) -> Any:
         return Grid(value.shape, kind_of(value))
     if isinstance(value, tuple) or type(value) is list:
         return Items(type(value), tuple(map(_form_of, live(value))))
-    return _ANY if value is UNUSED else LOST
+    return _ANY if value is UNUSED else _LOST
 
 
 def widened(form: Any, value: Any) -> Any:
     """The narrowest form that covers this one and the value. It equals `form` if that fits."""
     if type(form) is Fixed and form is not _ANY:
-        if form is LOST or same(form.value, value):
+        if form is _LOST or same(form.value, value):
             return form
-        if _form_of(form.value) is LOST:
+        if _form_of(form.value) is _LOST:
             _refuse_change(form.value)
         form = _form_of(form.value)
     return _joined(form, _form_of(value), value)
@@ -139,7 +140,7 @@ def _joined(a: Any, b: Any, value: Any) -> Any:
         return Items(
             a.type, tuple(_joined(*pair, value) for pair in zip(a.forms, b.forms, strict=True))
         )
-    return LOST if a is b else _refuse_change(value)
+    return _LOST if a is b else _refuse_change(value)
 
 
 def _refuse_change(value: Any) -> NoReturn:

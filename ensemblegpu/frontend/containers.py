@@ -192,6 +192,8 @@ def get_item(value: Any, key: Any) -> Any:
     own = users_method(value, "__getitem__")
     if own is not None:
         return own(key)
+    if isinstance(value, list) and current().has_gaps and type(key) is int and key in (0, -1):
+        return _masked_item(value, key)
     if isinstance(value, list | tuple | range | str):
         return _sequence_item(solid(value), key)
     if isinstance(value, dict):
@@ -201,7 +203,7 @@ def get_item(value: Any, key: Any) -> Any:
     return value[concrete(key, f"an index into a `{type(value).__name__}`")]
 
 
-def _masked_item(value: Masked, key: Any) -> Any:
+def _masked_item(value: Any, key: Any) -> Any:
     if type(key) is not int or key not in (0, -1):
         refuse("a selection by a computed mask is indexed other than at an end", MASK_REMEDY)
     found: Any = MISSING

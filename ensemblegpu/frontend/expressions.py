@@ -20,7 +20,7 @@ from .registry import dispatch
 from .source import nested_definition
 from .storage import born, writable
 from .trace import refuse
-from .values import BOOL, UNUSED, Array, Choice, Scalar, boolean, number_kind
+from .values import BOOL, LOST, UNUSED, Array, Choice, Scalar, boolean, number_kind
 
 OPERATOR_NAMES: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
@@ -274,7 +274,7 @@ def _formatted(node: ast.JoinedStr, frame: Frame) -> Any:
         specification = evaluate(part.format_spec, frame) if part.format_spec else ""
         known, values = plain((evaluate(part.value, frame), specification))
         if not known:
-            return Choice([])
+            return LOST
         conversion = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
         text += format(conversion[part.conversion](values[0]), values[1])
     return text

@@ -10,12 +10,21 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from .arrays import MASK_REMEDY, asarray, astype, conditions_of, from_elements, selection, unwrap
+from .arrays import (
+    MASK_REMEDY,
+    asarray,
+    astype,
+    conditions_of,
+    from_elements,
+    pack,
+    selection,
+    unwrap,
+)
 from .constants import concrete, plain, sources, specialised
 from .deferred import is_pending, with_new_axes
 from .memory import Layout
 from .scalars import choose, convert, where
-from .storage import Stored, input_scalar, live, writable
+from .storage import Stored, as_view, input_scalar, live, writable
 from .trace import conjunction, current, refuse
 from .values import (
     BOOL,
@@ -145,8 +154,8 @@ def _gather(array: Any, key: tuple[Any, ...]) -> Any:
         layout = Layout(array)
         elements = [Layout.scalar(layout.load(index), kind) for index in plan.indices]
     result = from_elements(elements, plan.shape, kind)
-    # NumPy would give a view, and a write to this copy would be lost.
-    result.items.flags.writeable = any(np.ndim(p) for p in key if not isinstance(p, slice))
+    if result.ndim and not any(np.ndim(part) for part in key if not isinstance(part, slice)):
+        as_view(result, array)
     return unwrap(result)
 
 
@@ -179,8 +188,25 @@ def _without_full_slices(key: tuple[Any, ...]) -> tuple[Any, ...]:
     return key
 
 
+def _between(array: Any, bounds: slice) -> Masked:
+    """The rows that a slice with computed bounds selects."""
+    length = array.shape[0]
+    ends = (
+        0 if bounds.start is None else bounds.start,
+        length if bounds.stop is None else bounds.stop,
+    )
+    if any(kind_of(end) > INT for end in ends):
+        raise TypeError("the bounds of a slice must be integers")
+    start, stop = (ir.select(end < 0, end + length, end) for end in map(real_node, ends))
+    rows = pack(array)
+    as_view(rows, array)
+    return Masked(rows, tuple((start <= i) & (stop > i) for i in range(length)))
+
+
 def get_item(array: Any, key: Any) -> Any:
     """`array[key]`, for an `Array` or a constant array."""
+    if type(key) is slice and key.step is None and not specialised(key, "the bound of a slice")[0]:
+        return _between(array, key)
     known, key = _known_key(key)
     if not known:
         leading = _without_full_slices(key)
@@ -226,6 +252,8 @@ def _fitted(value: Any, kind: Any, shape: tuple[int, ...]) -> np.ndarray:
 def set_item(array: Any, key: Any, value: Any) -> None:
     known, key = _known_key(key)
     value = live(value)
+    if type(value) is Array and not value.items.flags.writeable:
+        value = Array(value.items.copy(), value.kind)
     if not known:
         _scatter(array, key, value)
         return

@@ -14,7 +14,7 @@ from .containers import Stream, entries, truth
 from .expressions import assign, evaluate, is_range, locate, test
 from .frames import Frame
 from .operators import binary
-from .paths import Junction, branch, decided, presence, under
+from .paths import Junction, branch, decided, presence, require_options, under
 from .rolling import MOST_PASSES, Roll
 from .source import own_nodes
 from .storage import born, writable
@@ -112,8 +112,8 @@ class _Loop:
         finally:
             frame.leave, self.trace.waiting = leave, waiting
         returned, result = presence(control.get("result", MISSING))
-        if type(result) is Choice and not result.options:
-            truth(result)
+        if type(result) is Choice:
+            require_options(result)
         under(returned, lambda: end_path(lambda: leave(result)))
         if self.node.orelse:
             under(truth(control["broke"]), lambda: end_path(self.end.arrive))

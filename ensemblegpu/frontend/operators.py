@@ -20,6 +20,7 @@ from .registry import dispatch, find_method, implements
 from .storage import born, live, writable
 from .trace import current, refuse
 from .values import (
+    LOST,
     NUMBER_KINDS,
     REAL,
     Array,
@@ -91,7 +92,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
 def _general_binary(name: str, a: Any, b: Any) -> Any:
     rule = BINARY[name]
     if any(type(x) is Choice and not x.options for x in (a, b)) and not rule.reflected:
-        return Choice([])
+        return LOST
     if type(a) is Choice:
         return distribute(a, lambda option: binary(name, option, b))
     if type(b) is Choice:
@@ -105,7 +106,7 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
         if isinstance(a, list | tuple | dict) or isinstance(b, list | tuple):
             return _on_collections(name, a, b)
         if isinstance(a, str) and name == "mod" and not plain(b)[0]:
-            return Choice([])
+            return LOST
     known, operands = plain((a, b))
     if known:
         result = rule.python(*operands)
@@ -169,6 +170,8 @@ def in_place(name: str, target: Any, value: Any) -> Any:
         return binary(name, target, value)
     if type(target) is Choice:
         return distribute(target, lambda option: in_place(name, option, value))
+    if type(target) is Masked and not target.array.items.flags.writeable:
+        writable(target.array)
     if isinstance(target, Array | np.ndarray):
         result = binary(name, target, value)
         if kind_of(result) > kind_of(target) or np.shape(result) != target.shape:

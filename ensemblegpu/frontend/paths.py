@@ -13,7 +13,7 @@ from ..errors import ModelError
 from .scalars import choose
 from .storage import UNBORN, born, restore, touch
 from .trace import PathEnded, conjunction, current, refuse
-from .values import MISSING, UNUSED, Choice, Maybe, Scalar, number_kind
+from .values import LOST, MISSING, UNUSED, Choice, Maybe, Scalar, number_kind
 
 # What an operation raises when the model, not the front end, is at fault.
 PYTHON_ERRORS = (ArithmeticError, LookupError, ValueError, TypeError, AttributeError, NameError)
@@ -198,7 +198,7 @@ def merge(condition: ir.Node, a: Any, b: Any) -> Any:
         (has_a, a), (has_b, b) = presence(a), presence(b)
         return maybe(ir.select(condition, has_a, has_b), merge(condition, a, b))
     if any(type(x) is Choice and not x.options for x in (a, b)):
-        return Choice([])
+        return LOST
     first = [(condition & inner, value) for inner, value in _options(a)]
     return Choice(first + _options(b))
 
@@ -258,14 +258,18 @@ def under(condition: ir.Node, action: Callable[[], Any]) -> Any:
     return branch(condition, action, lambda: UNUSED)
 
 
-def distribute(choice: Choice, action: Callable[[Any], Any]) -> Any:
-    """Run `action` on each option of a choice, on a path of its own."""
+def require_options(choice: Choice) -> None:
     if not choice.options:
         refuse(
-            "this value is text made from a computed number, or an object from a loop whose length"
-            " is computed",
-            "Keep to numbers and arrays there",
+            "this value is not known: it is text made from a computed number, an object from a loop"
+            " of computed length, or a view of an array that has changed since",
+            "Make it again where it is used",
         )
+
+
+def distribute(choice: Choice, action: Callable[[Any], Any]) -> Any:
+    """Run `action` on each option of a choice, on a path of its own."""
+    require_options(choice)
     junction, earlier = Junction(), list[ir.Node]()
     for condition, value in choice.options:
         known = decided(condition)

@@ -6,6 +6,7 @@ and code that changes them asks for `writable(it)`, which also logs the change s
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from .. import ir
 from .trace import current, refuse
-from .values import BOOL, COMPLEX, DTYPE_KINDS, NUMPY_TYPES, Array, Kind, Scalar, describe
+from .values import BOOL, COMPLEX, DTYPE_KINDS, LOST, NUMPY_TYPES, Array, Kind, Scalar, describe
 
 T = TypeVar("T")
 
@@ -158,6 +159,32 @@ def side_table(owner: Any) -> dict[str, Any]:
     return current().side_tables.setdefault(id(owner), (owner, {}))[1]
 
 
+def as_view(copy: Array, source: Any) -> None:
+    """Mark a copy that NumPy would have made a view. What could show the difference is refused."""
+    copy.items.flags.writeable = False
+    current().false_views.setdefault(_memory_of(source), []).append(
+        weakref.ref(root_of(copy.items))
+    )
+
+
+def _memory_of(array: Any) -> int:
+    view = (
+        array
+        if isinstance(array, np.ndarray)
+        else array.example
+        if type(array) is Stored
+        else array.items
+    )
+    return id(root_of(view))
+
+
+def _spoil_false_views(array: Any) -> None:
+    for reference in current().false_views.get(_memory_of(array), ()):
+        if (copy := reference()) is not None:
+            touch(copy)
+            copy.fill(LOST)
+
+
 def writable(container: Any) -> Any:
     """The list, dict or `Array` to change in place of this one."""
     trace = current()
@@ -169,6 +196,8 @@ def writable(container: Any) -> Any:
             container = stand_in(container)
         touch(container)
         return container
+    if trace.false_views and isinstance(container, Array | np.ndarray):
+        _spoil_false_views(container)
     if type(container) is Stored or isinstance(container, np.ndarray):
         container = _shadowed(container)
     if not isinstance(container, Array):

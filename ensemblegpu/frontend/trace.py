@@ -60,6 +60,7 @@ class Trace:
         log: Each container that has changed and what it held before, so that a path can be undone.
         stand_ins: By `id`, a container of the user's and the copy that takes its writes.
         bound: The lists and arrays that were made to hold the inputs.
+        false_views: By the `id` of an array's memory, the copies that stand for views of it.
         fresh: By `id`, the containers that this call made, which no later call can see.
         catchers: The enclosing `except` clauses, innermost last.
         loops: For each enclosing IR loop, the block that it will be added to, and its own.
@@ -82,6 +83,7 @@ class Trace:
         self.stand_ins: dict[int, tuple[Any, Any]] = {}
         self.side_tables: dict[int, tuple[Any, dict[str, Any]]] = {}
         self.bound: dict[int, Any] = {}
+        self.false_views: dict[int, list[Any]] = {}
         self.fresh: dict[int, Any] = {}
         self.lasting_writes: dict[int, tuple[Any, ir.Origin | None]] = {}
         self.catchers: list[tuple[Any, Junction, int]] = []

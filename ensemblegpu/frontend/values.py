@@ -207,6 +207,9 @@ class Choice(Collection):
         return dispatch(operator.call, self, *args, **kwargs)
 
 
+LOST = Choice([])
+
+
 class Maybe:
     """A variable, or an entry of a list or dict, that exists only where a condition holds."""
 
@@ -256,6 +259,8 @@ def is_numpy(x: Any) -> bool:
 def real_node(x: Any) -> ir.Node:
     kind = number_kind(x)
     if kind is None:
+        if type(x) is Choice:
+            return real_node(dispatch(Array, x))
         if isinstance(x, Array | np.ndarray) and x.size == 1:
             return real_node(dispatch(np.ndarray.item, x))
         raise TypeError(f"a number is needed, not {describe(x)}")

@@ -107,6 +107,7 @@ np.iterable(y), np.iterable(t), max(zip(y, range(6)))[1], (y[0], 1) < (y[0], t),
 np.percentile(y, [30, 100]), np.geomspace(1, t + 1, 2), np.add.reduceat(y, [0, 4]), np.vander(y, 2)[3]
 RECORDS["a"][int(t > 2)] + RECORDS[int(t > 3)]["b"], np.argwhere(y > -1.9)[0][0]
 scipy.linalg.block_diag(y[:2], t, [1, 2])[0, :3] + scipy.linalg.toeplitz(y[:3])
+y[: int(t)].sum(), sum(TABLE[-int(t) :]), y[int(t) : int(t) + 2].mean(), [x for x in y if x > -1.9][-1]
 np.take_along_axis(y, np.argsort(-y), 0), y[np.argmax(y)] * y, np.isin(np.floor(y), [0, 1])
 """.strip().splitlines(),
 ]
@@ -127,7 +128,14 @@ def test_expression(expression):
 
 
 # Python's own lists and dicts cannot take a computed index, and 2**6 paths are the most allowed.
-_NEEDS_SOURCE = ("36][int(t)]", ".get(int(t)", " if x > 0", "x > 0 and", "lambda x: x > 0")
+_NEEDS_SOURCE = (
+    "36][int(t)]",
+    ".get(int(t)",
+    " if x > 0",
+    "x > 0 and",
+    "lambda x: x > 0",
+    "if x > -1.9",
+)
 
 
 @pytest.mark.parametrize("expression", EXPRESSIONS[-60:])

@@ -65,6 +65,13 @@ def stores_complex(t, y):
     return rates
 
 
+def keeps_a_view(t, y):
+    grid = np.zeros((2, 2))
+    row = grid[int(t)]
+    grid[:] = y
+    return row + 1  # here
+
+
 def defines_a_class(t, y):
     class Inner:  # here
         pass
@@ -84,7 +91,7 @@ def defines_a_class(t, y):
         (lambda t, y: y * next(TICKS), "memory"),
         (lambda t, y: y * scipy.optimize.brentq(lambda x: x - y[0], 0, 1), "brentq"),
         (lambda t, y: scipy.optimize.fsolve(np.sin, y), "fsolve.*Table"),
-        (lambda t, y: y[: int(t)], "slice must be known"),
+        (lambda t, y: y[:: int(t)], "slice must be known"),
         (lambda t, y: np.unique(y), "np.unique"),
         (lambda t, y: y[y > 0] + y[y < 1], "np.where"),
         (lambda t, y: y[2], "IndexError"),
@@ -97,6 +104,7 @@ def defines_a_class(t, y):
         (recurses, "nest"),
         (collects, "list grows"),
         (stores_complex, "imaginary part"),
+        (keeps_a_view, "view of an array that has changed"),
         (defines_a_class, "class Inner"),
     ],
 )

@@ -12,7 +12,7 @@ from ..calls import call
 from ..constants import concrete
 from ..containers import elements, get_item, length, set_item
 from ..registry import implements
-from ..storage import born
+from ..storage import as_view, born
 from ..trace import current
 from ..values import (
     COMPLEX,
@@ -111,7 +111,7 @@ def _view(a: Any, dtype: Any = None) -> Array:
         view = call(np.stack, [array.real, array.imag], axis=-1).reshape(*array.shape[:-1], -1)
     else:
         view = elementwise(lambda re, im: call(complex, re, im), array[..., ::2], array[..., 1::2])
-    view.items.flags.writeable = False
+    as_view(view, array)
     return view
 
 

@@ -21,12 +21,14 @@ from ..numerics import complex_math
 from ..operators import BINARY, UNARY
 from ..registry import Handler, find, implements, ufunc
 from ..scalars import choose, convert, from_parts
+from ..storage import as_view
 from ..trace import current
 from ..values import (
     BOOL,
     COMPLEX,
     INT,
     REAL,
+    Array,
     Scalar,
     bool_node,
     boolean,
@@ -324,8 +326,8 @@ def _complex_part(index: int, x: Any) -> Any:
     part = elementwise(
         lambda z: _complex_part(index, z) if type(z) is Scalar else (z.real, z.imag)[index], x
     )
-    if hasattr(part, "items"):
-        part.items.flags.writeable = False
+    if isinstance(x, Array) and x.ndim:
+        as_view(part, x)
     return part
 
 

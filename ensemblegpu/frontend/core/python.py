@@ -27,6 +27,7 @@ from ..registry import implements
 from ..storage import born, live
 from ..trace import current, refuse
 from ..values import (
+    LOST,
     MISSING,
     NUMPY_TYPES,
     PYTHON_TYPES,
@@ -175,7 +176,7 @@ def _hasattr(instance: Any, name: str) -> Any:
 
 def _text(function: Any, *args: Any, **kwargs: Any) -> Any:
     known, values = specialised((args, kwargs))
-    return function(*values[0], **values[1]) if known else Choice([])
+    return function(*values[0], **values[1]) if known else LOST
 
 
 _function: Any

@@ -10,6 +10,7 @@ import numpy as np
 from ... import ir
 from ..arrays import asarray, conditions_of, elementwise, from_elements, selection
 from ..calls import call
+from ..constants import concrete
 from ..containers import elements, get_item, set_item
 from ..deferred import broadcast
 from ..paths import branch, merge
