@@ -261,7 +261,7 @@ class _Printer:
         if node.op != "for":
             return f"{node.op} ({args[0]})"
         i = self._name(node)
-        pragma = "" if _may_unroll(node) else '_Pragma("unroll 1") '
+        pragma = "" if _may_unroll(node) else self._dialect.keep_rolled
         return f"{pragma}for ({self._type(node.type)} {i} = {args[0]}; {i} < {args[1]}; ++{i})"
 
     def _statement(self, node: ir.Node, args: list[str]) -> str:

@@ -17,6 +17,7 @@ class Dialect:
     Attributes:
         constant_table: Declares float64 constants that instructions read from memory. As literals,
             they would take two more instructions at each use.
+        keep_rolled: Goes before a loop that should not be unrolled.
         types: As computed with. In buffers and in arguments, a boolean is an unsigned char.
         unsigned: For arithmetic that wraps around.
         float32_suffix: Ends the name of a math function's float32 form.
@@ -30,6 +31,7 @@ class Dialect:
     preamble: str
     float64_preamble: str
     constant_table: str | None
+    keep_rolled: str
     types: Mapping[Type, str]
     unsigned: Mapping[Type, str]
     int64_suffix: str
@@ -57,6 +59,7 @@ CUDA = Dialect(
     preamble="",
     float64_preamble="",
     constant_table="__constant__ double constants[] = {{\n  {}}};\n\n",
+    keep_rolled='_Pragma("unroll 1") ',
     types={**_COMMON_TYPES, I8: "signed char", I64: "long long"},
     unsigned={I32: "unsigned", I64: "unsigned long long"},
     int64_suffix="LL",
@@ -95,6 +98,7 @@ OPENCL = Dialect(
     preamble="#pragma OPENCL FP_CONTRACT ON\n",
     float64_preamble="#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n",
     constant_table=None,
+    keep_rolled="",  # With the pragma, rusticl does not finish compiling.
     types={**_COMMON_TYPES, I8: "char", I64: "long"},
     unsigned={I32: "unsigned", I64: "ulong"},
     int64_suffix="L",
