@@ -19,11 +19,14 @@ from .derivatives import Cell
 from .gathering import warn_of_jumps
 from .modes import ForwardMode, Mode
 from .plan import Plan
+from .reverse_mode import ReverseMode
 from .work import Buffers
 
 # Members are taken in blocks of this size. It does not depend on `batch_size`, threads or free
 # memory, so neither does the order of a sum.
 _HOST_BLOCK_BYTES, _DEVICE_BLOCK_BYTES, _LEAST_BLOCK = 16 << 20, 256 << 20, 32
+# With no more numbers to differentiate in, forward mode takes fewer operations.
+_MOST_FORWARD = 2
 
 
 class Pullback:
@@ -42,7 +45,7 @@ class Pullback:
         self._swept = [
             name for name, each in self._located.items() if all(map(self._is_swept, each.cells))
         ]
-        self._mode: Mode = ForwardMode(plan, self._side, cells)
+        self._mode = _choose_mode(plan, self._side, cells, solution)
 
     def __call__(
         self,
@@ -135,6 +138,12 @@ class Pullback:
         if self._side.is_device or self._runtimes[0].uses_host_memory:
             return array
         return self._runtimes[0].to_device(array, array.dtype).reshape(array.shape)
+
+
+def _choose_mode(plan: Plan, side: Side, cells: Sequence[Cell], solution: Solution) -> Mode:
+    if len(cells) > _MOST_FORWARD and (reverse := ReverseMode(plan, side, cells, solution)).applies:
+        return reverse
+    return ForwardMode(plan, side, cells)
 
 
 class _Doubts:

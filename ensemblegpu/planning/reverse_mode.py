@@ -1,0 +1,126 @@
+"""Runs the adjoint kernel, with room for as many steps as the members take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import groupby
+
+import numpy as np
+
+from ..backends import to_numpy
+from ..execution import Progress
+from ..job import Job, Output
+from ..kernel.adjoint.probe import PROBE, Probe, Run
+from ..kernel.adjoint.sweep import USUAL_TAPE, Adjoint, build_adjoint
+from ..kernel.moving_switches import moves
+from ..kernel.results import outputs
+from ..kernel.summaries import integrals_of, with_integrands
+from ..kernel.switches import find_switches
+from ..kernel.vectors import LONGEST_UNROLLED
+from ..solution import Solution
+from .cotangents import Cotangents, Side
+from .derivatives import Cell
+from .modes import Mode, Part
+from .plan import Plan
+from .reading import Reading
+
+# A CPU thread's tape holds about this many states for each of its members.
+_STATES_ON_HOST_TAPE = 1 << 14
+# The probe takes more steps than the solution did. If there is still too little room, it grows.
+_MARGIN, _GROWTH = 2, 16
+
+
+class ReverseMode(Mode):
+    def __init__(self, plan: Plan, side: Side, cells: Sequence[Cell], solution: Solution) -> None:
+        super().__init__(plan, side, cells)
+        reading = plan.translation.reading
+        self._solution = solution
+        self._on_host = plan.work.runtimes()[0].uses_host_memory
+        self._width = reading.spec.states + len(integrals_of(reading.spec.summaries))
+        runs = tuple(_runs(reading, cells))
+        self._probe = Probe(runs=runs, shares_arrays=2 * self._width > LONGEST_UNROLLED)
+
+    @property
+    def applies(self) -> bool:
+        """Switches that move are left to forward mode: where they coincide, no transpose exists."""
+        spec = self.plan.translation.reading.spec
+        if spec.method.family not in ("explicit", "stochastic"):
+            return False
+        functions = [with_integrands(spec.rhs, spec.summaries), spec.diffusion]
+        next_switch = find_switches([each for each in functions if each])
+        return next_switch is None or not moves(next_switch, self._probe)
+
+    def parts(self, members: range, cotangents: Cotangents, progress: Progress) -> Iterator[Part]:
+        block, done = slice(members.start, members.stop), progress.done
+        steps, rejected = self._solution.n_steps[block], self._solution.n_rejected[block]
+        attempts = _MARGIN * (int(to_numpy(steps).max()) + int(to_numpy(rejected).max()) + 8)
+        while True:
+            buffers = self.run(self.job(cotangents, attempts), members, progress)
+            if not buffers["ran_out"].any():
+                yield Part(buffers["gradient"], buffers)
+                return
+            # This ends, since `max_steps` ends a member.
+            attempts *= _GROWTH
+            progress.move_to(done)
+
+    def job(self, cotangents: Cotangents, attempts: int) -> Job:
+        """One that has room for this many attempted steps."""
+        plan, reading, weighed = self.plan, self.plan.translation.reading, tuple(sorted(cotangents))
+        length = max(min(attempts, USUAL_TAPE), math.isqrt(attempts))
+        if self._on_host:
+            # Here the length is part of the code, so it takes few values.
+            length = max(_STATES_ON_HOST_TAPE // self._width, USUAL_TAPE, length)
+            length = 1 << (length - 1).bit_length()
+        count = math.ceil(attempts / length) + 1
+        local_tape, bindings = (
+            length if self._on_host else None,
+            tuple(plan.values.bindings.items()),
+        )
+        key = (reading.key, bindings, self._probe, weighed, local_tape)
+        if not (slot := _built(key)):
+            has_t_eval = "y" in weighed
+            spec = replace(
+                reading.spec, bindings=bindings, directions=self._probe, has_t_eval=has_t_eval
+            )
+            slot.append(build_adjoint(spec, weighed, local_tape))
+        adjoint = slot[0]
+
+        kept = ("status", "n_events", "jump")
+        written = {n: x for n, x in outputs(reading.spec, 0, 1).items() if n.startswith(kept)}
+        written["gradient"] = Output((len(self.cells),), reading.real.dtype)
+        written["ran_out"] = Output((), np.dtype(np.int8), 0)
+        for shelf, entries in ((adjoint.tape, length), (adjoint.checkpoints, count)):
+            for name, (stored, width) in shelf.items():
+                written[name] = Output((entries, width), stored.dtype, scratch=True)
+        shared = {PROBE: _probe(len(self.cells)), "tape_length": length, "checkpoint_count": count}
+        shared |= {f"{name}_items": math.prod(x.shape[1:]) for name, x in cotangents.items()}
+        rows = {f"cotangent_{name}": each for name, each in cotangents.items()}
+        values = plan.values
+        return Job(
+            key, lambda: adjoint.kernel, values.shared | shared, values.per_member | rows, written
+        )
+
+
+@lru_cache(maxsize=32)
+def _built(key: Hashable) -> list[Adjoint]:
+    """Empty until the kernel is built. Only building it shows how large a tape's entry is."""
+    return []
+
+
+@lru_cache(maxsize=8)
+def _probe(size: int) -> np.ndarray:
+    """Numbers near 1 or -1, in no pattern that a model's symmetry could cancel."""
+    uniform = np.random.Generator(np.random.PCG64(0)).random(size) - 0.5
+    return uniform + np.copysign(0.5, uniform)
+
+
+def _runs(reading: Reading, cells: Sequence[Cell]) -> Iterator[Run]:
+    """The cells are sorted."""
+    inputs = reading.reader.inputs
+    for (buffer, lag), run in groupby(enumerate(cells), lambda x: (x[1][0], x[1][1] - x[0])):
+        columns = [column for column, _ in run]
+        size = inputs[buffer].values.size if buffer in inputs else reading.spec.states
+        yield Run(buffer, columns[0] + lag, len(columns), columns[0], len(columns) == size)
