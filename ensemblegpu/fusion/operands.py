@@ -15,7 +15,8 @@ from .broadcast import Shape
 
 
 class Operands(NamedTuple):
-    """
+    """The checked arguments of a call.
+
     Attributes:
         arrays: NumPy's, CuPy's or PyOpenCL's.
         on_device: Some came from a device, so results stay on it.

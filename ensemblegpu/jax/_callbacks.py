@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 
 def is_traced(tree: Any) -> bool:
@@ -23,15 +25,27 @@ def call_on_host(
         describe: Gives the shapes and dtypes of the results. It is called only while tracing:
             otherwise the function runs at once, and its errors reach the caller as they are.
     """
+
+    def on_host(*arrays: Any) -> Any:
+        return function(*jax.tree.map(np.asarray, arrays))
+
     if not is_traced(operands):
-        return jax.tree.map(jnp.asarray, function(*jax.tree.map(np.asarray, operands)))
+        return jax.tree.map(jnp.asarray, on_host(*operands))
     described = describe()
 
-    def callback(*arrays: Any) -> Any:
-        results = function(*jax.tree.map(np.asarray, arrays))
-        return jax.tree.map(lambda x, like: np.asarray(x, like.dtype), results, described)
+    def returning(*arrays: Any) -> Any:
+        return jax.tree.map(lambda x, like: np.asarray(x, like.dtype), on_host(*arrays), described)
 
-    return jax.pure_callback(callback, described, *operands, vmap_method=vmap_method)
+    def in_place(_: Any, targets: Any, *arrays: Any) -> None:
+        jax.tree.map(np.copyto, jax.tree.map(np.asarray, targets), on_host(*arrays))
+
+    # On the CPU `pure_callback` copies its operands in the thread pool that is waiting for it, and
+    # with few cores that never ends.
+    return jax.lax.platform_dependent(
+        *operands,
+        cpu=buffer_callback(in_place, described, vmap_method=vmap_method),
+        default=partial(jax.pure_callback, returning, described, vmap_method=vmap_method),
+    )
 
 
 def shape_and_dtype(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:

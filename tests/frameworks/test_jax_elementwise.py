@@ -1,5 +1,9 @@
 """Fused functions inside JAX, against its own derivatives."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -58,3 +62,24 @@ def test_a_function_that_cannot_be_compiled_is_refused_while_tracing():
 def test_a_second_derivative_is_refused():
     with pytest.raises(ValueError, match="JVP"):
         jax.grad(jax.grad(elementwise(np.exp)))(1.0)
+
+
+def test_large_arrays_on_one_core_do_not_deadlock():
+    pin = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    code = f"""
+import os
+{pin if hasattr(os, "sched_setaffinity") else ""}
+import jax, numpy as np, ensemblegpu as eg
+fused = eg.jax.elementwise(np.add)
+print(jax.jit(lambda x: fused(2 * x, x + 1).max())(np.ones((2048, 2048), np.float32)))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, timeout=120, check=True
+    )
+    assert float(done.stdout) == 4
+
+
+def test_the_callback_of_other_platforms(monkeypatch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
+    x = jnp.arange(3.0)
+    assert_allclose(jax.jit(jax.vmap(jax.grad(elementwise(np.exp))))(x), np.exp(x), 1e-6)

@@ -106,3 +106,8 @@ def test_bad_arguments_are_refused_while_tracing():
         jax.jit(lambda k: solve(RELAXATION, sweep={"kk": k}).y_final)(jnp.ones(2))
     with pytest.raises(ValueError, match="same length"):
         jax.jit(lambda k: solve(RELAXATION, sweep={"k": k, "level": k[1:]}).y_final)(jnp.ones(2))
+
+
+def test_results_that_hold_nothing():
+    solution = jax.jit(lambda g: solve(FALL, sweep={"g": g}, t_eval=[]))(jnp.ones(0))
+    assert (solution.y.shape, solution.t_events[0].shape) == ((0, 0, 2), (0, 8))
