@@ -36,7 +36,7 @@ def _plain(value: Any) -> Any:
         return value
     contents = live(value)
     if isinstance(contents, Array):
-        if type(contents) is not Array or Scalar in map(type, contents.items.flat):
+        if type(contents) is not Array or not _ATOMS.issuperset(map(type, contents.items.flat)):
             raise _Computed
         contents = contents.items.astype(NUMPY_TYPES[contents.kind])
     if isinstance(contents, Symbolic | Maybe):

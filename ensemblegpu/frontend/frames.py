@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Callable
 from types import FunctionType
@@ -77,7 +78,7 @@ class Frame:
             home, key, _ = self._home(name)
             value = live(home).get(key, MISSING)
             if value is MISSING and home is self.function.__globals__:
-                value = self.function.__builtins__.get(name, MISSING)
+                value = vars(builtins).get(name, MISSING)
         if value is MISSING or type(value) is Maybe:
             return require(value, NameError(f"name {name!r} is not defined here"))
         return value

@@ -173,7 +173,7 @@ class _Globals(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         value = live(self.function.__globals__).get(name, MISSING)
         if value is MISSING:
-            value = self.function.__builtins__[name]
+            value = vars(builtins)[name]
         return _wrapped(require(value, NameError(name)))
 
 
