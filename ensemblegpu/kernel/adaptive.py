@@ -14,7 +14,7 @@ from .pace import Pace, Take
 # The controller works on base-2 logarithms, in float32 whatever the dtype.
 _SAFETY = math.log2(0.9)
 _MOST_SHRINKING, _MOST_GROWTH = math.log2(0.2), math.log2(10)
-_LEAST_REMEMBERED = math.log2(1e-4)
+_LEAST_REMEMBERED, _LEAST_PREDICTED = math.log2(1e-4), math.log2(1e-2)
 # The gains on this step's error and on the last one's, each over the order plus one (those of
 # Hairer and Wanner's DOPRI5).
 _GAIN, _MEMORY_GAIN = 0.85, 0.2
@@ -34,6 +34,7 @@ class AdaptivePace(Pace):
         self._size = ir.variable(ir.minimum(first, self._max_step))
         self._bias = ir.variable(_SAFETY, ir.F32)
         self._most_growth = ir.variable(_MOST_GROWTH, ir.F32)
+        self._trend = ir.variable(-math.inf, ir.F32)
         self._attempts = ir.variable(0, ir.I32)
         self._model_failed_last = ir.variable(ir.FALSE)
 
@@ -52,7 +53,7 @@ class AdaptivePace(Pace):
         is_usable = step.converged & ~failed
         accepted = is_usable & (error <= 1)
 
-        proposed = size * self._factor(ir.select(is_usable, error, math.inf), accepted)
+        proposed = size * self._factor(ir.select(is_usable, error, math.inf), size, accepted)
         if stop is not clock.end:
             # A step that a stop cut short says little about how long the next may be.
             proposed = ir.select(accepted & (end >= stop), ir.maximum(proposed, wanted), proposed)
@@ -77,12 +78,19 @@ class AdaptivePace(Pace):
     def rejected(self) -> ir.Node:
         return self._attempts.get() - self.member.steps.get()
 
-    def _factor(self, squared_error: ir.Node, accepted: ir.Node) -> ir.Node:
+    def _factor(self, squared_error: ir.Node, size: ir.Node, accepted: ir.Node) -> ir.Node:
         """The ratio of the next step to this one. No step grows just after a rejection."""
         log_error = _log_root(squared_error)
         change = ir.op("fma", -_GAIN * self._exponent, log_error, self._bias.get())
-        change = ir.clamp(change, _MOST_SHRINKING, self._most_growth.get())
         remembered = ir.maximum(log_error, _LEAST_REMEMBERED)
+        if self.member.stepper.is_stiff:
+            # Gustafsson's prediction: the step that would just do keeps changing as it last did.
+            # Without it, every other attempt on the way into a fast transient is rejected.
+            ideal = 2 * _log_root(size) - self._exponent * ir.maximum(log_error, _LEAST_PREDICTED)
+            predicted = (ideal - self._trend.get()) + (_SAFETY - self._exponent * log_error)
+            change = ir.select(accepted, ir.minimum(predicted, change), change)
+            self._trend.set(ir.select(accepted, ideal, self._trend.get()))
+        change = ir.clamp(change, _MOST_SHRINKING, self._most_growth.get())
         bias = ir.op("fma", _MEMORY_GAIN * self._exponent, remembered, _SAFETY)
         self._bias.set(ir.select(accepted, bias, self._bias.get()))
         self._most_growth.set(ir.select(accepted, ir.const(_MOST_GROWTH, ir.F32), 0))

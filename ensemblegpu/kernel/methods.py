@@ -42,6 +42,10 @@ class Method:
     properties: Mapping[str, Any] = field(repr=False, compare=False)
     definition: str = field(repr=False)
 
+    @property
+    def is_implicit(self) -> bool:
+        return self.family in ("rosenbrock", "esdirk")
+
 
 def find_method(name: str) -> Method:
     """The method of this name or alias, in any letter case."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import ir
+from .._warn import warn
 from ..kernel.directions import ChosenDirections, Directions
 from ..kernel.switches import find_switches
 from .reading import Reading
@@ -40,6 +41,13 @@ def locate(reading: Reading, names: Sequence[str]) -> dict[str, Located]:
     found = {name: _locate(reading, name) for name in names}
     for name, (_, cells) in found.items():
         _refuse_if_undefined(reading, name, cells)
+    method, is_timed = reading.spec.method, any(each.timed for each in reading.spec.summaries)
+    if found and is_timed and method.is_implicit and method.order < 3:
+        warn(
+            f"{method.name}'s interpolant has no accurate curvature on a very stiff state, and the "
+            'derivative of TimeOfMax or TimeOfMin rests on it: use method="Rodas5P"',
+            UserWarning,
+        )
     return found
 
 

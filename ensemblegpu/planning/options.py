@@ -86,8 +86,7 @@ class Options:
         if self.first_step is not None or self.max_step < self.dt:
             name = "max_step" if self.first_step is None else "first_step"
             raise ValueError(f"dt fixes every step, so {name} cannot hold: give one or the other")
-        is_unused = self.method.family != "esdirk" and self.method.family != "rosenbrock"
-        if is_unused and not (self.rtol is None and self.atol is None):
+        if not self.method.is_implicit and not (self.rtol is None and self.atol is None):
             warn("dt fixes every step, so rtol and atol have no effect", UserWarning)
 
     def _check_tolerances(self) -> None:

@@ -116,3 +116,11 @@ def elementwise_with_its_gradient(backend):
     in_x, in_y = pullback(np.ones((2, 3), np.float32))
     assert_allclose(in_x, np.where(x > 0.7, 5 * np.cos(x), 0), rtol=1e-5)
     assert_allclose(in_y, np.full((2, 1), factor.sum()), rtol=1e-5)
+
+
+@kind
+def statistics_reduced_on_the_device(backend):
+    problem = eg.ODEProblem(decay, (0, 1), 1, sweep={"k": RATES})
+    options = {"backend": backend, "dtype": "float32", "dt": 0.5}
+    statistics = eg.ensemble_statistics(problem, "Euler", t_eval=[1], **options)
+    assert_allclose(statistics.var, ((1 - RATES / 2) ** 2).var(), rtol=1e-6)
