@@ -18,7 +18,7 @@ from .paths import Junction, branch, decided, presence, require_options, under
 from .rolling import MOST_PASSES, Roll
 from .source import own_nodes
 from .storage import born, writable
-from .trace import PathEnded, TooLarge
+from .trace import PathEnded, TooLarge, refuse
 from .values import INT, MISSING, Choice, Scalar, boolean, kind_of
 
 Execute = Callable[[Any, Frame], None]
@@ -215,6 +215,12 @@ class _Loop:
                     raise
                 except ModelError as error:
                     refusal = error
+            if done > MOST_PASSES:
+                refuse(
+                    f"the model is too large: this loop has not ended after {MOST_PASSES:,} passes",
+                    "Check that it ends, and compute what is constant outside the model",
+                    TooLarge,
+                )
             guarded += is_open
             if refusal is not None and guarded > _MOST_GUARDED_PASSES:
                 raise refusal

@@ -78,7 +78,7 @@ def test_a_long_sum_is_not_unrolled():
     assert Model(series, 1).size < 40
 
 
-def test_a_loop_that_never_ends_is_refused_or_fails():
+def test_a_loop_that_never_ends_is_refused():
     def forever(t, y):
         names = []
         while True:
