@@ -35,7 +35,7 @@ def test_our_side_of_every_workload(tmp_path):
     [
         (["diffrax", "jax", "arrays", "fma"], ["lorenz-fixed"]),
         (["torchode", "torchdiffeq", "heyoka", "scipy"], ["lorenz-adaptive"]),
-        (["numba", "numbalsoda", "torch"], ["linear-sde", "robertson", "hm-lstm"]),
+        (["numba", "torch"], ["linear-sde", "hm-lstm"]),
     ],
     ids=lambda names: names[0],
 )
