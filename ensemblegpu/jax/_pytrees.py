@@ -14,14 +14,15 @@ from ._callbacks import is_traced
 
 _ARRAYS = ("t", *_PER_MEMBER)
 _LABELS = ("seed", "method", "backend", "device", "_paths", "_state_names")
+_INDICES = ("_members", "_kept_rows")
 
 
 def _flatten(solution: Solution) -> tuple[tuple[Any, ...], Hashable]:
-    sweep, members = solution._sweep, solution._members
+    sweep, indices = solution._sweep, (getattr(solution, name) for name in _INDICES)
     arrays = {name: getattr(solution, name) for name in _ARRAYS}
     return (arrays, [column.values for column in sweep._columns.values()]), (
         tuple(getattr(solution, name) for name in _LABELS),
-        members if isinstance(members, range) else tuple(members.tolist()),
+        tuple(tuple(x.tolist()) if isinstance(x, np.ndarray) else x for x in indices),
         tuple((name, column.repeat) for name, column in sweep._columns.items()),
         sweep.rows,
         sweep.axes is not None,
@@ -29,12 +30,13 @@ def _flatten(solution: Solution) -> tuple[tuple[Any, ...], Hashable]:
 
 
 def _unflatten(static: Any, children: Any) -> Solution:
-    (arrays, swept), (labels, members, repeats, rows, is_grid) = children, static
+    (arrays, swept), (labels, indices, repeats, rows, is_grid) = children, static
     columns = {name: Column(x, repeat) for (name, repeat), x in zip(repeats, swept, strict=True)}
+    restored: list[Any] = [np.array(x, np.int64) if isinstance(x, tuple) else x for x in indices]
     return Solution(
         **arrays,
         **dict(zip(_LABELS, labels, strict=True)),
-        _members=members if isinstance(members, range) else np.array(members, np.int64),
+        **dict(zip(_INDICES, restored, strict=True)),
         _sweep=Sweep(columns, rows, is_grid=is_grid),
         _has_checked_records=is_traced(arrays["n_events"]),
     )

@@ -1,5 +1,7 @@
 """Solves inside JAX, against its own transformations of closed forms."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -106,6 +108,12 @@ def test_bad_arguments_are_refused_while_tracing():
         jax.jit(lambda k: solve(RELAXATION, sweep={"kk": k}).y_final)(jnp.ones(2))
     with pytest.raises(ValueError, match="same length"):
         jax.jit(lambda k: solve(RELAXATION, sweep={"k": k, "level": k[1:]}).y_final)(jnp.ones(2))
+
+
+def test_a_pickled_selection_keeps_its_sweep_as_a_pytree():
+    solution = eg.solve_ensemble(FALL.replace(sweep={"g": [2.0, 4.0, 8.0]}), t_eval=[0.25, 0.75])
+    copy = jax.tree.map(jnp.asarray, pickle.loads(pickle.dumps(solution[[2, 0]])))
+    assert (copy.members.tolist(), copy.sweep["g"].tolist()) == ([2, 0], [8, 2])
 
 
 def test_results_that_hold_nothing():

@@ -56,6 +56,11 @@ def test_values_and_gradients_match_the_closed_form(dtype):
     assert "7 SUCCESS" in repr(solution)
 
 
+def test_a_solution_that_requires_gradients_makes_a_table():
+    pytest.importorskip("pandas")
+    assert len(check_relaxation("cpu").to_dataframe()) == 7
+
+
 @needs_gpu
 def test_tensors_on_the_gpu_stay_there():
     assert check_relaxation("cuda").backend in ("cuda", "rocm")

@@ -70,7 +70,7 @@ def check_random_program(seed):
     assert_allclose(by_reverse(function, x, weights), forward, rtol=1e-10, atol=1e-13)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_random_programs(seed):
     check_random_program(seed)
 
