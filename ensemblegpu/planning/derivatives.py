@@ -16,9 +16,9 @@ from .start import is_start_name, items_named
 Cell = tuple[str, int]
 
 # A GPU thread's registers hold the stages of about this many float64 states.
-_STATES_IN_REGISTERS, _LARGEST_GROUP = 16, 4
+_STATES_IN_REGISTERS, _LARGEST_GROUP = 15, 4
 # Past this many groups, one kernel that picks its inputs at launch serves them all.
-_MOST_KERNELS = 6
+_MOST_KERNELS = 10
 
 
 class Located(NamedTuple):
