@@ -90,7 +90,8 @@ class RootTrigger:
             # A condition that is flat here has no way to turn.
             barred = ir.select((away >= 0) & self._was_approaching, barred, 0)
         if self._can_bounce or self._is_barrier:
-            surface.barred.set(ir.select(stays, ir.select(fired, barred, surface.barred.get()), 0))
+            kept = Surface.after_progress(surface.barred.get(), self._member.zero)
+            surface.barred.set(ir.select(stays, ir.select(fired, barred, kept), 0))
 
     def arrive(self, crossing: Crossing) -> Shifts:
         """Note how the root is met, ahead of any affect, and give how its time moves."""

@@ -270,3 +270,10 @@ def test_noise_is_never_let_through_a_barrier_in_silence():
     with pytest.warns(eg.SolverWarning, match="StepEvent"):
         reflected = solve(lambda t, y: [abs(y[0]), y[1]])
     assert ((reflected.status == Status.ZENO) == (counted.y_final[:, 1] > 0)).all()
+
+
+def test_a_state_that_was_halted_on_a_root_may_be_sent_on_later():
+    full = eg.Event(lambda t, y: y[0] - 1, lambda t, y: [y[0], 0])
+    reopen = eg.TimedEvent([3], lambda t, y: [y[0], 1])
+    problem = eg.ODEProblem(lambda t, y: [y[1], 0], (0, 5), [0, 1], events=[full, reopen])
+    close(eg.solve_ensemble(problem, backend="cpu").y_final, [[3, 1]], 1e-12)
