@@ -6,6 +6,7 @@ A part that a solve does not ask for emits no code.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
@@ -27,7 +28,7 @@ from .saving import Saver
 from .segments import Segments
 from .spec import Spec
 from .stepper import stepper_class
-from .summaries import with_integrands, write_integrals
+from .summaries import switching_functions, with_integrands, write_integrals
 from .switches import find_crowd, find_switches
 from .system import System
 from .tolerances import Tolerances
@@ -43,7 +44,7 @@ def build_kernel(spec: Spec) -> ir.Kernel:
     return ir.hoist_invariants(bind_inputs(assemble(Driver, spec)[0], dict(spec.bindings)))
 
 
-def assemble(kind: type[AnyDriver], spec: Spec) -> tuple[ir.Kernel, AnyDriver]:
+def assemble(kind: Callable[[Spec], AnyDriver], spec: Spec) -> tuple[ir.Kernel, AnyDriver]:
     """The kernel before its inputs are bound, and the driver that emitted it."""
     with ir.KernelBuilder().active() as builder:
         driver = kind(spec)
@@ -59,10 +60,10 @@ def assemble(kind: type[AnyDriver], spec: Spec) -> tuple[ir.Kernel, AnyDriver]:
 class Driver:
     """Made in a kernel's `setup`; each of `start`, `step` and `finish` emits that section."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, make_system: Callable[..., System] = System) -> None:
         self.spec = spec
         self.clock = Clock(spec.real, has_grid=not spec.adaptive)
-        self.system = _system(spec)
+        self.system = _system(spec, make_system)
         self.system.time_window = self.clock.limits
         family = stepper_class(spec.method)
         self.stepper = family(
@@ -100,6 +101,7 @@ class Driver:
         for extremum in self.extrema:
             extremum.offer_state(after_events=True)
             extremum.follow(start_shifts)
+            extremum.enter_segment(start_shifts)
         self.pace = (AdaptivePace if spec.adaptive else FixedPace)(member, self._stop)
 
     def step(self) -> None:
@@ -118,6 +120,7 @@ class Driver:
             self.jumps.finish()
         shifts = member.final_shifts()
         for extremum in self.extrema:
+            extremum.offer_end()
             extremum.follow(shifts)
             extremum.finish()
         z = member.shifted(member.z.get(), shifts)
@@ -135,7 +138,7 @@ class Driver:
 
     def _segments(self) -> Segments | None:
         system = self.system
-        functions = [f for f in (system.function, system.diffusion) if f]
+        functions = switching_functions(self.spec, system.function)
         next_switch, moving = find_switches(functions), None
         if next_switch and system.directions and moves(next_switch, system.directions):
             moving = MovingSwitches(self.member, next_switch, find_crowd(functions), self.extrema)
@@ -193,6 +196,8 @@ class Driver:
                 self._doubt_jump(before, have_parted)
             member.z.set(member.shifted(member.z.get(), shifts, -1))
         member.settle()
+        for extremum in self.extrema:
+            extremum.enter_segment(shifts)
 
     def _doubt_jump(self, before: Vector, have_parted: ir.Node) -> None:
         """If algebraic states jump at one of several switches, it is not known at which."""
@@ -201,13 +206,13 @@ class Driver:
         member.fail_if(have_parted & (jump > _LEAST_JUMP**2), Status.NOT_FINITE)
 
 
-def _system(spec: Spec) -> System:
+def _system(spec: Spec, make_system: Callable[..., System]) -> System:
     function = with_integrands(spec.rhs, spec.summaries)
     mass_matrix = None
     if spec.mass_matrix is not None:
         mass_matrix = np.eye(len(function.params) - 1)
         mass_matrix[: spec.states, : spec.states] = spec.mass_matrix
-    return System(
+    return make_system(
         function,
         spec.states,
         spec.directions,

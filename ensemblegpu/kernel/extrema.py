@@ -16,10 +16,12 @@ from .roots import Scanner
 from .spec import SummarySpec
 from .stepper import Interpolant
 from .summaries import window_offsets
+from .switches import find_switches
 from .vectors import Vector
 
 # A turning point is moved by Newton's method only within this share of its step.
 _LARGEST_POLISH = 0.01
+_SAME_VALUE = 64
 # Gives a better offset for a turning point, and how that moves with the inputs.
 Refinement = Callable[[], tuple[ir.Node, Shifts]]
 
@@ -48,6 +50,7 @@ class Extremum:
         self._tangents = [ir.variable(zero) for zero in member.unshifted]
         self._shifts = [ir.variable(zero) for zero in member.unshifted]
         self._scanner = Scanner(member, direction=-1)
+        self._has_switches = find_switches([spec.function]) is not None
 
     def offer_state(self, *, after_events: bool) -> None:
         """Offer the member's state. At the window's opening, only that after any events counts."""
@@ -57,7 +60,22 @@ class Extremum:
         has_opened = s >= opens - slack if after_events else s > opens + slack
         is_inside = has_opened & (s <= closes + slack) if self._spec.windowed else ir.TRUE
         with ir.when(is_inside):
-            self._offer(s, member.z.get())
+            self._offer(s, member.z.get(), on_switch=after_events)
+
+    def enter_segment(self, shifts: Shifts) -> None:
+        """Offer the far side of a switch in time, at which the function itself may have jumped."""
+        if self._has_switches:
+            member = self._member
+            s, (opens, closes) = member.s.get(), self._window()
+            slack = member.clock.slack(s)
+            with ir.when((s >= opens - slack) & (s < closes - slack) & member.running.get()):
+                self._offer(s, member.z.get())
+            self.follow(shifts)
+
+    def offer_end(self) -> None:
+        """No step starts from the last state, though a window may open or a switch lie there."""
+        if self._has_switches or self._spec.windowed:
+            self.offer_state(after_events=True)
 
     def follow(self, shifts: Shifts, corner: Corner | None = None) -> None:
         """If the extremum so far is the member's state, let it move with this moment."""
@@ -66,7 +84,12 @@ class Extremum:
             return
         s = member.s.get()
         value, tangents, _ = self._evaluate(s, member.shifted(member.z.get(), shifts), shifts)
-        with ir.when(ir.equal(s, self._offset.get()) & (value >= self._best.get())):
+        is_best = value >= self._best.get()
+        if self._has_switches:
+            # Where the function only turns a corner, its sides differ by rounding.
+            gap = _SAME_VALUE * member.clock.eps * (abs(value) + abs(self._best.get()))
+            is_best = value >= self._best.get() - gap
+        with ir.when(ir.equal(s, self._offset.get()) & is_best):
             for d, (shift, tangent) in enumerate(zip(shifts, tangents, strict=True)):
                 stays = ir.equal(shift, 0)
                 if corner is not None:
@@ -105,27 +128,37 @@ class Extremum:
     def _window(self) -> tuple[ir.Node, ir.Node]:
         return window_offsets(self._member.clock, self._number, self._spec)
 
-    def _time(self, offset: ir.Node) -> ir.Node:
+    def _time(self, offset: ir.Node, on_switch: bool = False) -> ir.Node:
+        """The time that the function sees: unless `on_switch`, one inside the segment."""
         clock = self._member.clock
+        if self._has_switches and not on_switch:
+            return self._member.system.model_time(clock.time(offset))
         return ir.clamp(clock.time(offset), *clock.limits())
 
     def _evaluate(
-        self, offset: ir.Node, z: Vector, shifts: Shifts
+        self, offset: ir.Node, z: Vector, shifts: Shifts, on_switch: bool = False
     ) -> tuple[ir.Node, list[ir.Node], ir.Node]:
         """The signed value, its tangents, and whether the function failed."""
         system = self._member.system
         y, *tangents = (part[: system.states] for part in z.split(system.width))
         (value, failed), pushed = system.directions.push(
             self._spec.function,
-            [self._time(offset), *y],
+            [self._time(offset, on_switch), *y],
             [[shift, *tangent] for shift, tangent in zip(shifts, tangents, strict=True)],
         )
         return self._sign * value, [self._sign * each[0] for each in pushed], failed
 
-    def _offer(self, offset: ir.Node, z: Vector, refine: Refinement | None = None) -> None:
+    def _offer(
+        self,
+        offset: ir.Node,
+        z: Vector,
+        refine: Refinement | None = None,
+        *,
+        on_switch: bool = False,
+    ) -> None:
         """`refine` is given for a turning point."""
         member = self._member
-        value, tangents, failed = self._evaluate(offset, z, member.unshifted)
+        value, tangents, failed = self._evaluate(offset, z, member.unshifted, on_switch)
         member.fail_if(failed, Status.MODEL_ERROR)
         member.fail_if(ir.unequal(value, value), Status.NOT_FINITE)
         is_first = ir.unequal(self._offset.get(), self._offset.get())

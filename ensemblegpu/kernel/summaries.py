@@ -9,7 +9,7 @@ from .. import ir
 from .clock import Clock, read_time
 from .member import Member, Shifts
 from .results import write
-from .spec import SummarySpec
+from .spec import Spec, SummarySpec
 from .vectors import Vector
 
 
@@ -44,6 +44,12 @@ def with_integrands(rhs: ir.Function, summaries: Sequence[SummarySpec]) -> ir.Fu
         return [*rates, failed]
 
     return ir.function(rhs.name, [real] * (1 + states + len(integrals)), extended)
+
+
+def switching_functions(spec: Spec, extended: ir.Function) -> list[ir.Function]:
+    """Those on whose switches in time the steps land. `extended` is from `with_integrands`."""
+    extrema = [summary.function for summary in spec.summaries if summary.is_extremum]
+    return [function for function in (extended, spec.diffusion, *extrema) if function]
 
 
 def write_integrals(

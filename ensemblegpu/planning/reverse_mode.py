@@ -17,7 +17,7 @@ from ..kernel.adjoint.probe import PROBE, Probe, Run
 from ..kernel.adjoint.sweep import USUAL_TAPE, Adjoint, build_adjoint
 from ..kernel.moving_switches import moves
 from ..kernel.results import outputs
-from ..kernel.summaries import integrals_of, with_integrands
+from ..kernel.summaries import integrals_of, switching_functions, with_integrands
 from ..kernel.switches import find_switches
 from ..kernel.vectors import LONGEST_UNROLLED
 from ..solution import Solution
@@ -49,8 +49,8 @@ class ReverseMode(Mode):
         spec = self.plan.translation.reading.spec
         if spec.method.family not in ("explicit", "stochastic"):
             return False
-        functions = [with_integrands(spec.rhs, spec.summaries), spec.diffusion]
-        next_switch = find_switches([each for each in functions if each])
+        extended = with_integrands(spec.rhs, spec.summaries)
+        next_switch = find_switches(switching_functions(spec, extended))
         return next_switch is None or not moves(next_switch, self._probe)
 
     def parts(self, members: range, cotangents: Cotangents, progress: Progress) -> Iterator[Part]:

@@ -97,3 +97,19 @@ def test_a_failed_member_has_no_summaries():
     close(
         list(solution.summaries.values()), [[np.nan, 0.5], [np.nan, 2], [np.nan, math.log(2)]], 1e-6
     )
+
+
+@pytest.mark.parametrize("span", [(0, 10), (10, 0)])
+def test_extremes_see_both_sides_of_their_functions_own_switches(span):
+    summaries = {
+        "before": eg.Max(lambda t, y, a: y[0] if t < a else 0),
+        "after": eg.Min(lambda t, y, a: y[0] if t > a else 99),
+        "pulse": eg.Max(lambda t, y, a: 1 if 7 < t < 7.01 else 0),
+        "saw": eg.Max(lambda t, y, a: t % 3),
+        "corner": eg.TimeOfMin(lambda t, y, a: abs(t - a)),
+        "last": eg.Max(0, window=(span[1], span[1])),
+    }
+    problem = eg.ODEProblem(lambda t, y, a: 1, span, span[0], args=(5.3,))
+    solution = eg.solve_ensemble(problem, backend="cpu", summaries=summaries, sensitivities="a")
+    close(np.ravel(list(solution.summaries.values())), [5.3, 5.3, 1, 3, 5.3, span[1]], 1e-9)
+    close(np.ravel(list(solution.sensitivities["a"].summaries.values())), [1, 1, 0, 0, 1, 0], 1e-9)
