@@ -8,7 +8,8 @@ instructions, so this module finds the few products that need it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from . import builder as build
 from .leaves import is_const
 from .nodes import BOOL, F64, Function, Memory, Node, walk
 from .operations import OPERATIONS
-from .rewrite import Rewriter
+from .rewrite import Inliner
 
 # Operations that can turn a finite operand into an infinity, and those that can turn it back.
 _OVERFLOWING = frozenset(
@@ -38,6 +39,28 @@ class NotDifferentiable(ValueError):
         super().__init__(f"{at}{cause}.")
 
 
+@dataclass(frozen=True, eq=False)
+class Linear(Function):
+    """A function whose calls reverse mode does not inline, but hands to its caller to transpose.
+
+    It fills its last array with a linear function of the one before and of what it reads. No
+    derivative passes through the other operands. Each call must have new arrays of its own.
+
+    Attributes:
+        meaning: The function to transpose. Where the last array is never read, the body need not
+            compute it.
+    """
+
+    meaning: Function
+
+
+def written(node: Node) -> Node | None:
+    """The variable or array to which the node passes a derivative, if it is a statement."""
+    if node.op == "call":
+        return node.args[-1]
+    return node.args[0] if node.op in ("set", "store") else None
+
+
 class Flow:
     """The graph along which derivatives travel. A variable or an array is one vertex of it.
 
@@ -55,11 +78,12 @@ class Flow:
         self._sources: defaultdict[Node, list[Node]] = defaultdict(list)
         nodes = list(walk(function.body))
         for node in nodes:
-            target = node.args[0] if node.op in ("set", "store") else node
+            target = node if (memory := written(node)) is None else memory
             for position in differentiable_operands(node):
                 self._users[node.args[position]].append(target)
                 self._sources[target].append(node.args[position])
         self.reads = [node for node in nodes if node.op == "read" and node.type.is_float]
+        self._calls = [node for node in nodes if node.op == "call"]
         self.has_memory = any(node.op in ("variable", "load", "store") for node in nodes)
         arrays = [param for param in function.params if isinstance(param, Memory)]
         self.useful = self.upstream([*function.results, *arrays])
@@ -67,6 +91,11 @@ class Flow:
         self.unbounded = self.downstream(filter(_can_overflow, nodes))
         self.steep = self.downstream(singular)
         self.before_steep = self.upstream(arg for node in singular for arg in node.args)
+
+    def readers(self, buffers: Collection[Node]) -> list[Node]:
+        """Where derivatives in the buffers enter."""
+        calls = (c for c in self._calls if any(leaf in buffers for leaf in c.attr.meaning.leaves))
+        return [*(r for r in self.reads if r.args[0] in buffers), *(c.args[-1] for c in calls)]
 
     def spread(self, marks: Mapping[Node, int]) -> dict[Node, int]:
         """For each node, the union of the bit sets of the marked nodes that it depends on."""
@@ -114,6 +143,8 @@ def differentiable_operands(node: Node) -> Sequence[int]:
         return (0,)
     if node.op in ("set", "store") and args[0].type.is_float:
         return (len(args) - 1,)
+    if node.op == "call":
+        return (len(args) - 2,)
     return range(1, len(args)) if node.op == "sample" else ()
 
 
@@ -190,11 +221,11 @@ def _reachable(start: Iterable[Any], edges: Mapping[Node, Sequence[Node]]) -> se
     return found
 
 
-class _CallInliner(Rewriter):
+class _CallInliner(Inliner):
     def node(self, old: Node, args: list[Any]) -> Any:
-        return (
-            _CallInliner().inline(old.attr, args) if old.op == "call" else super().node(old, args)
-        )
+        if old.op == "call" and not isinstance(old.attr, Linear):
+            return _CallInliner().inline(old.attr, args)
+        return super().node(old, args)
 
 
 def _without_calls(function: Function) -> Function:

@@ -22,6 +22,7 @@ from .activity import (
     is_singular,
     partials,
     plus,
+    written,
     zeros,
 )
 from .checkpoints import passes_backward, snapshot
@@ -32,6 +33,7 @@ from .rewrite import Rewriter
 from .tape import Tape, accessed, most_trips, rewriter_over
 
 Accumulate: TypeAlias = Callable[[Memory, Node, Node], None]
+Transpose: TypeAlias = Callable[[Function, list[Node], Memory, Memory], None]
 
 
 def vjp(
@@ -43,6 +45,7 @@ def vjp(
     buffers: Collection[Node] = (),
     wrt: Iterable[int] | None = None,
     arrays: Mapping[int, Memory] | None = None,
+    transpose: Transpose | None = None,
 ) -> tuple[list[Node], list[Node | None]]:
     """Emit the function here, and then pull the cotangents of its results back to its inputs.
 
@@ -54,6 +57,9 @@ def vjp(
         wrt: The positions of the operands in which to differentiate; by default all.
         arrays: For an array operand, by position, an array that holds the cotangent of what the
             function leaves in it, and is updated to that of what it found there. By default zeros.
+        transpose: `transpose(meaning, operands, given, pushed)` emits the reverse of a call of a
+            `Linear` function: from the cotangent `pushed` of its last array, it adds to that of
+            the one before and to those of the buffers.
 
     Returns:
         The results, and each operand's cotangent: None where it is structurally zero or not asked
@@ -69,7 +75,7 @@ def vjp(
     ]
     given = [(result, cotangent) for result, cotangent in given if not is_const(cotangent, 0)]
     adjoints: dict[Node, Any] = {params[i]: array for i, array in (arrays or {}).items()}
-    sources = [*asked, *(read for read in flow.reads if read.args[0] in buffers)]
+    sources = [*asked, *flow.readers(buffers)]
     active = flow.downstream(sources) & flow.upstream([*adjoints, *(r for r, _ in given)])
     for param in params:
         if isinstance(param, Memory) and param in active and param not in adjoints:
@@ -81,7 +87,7 @@ def vjp(
     pending = _Pending(flow, active)
     for result, cotangent in given:
         pending.add(result, _Term(cotangent))
-    _Reverse(flow, active, adjoints, accumulate).block(function.body, rewriter, pending)
+    _Reverse(flow, active, adjoints, accumulate, transpose).block(function.body, rewriter, pending)
     found = {p: adjoints.get(p) if isinstance(p, Memory) else pending.settle(p) for p in asked}
     return [rewriter.value(result) for result in function.results], [found.get(p) for p in params]
 
@@ -145,16 +151,18 @@ class _Reverse:
         active: set[Node],
         adjoints: dict[Node, Any],
         accumulate: Accumulate | None,
+        transpose: Transpose | None,
     ) -> None:
         self._flow = flow
         self._active = set(active)
         self._adjoints = adjoints
         self._accumulate = accumulate
+        self._transpose = transpose
         # Inner nodes come first, so that a statement is active if anything in it is.
         for node in reversed(list(walk(flow.function.body))):
             if node.op == "store" and node.args[0].op == "buffer":
                 raise NotDifferentiable(node)
-            writes = node.op in ("set", "store") and node.args[0] in active
+            writes = written(node) in active
             if writes or any(inner in self._active for block in node.blocks for inner in block):
                 self._active.add(node)
 
@@ -244,6 +252,8 @@ class _Reverse:
                 self._statement(old, sweeps[old], pending)
             elif old.op in ("variable", "set", "store"):
                 self._write(old, rewriter, pending)
+            elif old.op == "call":
+                self._call(old, rewriter)
             elif (term := pending.take(old)) is not None:
                 if old.op in OPERATIONS:
                     self._chain_rule(old, term, rewriter, pending)
@@ -271,6 +281,13 @@ class _Reverse:
         sweep(scope)
         for value, total in totals.items():
             outer.add_stored(value, total.get())
+
+    def _call(self, old: Node, rewriter: Rewriter) -> None:
+        assert self._transpose is not None
+        given, pushed = self._adjoints.get(old.args[-2]), self._adjoints[old.args[-1]]
+        operands = [rewriter.value(arg) for arg in old.args]
+        given = zeros(operands[-2]) if given is None else given
+        self._transpose(old.attr.meaning, operands, given, pushed)
 
     def _write(self, old: Node, rewriter: Rewriter, pending: _Pending) -> None:
         adjoint = self._adjoints[old if old.op == "variable" else old.args[0]]

@@ -100,11 +100,13 @@ class Rewriter:
         return builder.kernel(old.name)
 
 
-class _Inliner(Rewriter):
+class Inliner(Rewriter):
+    """Leaves the functions that are called as they are."""
+
     def function(self, old: Function) -> Function:
         return old
 
 
 def inline(function: Function, *operands: Operand) -> list[Node]:
     """Copy the function's body to here, and return its results."""
-    return _Inliner().inline(function, operands)
+    return Inliner().inline(function, operands)

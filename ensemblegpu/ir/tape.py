@@ -15,7 +15,7 @@ from .activity import differentiable_operands, partial_inputs
 from .leaves import const
 from .nodes import I32, Block, Memory, Node, walk
 from .operations import OPERATIONS, PURE
-from .rewrite import Rewriter
+from .rewrite import Inliner, Rewriter
 
 # A tape may hold this many items, and a few more for each item of the arrays that its loop uses.
 _BASE_ITEMS = 256
@@ -26,7 +26,7 @@ _CHEAP = 20
 
 def rewriter_over(values: Mapping[Node, Any]) -> Rewriter:
     """A rewriter for nodes whose operands from further out have become `values`."""
-    rewriter = Rewriter()
+    rewriter = Inliner()
     rewriter.new.update(values)
     return rewriter
 
@@ -102,7 +102,7 @@ class Tape:
     @staticmethod
     def plan(statement: Node, active: set[Node]) -> Tape | None:
         """A tape for the statement, or None if it would be too long or has no known length."""
-        if any(node.op == "while" and node in active for node in walk([statement])):
+        if any(node.op in ("while", "call") and node in active for node in walk([statement])):
             return None
         arrays = accessed([statement], "load", "store")
         room = _BASE_ITEMS + _ITEMS_PER_ARRAY_ITEM * sum(map(items, arrays))
@@ -137,7 +137,7 @@ class Tape:
         return position
 
 
-class _Recorder(Rewriter):
+class _Recorder(Inliner):
     def __init__(self, tape: Tape, values: Mapping[Node, Any]) -> None:
         super().__init__()
         self.new.update(values)

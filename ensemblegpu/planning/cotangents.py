@@ -14,7 +14,7 @@ from ..backends.arrays import as_cupy
 from ..solution import Solution
 from .reading import Reading
 
-# By the name of the kernel's output that each belongs to. They are real, with a row for each member.
+# Real arrays with a row for each member, by the name of the kernel's output.
 Cotangents = dict[str, Any]
 
 

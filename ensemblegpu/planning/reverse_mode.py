@@ -112,9 +112,12 @@ def _built(key: Hashable) -> list[Adjoint]:
 
 @lru_cache(maxsize=8)
 def _probe(size: int) -> np.ndarray:
-    """Numbers near 1 or -1, in no pattern that a model's symmetry could cancel."""
+    """Numbers of like size, in no pattern that a model's symmetry could cancel.
+
+    Its length is about 1, so that `atol` means what it does for one sensitivity.
+    """
     uniform = np.random.Generator(np.random.PCG64(0)).random(size) - 0.5
-    return uniform + np.copysign(0.5, uniform)
+    return (uniform + np.copysign(0.75, uniform)) / math.sqrt(size)
 
 
 def _runs(reading: Reading, cells: Sequence[Cell]) -> Iterator[Run]:

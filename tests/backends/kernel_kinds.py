@@ -124,3 +124,15 @@ def statistics_reduced_on_the_device(backend):
     options = {"backend": backend, "dtype": "float32", "dt": 0.5}
     statistics = eg.ensemble_statistics(problem, "Euler", t_eval=[1], **options)
     assert_allclose(statistics.var, ((1 - RATES / 2) ** 2).var(), rtol=1e-6)
+
+
+@kind
+def an_adjoint_that_replays_from_checkpoints(backend):
+    dose = eg.TimedEvent([0.5], lambda t, y, k: y + 1)
+    problem = eg.ODEProblem(decay, (0, 1), [1, 2], args=(1.0,), sweep={"k": RATES}, events=dose)
+    options = {"backend": backend, "dtype": "float32", "dt": 1 / 300, "t_eval": [0.25]}
+    _, pullback = eg.vjp(problem, ["k", "y0"], "RK4", **options)
+    gradients = pullback(y=np.ones((3, 1, 2)), y_final=np.ones((3, 2)))
+    early, dosed, late = (np.exp(-RATES * t) for t in (0.25, 0.5, 1))
+    assert_allclose(gradients["k"], -0.75 * early - dosed - 3 * late, rtol=1e-4)
+    assert_allclose(gradients["y0"], (early + late).sum(), rtol=1e-4)

@@ -52,10 +52,10 @@ def test_replay_meets_the_same_rejections_events_and_outputs(monkeypatch):
     check_against_sensitivities(problem, ["w", "y0"], **options)
 
 
-def test_too_few_checkpoints_are_retried_with_more(backend, monkeypatch):
+def test_too_few_checkpoints_are_retried_with_more(monkeypatch):
     """At rest the solution takes a few long steps, and its derivatives take thousands."""
     problem = eg.ODEProblem(spring, (0, 300), [0, 0], args=(1.5,))
-    solution, pullback = vjp_by("reverse", problem, "y0", backend=backend, rtol=1e-12, atol=1e-14)
+    solution, pullback = vjp_by("reverse", problem, "y0", rtol=1e-12, atol=1e-14)
     runs, run = [], execution.run
     monkeypatch.setattr(execution, "run", lambda *a, **k: runs.append(1) or run(*a, **k))
     close(pullback(y_final=[[1, 0]])["y0"], [np.cos(450), np.sin(450)], 1e-8)

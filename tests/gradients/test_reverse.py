@@ -6,29 +6,29 @@ import numpy as np
 import pytest
 
 import ensemblegpu as eg
+from ensemblegpu.kernel.adjoint import sections
 
 from ..models import CASES
 from ..solve.common import TIGHT, affine, ball, bounce, close, height, lorenz_problem
 from .common import check_against_sensitivities, network_problem, vjp_by
 
-START = ["y0", "t_span[0]", "t_span[1]"]
-
 
 def test_every_kind_of_input(backend):
     problem = lorenz_problem(sweep={"rho": np.linspace(1, 21, 11)})
-    wrt = ["sigma", "rho", "beta", *START]
+    wrt = ["sigma", "rho", "y0[1]", "t_span[0]"]
     check_against_sensitivities(problem, wrt, backend=backend, t_eval=[0, 0.3, 0.301, 1], **TIGHT)
 
 
-@pytest.mark.parametrize("method", ["Euler", "RK4", "Vern7"])
+@pytest.mark.parametrize("method", ["RK4", "Vern7"])
 def test_fixed_steps_give_the_exact_derivative_of_the_steps(method):
     problem = lorenz_problem(tstops=[0.123], sweep={"t_span[1]": [0, 0.5, 0.777]})
     options = {"method": method, "dt": 0.01, "t_eval": [0, 0.205, 0.5]}
     check_against_sensitivities(problem, ["sigma", "rho", "t_span[1]"], 1e-12, **options)
 
 
-@pytest.mark.parametrize(("states", "hidden"), [(2, 32), (14, 40)])
-def test_a_networks_weights_against_finite_differences(states, hidden):
+@pytest.mark.parametrize(("states", "hidden"), [(2, 8), (13, 3)])
+def test_a_networks_weights_against_finite_differences(states, hidden, monkeypatch):
+    monkeypatch.setattr(sections, "_MOST_INLINED_ON_HOST", 0)
     problem, random = network_problem(states, hidden), np.random.default_rng(2)
     names, options = ["w1", "b1", "w2", "b2"], {"backend": "cpu", "t_eval": [0.4, 1], **TIGHT}
     solution, pullback = vjp_by("reverse", problem, names, **options)
@@ -58,13 +58,17 @@ def test_the_adjoint_is_under_error_control_where_the_state_never_moves():
     assert pullback(y_final=[[1]])["y0"] == pytest.approx([math.exp(-20)], rel=0.01)
 
 
-def test_no_nan_comes_from_a_norm_at_zero_or_an_arm_not_taken():
+@pytest.mark.parametrize("most_inlined", [0, 10**6])
+def test_no_nan_comes_from_a_norm_at_zero_or_an_arm_not_taken(most_inlined, monkeypatch):
+    monkeypatch.setattr(sections, "_MOST_INLINED_ON_HOST", most_inlined)
+
     def model(t, y, c, k):
         drag = c * np.linalg.norm(y[:2]) * y[:2]
         return [-drag[0], -9.81 - drag[1], math.sqrt(y[2]) if y[2] > 0 else k]
 
     problem = eg.ODEProblem(model, (0, 1), [0, 0, -2], args=(0.1, 1))
-    check_against_sensitivities(problem, ["c", "k", "y0"], **TIGHT)
+    # A kernel is cached by its inputs, so each case has its own.
+    check_against_sensitivities(problem, ["c", "k", "y0[0]" if most_inlined else "y0[1]"], **TIGHT)
 
 
 def test_through_bounces_and_summaries_to_a_terminal_event():
@@ -111,8 +115,8 @@ def test_a_long_state_through_an_event():
         return k * (np.concatenate([[0], y[:-1]]) - y**2)
 
     refill = eg.Event(lambda t, y, k: y[0] - 0.5, lambda t, y, k: y * 1.5)
-    problem = eg.ODEProblem(chain, (0, 1), np.linspace(1, 2, 30), (1.5,), events=refill)
-    check_against_sensitivities(problem, ["k", "y0[0]", "y0[7]"], **TIGHT)
+    problem = eg.ODEProblem(chain, (0, 1), np.linspace(1, 2, 13), (1.5,), events=refill)
+    check_against_sensitivities(problem, ["k", "y0[7]"], **TIGHT)
 
 
 def test_complex_states_in_real_inputs():

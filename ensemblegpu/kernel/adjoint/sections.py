@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from ... import ir
 from ...ir.activity import flow_of
 from ...ir.checkpoints import snapshot
-from ...ir.reverse import Accumulate, vjp
+from ...ir.reverse import vjp
 from ...ir.tape import accessed
 from ..driver import Driver, assemble
 from ..member import Stride
 from ..spec import Spec
+from .large_models import OutlinedSystem
 from .probe import PROBE
-from .storage import Holder, contents
+from .storage import Gradient, Holder, blank, contents
+
+# Instructions in all the stages' copies of the model, beyond which compiling takes too long.
+_MOST_INLINED_ON_HOST, _MOST_INLINED_ON_GPU = 18_000, 4_000
 
 
 class _StepwiseDriver(Driver):
@@ -42,8 +47,19 @@ class Sections:
             their share of the loss's tangent. `step` takes it as given that the step is accepted.
     """
 
-    def __init__(self, spec: Spec, weighed: Collection[str]) -> None:
-        self.kernel, driver = assemble(_StepwiseDriver, spec)
+    def __init__(self, spec: Spec, weighed: Collection[str], on_host: bool) -> None:
+        tables = spec.method.coefficients, spec.method.interpolant or {}
+        stages = max(sum(len(table.get("c", ())) for table in tables), 1)
+        budget = _MOST_INLINED_ON_HOST if on_host else _MOST_INLINED_ON_GPU
+        make_system = partial(OutlinedSystem, largest_inlined=budget // stages)
+        self.kernel, driver = assemble(partial(_StepwiseDriver, make_system=make_system), spec)
+        assert isinstance(driver.system, OutlinedSystem)
+        self.stand_ins: dict[ir.Function, ir.Function] = {}
+        # Events and extrema test their tangents too, and so may noise that is not outlined.
+        if not (spec.events or driver.extrema or spec.diffusion):
+            models = driver.system.models.values()
+            self.stand_ins = {m.linear: m.values_only for m in models if not m.has_guards}
+        self._transposes: dict[ir.Function, ir.Function] = {}
         self.member = driver.member
         self.accepting = driver.accepting
         self.weighed = weighed
@@ -59,17 +75,18 @@ class Sections:
 
     @property
     def has_indexed_seeds(self) -> bool:
-        reads = (read for f in (self.start, self.step, self.finish) for read in flow_of(f).reads)
-        return any(read.args[0] is self._probe and not ir.is_const(read.args[1]) for read in reads)
+        blocks = [*self.kernel.blocks, *(f.body for f in ir.callees(*self.kernel.blocks))]
+        seeds = (n for n in ir.walk(*blocks) if n.op == "read" and n.args[0] is self._probe)
+        return not all(ir.is_const(seed.args[1]) for seed in seeds)
 
     def pull_back(
         self,
         section: ir.Function,
         state: Sequence[Holder],
         cotangents: Sequence[Holder],
-        accumulate: Accumulate,
+        gradient: Gradient,
     ) -> None:
-        """Turn the carriers' cotangents after a section into those before it, given the state then."""
+        """Turn the carriers' cotangents after a section into those before it, at that state."""
         held = dict(zip(self.carriers, cotangents, strict=True))
         after = [
             held[old].get() if old in held and section is not self.finish else None
@@ -81,14 +98,39 @@ class Sections:
             section,
             [snapshot(each) if isinstance(each, ir.Memory) else each.get() for each in state],
             [*after, 1],
-            accumulate,
+            gradient.add,
             buffers=[self._probe],
             wrt=places,
             arrays={i: each for i, each in places.items() if isinstance(each, ir.Memory)},
+            transpose=partial(self._transpose, gradient),
         )
-        for i, holder in places.items():
-            if isinstance(holder, ir.Variable):
-                holder.set(before[i] if before[i] is not None else 0)  # type: ignore[arg-type]
+        for i, cotangent in enumerate(before):
+            if isinstance(holder := places.get(i), ir.Variable):
+                holder.set(0 if cotangent is None else cotangent)
+
+    def _transpose(
+        self, gradient: Gradient, model: ir.Function, operands: list[ir.Node], *cotangents: Holder
+    ) -> None:
+        """The reverse of a call of a `Model`, as another call."""
+
+        def body(holders: list[Holder]) -> list[ir.Node]:
+            t, point, given, in_given, in_pushed, *sums = holders
+            vjp(
+                model,
+                [t.get(), point, blank(in_pushed), given, blank(in_pushed)],
+                [None],
+                gradient.held_in(sums).add,
+                buffers=[self._probe],
+                wrt=[3],
+                arrays={3: in_given, 4: in_pushed},
+            )
+            return []
+
+        t, point, _, given, _ = operands
+        holders = [ir.variable(t), point, given, *cotangents, *gradient.holders]
+        if model not in self._transposes:
+            self._transposes[model] = function_over(holders, body)
+        run_over(self._transposes[model], holders, ir.call)
 
     def _function(self, block: ir.Block) -> ir.Function:
         def body(state: list[Holder]) -> list[ir.Node]:
@@ -105,7 +147,7 @@ class Sections:
         for flow in map(flow_of, (self.start, self.step, self.finish)):
             params, results = flow.function.params, iter(flow.function.results)
             after = [p if isinstance(p, ir.Memory) else next(results) for p in params]
-            seeds = [read for read in flow.reads if read.args[0] is self._probe]
+            seeds = flow.readers([self._probe])
             graphs.append((flow, params, after, seeds, next(results)))
         moved: set[int] = set()
         felt: set[int] = set()
@@ -135,7 +177,7 @@ class Copier(ir.Rewriter):
         self._given = set(sections.state if is_reversed else ())
 
     def function(self, old: ir.Function) -> ir.Function:
-        return old
+        return self._sections.stand_ins.get(old, old) if self._is_reversed else old
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
         if old in self._given:
@@ -169,8 +211,11 @@ def function_over(
     return ir.function("section", signature, over_values)
 
 
-def run_over(function: ir.Function, holders: Sequence[Holder]) -> None:
-    results = iter(ir.inline(function, *map(contents, holders)))
+def run_over(
+    function: ir.Function, holders: Sequence[Holder], emit: Callable[..., list[ir.Node]]
+) -> None:
+    """`emit` is `ir.inline` or `ir.call`."""
+    results = iter(emit(function, *map(contents, holders)))
     for holder in holders:
         if isinstance(holder, ir.Variable):
             holder.set(next(results))

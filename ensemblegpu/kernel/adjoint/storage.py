@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any
 
 from ... import ir
@@ -91,32 +93,43 @@ class Gradient:
         self._size = size
         self._output = ir.buffer("gradient", real, writable=True)
         self.holders: list[Holder] = []
-        if size <= _MOST_VARIABLES and not is_indexed:
+        self._in_variables = size <= _MOST_VARIABLES and not is_indexed
+        if self._in_variables:
             self.holders = [ir.variable(0, real) for _ in range(size)]
             return
         if on_host or size <= _LONGEST_GPU_ARRAY:
             self.holders = [ir.array(real, size)]
         for column in indices(size):
-            memory, index = self._place(self.holders, column)
+            memory, index = self._place(column)
             memory[index] = 0
 
-    def add(self, holders: Sequence[Holder], column: ir.Node, value: ir.Node) -> None:
-        """`holders` are its own, or what stands for them in a function."""
-        if holders and isinstance(holders[0], ir.Variable):
-            holders[column.attr].set(plus(holders[column.attr].get(), value))
+    def held_in(self, holders: Sequence[Holder]) -> Gradient:
+        """The same sums, inside a function that has been given their holders."""
+        inner = copy(self)
+        inner.holders = list(holders)
+        return inner
+
+    def add(self, probe: ir.Memory, column: ir.Node, value: ir.Node) -> None:
+        if self._in_variables:
+            self.holders[column.attr].set(plus(self.holders[column.attr].get(), value))
         else:
-            memory, index = self._place(holders, column)
+            memory, index = self._place(column)
             memory[index] = plus(memory[index], value)
 
     def write(self, is_known: ir.Node) -> None:
-        in_variables = bool(self.holders) and isinstance(self.holders[0], ir.Variable)
-        for column in range(self._size) if in_variables else indices(self._size):
-            memory, index = self._place(self.holders, column)
-            total = self.holders[column].get() if in_variables else memory[index]  # type: ignore[index]
-            self._output[self._in_row(column)] = ir.select(is_known, total, float("nan"))
+        def write(column: Index, total: ir.Node) -> None:
+            self._output[self._in_row(column)] = ir.select(is_known, total, math.nan)
 
-    def _place(self, holders: Sequence[Holder], column: Index) -> tuple[ir.Memory, Index]:
-        return (holders[0], column) if holders else (self._output, self._in_row(column))
+        if self._in_variables:
+            for number, variable in enumerate(self.holders):
+                write(number, variable.get())
+            return
+        for column in indices(self._size):
+            memory, index = self._place(column)
+            write(column, memory[index])
+
+    def _place(self, column: Index) -> tuple[ir.Memory, Index]:
+        return (self.holders[0], column) if self.holders else (self._output, self._in_row(column))
 
     def _in_row(self, column: Index) -> Index:
         return offset_by(ir.MEMBER * self._size, column)

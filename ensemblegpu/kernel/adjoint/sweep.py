@@ -39,7 +39,7 @@ def build_adjoint(spec: Spec, weighed: Sequence[str], local_tape: int | None) ->
         local_tape: On the CPU, the length of the tape. There it is a thread's own and stays in the
             cache, where a tape for each member would cost more in page faults than the steps do.
     """
-    sections = Sections(spec, weighed)
+    sections = Sections(spec, weighed, on_host=local_tape is not None)
     assert isinstance(spec.directions, Probe)
     with ir.KernelBuilder().active() as builder:
         sweep = _Sweep(sections, local_tape)
@@ -114,7 +114,7 @@ class _Sweep:
         has_turned = self._has_turned.get()
         with ir.when(has_turned):
             unset = [blank(each) for each in self._state]
-            self._pull_back(self._sections.start, unset, self._cotangents, self._gradient.holders)
+            self._sections.pull_back(self._sections.start, unset, self._cotangents, self._gradient)
         self._gradient.write(self._is_known.get())
         write("status", ir.cast(self._status.get(), ir.I8))
         write("ran_out", ir.cast(~has_turned & (self._stretch.get() > 0), ir.I8))
@@ -135,24 +135,13 @@ class _Sweep:
                 found.set(found.get() | ir.unequal(weights[ir.MEMBER * items + i], 0))
         return found.get()
 
-    def _pull_back(
-        self,
-        section: ir.Function,
-        state: Sequence[Holder],
-        cotangents: Sequence[Holder],
-        sums: Sequence[Holder],
-    ) -> None:
-        self._sections.pull_back(
-            section, state, cotangents, lambda _, i, value: self._gradient.add(sums, i, value)
-        )
-
     def _backward_step(self) -> tuple[ir.Function, list[Holder]]:
         """The reverse of a step, and what it reads of the state that changes: a tape's entry."""
         first, second = len(self._state), len(self._state) + len(self._cotangents)
 
         def body(holders: list[Holder]) -> list[ir.Node]:
-            parts = holders[:first], holders[first:second], holders[second:]
-            self._pull_back(self._sections.step, *parts)
+            parts = holders[:first], holders[first:second], self._gradient.held_in(holders[second:])
+            self._sections.pull_back(self._sections.step, *parts)
             return []
 
         function = function_over([*self._state, *self._cotangents, *self._gradient.holders], body)
@@ -178,7 +167,7 @@ class _Sweep:
 
     def _turn(self) -> None:
         sections, forward = self._sections, self._forward
-        self._pull_back(sections.finish, self._state, self._cotangents, self._gradient.holders)
+        sections.pull_back(sections.finish, self._state, self._cotangents, self._gradient)
         forward.block(sections.kernel.finish)
         # A tangent that is set to NaN has no derivative to carry that backward.
         self._is_known.set(ir.is_finite(forward.loss.get()))
@@ -193,4 +182,4 @@ class _Sweep:
                 then = {holder: blank(holder) for holder in taped}
                 self.tape.restore(slot, list(then.values()))
                 state = [then.get(holder, holder) for holder in self._state]
-                run_over(backward, [*state, *self._cotangents, *self._gradient.holders])
+                run_over(backward, [*state, *self._cotangents, *self._gradient.holders], ir.inline)
