@@ -11,7 +11,6 @@ import numpy as np
 from ._warn import warn
 from .backends import Device, to_numpy
 from .backends.arrays import is_opencl_array
-from .status import Status
 from .sweep import Sweep
 
 
@@ -68,6 +67,8 @@ class Solution:
     _sweep: Sweep
     _paths: int
     _state_names: tuple[str, ...] | None
+    # After a selection was pickled, `_sweep` holds only these rows of the sweep, in rising order.
+    _kept_rows: np.ndarray | None = None
     _has_checked_records: bool = False
 
     @property
@@ -113,9 +114,70 @@ class Solution:
         return replace(self._mapped(lambda array: _select(array, rows)), _members=members)
 
     def __repr__(self) -> str:
-        codes, counts = np.unique(to_numpy(self.status), return_counts=True)
-        ends = ", ".join(f"{n:,} {Status(c).name}" for c, n in zip(codes, counts, strict=True))
-        return f"<Solution of {len(self):,} members by {self.method} on {self.backend}: {ends}>"
+        from .results.text import describe_solution
+
+        return describe_solution(self)
+
+    def __copy__(self) -> Solution:
+        return replace(self)  # Unlike a pickle, it leaves the arrays where they are.
+
+    def __getstate__(self) -> dict[str, Any]:
+        from .results.storing import solution_state
+
+        return solution_state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from .results.storing import solution_fields
+
+        vars(self).update(solution_fields(state))
+
+    def to_dataframe(self) -> Any:
+        """A pandas DataFrame with a row for each member, indexed by `members`.
+
+        It holds the swept inputs, the final states, the summaries, the status, the counts and the
+        sensitivities. For `y` and the records of events, use `to_xarray`.
+        """
+        from .results.export import to_dataframe
+
+        return to_dataframe(self)
+
+    def to_xarray(self) -> Any:
+        """An xarray Dataset of everything, which can be saved to NetCDF.
+
+        A grid's axes and an SDE's paths become dimensions. A selection, a batch, or a sweep that
+        is no grid has the dimension `member`, with the swept inputs as coordinates along it.
+        """
+        from .results.export import to_xarray
+
+        return to_xarray(self)
+
+    def plot(self, what: Any = None, *, final: bool = False, ax: Any = None, **style: Any) -> Any:
+        """Draw the solution with Matplotlib, and return the axes.
+
+        States at `t_eval` are drawn against time: as lines for up to 20 members, and as quantile
+        bands for more. Anything else is drawn against the swept inputs that vary: as a curve for
+        one, a map for two, and otherwise a histogram.
+
+        Args:
+            what: A state's index or name, a summary's name, `"t_final"`, `"status"`, `"n_steps"`
+                or `"n_rejected"`; or a list of those. By default all states, or on a map the first.
+            final: Draw the final states, even if there are states at `t_eval`.
+            ax: The axes to draw on. By default, those of a new figure.
+            **style: Passed to Matplotlib's `plot`, `pcolormesh`, `scatter` or `hist`.
+        """
+        from .results.plotting import plot_solution
+
+        return plot_solution(self, what, final, ax, style)
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether it has every member of the ensemble, in order."""
+        members, everyone = self._members, range(self._sweep.rows * self._paths)
+        if self._kept_rows is not None or len(members) != len(everyone):
+            return False
+        if isinstance(members, range):
+            return members == everyone
+        return bool((members == np.arange(len(members))).all())
 
     def _mapped(self, change: Callable[[Any], Any]) -> Solution:
         """A copy with `change` applied to each array that has a row for each member."""
@@ -168,8 +230,11 @@ _PER_MEMBER: tuple[str, ...] = (
     "n_steps",
     "n_rejected",
     "n_events",
+    "summaries",
+    "sensitivities",
+    "_t_events",
+    "_y_events",
 )
-_PER_MEMBER += ("summaries", "sensitivities", "_t_events", "_y_events")
 
 
 def _nested(change: Callable[[Any], Any], value: Any) -> Any:
@@ -199,6 +264,8 @@ class _MemberValues(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         solution = self._solution
         rows = solution._members if solution._paths == 1 else solution.members // solution._paths
+        if solution._kept_rows is not None:
+            rows = np.searchsorted(solution._kept_rows, rows)
         return solution._sweep._take(name, rows)
 
     def __iter__(self) -> Iterator[str]:

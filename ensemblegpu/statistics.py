@@ -56,9 +56,34 @@ class Statistics:
     _state_names: tuple[str, ...] | None
 
     def __repr__(self) -> str:
-        times, states = self.mean.shape
-        failed = f", {self.n_failed:,} failed" if self.n_failed else ""
-        return f"<Statistics of {self._size:,} members{failed}: {states} states at {times} times>"
+        from .results.text import describe_statistics
+
+        return describe_statistics(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        from .results.storing import statistics_state
+
+        return statistics_state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from .results.storing import statistics_fields
+
+        vars(self).update(statistics_fields(state))
+
+    def plot(self, what: Any = None, *, ax: Any = None, **style: Any) -> Any:
+        """Draw the mean against time with Matplotlib, and return the axes.
+
+        Pairs of quantiles are shaded from the outside in, and one left in the middle is dotted.
+        With no quantiles, the shade is one standard deviation either side.
+
+        Args:
+            what: A state's index or name, or a list of those. By default all states.
+            ax: The axes to draw on. By default, those of a new figure.
+            **style: Passed to Matplotlib's `plot`.
+        """
+        from .results.plotting import plot_statistics
+
+        return plot_statistics(self, what, ax, style)
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Showing, exporting and storing results. Everything here works on the host, and loads late."""

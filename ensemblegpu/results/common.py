@@ -1,0 +1,43 @@
+"""What the tables, plots and pickles of a result share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..backends import Device, to_numpy
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a module that one of the package's extras installs."""
+    package = module.partition(".")[0]
+    try:
+        import_module(package)
+    except ImportError as error:
+        raise ImportError(
+            f'this needs {package}. To install it: pip install "ensemblegpu[{extra}]"', name=package
+        ) from error
+    return import_module(module)
+
+
+def on_host(array: Any) -> np.ndarray:
+    """Any library's array as NumPy's, a tensor that requires gradients too."""
+    return to_numpy(array.detach() if hasattr(array, "detach") else array)
+
+
+def as_tuple(device: Device | tuple[Device, ...]) -> tuple[Device, ...]:
+    return device if isinstance(device, tuple) else (device,)
+
+
+def state_labels(names: Sequence[str] | None, count: int, stem: str = "y") -> list[str]:
+    return list(names) if names else [f"{stem}[{i}]" for i in range(count)]
+
+
+def elements(name: str, array: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """An array with a row for each member as columns: `name` itself, or `name[0]`, `name[1]`..."""
+    for index in np.ndindex(array.shape[1:]):
+        label = f"{name}[{', '.join(map(str, index))}]" if index else name
+        yield label, array[(slice(None), *index)]

@@ -1,0 +1,126 @@
+"""The marks that plots are made of. These know arrays and axes, and nothing of solutions."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .common import optional
+
+Style = dict[str, Any]
+
+SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
+_MOST_IN_LEGEND = 12
+_MOST_MARKED = 40
+
+
+class Series(NamedTuple):
+    label: str
+    values: np.ndarray
+
+
+def axes(ax: Any) -> Any:
+    if ax is not None:
+        return ax
+    return optional("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def quantiles(values: np.ndarray) -> np.ndarray:
+    """`SHARES` along the first axis, of the values that are not NaN."""
+    if len(values) == 0:
+        return np.full((len(SHARES), *values.shape[1:]), np.nan)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "All-NaN")
+        return np.nanquantile(values, SHARES, axis=0)
+
+
+def band(ax: Any, x: np.ndarray, middle: Series, edges: Any, style: Style) -> Any:
+    """A line, with a shade between each pair of `edges` from the outside in. Returns its colour."""
+    (line,) = ax.plot(x, middle.values, **{"label": middle.label} | style)
+    for i in range(len(edges) // 2):
+        ax.fill_between(x, edges[i], edges[-1 - i], color=line.get_color(), alpha=0.2, linewidth=0)
+    return line.get_color()
+
+
+def quantile_band(ax: Any, x: np.ndarray, label: str, levels: np.ndarray, style: Style) -> None:
+    band(ax, x, Series(label, levels[2]), levels, style)
+
+
+def curve(ax: Any, x: np.ndarray, series: Series, style: Style) -> bool:
+    """Values against x. Where an x has several they become a band, and the answer is True."""
+    knots, place, counts = np.unique(x, return_inverse=True, return_counts=True)
+    if 2 * len(knots) > len(x):
+        order = np.argsort(x, kind="stable")
+        defaults = {"label": series.label} | ({"marker": "."} if len(x) <= _MOST_MARKED else {})
+        ax.plot(x[order], series.values[order], **defaults | style)
+        return False
+    groups = np.split(series.values[np.argsort(place)], np.cumsum(counts)[:-1])
+    levels = np.stack([quantiles(group) for group in groups], axis=1)
+    quantile_band(ax, knots, series.label, levels, style)
+    return True
+
+
+def histogram(ax: Any, series: Series, style: Style) -> None:
+    values = series.values[np.isfinite(series.values)]
+    bins: Any = int(np.clip(np.sqrt(len(values)), 5, 80))
+    if len(values) and np.ptp(values) <= 1e3 * np.spacing(np.abs(values).max()):
+        bins = values[0] + max(abs(values[0]), 1) * np.array([-0.01, 0.01])
+    defaults = {"bins": bins, "histtype": "stepfilled", "alpha": 0.6, "label": series.label}
+    ax.hist(values, **defaults | style)
+
+
+def colour_map(ax: Any, x: Series, y: Series, series: Series, style: Style) -> None:
+    """A heat map if the points lie on a grid, averaged where they coincide; else coloured dots."""
+    placed = np.isfinite(x.values) & np.isfinite(y.values)
+    x, y, series = (Series(label, values[placed]) for label, values in (x, y, series))
+    (across, column), (up, row) = (np.unique(each.values, return_inverse=True) for each in (x, y))
+    cells, label = len(across) * len(up), series.label
+    known = np.isfinite(series.values)
+    if min(len(across), len(up)) > 1 and cells <= 2 * len(column):
+        cell = (row * len(across) + column)[known]
+        counts = np.bincount(cell, minlength=cells)
+        means = np.bincount(cell, series.values[known], cells) / np.maximum(counts, 1)
+        image = np.ma.masked_array(means, counts == 0).reshape(len(up), len(across))
+        marks = ax.pcolormesh(_edges(across), _edges(up), image, **{"rasterized": True} | style)
+        ax.set_facecolor("0.8")
+        label = f"mean of {label}" if counts.max() > 1 else label
+    else:
+        defaults = {"s": np.clip(4e4 / len(placed), 1, 40), "linewidths": 0, "rasterized": True}
+        marks = ax.scatter(x.values, y.values, c=series.values, **defaults | style)
+    ax.figure.colorbar(marks, ax=ax, label=label)
+    ax.set(xlabel=x.label, ylabel=y.label, xscale=scale(across), yscale=scale(up))
+
+
+def scale(values: np.ndarray) -> str:
+    """`"log"` for positive values that span decades, and are spread more evenly that way."""
+    values = values[np.isfinite(values)]
+    if len(values) < 3 or not 0 < 30 * values.min() < values.max():
+        return "linear"
+    low, middle, high = values.min(), np.median(values), values.max()
+    linear, logarithmic = (middle - low) / (high - low), np.log(middle / low) / np.log(high / low)
+    return "log" if abs(logarithmic - 0.5) < abs(linear - 0.5) else "linear"
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    is_log = scale(centres) == "log"
+    even = np.log(centres) if is_log else centres
+    padded = np.pad(even, 1, mode="reflect", reflect_type="odd")
+    edges = (padded[1:] + padded[:-1]) / 2
+    return np.exp(edges) if is_log else edges
+
+
+def name_series(ax: Any, series: Sequence[Series], on: str = "ylabel") -> None:
+    """One series names its axis, and several get a legend."""
+    if len(series) == 1:
+        ax.set(**{on: series[0].label})
+    elif len(series) <= _MOST_IN_LEGEND:
+        ax.legend()
+
+
+def caption(ax: Any, *notes: str) -> None:
+    """What the marks mean. A title of the caller's replaces it."""
+    if any(notes):
+        ax.set_title("\n".join(filter(None, notes)), fontsize="medium")

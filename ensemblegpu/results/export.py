@@ -1,0 +1,179 @@
+"""A solution as a pandas DataFrame or an xarray Dataset."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..status import Status
+from .common import as_tuple, elements, on_host, optional, state_labels
+
+if TYPE_CHECKING:
+    from ..solution import Sensitivities, Solution
+
+_COUNTS = ("status", "success", "n_steps", "n_rejected")
+_NOT_IN_NETCDF = re.compile(r"[/\x00-\x1f\x7f]|^\W|\s$|^$")
+
+
+def _free(name: str, taken: Container[str]) -> str:
+    """The user's names may be anything, so they give way to ours and to each other."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def to_dataframe(solution: Solution) -> Any:
+    pandas = optional("pandas", "data")
+    solution = solution._mapped(on_host)
+    own = {"t_final": solution.t_final} | {name: getattr(solution, name) for name in _COUNTS}
+    own |= {f"n_events[{k}]": counts for k, counts in enumerate(solution.n_events)}
+    path = {"path": solution.members % solution._paths} if solution._paths > 1 else {}
+    columns: dict[str, np.ndarray] = {}
+    reserved = {"member", *own, *path}
+
+    def add(name: str, array: np.ndarray) -> None:
+        for label, column in elements(name, array):
+            label = _free(label, reserved)
+            reserved.add(label)
+            columns[label] = column
+
+    def outputs(of: Solution | Sensitivities) -> Iterator[tuple[str, np.ndarray]]:
+        labels = state_labels(solution._state_names, of.y_final.shape[1], "y_final")
+        yield from zip(labels, np.moveaxis(of.y_final, 1, 0), strict=True)
+        yield from of.summaries.items()
+
+    for name, values in solution.sweep.items():
+        add(name, on_host(values))
+    columns |= path
+    for name, values in outputs(solution):
+        add(name, values)
+    columns |= own
+    for wrt, derivatives in solution.sensitivities.items():
+        for name, values in [*outputs(derivatives), ("t_final", derivatives.t_final)]:
+            add(f"d {name} / d {wrt}", values)
+    frame = pandas.DataFrame(columns, index=pandas.Index(solution.members, name="member"))
+    frame.attrs = _provenance(solution)
+    return frame
+
+
+def to_xarray(solution: Solution) -> Any:
+    xarray = optional("xarray", "data")
+    solution._check_records()
+    built = _Dataset(solution._mapped(on_host))
+    return xarray.Dataset(built.variables, built.coordinates, _provenance(solution))
+
+
+def _provenance(solution: Solution) -> dict[str, str]:
+    """All strings: a seed may be too large for an integer of NetCDF or Parquet."""
+    devices = ", ".join(device.name for device in as_tuple(solution.device))
+    seed = {} if solution.seed is None else {"seed": str(solution.seed)}
+    return {"method": solution.method, "backend": solution.backend, "device": devices} | seed
+
+
+class _Dataset:
+    """The variables and coordinates of a solution on the host, as xarray takes them."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.variables: dict[str, Any] = {}
+        self.coordinates: dict[str, Any] = {}
+        self._solution = solution
+        self._member_dims: dict[str, int] = {}
+        self._input_dims: dict[tuple[str, int], str] = {}
+        self._taken = {"member", "row", "path", "t", "state", "y", "y_final", "t_final", *_COUNTS}
+        for k in range(len(solution.n_events)):
+            self._taken |= {
+                f"{stem}_{k}" for stem in ("n_events", "t_events", "y_events", "firing")
+            }
+
+        self._lay_out_members()
+        if solution.t is not None:
+            self.coordinates["t"] = np.array(on_host(solution.t))
+        self.coordinates["state"] = list(solution._state_names or range(solution.y_final.shape[1]))
+        summaries = {name: self._claim(name) for name in solution.summaries}
+        for name, array, dims in _outputs(solution, solution._t_events, summaries):
+            self._add(name, array, dims)
+        self._add_counts_and_records()
+        for wrt, derivatives in solution.sensitivities.items():
+            extra = self._dims_of(wrt, derivatives.t_final)
+            for name, array, dims in _outputs(derivatives, derivatives.t_events, summaries):
+                self._add(self._claim(f"d_{name}_d_{wrt}"), array, dims + extra)
+
+    def _lay_out_members(self) -> None:
+        solution, dims = self._solution, self._member_dims
+        sweep, paths = solution._sweep, solution._paths
+        if solution._is_whole and sweep.axes is not None:
+            for name, axis in sweep.axes.items():
+                values = on_host(axis)
+                label = self._claim(name)
+                dim = label if values.ndim == 1 else self._claim(f"{name}_index")
+                dims[dim] = len(values)
+                self.coordinates[label] = ((dim, *self._dims_of(name, values)), values)
+        elif solution._is_whole and paths > 1:
+            if sweep:
+                dims["row"] = sweep.rows
+            self._add_inputs("row", sweep)
+        else:
+            dims["member"] = len(solution)
+            self._add_inputs("member", solution.sweep)
+        if solution._is_whole and paths > 1:
+            dims["path"] = paths
+            self.coordinates["path"] = np.arange(paths)
+        elif paths > 1:
+            self.coordinates["path"] = ("member", solution.members % paths)
+        self.coordinates["member"] = (tuple(dims), solution.members.reshape(*dims.values()))
+
+    def _add_inputs(self, dim: str, sweep: Any) -> None:
+        for name, column in sweep.items():
+            values = on_host(column)
+            self.coordinates[self._claim(name)] = ((dim, *self._dims_of(name, values)), values)
+
+    def _add_counts_and_records(self) -> None:
+        solution = self._solution
+        for name in _COUNTS:
+            self._add(name, getattr(solution, name), ())
+        self.variables["status"] += (
+            {
+                "flag_values": np.array(list(Status), solution.status.dtype),
+                "flag_meanings": " ".join(code.name for code in Status),
+            },
+        )
+        for k, states in enumerate(solution._y_events):
+            self._add(f"n_events_{k}", solution.n_events[k], ())
+            if states.shape[1]:
+                self._add(f"y_events_{k}", states, (f"firing_{k}", "state"))
+
+    def _add(self, name: str, array: np.ndarray, dims: tuple[str, ...]) -> None:
+        shape = (*self._member_dims.values(), *array.shape[1:])
+        self.variables[name] = ((*self._member_dims, *dims), array.reshape(shape))
+
+    def _dims_of(self, name: str, array: np.ndarray) -> tuple[str, ...]:
+        """The dimensions of an input that is an array, which follow the first of `array`."""
+        for i in range(array.ndim - 1):
+            if (name, i) not in self._input_dims:
+                self._input_dims[name, i] = dim = self._claim(f"{name}_dim{i}")
+                if name == "y0" and self._solution._state_names:
+                    self.coordinates[dim] = list(self._solution._state_names)
+        return tuple(self._input_dims[name, i] for i in range(array.ndim - 1))
+
+    def _claim(self, name: str) -> str:
+        name = _free(_NOT_IN_NETCDF.sub("_", name), self._taken)
+        self._taken.add(name)
+        return name
+
+
+def _outputs(
+    of: Solution | Sensitivities, t_events: list[Any], summaries: dict[str, str]
+) -> Iterator[tuple[str, np.ndarray, tuple[str, ...]]]:
+    """What has derivatives: each one's name, array, and dimensions after the members'."""
+    if of.y is not None:
+        yield "y", of.y, ("t", "state")
+    yield "y_final", of.y_final, ("state",)
+    yield "t_final", of.t_final, ()
+    for name, label in summaries.items():
+        yield label, of.summaries[name], ()
+    for k, times in enumerate(t_events):
+        if times.shape[1]:
+            yield f"t_events_{k}", times, (f"firing_{k}",)

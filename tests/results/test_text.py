@@ -1,0 +1,22 @@
+"""A repr says what ran and what failed."""
+
+from .solutions import failing, noisy, rich
+
+
+def words(solution):
+    return " ".join(repr(solution).split())
+
+
+def test_it_names_the_failures():
+    text = words(failing())
+    assert text.startswith("<Solution of 12 members by Tsit5 on cpu")
+    for part in ("grid 4 rate × 3 level", "states a, b", "y (12, 5, 2)", "summaries low"):
+        assert part in text
+    assert text.endswith("status 9 SUCCESS failed 3 NOT_FINITE (first: member 3)>")
+    assert words(failing()[5]).endswith("steps 0 failed 1 NOT_FINITE (first: member 5)>")
+    assert "failed" not in words(failing()[:3]) and "of 0 members" in words(failing()[:0])
+
+
+def test_it_tells_of_noise_events_and_sensitivities():
+    assert f"5 paths a row, seed {2**63 - 1}" in words(noisy(None))
+    assert "sensitivities state, y0 events fired 1, fired 2" in words(rich())
