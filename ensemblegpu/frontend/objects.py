@@ -22,12 +22,13 @@ _FOREIGN = sys.stdlib_module_names | {
     *("torch", "jax", "jaxlib", "tensorflow", "cupy", "casadi", "tqdm", "ensemblegpu"),
     *("networkx", "astropy", "pint", "lmfit", "control", "cantera", "qutip", "CoolProp"),
 }
+_SELFTEST_MODELS = "ensemblegpu.commands.known_answers"
 _LIBRARY_FOLDER = (getattr(functools, "__file__", None) or "").rpartition("functools")[0]
 
 
 def is_foreign(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
-    if package not in _FOREIGN:
+    if package not in _FOREIGN or module == _SELFTEST_MODELS:
         return False
     if package not in sys.stdlib_module_names:
         return True
