@@ -22,6 +22,8 @@ from .vectors import Vector
 # A turning point is moved by Newton's method only within this share of its step.
 _LARGEST_POLISH = 0.01
 _SAME_VALUE = 64
+# At a corner the slope changes at once: probes this many times farther off see little more of it.
+_FAR_PROBE = 16
 # Gives a better offset for a turning point, and how that moves with the inputs.
 Refinement = Callable[[], tuple[ir.Node, Shifts]]
 
@@ -176,15 +178,11 @@ class Extremum:
     def _offer_turning_points(
         self, stride: Stride, first: ir.Node, last: ir.Node, interpolant: Interpolant
     ) -> None:
-        member, states = self._member, self._member.system.states
-
         def rise(theta: ir.Node) -> ir.Node:
-            operands = [self._time(stride.offset(theta)), *interpolant.at(theta)[:states]]
-            rates = [member.clock.direction * stride.size, *interpolant.rate_at(theta)[:states]]
-            (value, _), (rate, _) = along(self._spec.function, operands, rates)
+            value, rate = self._rise(stride, theta, interpolant)
             # A rise that rounding would hide is none, and nor is one that is not finite.
-            is_felt = (abs(rate) > 4 * member.clock.eps * abs(value)) & ir.is_finite(rate)
-            return ir.select(is_felt, self._sign * rate, 0)
+            is_felt = (abs(rate) > 4 * self._member.clock.eps * abs(value)) & ir.is_finite(rate)
+            return ir.select(is_felt, rate, 0)
 
         theta, value, more = ir.variable(first), ir.variable(rise(first)), ir.variable(ir.TRUE)
         allowance = self._scanner.allowance()
@@ -196,14 +194,53 @@ class Extremum:
             value.set(turn.value)
             more.set(turn.found & (turn.far < last) & (allowance.get() > 0))
 
+    def _rise(
+        self, stride: Stride, theta: ir.Node, interpolant: Interpolant
+    ) -> tuple[ir.Node, ir.Node]:
+        """The function's value, and the signed value's derivative in theta."""
+        member, states = self._member, self._member.system.states
+        operands = [self._time(stride.offset(theta)), *interpolant.at(theta)[:states]]
+        rates = [member.clock.direction * stride.size, *interpolant.rate_at(theta)[:states]]
+        (value, _), (rate, _) = along(self._spec.function, operands, rates)
+        return value, self._sign * rate
+
     def _offer_turn(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
         offset, z = stride.offset(theta), interpolant.at(theta).computed()
+        best = self._best.get()
         if self._member.stepper.is_stiff:
             self._offer(offset, z, lambda: (offset, self._shifts_on(interpolant, stride, theta)))
         elif self._is_model_smooth:
             self._offer(offset, z, lambda: self._polish(offset, z, stride))
         else:
             self._offer(offset, z)
+        function = self._spec.function
+        if (self._tangents or self._spec.timed) and function.results[0] not in function.params:
+            with ir.when(self._best.get() > best):
+                self._mend_corner(stride, theta, interpolant)
+
+    def _mend_corner(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
+        """A peak at a corner of the function, as `min` and `abs` make, is where its sides meet."""
+        member, clock = self._member, self._member.clock
+        near = math.sqrt(clock.eps) + clock.nudge(stride.end) / stride.size
+        rises = ir.array(clock.real, 4)
+        with ir.loop(0, 4) as i:
+            away = ir.select(i < 2, near, _FAR_PROBE * near)
+            probe = theta + ir.select(ir.equal(i & 1, 0), -away, away)
+            rises[i] = self._rise(stride, probe, interpolant)[1]
+        fall = rises[0] - rises[1]
+        least = ir.maximum(
+            0.5 * (rises[2] - rises[3]), _SAME_VALUE * clock.eps * abs(self._best.get())
+        )
+        with ir.when(fall > least):
+            self._offset.set(stride.offset(theta))
+            before, after = (
+                self._evaluate(stride.offset(side), interpolant.at(side), member.unshifted)[1]
+                for side in (theta - near, theta + near)
+            )
+            for d, (left, right) in enumerate(zip(before, after, strict=True)):
+                moves = (right - left) / fall
+                self._tangents[d].set(left + rises[0] * moves)
+                self._shifts[d].set(clock.direction * stride.size * moves)
 
     def _shifts_on(self, interpolant: Interpolant, stride: Stride, theta: ir.Node) -> Shifts:
         """How a turning point moves, from the interpolant alone."""

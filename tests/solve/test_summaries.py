@@ -113,3 +113,17 @@ def test_extremes_see_both_sides_of_their_functions_own_switches(span):
     solution = eg.solve_ensemble(problem, backend="cpu", summaries=summaries, sensitivities="a")
     close(np.ravel(list(solution.summaries.values())), [5.3, 5.3, 1, 3, 5.3, span[1]], 1e-9)
     close(np.ravel(list(solution.sensitivities["a"].summaries.values())), [1, 1, 0, 0, 1, 0], 1e-9)
+
+
+@pytest.mark.parametrize(("span", "method"), [((0, 3), "Tsit5"), ((3, 0), "Rodas4")])
+def test_a_peak_at_a_corner_moves_with_both_of_its_sides(span, method):
+    def roof(t, y, a, b):
+        return min(a * y[0], b - y[0])
+
+    problem = eg.ODEProblem(lambda t, y, a, b: 1, span, span[0], args=(2, 4))
+    summaries = {"peak": eg.Max(roof), "when": eg.TimeOfMax(roof)}
+    options = {"backend": "cpu", "summaries": summaries, "sensitivities": ["a", "b"]}
+    found = eg.solve_ensemble(problem, method, **options).sensitivities
+    # The sides meet at t = b / (1 + a).
+    close(np.ravel(list(found["a"].summaries.values())), [4 / 9, -4 / 9], 1e-6)
+    close(np.ravel(list(found["b"].summaries.values())), [2 / 3, 1 / 3], 1e-6)
