@@ -209,14 +209,21 @@ def _close_in(
     def tolerance() -> ir.Node:
         return eps * (elapsed + far.get())
 
+    # A signal that is clamped at zero, or is a flag, got there before the sample that shows it.
+    is_flat = ir.variable(ir.FALSE)
+    with ir.when(found & ir.equal(far_value.get(), 0)):
+        earlier = far.get() - (math.sqrt(eps) + 8 * tolerance())
+        is_flat.set((earlier > near.get()) & ir.equal(signal(ir.maximum(earlier, near.get())), 0))
+
     def is_wide() -> ir.Node:
-        return (far.get() - near.get() > 2 * tolerance()) & ir.unequal(far_value.get(), 0)
+        is_open = ir.unequal(far_value.get(), 0) | is_flat.get()
+        return (far.get() - near.get() > 2 * tolerance()) & is_open
 
     closing = ir.variable(found & is_wide())
     with ir.repeat_while(closing, trips=6):
         a, b, x, value, least = near.get(), far.get(), newer.get(), newer_value.get(), tolerance()
         guess = x - value * ((x - older.get()) / (value - older_value.get()))
-        is_due = (tries.get() >= _SECANT_TRIES) & ir.equal(tries.get() & 1, 0)
+        is_due = ((tries.get() >= _SECANT_TRIES) & ir.equal(tries.get() & 1, 0)) | is_flat.get()
         is_good = (guess >= a - least) & (guess <= b + least) & ~is_due
         # Keeping off the ends makes the last secant step across the root.
         guess = ir.select(is_good, ir.clamp(guess, a + least, b - least), 0.5 * (a + b))

@@ -277,3 +277,11 @@ def test_a_state_that_was_halted_on_a_root_may_be_sent_on_later():
     reopen = eg.TimedEvent([3], lambda t, y: [y[0], 1])
     problem = eg.ODEProblem(lambda t, y: [y[1], 0], (0, 5), [0, 1], events=[full, reopen])
     close(eg.solve_ensemble(problem, backend="cpu").y_final, [[3, 1]], 1e-12)
+
+
+def test_a_condition_that_stays_at_zero_fires_where_it_gets_there():
+    events = [lambda t, y: max(5.3 - y[0], 0), lambda t, y: 0 if y[0] % 10 > 7.7 else 1]
+    problem = eg.ODEProblem(lambda t, y: 1, (0, 20), 0, events=events)
+    solution = eg.solve_ensemble(problem, backend="cpu", dt=2)
+    close(solution.t_events[0][0, :2], [5.3, np.nan], 1e-13)
+    close(solution.t_events[1][0, :3], [7.7, 17.7, np.nan], 1e-13)
