@@ -88,7 +88,7 @@ class Clock:
     def nudge(self, offset: ir.Node) -> ir.Node:
         """A distance at which the model's own arithmetic tells a time from this one."""
         magnitude = abs(offset) + 2 * ir.maximum(abs(self._origin[0]), self._blur)
-        return 4 * self.eps * magnitude + self.eps**2 * (self.end - self.start)
+        return 4 * self.eps * magnitude + self.eps**2 * ir.minimum(self.end - self.start, 1)
 
     def stored(self, offset: ir.Node) -> ir.Node:
         """The time in the type of `STORED_TIME`."""

@@ -285,3 +285,10 @@ def test_a_condition_that_stays_at_zero_fires_where_it_gets_there():
     solution = eg.solve_ensemble(problem, backend="cpu", dt=2)
     close(solution.t_events[0][0, :2], [5.3, np.nan], 1e-13)
     close(solution.t_events[1][0, :3], [7.7, 17.7, np.nan], 1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_span_that_stands_for_infinity_hides_no_pulse(dtype):
+    stop = eg.Event(lambda t, y: y[1] - 5, terminal=True)
+    problem = eg.ODEProblem(lambda t, y: [1 < t < 2, 1], (0, 1e35), [0, 0], events=[stop])
+    close(eg.solve_ensemble(problem, backend="cpu", dtype=dtype).y_final, [[1, 5]], 1e-5)
