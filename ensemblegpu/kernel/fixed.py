@@ -94,9 +94,10 @@ class FixedPace(Pace):
             self._cell.set(cell + ir.cast(is_done, ir.I32))
             fraction = ir.select(reached, ends, begins + theta * (ends - begins))
             self._fraction.set(ir.select(is_done, 0, fraction))
-            if not ir.is_const(theta):
-                self._splits.set(ir.select(reached, 0, self._splits.get() + 1))
-                member.fail_if(self._splits.get() > self.max_steps, Status.ZENO)
+            if not ir.is_const(theta) or stop is not clock.end:
+                self._splits.set(ir.select(is_done, 0, self._splits.get() + 1))
+                is_piled = member.running.get() & (self._splits.get() > self.max_steps)
+                member.fail_if(is_piled, Status.ZENO)
         with ir.otherwise():
             status = ir.const(Status.NO_CONVERGENCE, ir.I32)
             status = ir.select(step.converged, Status.NOT_FINITE, status)

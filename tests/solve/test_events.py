@@ -292,3 +292,9 @@ def test_a_span_that_stands_for_infinity_hides_no_pulse(dtype):
     stop = eg.Event(lambda t, y: y[1] - 5, terminal=True)
     problem = eg.ODEProblem(lambda t, y: [1 < t < 2, 1], (0, 1e35), [0, 0], events=[stop])
     close(eg.solve_ensemble(problem, backend="cpu", dtype=dtype).y_final, [[1, 5]], 1e-5)
+
+
+def test_switches_without_end_do_not_hang_a_fixed_step():
+    problem = eg.ODEProblem(lambda t, y, p: t % p < p / 2, (0, 1), 0, sweep={"p": [0.01, 1e-14]})
+    solution = eg.solve_ensemble(problem, "Euler", backend="cpu", dt=0.1, on_failure="ignore")
+    assert solution.status.tolist() == [eg.Status.SUCCESS, eg.Status.ZENO]
