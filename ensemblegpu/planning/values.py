@@ -203,8 +203,9 @@ class Values:
             if farthest > 1e4 * longest and _reads_time(self._reading):
                 resolution = np.spacing(np.float32(farthest))
                 warn(
-                    f"the model reads t, which float32 rounds to {resolution:g}"
-                    f" in a span of length {longest:g}: measure time from its start{in_double}"
+                    f"the model, a schedule or a window reads t, which float32 rounds to "
+                    f"{resolution:g} in a span of length {longest:g}: measure time from its "
+                    f"start{in_double}"
                 )
 
 
@@ -217,7 +218,12 @@ def _check_t_eval(t_eval: np.ndarray, t0: float, t1: float) -> None:
 
 
 def _reads_time(reading: Reading) -> bool:
+    """An integral's window and an event's computed times are compared with the model's t too."""
     spec = reading.spec
+    if any(event.times for event in spec.events) or any(
+        summary.windowed and not summary.is_extremum for summary in spec.summaries
+    ):
+        return True
     functions = [spec.rhs, spec.diffusion, *(summary.function for summary in spec.summaries)]
     functions += [function for event in spec.events for function in (event.condition, event.affect)]
     return any(

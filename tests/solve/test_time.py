@@ -163,3 +163,12 @@ def test_a_long_state_is_looped_over(backend):
     solution = eg.solve_ensemble(problem, backend=backend, t_eval=[0.5], **TIGHT)
     close(solution.y[:, 0], np.exp(-0.5 * np.outer([1, 2], rates)), 1e-9)
     close(solution.y_final, np.exp(-np.outer([1, 2], rates)), 1e-9)
+
+
+def test_float32_warns_of_windows_and_schedules_that_it_cannot_place():
+    problem = eg.ODEProblem(lambda t, y: 1, (1e9, 1e9 + 10), 0)
+    area = {"area": eg.Integral(0, window=(1e9 + 1, 1e9 + 2))}
+    with pytest.warns(eg.SolverWarning, match="float32 rounds to 64"):
+        eg.kernel_source(problem, dtype="float32", summaries=area)
+    with pytest.warns(eg.SolverWarning, match="float32 rounds to 64"):
+        eg.kernel_source(problem.replace(events=eg.TimedEvent(lambda: [1e9 + 1])), dtype="float32")
