@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .. import ir
 from .._warn import warn
-from ..kernel.directions import ChosenDirections, Directions
+from ..kernel.directions import ChosenDirections, Directions, along
 from ..kernel.switches import find_switches
 from .reading import Reading
 from .start import is_start_name, items_named
@@ -103,6 +103,11 @@ def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> 
             refuse(f"events[{k}] is a StepEvent, which fires wherever a step ends. Use an Event")
         if spec.diffusion and event.kind == "root":
             refuse(f"events[{k}] is an Event, and a noisy path's crossing time has no derivative")
+        if event.condition and _is_moving_flag(event.condition, cells):
+            refuse(
+                f"the condition of events[{k}] only jumps, so it has no slope to tell how its time "
+                "moves. Write one that passes through zero, such as y[0] - 1"
+            )
         if spec.diffusion and event.times and _depends(event.times, cells):
             refuse(f"it moves the time of events[{k}], and a noisy path has no derivative in time")
     if spec.diffusion:
@@ -110,6 +115,18 @@ def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> 
             refuse("a noisy path has no derivative in time")
         if (switch := find_switches([spec.diffusion])) and _depends(switch, cells):
             refuse("it moves a switch in the diffusion, and a noisy path has no derivative in time")
+
+
+def _is_moving_flag(condition: ir.Function, cells: Sequence[Cell]) -> bool:
+    def slope(*params: ir.Node) -> list[ir.Node]:
+        return along(condition, params, params)[1][:1]
+
+    if not ir.is_const(ir.function("slope", condition.signature, slope).results[0], 0):
+        return False
+    if any(arg in condition.params[1:] for node in ir.walk(condition.body) for arg in node.args):
+        return True
+    switch = find_switches([condition])
+    return switch is not None and _depends(switch, cells)
 
 
 def _depends(function: ir.Function, cells: Sequence[Cell]) -> bool:

@@ -188,3 +188,12 @@ def noisy(t, y, at):
 def test_a_derivative_that_does_not_exist_is_refused(problem, name, reason):
     with pytest.raises(ValueError, match=reason):
         eg.solve_ensemble(problem, backend="cpu", dt=0.1, sensitivities=[name])
+
+
+@pytest.mark.parametrize(
+    "flag", [lambda t, y, a: np.sign(y[0] - 1), lambda t, y, a: 1 if t < a else -1]
+)
+def test_a_derivative_through_a_condition_that_only_jumps_is_refused(flag):
+    problem = eg.ODEProblem(lambda t, y, a: a, (0, 3), 0, args=(2,), events=flag)
+    with pytest.raises(ValueError, match="only jumps"):
+        eg.solve_ensemble(problem, sensitivities="a")
