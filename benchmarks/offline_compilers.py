@@ -170,7 +170,7 @@ def _hiprtc() -> str:
     if chosen := os.environ.get("ENSEMBLEGPU_HIPRTC"):
         return chosen
     roots = [os.environ.get(name) for name in ("ROCM_HOME", "ROCM_PATH", "CONDA_PREFIX")]
-    for root in filter(None, [*roots, "/opt/rocm", "/opt/hiprtc"]):
+    for root in filter(None, [*roots, "/opt/rocm"]):
         if (path := Path(root, "lib", "libhiprtc.so")).exists():
             return str(path)
     if found := ctypes.util.find_library("hiprtc"):
