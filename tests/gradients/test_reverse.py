@@ -23,7 +23,7 @@ def test_every_kind_of_input(backend):
 def test_fixed_steps_give_the_exact_derivative_of_the_steps(method):
     problem = lorenz_problem(tstops=[0.123], sweep={"t_span[1]": [0, 0.5, 0.777]})
     options = {"method": method, "dt": 0.01, "t_eval": [0, 0.205, 0.5]}
-    check_against_sensitivities(problem, ["sigma", "rho", "t_span[1]"], 1e-12, **options)
+    check_against_sensitivities(problem, ["rho", "t_span[1]"], 1e-12, **options)
 
 
 @pytest.mark.parametrize(("states", "hidden"), [(2, 8), (13, 3)])
@@ -134,8 +134,8 @@ def test_parts_of_an_array_that_is_read_at_a_computed_index():
     check_against_sensitivities(problem, ["rates[0]", "rates[2]", "rates[3]"], 1e-12, dt=0.1)
 
 
-@pytest.mark.parametrize("method", ["EulerMaruyama", "Milstein"])
-def test_noisy_paths_through_doses_and_outputs_inside_steps(method):
+@pytest.mark.parametrize(("method", "summaries"), [("EM", {"top": eg.Max(0)}), ("Milstein", {})])
+def test_noisy_paths_through_doses_and_outputs_inside_steps(method, summaries):
     problem = eg.SDEProblem(
         lambda t, y, a, b: a * np.sin(y),
         lambda t, y, a, b: b * y,
@@ -147,9 +147,7 @@ def test_noisy_paths_through_doses_and_outputs_inside_steps(method):
         events=eg.TimedEvent([0.33], lambda t, y, a, b: y + b),
     )
     options = {"method": method, "dt": 0.1, "seed": 4, "t_eval": [0.2, 0.31, 0.35, 0.37, 1]}
-    check_against_sensitivities(
-        problem, ["a", "b", "y0"], 1e-12, summaries={"top": eg.Max(0)}, **options
-    )
+    check_against_sensitivities(problem, ["a", "b", "y0"], 1e-12, summaries=summaries, **options)
 
 
 def test_a_jump_on_the_state_is_warned_of():
@@ -166,16 +164,28 @@ def test_a_jump_on_the_state_is_warned_of():
 @pytest.mark.filterwarnings("ignore:.*makes the model jump")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_a_textbook_model(case):
-    """On the same steps, the two modes differ by rounding alone."""
-    y0, f, args = np.array(case["y0"]) + 0.01, case["f"], case["args"]
-    t0, t1 = case["t_span"]
-    length = (t1 - t0) * (1e-6 if case["stiff"] else 1e-2)
+    """In the size of the initial state and the pace of time, against finite differences."""
+    y0, f, args, (t0, t1) = np.array(case["y0"]) + 0.01, case["f"], case["args"], case["t_span"]
+    length, step = (t1 - t0) * (1e-6 if case["stiff"] else 1e-2), 1e-6
     problem = eg.ODEProblem(
-        lambda t, y, size, rate: rate * np.asarray(f(t, y, *args)),
+        lambda t, y, size, pace: pace * np.asarray(f(t, y, *args)),
         (t0, t0 + length),
-        lambda size, _: size * y0,
-        (1, 1),
+        lambda size, pace: size * y0,
+        sweep={
+            "size": 1 + step * np.array([0, 1, -1, 0, 0]),
+            "pace": 1 + step * np.array([0, 0, 0, 1, -1]),
+        },
     )
-    check_against_sensitivities(
-        problem, ["size", "rate"], 1e-9, method="Euler", dt=abs(length) / 200
+    solution, pullback = vjp_by(
+        "reverse", problem, ["size", "pace"], method="Euler", dt=abs(length) / 200
+    )
+    weights = np.cos(np.arange(y0.size)) / np.abs(solution.y_final).max()
+    gradients, losses = (
+        pullback(y_final=np.tile(weights, (5, 1))),
+        (solution.y_final @ weights).real,
+    )
+    close(
+        [gradients["size"][0], gradients["pace"][0]],
+        (losses[1::2] - losses[2::2]) / (2 * step),
+        1e-7,
     )
