@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from numbers import Integral
@@ -58,8 +59,8 @@ def devices() -> list[Device]:
     return [device for found in survey() for device in found.devices]
 
 
-def survey() -> list[Availability]:
-    return [_probe(name) for name in NAMES]
+def survey(names: Iterable[str] = NAMES) -> list[Availability]:
+    return [_probe(name) for name in names]
 
 
 def source(backend: str, kernel: ir.Kernel) -> str:

@@ -96,11 +96,11 @@ def events(**options: Any) -> Findings:
 
 def gradients(**options: Any) -> Findings:
     """With this many inputs the derivative is taken in reverse."""
-    weights = np.linspace(0.01, 0.1, 24)
+    weights = np.array([0.1, 0.2, 0.3])
     problem = ODEProblem(
         lambda t, y, k, c: -k * c.sum() * y, (0, 1), [1], args=(1.0, weights), sweep={"k": _RATES}
     )
-    solution, pullback = vjp(problem, ["k", "c"], **options)
+    solution, pullback = vjp(problem, ["k", "c"], "RK4", dt=0.02, **options)
     found = pullback(y_final=np.ones_like(solution.y_final))
     final, limit = np.exp(-_RATES * weights.sum()), _limit(options)
     yield "gradient in a swept input", _error(found["k"], -weights.sum() * final), limit

@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Sequence
 
-from ..backends import Device, survey
+from ..backends import NAMES, Device, survey
 from .devices import list_devices
 from .known_answers import CHECKS
 
@@ -22,8 +22,9 @@ _SETTINGS = re.compile(r"ENSEMBLEGPU_.*|(CUDA|HIP|ROCR)_VISIBLE_DEVICES")
 
 def run_selftest(backends: Sequence[str] | None) -> bool:
     """Whether every device passed. A backend that is named must have one."""
-    found = [each for each in survey() if backends is None or each.backend in backends]
-    print(_environment(), list_devices(found), sep="\n\n", flush=True)
+    print(_environment(), end="\n\n", flush=True)
+    found = survey(dict.fromkeys(backends or NAMES))
+    print(list_devices(found), flush=True)
     devices = [device for each in found for device in each.devices]
     failed = [_title(device) for device in devices if not _check(device)]
     if backends or not devices:
