@@ -170,6 +170,10 @@ class Driver:
         if self.stepper.is_stiff and (self.system.directions or self.events.roots):
             with ir.when(cut.is_early | (cut.offset >= self._stop)):
                 member.calibrate_velocity(stride, cut.theta)
+        if self.system.mass_matrix is not None and self.events.roots:
+            # The interpolant keeps to the constraints only within the tolerances.
+            with ir.when(cut.is_early):
+                member.settle()
         for extremum in self.extrema:
             extremum.offer_state(after_events=False)
         has_landed = cut.offset >= self._stop if self.segments else ir.FALSE

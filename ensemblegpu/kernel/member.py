@@ -125,7 +125,7 @@ class Member:
             self.fail_if(self.running.get() & ~self.slope.get().is_finite(), Status.NOT_FINITE)
 
     def velocity(self, t: ir.Node, x: Vector) -> Vector:
-        velocity = self._model_velocity(t, x)
+        velocity = self.model_velocity(t, x)
         if self._velocity_bias is None:
             return velocity
         return (velocity + self._velocity_bias.get()).computed()
@@ -135,12 +135,12 @@ class Member:
         assert self._velocity_bias is not None
         h, x = self.clock.direction * stride.size, self.x
         seen = stride.step.interpolant().rate_at(theta)[: x.size] * (1 / h)
-        bias = self.stepper.velocity_bias(self.t, x, h, seen - self._model_velocity(self.t, x))
+        bias = self.stepper.velocity_bias(self.t, x, h, seen - self.model_velocity(self.t, x))
         # In a sliver of a step, the interpolant's slope is rounding noise.
         with ir.when((stride.size > _SLIVER * self.clock.slack(stride.end)) & bias.is_finite()):
             self._velocity_bias.set(bias)
 
-    def _model_velocity(self, t: ir.Node, x: Vector) -> Vector:
+    def model_velocity(self, t: ir.Node, x: Vector) -> Vector:
         return self.system.apply(self.stepper.velocity, self.system.model_time(t), x)[0]
 
     def shifts_of(self, time_input: str) -> Shifts:

@@ -14,6 +14,9 @@ from .spec import EventSpec
 from .stepper import Interpolant
 from .vectors import Vector
 
+# The error of a stiff interpolant: in tolerances, and for fixed steps as a share of one.
+_BLUR_TOLERANCES, _BLUR_STEPS = 8, 0.05
+
 
 class RootTrigger:
     """Follows a condition's sign. A member stops just short of the root, never past it."""
@@ -51,6 +54,9 @@ class RootTrigger:
         """The first crossing in the step, and the status if the scan stopped for another cause."""
         clock, zero = self._member.clock, self._member.zero
         has_failed = ir.variable(ir.FALSE)
+        if (stepper := self._member.stepper).is_stiff:
+            x = self._member.x
+            self._weights = stepper.tolerances.weights(x, stride.step.z[: x.size])[0].computed()
 
         def signal(theta: ir.Node) -> ir.Node:
             t = clock.time(ir.op("fma", theta, stride.size, stride.begin))
@@ -82,13 +88,18 @@ class RootTrigger:
         stays = ir.select(fired, abs(value) <= reach, ir.equal(flattened, 0))
         self._value.set(ir.select(stays, 0, value))
         band = ir.select(fired, crossing.side * reach, surface.band.get())
+        goes_on = ir.FALSE
+        if self._member.stepper.is_stiff:
+            # A stiff state leaves its interpolant at once, perhaps to the near side of the root.
+            goes_on = fired & self._is_undisturbed()
+            band = ir.select(goes_on, crossing.side * ir.maximum(reach, self._blur()), band)
         surface.band.set(ir.select(stays, band, 0))
         barred = -2 * crossing.side
         if self._can_bounce:
             away = crossing.side * self._member.clock.direction * self.rate()
             barred = ir.select(away > 0, barred, -crossing.side)
             # A condition that is flat here has no way to turn.
-            barred = ir.select((away >= 0) & self._was_approaching, barred, 0)
+            barred = ir.select((away >= 0) & self._was_approaching & ~goes_on, barred, 0)
         if self._can_bounce or self._is_barrier:
             kept = Surface.after_progress(surface.barred.get(), self._member.zero)
             surface.barred.set(ir.select(stays, ir.select(fired, barred, kept), 0))
@@ -96,9 +107,11 @@ class RootTrigger:
     def arrive(self, crossing: Crossing) -> Shifts:
         """Note how the root is met, ahead of any affect, and give how its time moves."""
         member, system = self._member, self._member.system
-        if not (self._can_bounce or system.directions):
+        if not (self._can_bounce or system.directions or member.stepper.is_stiff):
             return []
         rate = self.rate()
+        if member.stepper.is_stiff:
+            self._arrival = rate, self.rate(calibrated=False)
         self._was_approaching = crossing.side * member.clock.direction * rate < 0
         y, *tangents = (part[: system.states] for part in member.z.get().split(system.width))
         operands = [member.t, *y]
@@ -107,12 +120,33 @@ class RootTrigger:
         )
         return [each[0] if ir.is_const(each[0], 0) else -each[0] / rate for each in pushed]
 
-    def rate(self) -> ir.Node:
+    def rate(self, *, calibrated: bool = True) -> ir.Node:
         """The condition's derivative in time, along the member's path."""
         member, states = self._member, self._member.system.states
-        velocity = member.velocity(member.t, member.x)
+        velocity = (member.velocity if calibrated else member.model_velocity)(member.t, member.x)
         operands, rates = [member.t, *member.x[:states]], [member.zero + 1, *velocity[:states]]
         return along(self._condition, operands, rates)[1][0]
+
+    def _is_undisturbed(self) -> ir.Node:
+        """Whether the affects have left the condition on its course."""
+        if not self._can_bounce:
+            return ir.TRUE
+        rate, by_model = self._arrival
+        return abs(self.rate(calibrated=False) - by_model) < 0.5 * abs(rate)
+
+    def _blur(self) -> ir.Node:
+        """How far the errors of a step may have put the condition out."""
+        member, stepper, states = self._member, self._member.stepper, self._member.system.states
+        operands, total = [member.t, *member.x[:states]], member.zero
+        for i, weight in enumerate(self._weights[:states]):
+            seeds = [None, *(1 / weight if j == i else None for j in range(states))]
+            if not ir.is_const(change := along(self._condition, operands, seeds)[1][0], 0):
+                total = total + abs(change)
+        blur = _BLUR_TOLERANCES * math.sqrt(states) * total
+        if not stepper.adaptive:
+            step = ir.argument("dt", member.clock.real)
+            blur = ir.maximum(blur, _BLUR_STEPS * step * abs(self._arrival[0]))
+        return ir.select(ir.is_finite(blur), blur, 0)
 
 
 def _rewrites_condition(spec: EventSpec) -> bool:

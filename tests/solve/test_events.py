@@ -298,3 +298,23 @@ def test_switches_without_end_do_not_hang_a_fixed_step():
     problem = eg.ODEProblem(lambda t, y, p: t % p < p / 2, (0, 1), 0, sweep={"p": [0.01, 1e-14]})
     solution = eg.solve_ensemble(problem, "Euler", backend="cpu", dt=0.1, on_failure="ignore")
     assert solution.status.tolist() == [eg.Status.SUCCESS, eg.Status.ZENO]
+
+
+@pytest.mark.parametrize(
+    ("method", "mass", "counts"),
+    [("Kvaerno3", 1, False), ("Rodas4", 1, True), ("Kvaerno3", 0, True)],
+)
+def test_a_stiff_or_algebraic_state_fires_once_for_each_root(method, mass, counts):
+    def follower(t, y, level):
+        return [1e7 * (np.sin(t) - y[0]), 0]
+
+    count = (lambda t, y, level: [y[0], y[1] + 1]) if counts else None
+    problem = eg.ODEProblem(
+        follower,
+        (0, 10),
+        [0, 0],
+        sweep={"level": np.linspace(1e-3, 0.9, 32)},
+        events=eg.Event(lambda t, y, level: y[0] - level, count),
+        mass_matrix=None if mass else np.diag([0, 1]),
+    )
+    assert (eg.solve_ensemble(problem, method, backend="cpu", rtol=1e-4).n_events[0] == 4).all()
