@@ -70,3 +70,18 @@ def test_derivatives_that_run_out_of_steps_are_reported(mode):
     assert np.isnan(gradient).all()
     with pytest.raises(eg.SolverError, match="max_steps"):
         vjp_by(mode, problem, "y0", max_steps=50, on_failure="raise")[1](y_final=[[1, 0]])
+
+
+def test_a_gradient_too_long_for_a_local_array(backend):
+    """Each Euler step reads one item of the table."""
+    problem = eg.ODEProblem(
+        lambda t, y, table, k: [1, k * table[int(y[0])]],
+        (0, 300),
+        [0.5, 0],
+        args=(np.linspace(1, 2, 600), 1.0),
+        sweep={"k": [1.0, 2.0]},
+    )
+    _, pullback = vjp_by("reverse", problem, "table", backend=backend, method="Euler", dt=1)
+    with pytest.warns(eg.SolverWarning, match="jump"):
+        gradient = pullback(y_final=[[0, 1], [0, 1]])["table"]
+    close(gradient, np.repeat([3, 0], 300), 1e-12)
