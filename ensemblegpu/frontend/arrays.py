@@ -23,6 +23,7 @@ from .values import (
     Masked,
     Maybe,
     Scalar,
+    Wrapper,
     describe,
     kind_of,
     number_kind,
@@ -61,10 +62,12 @@ def asarray(x: Any) -> Array:
         return from_elements([x], ())
     if type(x) is Choice:
         return collapse(x)
+    if isinstance(x, Wrapper):
+        return asarray(x.as_array())
     if type(x) is Masked or type(x) is Maybe:
         refuse("the length of this array depends on computed values", MASK_REMEDY)
     if isinstance(x, np.matrix | np.ma.MaskedArray):
-        refuse(f"`np.{type(x).__name__}` cannot hold computed values", "Use `np.array` and `@`")
+        refuse(f"this use of `np.{type(x).__name__}` cannot be compiled", "Use `np.array` and `@`")
     if isinstance(x, np.ndarray) and x.dtype == object:
         x = x.tolist()
     if isinstance(x, list | tuple):
@@ -127,7 +130,7 @@ def collapsed(value: Any) -> Any:
 
 def selection(x: Any) -> Array | Masked:
     """As `asarray`, but the length may be computed."""
-    x = live(x)
+    x = x.as_array() if isinstance(x, Wrapper) else live(x)
     if type(x) is Masked:
         return x
     if isinstance(x, list | tuple) and current().has_gaps and Maybe in map(type, x):

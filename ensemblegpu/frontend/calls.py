@@ -162,6 +162,7 @@ def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
     module = getattr(function, "__module__", None) or ""
     generators = (random.Random, np.random.RandomState, np.random.Generator)
     is_random = isinstance(owner, generators) or module.startswith(("numpy.random", "secrets"))
+    is_random = is_random or (name == "sample" and _package(owner) == "pandas")
     if is_random or name == "rvs" or (module.startswith("torch") and name.startswith("rand")):
         refuse(
             f"`{_name(function)}` draws a new number on every call, so the model is not a function"

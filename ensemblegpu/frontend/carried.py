@@ -64,7 +64,7 @@ class Items:
 
 @dataclass(frozen=True)
 class Optional:
-    """A value that is `absent`, which is `MISSING` or None, on some paths."""
+    """A value that is `absent`, on some paths: `MISSING`, None, or the 0 that a sum starts at."""
 
     form: Any
     absent: Any
@@ -81,9 +81,9 @@ def _split(value: Any, absent: Any) -> tuple[ir.Node, Any]:
         return presence(value)
     if type(value) is Choice and len(value.options) == 2:
         (condition, a), (_, b) = value.options
-        if a is None or b is None:
-            return (~condition, b) if a is None else (condition, a)
-    return (ir.FALSE, UNUSED) if value is None else (ir.TRUE, value)
+        if a is absent or b is absent:
+            return (~condition, b) if a is absent else (condition, a)
+    return (ir.FALSE, UNUSED) if value is absent else (ir.TRUE, value)
 
 
 def _flattened(value: Any) -> Any:
@@ -121,7 +121,10 @@ def widened(form: Any, value: Any) -> Any:
             return form
         if _form_of(form.value) is _LOST:
             _refuse_change(form.value)
-        form = _form_of(form.value)
+        grows = type(form.value) in (int, float) and type(_form_of(value)) is Grid
+        form = Optional(_ANY, form.value) if grows else _form_of(form.value)
+    if type(form) is Optional and value is form.absent:
+        return form
     return _joined(form, _form_of(value), value)
 
 
@@ -178,7 +181,7 @@ def value_of(form: Any, nodes: Iterator[ir.Node], made: list[Any]) -> Any:
         exists, value = next(nodes), value_of(form.form, nodes, made)
         if form.absent is MISSING:
             return maybe(exists, value)
-        return Choice([(exists, value), (ir.TRUE, None)])
+        return Choice([(exists, value), (ir.TRUE, form.absent)])
     if type(form) is Number:
         return Scalar(
             next(nodes), form.kind, next(nodes) if form.kind is COMPLEX else None, form.numpy

@@ -22,6 +22,7 @@ from .values import (
     Maybe,
     Scalar,
     Symbolic,
+    Wrapper,
 )
 
 _ATOMS = frozenset({*NUMBER_KINDS, str, type(None), type, range})
@@ -97,6 +98,8 @@ def nodes_in(value: Any) -> Iterator[ir.Node]:
         parts = value.flat
     elif type(value) is Masked:
         parts = (value.array, value.mask)
+    elif isinstance(value, Wrapper):
+        parts = (value.contents,)
     elif type(value) is Choice:
         parts = value.options
     elif type(value) is Maybe:

@@ -29,6 +29,7 @@ from .values import (
     Masked,
     Maybe,
     Scalar,
+    Wrapper,
     bool_node,
     boolean,
     is_numpy,
@@ -74,6 +75,8 @@ def entries(value: Any) -> Iterable[Any]:
         return [maybe(condition, row) for condition, row in rows if condition is not ir.FALSE]
     if type(value) is Choice:
         return _chosen_entries(value)
+    if isinstance(value, Wrapper):
+        return value.entries()
     own = users_method(value, "__iter__")
     if own is not None:
         return entries(own())
@@ -137,6 +140,8 @@ def solid(container: Any) -> Any:
 def length(value: Any) -> Any:
     if type(value) is Choice:
         return distribute(value, length)
+    if isinstance(value, Wrapper):
+        return length(value.contents)
     own = users_method(value, "__len__")
     if own is not None:
         return own()
@@ -155,14 +160,14 @@ def length(value: Any) -> Any:
 def truth(value: Any) -> ir.Node:
     if type(value) is bool or number_kind(value) is not None:
         return bool_node(value)
-    contents = live(value)
+    contents = live(value.contents if isinstance(value, Wrapper) else value)
     if isinstance(contents, Array):
         if contents.size != 1:
             raise ValueError("the truth value of an array is ambiguous: use any() or all()")
         return bool_node(contents.items.flat[0])
     if type(value) is Choice:
         return bool_node(distribute(value, lambda option: boolean(truth(option))))
-    if type(value) is Masked:
+    if type(contents) is Masked:
         refuse("the truth of a selection by a computed mask is ambiguous", "Use `np.any(mask)`")
     own = users_method(value, "__bool__") or users_method(value, "__len__")
     if own is not None:
@@ -176,6 +181,8 @@ def get_item(value: Any, key: Any) -> Any:
         return distribute(value, lambda option: get_item(option, key))
     if type(key) is Choice:
         return distribute(key, lambda option: get_item(value, option))
+    if isinstance(value, Wrapper):
+        return value.item(key)
     contents = live(value)
     if isinstance(contents, Array | np.ndarray):
         is_numeric = isinstance(contents, Array) or contents.dtype.kind in DTYPE_KINDS

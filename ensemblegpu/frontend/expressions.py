@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -18,9 +19,9 @@ from .operators import binary, contains, identical, unary
 from .paths import branch, distribute, maybe, presence, under
 from .registry import dispatch
 from .source import nested_definition
-from .storage import born, writable
+from .storage import born, live, writable
 from .trace import refuse
-from .values import BOOL, LOST, UNUSED, Array, Choice, Scalar, boolean, number_kind
+from .values import BOOL, LOST, MISSING, UNUSED, Array, Choice, Scalar, boolean, number_kind
 
 OPERATOR_NAMES: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
@@ -167,9 +168,28 @@ def _call(node: ast.Call, frame: Frame) -> Any:
         args = [frame.load("__class__"), frame.load(frame.definition.positional[0])]
     elif function is locals:
         return born(dict(frame.variables))
+    elif function is eval and args and isinstance(args[0], str) and not kwargs:
+        return _evaluated_text(frame, *args)
     elif function is globals:
         return frame.function.__globals__
     return dispatch(operator.call, function, *args, **kwargs)
+
+
+def _evaluated_text(frame: Frame, text: str, outer: Any = None, inner: Any = None) -> Any:
+    """`eval`, in a frame that holds just the names that the text uses."""
+    body = ast.parse(text.strip(), mode="eval").body
+    scope = frame.function.__globals__ if outer is None else outer
+    if inner is None:
+        inner = frame.variables if outer is None else {}
+    visible = {**solid(scope), **live(inner)}
+    origin = frame.trace.builder.origin
+    for node in ast.walk(body):
+        if isinstance(node, ast.NamedExpr):
+            unsupported(node, frame)
+        node.lineno = origin.line if origin else 1  # type: ignore[attr-defined]
+    names = {node.id for node in ast.walk(body) if isinstance(node, ast.Name)}
+    variables = {name: visible.get(name, vars(builtins).get(name, MISSING)) for name in names}
+    return evaluate(body, Frame(frame.definition, frame.function, variables, is_comprehension=True))
 
 
 def subscript_parts(node: ast.Subscript, frame: Frame) -> tuple[Any, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from ..errors import ModelError
 from .frames import cell_table
 from .names import Attribute, Names, Root
 from .objects import is_foreign
-from .parts import ArrayPart, Cell, NumberPart, Part, RecordPart, SequencePart
+from .parts import ArrayPart, Cell, NumberPart, Part, RecordPart, SequencePart, SeriesPart
 from .storage import side_table, stand_in
 from .trace import current, refuse
 from .values import BOOL, COMPLEX, DTYPE_KINDS, INT, MISSING, NUMBER_KINDS, REAL, describe
@@ -64,6 +65,10 @@ def _is_record(value: Any) -> bool:
         or not is_foreign(base.__module__)
         for base in type(value).__mro__
     )
+
+
+def _is_series(value: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -198,6 +203,11 @@ class Inputs:
             part = self._array(value, wanted, real)
         elif isinstance(value, tuple) or type(value) is list:
             part = self._sequence(value, wanted, real, is_input)
+        elif wanted and _is_series(value):
+            groups = self._by_key(dict(value), wanted)
+            self.structure.append(tuple(value.index))
+            parts = [self._part(x, groups.get(k, ()), True, real) for k, x in value.items()]
+            part = SeriesPart(value, parts)
         elif isinstance(value, dict) or _is_record(value) or (wanted and _has_attributes(value)):
             return self._record(value, wanted, real, is_input)
         elif wanted:

@@ -14,7 +14,18 @@ from .paths import distribute, presence, require
 from .registry import dispatch, find, implements
 from .storage import born, live, side_table, writable
 from .trace import current, refuse
-from .values import MISSING, Bound, Choice, Maybe, Scalar, Symbolic
+from .values import (
+    COMPLEX,
+    MISSING,
+    Array,
+    Bound,
+    Choice,
+    Maybe,
+    Scalar,
+    Symbolic,
+    Wrapper,
+    kind_of,
+)
 
 # Code in these packages is never read: it is run if its arguments are constants, or implemented.
 _FOREIGN = sys.stdlib_module_names | {
@@ -109,6 +120,8 @@ def lookup(instance: Any, name: str) -> Any:
         return getattr(instance, name, MISSING) if value is MISSING else value
     if owner is Choice:
         return distribute(instance, lambda option: lookup(option, name))
+    if isinstance(instance, Wrapper):
+        return instance.attribute(name)
     if isinstance(instance, Symbolic | np.ndarray):
         return _array_attribute(instance, name)
     if isinstance(instance, type):
@@ -148,6 +161,8 @@ def lookup(instance: Any, name: str) -> Any:
 def _array_attribute(array: Any, name: str) -> Any:
     contents = live(array)
     attribute = getattr(np.ndarray, name, MISSING)
+    if isinstance(array, np.matrix) and name == "dot":
+        return Bound(np.dot, array)
     if isinstance(contents, np.ndarray) and (
         type(array) is not np.ndarray or not callable(attribute)
     ):
@@ -191,6 +206,8 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
     attribute = class_attribute(type(instance), name)
     if isinstance(attribute, property) and is_users(attribute.fset):
         dispatch(operator.call, attribute.fset, instance, value)
+    elif isinstance(instance, Array | np.ndarray) and name in ("real", "imag"):
+        _store_part(instance, name, value)
     elif isinstance(instance, Symbolic | np.ndarray) or (
         hasattr(type(attribute), "__set__") and type(attribute) is not types.MemberDescriptorType
     ):
@@ -200,6 +217,15 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
         if id(instance) in current().fresh and id(table) not in current().fresh:
             current().fresh[id(table)] = table
         writable(table)[name] = value
+
+
+def _store_part(array: Any, name: str, value: Any) -> None:
+    if kind_of(array) is COMPLEX:
+        parts = {"real": lookup(array, "real"), "imag": lookup(array, "imag"), name: value}
+        value = dispatch(operator.call, np.vectorize(complex), parts["real"], parts["imag"])
+    elif name == "imag":
+        raise TypeError("a real array has no imaginary part to set")
+    dispatch(operator.setitem, array, ..., value)
 
 
 def new_instance(owner: Any) -> Any:

@@ -27,7 +27,7 @@ from .values import (
     Choice,
     Masked,
     Scalar,
-    Symbolic,
+    Wrapper,
     boolean,
     describe,
     kind_of,
@@ -112,7 +112,7 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
         result = rule.python(*operands)
         return born(result) if type(result) is np.ndarray else result
     for owner, method, other in special:
-        handler = None if isinstance(owner, Symbolic) else find_method(owner, method)
+        handler = find_method(owner, method)
         if handler is not None:
             return handler.run(owner, live(other))
     if number_kind(a) is not None and number_kind(b) is not None and rule.on_numbers:
@@ -170,6 +170,12 @@ def in_place(name: str, target: Any, value: Any) -> Any:
         return binary(name, target, value)
     if type(target) is Choice:
         return distribute(target, lambda option: in_place(name, option, value))
+    if isinstance(target, Wrapper):
+        result = dispatch(operator.call, np.asarray, binary(name, target, value))
+        if kind_of(result) > kind_of(target.contents) or result.shape != target.contents.shape:
+            target.unsupported("a change of type or shape in place")
+        set_item(target.contents, ..., result)
+        return target
     if type(target) is Masked and not target.array.items.flags.writeable:
         writable(target.array)
     if isinstance(target, Array | np.ndarray):
@@ -204,6 +210,8 @@ def unary(name: str, value: Any) -> Any:
     value = collapsed(value)
     if type(value) is Choice:
         return distribute(value, lambda option: unary(name, option))
+    if isinstance(value, Wrapper):
+        return value.holding(unary(name, value.contents))
     own = users_method(value, f"__{name}__")
     if own is not None:
         return own()
@@ -230,6 +238,8 @@ def contains(collection: Any, item: Any) -> Any:
         return distribute(collection, lambda option: contains(option, item))
     if type(item) is Choice:
         return distribute(item, lambda option: contains(collection, option))
+    if isinstance(collection, Wrapper):
+        return collection.attribute("__contains__")(item)
     own = users_method(collection, "__contains__")
     if own is not None:
         return boolean(truth(own(item)))

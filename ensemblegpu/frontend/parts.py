@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from .objects import fields
+from .registry import dispatch
 from .scalars import convert
 from .storage import Stored, input_scalar, stand_in
 from .values import COMPLEX, NUMPY_TYPES, PYTHON_TYPES, Array, Kind
@@ -156,3 +158,14 @@ class RecordPart(Part):
             elif duplicate is not self.value:
                 object.__setattr__(duplicate, key, part.example(buffers))
         return duplicate
+
+
+class SeriesPart(SequencePart):
+    """A pandas series of which some entries are named inputs."""
+
+    def symbolic(self, fixed: Container[Cell], made: dict[int, Any]) -> Any:
+        items = [part.symbolic(fixed, made) for part in self.parts]
+        return dispatch(operator.call, type(self.value), items, self.value.index)
+
+    def example(self, buffers: Mapping[str, np.ndarray]) -> Any:
+        return type(self.value)([part.example(buffers) for part in self.parts], self.value.index)

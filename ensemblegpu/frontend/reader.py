@@ -30,6 +30,7 @@ from .values import (
     Choice,
     Kind,
     Scalar,
+    Wrapper,
     complex_nodes,
     real_node,
 )
@@ -91,7 +92,7 @@ def _flatten(result: Any) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
 def _returned(result: Any) -> Array:
     if result is None:
         raise TypeError("it returns None, not numbers. It may lack a `return`")
-    return asarray(result)
+    return asarray(result.contents if isinstance(result, Wrapper) else result)
 
 
 class ModelReader:

@@ -12,9 +12,9 @@ from .. import ir
 from .carried import Fixed, nodes_of, value_of, widened
 from .containers import truth
 from .paths import Change, attempt, changes_since, differing, roll_back, same
-from .storage import UNBORN, root_of, touch
+from .storage import UNBORN, live, may_share, root_of, touch
 from .trace import PathEnded, current, refuse
-from .values import MISSING, Array
+from .values import MISSING, Array, Choice, Maybe
 
 MOST_PASSES = 10_000
 _MOST_ATTEMPTS = 24
@@ -63,6 +63,8 @@ class Roll:
         self.seen: dict[int, Any] = {}
         self.outer = self.trace.builder.block
         self.block: ir.Block = []
+        # What the places hold at the start and at the end of a pass.
+        self.around_pass: tuple[list[Any], list[Any]] = ([], [])
 
     def build(self, accept: Callable[[ir.Block], bool]) -> bool:
         """Emit the loop, unless `accept` turns down its body."""
@@ -77,7 +79,9 @@ class Roll:
                 return False
             if not has_widened and (was_stable or not has_strangers):
                 builder.block.extend(self.block)
+                entered = self._values()
                 self._install(iter(finals))
+                self._mark_shared(entered)
                 self.trace.failed = self.trace.failed | (self.trace.predicate & failed)
                 return True
             was_stable, builder.size = not has_widened, size
@@ -97,6 +101,28 @@ class Roll:
             target = container.flat if type(container) is np.ndarray else container
             target[key] = value_of(form, nodes, made)
         return made
+
+    def _mark_shared(self, entered: list[Any]) -> None:
+        """The loop gives copies, where Python may give an array that another name has too."""
+        groups: list[tuple[set[int], list[Any], list[Any]]] = []
+        for first, start, end, final in zip(
+            entered, *self.around_pass, self._values(), strict=True
+        ):
+            copies, sources = list(_arrays_in(final)), list(_arrays_in(end))
+            if not copies:
+                continue
+            sources += _arrays_in(first)
+            memories = set(map(_memory, (*sources, *_arrays_in(start))))
+            for group in [group for group in groups if group[0] & memories]:
+                groups = [other for other in groups if other is not group]
+                for pair in itertools.product(copies, group[1]):
+                    may_share(*pair)
+                memories, copies = memories | group[0], copies + group[1]
+                sources += group[2]
+            groups.append((memories, copies, sources))
+        for _, copies, sources in groups:
+            for pair in itertools.product(copies, sources):
+                may_share(*pair)
 
     def _attempt(self) -> tuple[list[ir.Node], ir.Node, bool, bool]:
         trace = self.trace
@@ -132,6 +158,7 @@ class Roll:
         trace.loops.append((self.outer, self.block))
         try:
             copies = self._install(variable.get() for variable in variables)
+            started = self._values()
             start, trace.logged = len(trace.log), set()
             try:
                 attempt(self.one_pass, counter)
@@ -139,6 +166,7 @@ class Roll:
                 roll_back(start)
             has_widened, has_strangers = self._widen(changes_since(start), copies, entered)
             if not has_widened:
+                self.around_pass = (started, self._values())
                 for variable, node in zip(variables, self._nodes(), strict=True):
                     variable.set(node)
             if running is not None:
@@ -174,6 +202,18 @@ class Roll:
         for (identity, key), (container, form) in self.places.items():
             self.places[identity, key] = (container, widened(form, _entry(container, key)))
         return forms != {place: form for place, (_, form) in self.places.items()}, has_strangers
+
+
+def _arrays_in(value: Any) -> Iterator[Any]:
+    if type(value) is Choice:
+        value = [option for _, option in value.options]
+    if type(value) is Maybe:
+        yield from _arrays_in(value.value)
+    elif isinstance(value, list | tuple):
+        for item in live(value):
+            yield from _arrays_in(item)
+    elif type(value) in (Array, np.ndarray):
+        yield value
 
 
 def _memory(value: Any) -> int:

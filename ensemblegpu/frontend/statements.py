@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib
 import operator
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from .. import ir
-from .containers import Stream, delete_item, get_item, set_item, truth
+from .containers import Stream, delete_item, get_item, set_item, solid, truth
 from .expressions import (
     OPERATOR_NAMES,
     assign,
@@ -28,12 +30,12 @@ from .frames import Frame, bind_arguments
 from .loops import run_for, run_while
 from .objects import get_attribute, set_attribute
 from .operators import binary, identical, in_place
-from .paths import Junction, attempt, branch
+from .paths import Junction, attempt, branch, under
 from .registry import dispatch, implements
 from .source import Definition
 from .storage import born, writable
 from .trace import PathEnded, TooLarge, current, refuse
-from .values import Array
+from .values import Array, boolean
 
 MOST_DEPTH = 40
 
@@ -192,38 +194,54 @@ def _try(node: ast.Try, frame: Frame) -> None:
 
 
 def _with(node: ast.With, frame: Frame) -> None:
-    for item in node.items:
+    body = node.body
+    for item in reversed(node.items):
         manager = item.context_expr
         maker = evaluate(manager.func, frame) if isinstance(manager, ast.Call) else None
+        if maker is contextlib.suppress and isinstance(manager, ast.Call):
+            clause = ast.ExceptHandler(ast.Tuple(manager.args), None, [])
+            body = [ast.copy_location(ast.Try(body, [clause], [], []), node)]
+            continue
         raises = any(getattr(n, "value", None) == "raise" for n in ast.walk(manager))
         if maker not in (np.errstate, warnings.catch_warnings) or item.optional_vars or raises:
             unsupported(node, frame)
-    execute(node.body, frame)
+    execute(body, frame)
+
+
+def _matches(pattern: ast.pattern, subject: Any, frame: Frame) -> ir.Node:
+    if isinstance(pattern, ast.MatchValue):
+        return truth(binary("eq", subject, evaluate(pattern.value, frame)))
+    if isinstance(pattern, ast.MatchSingleton):
+        return truth(identical(subject, pattern.value))
+    if isinstance(pattern, ast.MatchAs):
+        holds = ir.TRUE if pattern.pattern is None else _matches(pattern.pattern, subject, frame)
+        if name := pattern.name:
+            under(holds, lambda: frame.store(name, subject))
+        return holds
+    if isinstance(pattern, ast.MatchOr):
+        steps = [partial(_matches, part, subject, frame) for part in pattern.patterns]
+    elif isinstance(pattern, ast.MatchSequence) and isinstance(subject, list | tuple):
+        if ast.MatchStar in map(type, pattern.patterns):
+            return unsupported(pattern, frame)
+        if len(solid(subject)) != len(pattern.patterns):
+            return ir.FALSE
+        steps = [
+            partial(_matches, part, item, frame)
+            for part, item in zip(pattern.patterns, solid(subject), strict=True)
+        ]
+    else:
+        return unsupported(pattern, frame)
+    results = Stream(boolean(step()) for step in steps)
+    return truth(dispatch(any if isinstance(pattern, ast.MatchOr) else all, results))
 
 
 def _match(node: ast.Match, frame: Frame) -> None:
     subject = evaluate(node.subject, frame)
 
-    def matches(pattern: ast.pattern) -> ir.Node:
-        if isinstance(pattern, ast.MatchValue):
-            return truth(binary("eq", subject, evaluate(pattern.value, frame)))
-        if isinstance(pattern, ast.MatchSingleton):
-            return truth(identical(subject, pattern.value))
-        if isinstance(pattern, ast.MatchOr):
-            first, *others = map(matches, pattern.patterns)
-            for other in others:
-                first = first | other
-            return first
-        if not isinstance(pattern, ast.MatchAs) or pattern.pattern is not None:
-            return unsupported(pattern, frame)
-        if pattern.name:
-            frame.store(pattern.name, subject)
-        return ir.TRUE
-
     def try_cases(cases: list[ast.match_case]) -> None:
         if cases:
             case = cases[0]
-            holds, guard = matches(case.pattern), case.guard
+            holds, guard = _matches(case.pattern, subject, frame), case.guard
             if guard is not None:
                 holds = truth(branch(holds, lambda: evaluate(guard, frame), lambda: False))
             branch(holds, lambda: execute(case.body, frame), lambda: try_cases(cases[1:]))

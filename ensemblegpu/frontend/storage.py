@@ -167,6 +167,20 @@ def as_view(copy: Array, source: Any) -> None:
     )
 
 
+def may_share(copy: Array, source: Any) -> None:
+    """Mark a copy that may be the very same array. A write to one makes the other unusable."""
+    trace, source = current(), live(source)
+    if type(source) is np.ndarray and id(root_of(source)) in trace.fresh:
+        source = _shadowed(source)
+    if type(source) is not Array:
+        as_view(copy, source)
+        return
+    for written, other in ((copy, source), (source, copy)):
+        trace.false_views.setdefault(_memory_of(written), []).append(
+            weakref.ref(root_of(other.items))
+        )
+
+
 def _memory_of(array: Any) -> int:
     view = (
         array
@@ -217,6 +231,8 @@ def writable(container: Any) -> Any:
 
 def _shadowed(array: Any) -> Array:
     trace = current()
+    if isinstance(array, np.matrix | np.ma.MaskedArray):
+        refuse(f"an `np.{type(array).__name__}` cannot be written to", "Use `np.array` and `@`")
     view = array.example if type(array) is Stored else array
     root = root_of(view)
     if id(root) not in trace.stand_ins:

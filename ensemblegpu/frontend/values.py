@@ -10,7 +10,7 @@ import enum
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -190,6 +190,41 @@ class Masked(Collection):
     def __init__(self, array: Array, mask: tuple[ir.Node, ...]) -> None:
         self.array = array
         self.mask = mask
+
+
+class Wrapper(Collection):
+    """Computed values in a library's own type, whose operations are not those of an array."""
+
+    __slots__ = ("contents",)
+
+    def __init__(self, contents: Any) -> None:
+        self.contents = contents
+
+    def real_type(self) -> type:
+        raise NotImplementedError
+
+    def unsupported(self, what: str) -> NoReturn:
+        refuse(
+            f"{what} cannot be compiled for a `{self.real_type().__name__}` of computed values",
+            "Make it an array first, with `np.asarray`",
+        )
+
+    def as_array(self) -> Any:
+        """What NumPy's functions work on."""
+        self.unsupported("this use")
+
+    def attribute(self, name: str) -> Any:
+        self.unsupported(f"`.{name}`")
+
+    def item(self, key: Any) -> Any:
+        self.unsupported("this index")
+
+    def entries(self) -> Iterable[Any]:
+        return dispatch(iter, self.as_array()).entries()
+
+    def holding(self, contents: Any) -> Any:
+        """The result of an operation on each element."""
+        self.unsupported("this operator")
 
 
 class Choice(Collection):

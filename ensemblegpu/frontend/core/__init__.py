@@ -6,6 +6,7 @@ from . import (
     elementary,
     filters,
     labelled,
+    matrices,
     products,
     python,
     reductions,

@@ -23,13 +23,15 @@ from ..values import (
     Kind,
     Masked,
     Scalar,
+    Wrapper,
     kind_of,
 )
+from .numba_arrays import numpy_dtype
 from .python import python_number
 
 
 def dtype_kind(dtype: Any) -> Kind:
-    dtype = np.dtype(dtype)
+    dtype = np.dtype(numpy_dtype(dtype))
     if dtype.kind not in DTYPE_KINDS or dtype == np.float16 or dtype.kind == "u":
         raise TypeError(f"computed values cannot be held as {dtype}")
     return DTYPE_KINDS[dtype.kind]
@@ -37,7 +39,7 @@ def dtype_kind(dtype: Any) -> Kind:
 
 @implements(np.asarray, np.asanyarray, np.ascontiguousarray, np.asarray_chkfinite, aliases=True)
 def _asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
-    array = selection(a)
+    array = selection(a.contents if isinstance(a, Wrapper) else a)
     if isinstance(array, Masked):
         return Masked(_asarray(array.array, dtype), array.mask)
     return array if dtype is None or dtype is object else astype(array, dtype_kind(dtype))
@@ -115,10 +117,10 @@ def _view(a: Any, dtype: Any = None) -> Array:
     return view
 
 
-def _new(make: Any, shape: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+def _new(make: Any, shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> np.ndarray:
     shape, args, kwargs = concrete((shape, args, kwargs), "the shape of an array")
     current().spend(int(np.prod(shape)) // 100)
-    return born(make(shape, *args, **kwargs))
+    return born(make(shape, numpy_dtype(dtype), *args, **kwargs))
 
 
 def _like(make: Any, prototype: Any, dtype: Any = None, shape: Any = None, **_: Any) -> Any:

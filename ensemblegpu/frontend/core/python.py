@@ -39,6 +39,7 @@ from ..values import (
     Masked,
     Maybe,
     Scalar,
+    Wrapper,
     boolean,
     complex_nodes,
     real_node,
@@ -148,6 +149,8 @@ def _seterr(*args: Any, **kwargs: Any) -> Any:
 def _type_of(x: Any) -> type:
     if type(x) is Scalar:
         return (NUMPY_TYPES if x.numpy else PYTHON_TYPES)[x.kind]
+    if isinstance(x, Wrapper):
+        return x.real_type()
     return np.ndarray if isinstance(x, Array | Masked) else type(x)
 
 
@@ -431,6 +434,8 @@ def _vars(instance: Any) -> Any:
 
 def _copied(value: Any, inner: Callable[[Any], Any]) -> Any:
     contents = live(value)
+    if isinstance(value, Wrapper):
+        return value.holding(call(np.copy, value.contents))
     if isinstance(contents, Array | np.ndarray | Masked):
         return call(np.copy, contents)
     if type(value) is list:

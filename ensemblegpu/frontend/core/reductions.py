@@ -52,6 +52,8 @@ def _along(a: Any, axis: Any, keepdims: bool, where: Any, reduce: Callable[[Any]
         if array.array.ndim > 1 and axis not in (None, 0):
             return Masked(_along(array.array, axis, keepdims, where, reduce), array.mask)
         present = np.array(array.mask, object).reshape(-1, *[1] * (array.array.ndim - 1))
+        if type(where) is Masked and where.mask == array.mask:
+            where = where.array
         array = array.array
     axis = concrete(axis, "an axis")
     axes = range(array.ndim) if axis is None else np.atleast_1d(axis).tolist() if array.ndim else ()
@@ -115,6 +117,8 @@ def _deferred_sum(array: Array, axis: Any, keepdims: bool) -> Any:
 
 
 def _reduction(function: Any, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    if type(a) is tuple and len(a) == 1 and type(a[0]) is Masked and axis is None and not options:
+        a = a[0]  # What np.where(mask) gives.
     return _reduce(function, a, axis, *args, **options)
 
 
@@ -255,7 +259,10 @@ def _diff(a: Any, n: Any = 1, axis: int = -1, prepend: Any = None, append: Any =
     return array
 
 
-implements(np.ediff1d)(lambda ary: _diff(call(np.ravel, ary)))
+@implements(np.ediff1d)
+def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    pieces = (to_begin, _diff(call(np.ravel, ary)), to_end)
+    return call(np.concatenate, [call(np.ravel, x) for x in pieces if x is not None])
 
 
 @implements(getattr(np, "trapezoid", None) or np.trapz)  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import asarray, pack
+from ..constants import concrete
 from ..registry import implements, method
 from ..values import Bound
 
@@ -52,6 +53,12 @@ def _call(self: Any, val: Any) -> Any:
 @implements(np.poly1d)
 def _with_computed_coefficients(c_or_r: Any) -> Bound:
     return Bound(np.polyval, pack(c_or_r))
+
+
+@implements(np.polyfit)
+def _fit(x: Any, y: Any, deg: Any) -> Any:
+    x, deg = concrete((x, deg), "the points and the degree of np.polyfit")
+    return np.polyfit(x, np.eye(len(x)), deg) @ asarray(y)
 
 
 @implements(np.polyder)
