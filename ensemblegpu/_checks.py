@@ -43,6 +43,8 @@ def positive(name: str, value: Any, *, finite: bool = True, hint: str = "") -> f
 
 def numeric_array(name: str, value: Any) -> np.ndarray:
     """A host array of booleans, integers, floats or complex numbers."""
+    if hasattr(value, "recordmask") and np.any(value.mask):
+        raise ValueError(f"{name} has masked items, whose mask would be lost: fill or drop them")
     try:
         array = to_numpy(list(value) if _is_iterator(value) else value)
         if array.dtype.kind == "O" and array.size:

@@ -31,6 +31,7 @@ def no_compiling(monkeypatch):
         ({"sweep": [1, 2]}, TypeError, "sweep must give names"),
         ({"sweep": {"rho": 1.0}}, ValueError, "'rho'.* is one number"),
         ({"sweep": {"rho": ["a"]}}, TypeError, "'rho'.* must be numeric"),
+        ({"sweep": {"rho": np.ma.array([1, 2], mask=[0, 1])}}, ValueError, "masked items"),
         ({"sweep": {0: [1]}}, TypeError, "names must be strings"),
         ({"sweep": {"rho": [1], "beta": [1, 2]}}, ValueError, "'rho' has 1, 'beta' has 2.*grid"),
         ({"sweep": {"roh": [1]}}, ValueError, "(?s)roh.*rho"),
