@@ -262,7 +262,7 @@ def require_options(choice: Choice) -> None:
     if not choice.options:
         refuse(
             "this value is not known: it is text made from a computed number, an object from a loop"
-            " of computed length, or a view or alias of an array that has changed since",
+            " of computed length, or an alias or view of an array that has changed since",
             "Make it again where it is used",
         )
 
