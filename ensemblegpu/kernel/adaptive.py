@@ -9,7 +9,7 @@ import numpy as np
 from .. import ir
 from ..status import Status
 from .member import Member, Stride
-from .pace import Pace, Take
+from .pace import Pace, Quiet, Take
 
 # The controller works on base-2 logarithms, in float32 whatever the dtype.
 _SAFETY = math.log2(0.9)
@@ -38,7 +38,7 @@ class AdaptivePace(Pace):
         self._attempts = ir.variable(0, ir.I32)
         self._model_failed_last = ir.variable(ir.FALSE)
 
-    def advance(self, stop: ir.Node, take: Take, quiet_until: ir.Node | None) -> None:
+    def advance(self, stop: ir.Node, take: Take, quiet: Quiet | None) -> None:
         member, clock, tolerances = self.member, self.member.clock, self.member.stepper.tolerances
         s, wanted, start = member.s.get(), self._size.get(), member.point()
         tiny = float(np.finfo(clock.real.dtype).tiny)

@@ -23,6 +23,7 @@ from .inputs import bind_inputs
 from .jumps import JumpWatch
 from .member import Member, Stride
 from .moving_switches import MovingSwitches, moves
+from .pace import Quiet
 from .results import write, write_row
 from .saving import Saver
 from .segments import Segments
@@ -105,11 +106,13 @@ class Driver:
         self.pace = (AdaptivePace if spec.adaptive else FixedPace)(member, self._stop)
 
     def step(self) -> None:
-        quiet_until = None
+        quiet = None
         watches_steps = self.extrema or (self.jumps and not self.jumps.is_idle)
-        if not watches_steps and len(self.events.timed) == len(self.spec.events):
-            quiet_until = self.saver.quiet_until if self.saver else self.member.zero + math.inf
-        self.pace.advance(self._stop, self._take, quiet_until)
+        bounded = [trigger for trigger in self.events.roots.values() if trigger.is_boundable]
+        if not watches_steps and len(self.events.timed) + len(bounded) == len(self.spec.events):
+            until = self.saver.quiet_until if self.saver else self.member.zero + math.inf
+            quiet = Quiet(until, bounded)
+        self.pace.advance(self._stop, self._take, quiet)
 
     def finish(self) -> None:
         member, system = self.member, self.system

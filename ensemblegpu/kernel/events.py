@@ -105,7 +105,7 @@ class Events:
                 # Rounding can carry a condition over a root that its own scan put later.
                 is_over = (crossing.since <= cut.theta) & (crossing.side * before[k] <= 0)
                 fires[k] = crossing.found & (cut.is_first[k] | is_over)
-                shifts[k] = trigger.arrive(crossing)
+                shifts[k] = trigger.arrive()
             for k in range(len(self._specs)):
                 if k in self.timed:
                     self._fire_timed(k)
@@ -114,7 +114,7 @@ class Events:
                         self._fire(k, shifts.get(k, member.unshifted))
             with ir.when(member.running.get()):
                 for k, trigger in self.roots.items():
-                    trigger.resume(cut.crossings[k], fires[k], before[k])
+                    trigger.resume(stride, cut.crossings[k], fires[k], before[k])
                 if self.roots:
                     self._watch_for_pile(stride, cut)
         with ir.otherwise():

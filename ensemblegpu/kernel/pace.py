@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from .. import ir
 from .member import Member, Stride
+from .triggers import RootTrigger
 
 # Takes an accepted step, as far as the first event in it, and returns the theta reached.
 Take = Callable[[Stride], ir.Node]
+
+
+class Quiet(NamedTuple):
+    """Steps that need not go through `take`: they end before `until`, clear of the `triggers`."""
+
+    until: ir.Node
+    triggers: Sequence[RootTrigger]
 
 
 class Pace(ABC):
@@ -20,11 +29,8 @@ class Pace(ABC):
         self.max_steps = ir.argument("max_steps", ir.I32)
 
     @abstractmethod
-    def advance(self, stop: ir.Node, take: Take, quiet_until: ir.Node | None) -> None:
-        """Emit one pass: attempt a step that does not pass `stop`, and `take` it or reject it.
-
-        Steps that end before the offset `quiet_until` need not go through `take`.
-        """
+    def advance(self, stop: ir.Node, take: Take, quiet: Quiet | None) -> None:
+        """Emit one pass: attempt a step that does not pass `stop`, and `take` it or reject it."""
 
     @property
     def rejected(self) -> ir.Node:

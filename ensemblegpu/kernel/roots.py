@@ -83,16 +83,21 @@ class Scanner:
         value: ir.Node,
         allowance: ir.Variable,
         surface: Surface | None = None,
+        clearance: tuple[ir.Node, ir.Node] | None = None,
     ) -> Crossing:
-        """The first crossing between two thetas. A `value` of zero at the first is no crossing."""
+        """The first crossing between two thetas. A `value` of zero at the first is no crossing.
+
+        `clearance` is whether there is known to be none, and if so the signal at the last theta.
+        """
         zero, eps, last = self._member.zero, self._member.clock.eps, thetas[1]
         per_offset = 1 / stride.size
         elapsed = abs(stride.begin) * per_offset
         window = self._window.get()
         width = ir.variable(ir.select(window > 0, window * per_offset, 1))
         left, left_value = ir.variable(thetas[0]), ir.variable(value)
-        right, right_value, side, since = (ir.variable(zero) for _ in range(4))
-        found, stopped, scanning = (ir.variable(flag) for flag in (ir.FALSE, ir.FALSE, ir.TRUE))
+        is_clear, last_value = clearance or (ir.FALSE, zero)
+        right, right_value, side, since = map(ir.variable, (zero, last_value, zero, zero))
+        found, stopped, scanning = map(ir.variable, (ir.FALSE, ir.FALSE, ~is_clear))
         barred = ir.variable(zero if surface is None else surface.barred.get())
 
         with ir.repeat_while(scanning, trips=1):
@@ -139,9 +144,8 @@ class Surface:
 
     Attributes:
         band: Until the signal has left zero, values between zero and this count as zero.
-        barred: Has the sign of the side to which the signal may not leave: a reset turned it back,
-            so to pass through is to have bounced too little for rounding to show. A size of 2 holds
-            until it leaves, and of 1 (the reset only halted it) until the solve has moved on.
+        barred: Until then, the sign of a side to which it may not leave: a reset turned it back,
+            so to pass through is to have bounced too little for rounding to show.
     """
 
     def __init__(self, zero: ir.Node) -> None:
@@ -154,7 +158,7 @@ class Surface:
 
     @staticmethod
     def after_progress(barred: ir.Node, value: ir.Node) -> ir.Node:
-        return ir.select(ir.equal(value, 0) & (abs(barred) > 1), barred, 0)
+        return ir.select(ir.equal(value, 0), barred, 0)
 
 
 class _Fit:

@@ -6,6 +6,7 @@ import math
 
 from .. import ir
 from ..status import Status
+from .affine import clearance, is_affine
 from .clock import Timeline
 from .directions import along
 from .member import Member, Shifts, Stride
@@ -16,6 +17,8 @@ from .vectors import Vector
 
 # The error of a stiff interpolant: in tolerances, and for fixed steps as a share of one.
 _BLUR_TOLERANCES, _BLUR_STEPS = 8, 0.05
+# The share of a step after which a halted condition shows where it is going.
+_LOOK_AHEAD = 1e-3
 
 
 class RootTrigger:
@@ -31,6 +34,17 @@ class RootTrigger:
         self._scanner = Scanner(member, spec.direction)
         self._surface = Surface(member.zero)
         self._value = ir.variable(member.zero)
+        # A stiff state's interpolant need not end where the next one begins.
+        self.is_boundable = is_affine(spec.condition) and not member.stepper.is_stiff
+
+    @property
+    def is_off_surface(self) -> ir.Node:
+        return ir.unequal(self._value.get(), 0)
+
+    def clearance(
+        self, t: ir.Node, h: ir.Node, path: Interpolant, end: Vector
+    ) -> tuple[ir.Node, ir.Node]:
+        return clearance(self._condition, t, h, path, end)
 
     def evaluate(self, t: ir.Node, z: Vector) -> tuple[ir.Node, ir.Node]:
         """The condition, which is NaN if it failed, and whether it did."""
@@ -66,8 +80,13 @@ class RootTrigger:
             return value
 
         whole, allowance = (zero, zero + 1), self._scanner.allowance()
+        known = None
+        if self.is_boundable:
+            h = clock.direction * stride.size
+            is_clear, last = self.clearance(clock.time(stride.begin), h, interpolant, stride.step.z)
+            known = is_clear & self.is_off_surface, last
         crossing = self._scanner.scan(
-            signal, stride, whole, self._value.get(), allowance, self._surface
+            signal, stride, whole, self._value.get(), allowance, self._surface, known
         )
         status = ir.select(
             has_failed.get(), Status.MODEL_ERROR, ir.const(Status.NOT_FINITE, ir.I32)
@@ -80,7 +99,7 @@ class RootTrigger:
         self._surface.barred.set(Surface.after_progress(self._surface.barred.get(), crossing.value))
         self._surface.band.set(ir.select(ir.equal(crossing.value, 0), self._surface.band.get(), 0))
 
-    def resume(self, crossing: Crossing, fired: ir.Node, before: ir.Node) -> None:
+    def resume(self, stride: Stride, crossing: Crossing, fired: ir.Node, before: ir.Node) -> None:
         """Take the sign afresh after events. `before` is the condition ahead of their affects."""
         surface, value = self._surface, self.current()
         reach = 2 * ir.maximum(abs(before), abs(crossing.value))
@@ -88,31 +107,36 @@ class RootTrigger:
         stays = ir.select(fired, abs(value) <= reach, ir.equal(flattened, 0))
         self._value.set(ir.select(stays, 0, value))
         band = ir.select(fired, crossing.side * reach, surface.band.get())
-        goes_on = ir.FALSE
         if self._member.stepper.is_stiff:
             # A stiff state leaves its interpolant at once, perhaps to the near side of the root.
             goes_on = fired & self._is_undisturbed()
             band = ir.select(goes_on, crossing.side * ir.maximum(reach, self._blur()), band)
         surface.band.set(ir.select(stays, band, 0))
-        barred = -2 * crossing.side
-        if self._can_bounce:
-            away = crossing.side * self._member.clock.direction * self.rate()
-            barred = ir.select(away > 0, barred, -crossing.side)
-            # A condition that is flat here has no way to turn.
-            barred = ir.select((away >= 0) & self._was_approaching & ~goes_on, barred, 0)
         if self._can_bounce or self._is_barrier:
-            kept = Surface.after_progress(surface.barred.get(), self._member.zero)
-            surface.barred.set(ir.select(stays, ir.select(fired, barred, kept), 0))
+            is_barred = self._has_turned(crossing, stride) if self._can_bounce else ir.TRUE
+            barred = ir.select(fired, ir.select(is_barred, -crossing.side, 0), surface.barred.get())
+            surface.barred.set(ir.select(stays, barred, 0))
 
-    def arrive(self, crossing: Crossing) -> Shifts:
+    def _has_turned(self, crossing: Crossing, stride: Stride) -> ir.Node:
+        """Whether the affects reversed the condition's course, or halted it and it presses on."""
+        member, before, after = self._member, self._model_rate, self.rate(calibrated=False)
+        # The last bounce that rounding shows may be met still rising, and be turned downward.
+        has_turned = ir.variable(after * ir.op("copysign", 1, before) < 0)
+        with ir.when(ir.equal(after, 0)):
+            h = member.clock.direction * (_LOOK_AHEAD * stride.size)
+            x = member.x.plus(h, member.model_velocity(member.t, member.x)).computed()
+            soon = self._rate_along(x, member.model_velocity(member.t, x))
+            has_turned.set(crossing.side * member.clock.direction * soon < 0)
+        # A condition that is flat here has no way to turn.
+        return has_turned.get() & ir.unequal(before, 0)
+
+    def arrive(self) -> Shifts:
         """Note how the root is met, ahead of any affect, and give how its time moves."""
         member, system = self._member, self._member.system
         if not (self._can_bounce or system.directions or member.stepper.is_stiff):
             return []
-        rate = self.rate()
-        if member.stepper.is_stiff:
-            self._arrival = rate, self.rate(calibrated=False)
-        self._was_approaching = crossing.side * member.clock.direction * rate < 0
+        rate = self._arrival_rate = self.rate()
+        self._model_rate = self.rate(calibrated=False)
         y, *tangents = (part[: system.states] for part in member.z.get().split(system.width))
         operands = [member.t, *y]
         _, pushed = system.directions.push(
@@ -122,17 +146,21 @@ class RootTrigger:
 
     def rate(self, *, calibrated: bool = True) -> ir.Node:
         """The condition's derivative in time, along the member's path."""
-        member, states = self._member, self._member.system.states
+        member = self._member
         velocity = (member.velocity if calibrated else member.model_velocity)(member.t, member.x)
-        operands, rates = [member.t, *member.x[:states]], [member.zero + 1, *velocity[:states]]
+        return self._rate_along(member.x, velocity)
+
+    def _rate_along(self, x: Vector, velocity: Vector) -> ir.Node:
+        member, states = self._member, self._member.system.states
+        operands, rates = [member.t, *x[:states]], [member.zero + 1, *velocity[:states]]
         return along(self._condition, operands, rates)[1][0]
 
     def _is_undisturbed(self) -> ir.Node:
         """Whether the affects have left the condition on its course."""
         if not self._can_bounce:
             return ir.TRUE
-        rate, by_model = self._arrival
-        return abs(self.rate(calibrated=False) - by_model) < 0.5 * abs(rate)
+        change = self.rate(calibrated=False) - self._model_rate
+        return abs(change) < 0.5 * abs(self._arrival_rate)
 
     def _blur(self) -> ir.Node:
         """How far the errors of a step may have put the condition out."""
@@ -145,7 +173,7 @@ class RootTrigger:
         blur = _BLUR_TOLERANCES * math.sqrt(states) * total
         if not stepper.adaptive:
             step = ir.argument("dt", member.clock.real)
-            blur = ir.maximum(blur, _BLUR_STEPS * step * abs(self._arrival[0]))
+            blur = ir.maximum(blur, _BLUR_STEPS * step * abs(self._arrival_rate))
         return ir.select(ir.is_finite(blur), blur, 0)
 
 

@@ -97,14 +97,14 @@ def test_a_ball_bounces_until_the_bounces_pile_up(backend, dtype, tolerance):
 
 
 @pytest.mark.parametrize("options", [{}, {"dt": 0.01}, {"method": "Rodas5P"}, {"dtype": "float32"}])
-@pytest.mark.parametrize("direction", [0, -1])
-def test_a_ball_never_falls_through_a_raised_floor(options, direction):
-    event = eg.Event(lambda t, y, g, e: y[0] - 100, bounce, direction=direction, record=0)
-    sweep = {"e": np.linspace(0, 0.7, 50)}
-    problem = eg.ODEProblem(ball, (0, 5), [101, 0], (9.8, 0), sweep=sweep, events=event)
+@pytest.mark.parametrize(("floor", "direction"), [(0, 0), (100, -1)])
+def test_a_ball_never_falls_through_the_floor(options, floor, direction):
+    event = eg.Event(lambda t, y, g, e: y[0] - floor, bounce, direction=direction, record=0)
+    sweep = eg.grid(e=np.linspace(0, 0.7, 50), g=np.linspace(9, 11, 100))
+    problem = eg.ODEProblem(ball, (0, 5), [floor + 1, 0], sweep=sweep, events=event)
     solution = eg.solve_ensemble(problem, backend="cpu", on_failure="ignore", **options)
     assert (solution.status == Status.ZENO).all()
-    close(solution.y_final[:, 0], 100, 1e-6)
+    close(solution.y_final[:, 0], floor, 1e-6)
 
 
 def test_a_terminal_event_does_not_depend_on_t_eval(backend):
@@ -318,3 +318,18 @@ def test_a_stiff_or_algebraic_state_fires_once_for_each_root(method, mass, count
         mass_matrix=None if mass else np.diag([0, 1]),
     )
     assert (eg.solve_ensemble(problem, method, backend="cpu", rtol=1e-4).n_events[0] == 4).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"dt": 0.05}, {"dt": 0.05, "method": "RK4"}])
+def test_an_affine_condition_fires_as_the_same_one_in_disguise_does(options):
+    def solve(condition):
+        sweep = {"level": np.linspace(-1.01, 1.01, 300)}
+        problem = eg.ODEProblem(lambda t, y, level: [y[1], -y[0]], (0, 20), [0, 1], sweep=sweep)
+        problem = problem.replace(events=eg.Event(condition, record=9))
+        return eg.solve_ensemble(problem, backend="cpu", t_eval=[7.77], **options)
+
+    plain = solve(lambda t, y, level: y[0] - level - t / 1e4)
+    disguised = solve(lambda t, y, level: np.sinh(y[0] - level - t / 1e4))
+    assert (plain.n_steps == disguised.n_steps).all()
+    close(plain.t_events[0], disguised.t_events[0], 1e-8)
+    close(plain.y, disguised.y, 1e-9)
