@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Output:
     fill: float | None = None
     scratch: bool = False
 
-    @property
+    @cached_property
     def bytes_per_member(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 

@@ -38,6 +38,7 @@ class Values:
         self._reading = reading
         self._options = options
         self._problem = reading.problem
+        self._last_started: Values | None = None
         self.shared: dict[str, Any] = {
             "rtol": options.rtol,
             "dt": options.dt,
@@ -65,16 +66,7 @@ class Values:
         self, problem: Problem, inputs: Mapping[str, np.ndarray], seed: int | None
     ) -> Values:
         """A copy with the rest: the span, y0, the seed, and the model's unswept `inputs`."""
-        values = object.__new__(Values)
-        vars(values).update(vars(self))
-        values.shared, values.per_member, values.bindings = (
-            dict(self.shared),
-            {},
-            dict(self.bindings),
-        )
-        values._problem = problem
-        values._add_span()
-        values._add_initial_state()
+        values = self._started(problem)._copy(problem)
         for buffer, each in self._reading.reader.inputs.items():
             if each.swept is None:
                 values._add_shared(buffer, inputs.get(buffer, each.values))
@@ -83,6 +75,25 @@ class Values:
         if seed is not None:
             values.shared.update(seed_low=seed & 0xFFFFFFFF, seed_high=seed >> 32)
         return values
+
+    def _started(self, problem: Problem) -> Values:
+        """A copy with the span and y0, which a compiled solver's calls often leave as they were."""
+        reading, last = self._reading, self._last_started
+        if last and last._problem.y0 is problem.y0 and last._problem.t_span is problem.t_span:
+            return last
+        values = self._copy(problem)
+        values._add_span()
+        values._add_initial_state()
+        if problem.sweep.rows and not (reading.swept_ends or reading.swept_states):
+            self._last_started = values
+        return values
+
+    def _copy(self, problem: Problem) -> Values:
+        copy = object.__new__(Values)
+        vars(copy).update(vars(self), _problem=problem, _last_started=None)
+        copy.shared, copy.per_member = dict(self.shared), dict(self.per_member)
+        copy.bindings = dict(self.bindings)
+        return copy
 
     def span_of(self, row: int) -> list[float]:
         return [float(end.values[row // end.repeat % len(end.values)]) for end in self._ends]
