@@ -43,6 +43,7 @@ def _hm_lstm(case, n, device):
     *arrays, z, zb, cotangent = (torch.from_numpy(x).to(device) for x in case.inputs(n).values())
     for array in arrays:
         array.requires_grad_()
+    torch.tanh(torch.ones(8))  # A process's first tanh, if threaded, was seen to be off by 2e-4.
 
     def call():
         value = models.hm_lstm_masked(torch, torch.sigmoid, *arrays, z, zb)
