@@ -32,6 +32,8 @@ _TO_BERNSTEIN = np.linalg.inv(
 _TO_LAST_CHEBYSHEV = [
     (-1) ** i / _DEGREE / (1 if 0 < i < _DEGREE else 2) for i in range(_DEGREE + 1)
 ]
+# The coefficient of x^2 in the even part of the samples, from the outer and the inner pair.
+_TO_BEND = [sign / (2 * _POINTS[2] * _POINTS[3]) for sign in (1, -1)]
 
 # By the last Chebyshev coefficient over the largest sample: past the first bound a window is
 # halved, and below the others the next is two or ten times as wide.
@@ -96,7 +98,8 @@ class Scanner:
         width = ir.variable(ir.select(window > 0, window * per_offset, 1))
         left, left_value = ir.variable(thetas[0]), ir.variable(value)
         is_clear, last_value = clearance or (ir.FALSE, zero)
-        right, right_value, side, since = map(ir.variable, (zero, last_value, zero, zero))
+        right_value = ir.variable(last_value)
+        right, side, since, bend = (ir.variable(zero) for _ in range(4))
         found, stopped, scanning = map(ir.variable, (ir.FALSE, ir.FALSE, ~is_clear))
         barred = ir.variable(zero if surface is None else surface.barred.get())
 
@@ -125,6 +128,7 @@ class Scanner:
                     variable.set(ir.select(found.get(), here, ahead))
                 right.set(bracket[2])
                 right_value.set(ir.select(found.get(), bracket[3], fit.last))
+                bend.set(fit.bend * bracket[4])
                 side.set(fit.side)
                 since.set(ir.select(ir.equal(first, 0), thetas_here[1], a))
                 growth = ir.select(found.get(), 1, ir.select(is_finest, 10, fit.growth))
@@ -134,7 +138,8 @@ class Scanner:
                 width.set(0.5 * (b - a))
 
         self._window.set(width.get() * stride.size)
-        _close_in(signal, found.get(), (left, left_value, right, right_value), elapsed, eps)
+        with ir.when(found.get()):
+            _close_in(signal, (left, left_value, right, right_value), bend.get(), elapsed, eps)
         values = (found, stopped, left, right, side, since, right_value)
         return Crossing(*(variable.get() for variable in values))
 
@@ -173,6 +178,7 @@ class _Fit:
         self.has_nan = ir.unequal(total, total)
         self.last = ir.select(self.has_nan, total, samples[-1])
 
+        self.bend = _dot(_TO_BEND, [samples[0] + samples[-1], samples[2] + samples[3]])
         largest = reduce(ir.maximum, sizes)
         misfit = abs(_dot(_TO_LAST_CHEBYSHEV, samples))
         margin = misfit - 64 * eps * largest
@@ -186,14 +192,18 @@ class _Fit:
         self.growth = ir.select(misfit > _POLYNOMIAL * largest, growth, 10)
 
     def bracket(self, thetas: Sequence[ir.Node]) -> list[ir.Node]:
-        """Whether a sample has crossed, then theta and value before the first such, and at it."""
-        points = list(zip(thetas, self._samples, strict=True))
-        crosses, chosen = ir.FALSE, [*points[-2], *points[-1]]
-        for before, after in reversed(list(pairwise(points))):
-            has_crossed = self.side * after[1] <= 0
+        """Whether a sample has crossed, theta and value before the first such and at it, and the
+        square of the share of the window that lies between the two."""
+        points = pairwise(zip(thetas, self._samples, strict=True))
+        shares = [ir.const((b - a) ** 2, self.side.type) for a, b in pairwise(_POINTS)]
+        gaps = [
+            (*before, *after, share) for (before, after), share in zip(points, shares, strict=True)
+        ]
+        crosses, chosen = ir.FALSE, gaps[-1]
+        for gap in reversed(gaps):
+            has_crossed = self.side * gap[3] <= 0
             crosses = crosses | has_crossed
-            pairs = zip((*before, *after), chosen, strict=True)
-            chosen = [ir.select(has_crossed, here, later) for here, later in pairs]
+            chosen = tuple(ir.select(has_crossed, *pair) for pair in zip(gap, chosen, strict=True))
         return [crosses & ir.unequal(self.side, 0), *chosen]
 
 
@@ -201,13 +211,23 @@ def _dot(weights: Sequence[float], values: Sequence[ir.Node]) -> ir.Node:
     return reduce(ir.Node.__add__, [w * x for w, x in zip(weights, values, strict=True)])
 
 
+def _parabola_root(near: ir.Node, far: ir.Node, bend: ir.Node) -> ir.Node:
+    """The root in [0, 1] of near + (far - near) u + bend u (u - 1); the ends differ in sign."""
+    slope = far - near - bend
+    reach = ir.op("sqrt", slope * slope - 4 * bend * near)
+    return 2 * near / (ir.op("copysign", reach, near) - slope)
+
+
 def _close_in(
-    signal: Signal, found: ir.Node, bracket: Sequence[ir.Variable], elapsed: ir.Node, eps: float
+    signal: Signal, bracket: Sequence[ir.Variable], bend: ir.Node, elapsed: ir.Node, eps: float
 ) -> None:
-    """Shrink the bracket to a few ulp of the time, by secants through the two latest points."""
+    """Shrink the bracket to a few ulp of the time: by a parabola, then by secants."""
     near, near_value, far, far_value = bracket
     side = ir.op("copysign", 1, near_value.get())
-    older, older_value, newer, newer_value = (ir.variable(each.get()) for each in bracket)
+    share = _parabola_root(near_value.get(), far_value.get(), bend)
+    proposed = ir.variable(ir.op("fma", share, far.get() - near.get(), near.get()))
+    ends = zip(bracket[:2], bracket[2:], strict=True)
+    last, last_value = (ir.variable(ir.select(share < 0.5, a.get(), b.get())) for a, b in ends)
     tries = ir.variable(0, ir.I32)
 
     def tolerance() -> ir.Node:
@@ -215,7 +235,7 @@ def _close_in(
 
     # A signal that is clamped at zero, or is a flag, got there before the sample that shows it.
     is_flat = ir.variable(ir.FALSE)
-    with ir.when(found & ir.equal(far_value.get(), 0)):
+    with ir.when(ir.equal(far_value.get(), 0)):
         earlier = far.get() - (math.sqrt(eps) + 8 * tolerance())
         is_flat.set((earlier > near.get()) & ir.equal(signal(ir.maximum(earlier, near.get())), 0))
 
@@ -223,10 +243,9 @@ def _close_in(
         is_open = ir.unequal(far_value.get(), 0) | is_flat.get()
         return (far.get() - near.get() > 2 * tolerance()) & is_open
 
-    closing = ir.variable(found & is_wide())
-    with ir.repeat_while(closing, trips=6):
-        a, b, x, value, least = near.get(), far.get(), newer.get(), newer_value.get(), tolerance()
-        guess = x - value * ((x - older.get()) / (value - older_value.get()))
+    closing = ir.variable(is_wide())
+    with ir.repeat_while(closing, trips=4):
+        a, b, guess, least = near.get(), far.get(), proposed.get(), tolerance()
         is_due = ((tries.get() >= _SECANT_TRIES) & ir.equal(tries.get() & 1, 0)) | is_flat.get()
         is_good = (guess >= a - least) & (guess <= b + least) & ~is_due
         # Keeping off the ends makes the last secant step across the root.
@@ -236,10 +255,9 @@ def _close_in(
         near.set(ir.select(is_before, guess, a))
         far.set(ir.select(is_before, b, guess))
         far_value.set(ir.select(is_before, far_value.get(), result))
-        for variable, new in zip(
-            (older, older_value, newer, newer_value), (x, value, guess, result), strict=True
-        ):
-            variable.set(new)
+        proposed.set(guess - result * ((guess - last.get()) / (result - last_value.get())))
+        last.set(guess)
+        last_value.set(result)
         tries.set(tries.get() + 1)
         closing.set(is_wide() & (tries.get() < _MOST_TRIES))
-    near.set(ir.select(found & ir.equal(far_value.get(), 0), far.get(), near.get()))
+    near.set(ir.select(ir.equal(far_value.get(), 0), far.get(), near.get()))
