@@ -53,6 +53,7 @@ def _draw(panels, x_label, y_label, path):
             axes.loglog(x, y, style, markersize=4, color=_COLORS[who], label=name)
             drawn.append(who)
         axes.set(title=case, xlabel=x_label, ylabel=y_label)
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
         axes.grid(alpha=0.25)
         axes.legend(fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
     figure.savefig(path, dpi=90)
