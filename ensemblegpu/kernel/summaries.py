@@ -49,7 +49,8 @@ def with_integrands(rhs: ir.Function, summaries: Sequence[SummarySpec]) -> ir.Fu
 def switching_functions(spec: Spec, extended: ir.Function) -> list[ir.Function]:
     """Those on whose switches in time the steps land. `extended` is from `with_integrands`."""
     extrema = [summary.function for summary in spec.summaries if summary.is_extremum]
-    return [function for function in (extended, spec.diffusion, *extrema) if function]
+    conditions = [event.condition for event in spec.events if event.kind == "root"]
+    return [function for function in (extended, spec.diffusion, *extrema, *conditions) if function]
 
 
 def write_integrals(

@@ -333,3 +333,9 @@ def test_an_affine_condition_fires_as_the_same_one_in_disguise_does(options):
     assert (plain.n_steps == disguised.n_steps).all()
     close(plain.t_events[0], disguised.t_events[0], 1e-8)
     close(plain.y, disguised.y, 1e-9)
+
+
+def test_a_condition_that_is_armed_only_briefly_is_not_stepped_over():
+    armed = eg.Event(lambda t, y: 70.05 - y[0] if 70 < t < 70.1 else 1, terminal=True)
+    problem = eg.ODEProblem(lambda t, y: 1, (0, 1000), 0, events=armed)
+    close(eg.solve_ensemble(problem, backend="cpu").t_final, 70.05, 1e-13)
