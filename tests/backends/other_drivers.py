@@ -6,11 +6,12 @@
 import numpy as np
 import pytest
 
+import ensemblegpu as eg
 from ensemblegpu import backends
 from ensemblegpu.errors import BackendError
 
 from .jobs import UNFINISHED, check_counting, counting_job, run
-from .kernel_kinds import KINDS
+from .kernel_kinds import KINDS, RATES, decay, solve
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +23,13 @@ def on_the_other_driver():
 @pytest.mark.parametrize("name", [name for name in KINDS if "float64" not in name])
 def test_every_kind(name):
     KINDS[name]("opencl")
+
+
+def test_rusticl_adapts_its_steps_and_gives_float64_times():
+    problem = eg.ODEProblem(decay, (0.1, 1.1), 1, sweep={"k": RATES})
+    solution = solve(problem, "Tsit5", "opencl")
+    assert (solution.t_final == 1.1).all()
+    np.testing.assert_allclose(solution.y_final[:, 0], np.exp(-RATES), rtol=1e-4)
 
 
 def test_rusticl_has_no_float64():

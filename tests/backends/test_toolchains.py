@@ -93,6 +93,6 @@ def test_rusticl_runs_float32_and_its_loop_limit_does_no_harm(tmp_path):
     if not RUSTICL.exists():
         pytest.skip("no rusticl: apt-get install mesa-opencl-icd")
     shutil.copy(RUSTICL, tmp_path)
-    # rusticl is too slow at compiling the large implicit system.
-    selection = "(every_kind and not large) or rusticl"
+    # It emulates fused multiply-adds, and takes a minute or so to compile each of these.
+    selection = "(every_kind and not (large or rosenbrock or events or adjoint)) or rusticl"
     run_with(tmp_path, selection, RUSTICL_ENABLE="llvmpipe")
