@@ -43,6 +43,8 @@ _METHOD = f"""\
   {ERROR_ALLOWANCE}, since equal tolerances are not equal work. Ours is the fastest run that
   qualifies from a ladder of tolerances, and for "our best method" and "Our speed" of methods too.
   Fixed steps are the same on both sides.
+- **Noise.** A machine's figures may be merged from several runs on one day. On shared virtual
+  cores a call's time varies by a third between runs, so a ratio near its target is no verdict.
 - **A first call** starts with every cache empty, and is reported apart.
 - **The CPU targets** were set for AVX2, and a GPU has only those that its table shows.
 - **GPU code** is compiled for sm_90 by NVRTC and for gfx90a by hipRTC, which needs no GPU.

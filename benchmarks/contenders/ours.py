@@ -168,7 +168,7 @@ def _mpi(case, n, options, ranks):
     if world.size != ranks:
         raise Unavailable("mpiexec and mpi4py come from different MPI libraries")
     trial = _solve(case, n, options | {"comm": world}, threads=1)
-    return Trial(trial.call, trial.answer, repeats=3, silent=world.rank > 0)
+    return Trial(trial.call, trial.answer, repeats=12, silent=world.rank > 0)
 
 
 _SPECIAL = {
