@@ -115,7 +115,8 @@ def _meaning(code: CodeType, ignored_lines: set[int]) -> set[tuple[Any, ...]]:
             place = op.positions
             if op.opname in _PLUMBING or not place or place.lineno in ignored_lines:
                 continue
-            if place.col_offset is None and ignored_lines:
+            # A rewritten assertion adds locals, which changes how Python 3.13 pairs their accesses.
+            if ignored_lines and (place.col_offset is None or "_FAST" in op.opname):
                 continue
             name = op.opname.replace("METHOD", "ATTR")
             is_layout = op.opcode in dis.hasjrel or isinstance(op.argval, CodeType)
