@@ -69,7 +69,9 @@ def page(draw):
     """The page's text. `draw(results, folder)` makes a machine's plots, as `plots.save` does."""
     machines = [Results.load(path) for path in sorted(RESULTS.glob("*.json"))]
     cases = tables.table(("Case", "Problem"), [(c.name, c.description) for c in CASES.values()])
-    parts = [_machine_section(results, draw(results, PAGE.parent / "images")) for results in machines]
+    parts = [
+        _machine_section(results, draw(results, PAGE.parent / "images")) for results in machines
+    ]
     return "\n".join([_INTRODUCTION, *parts, _METHOD, f"## Cases\n\n{cases}\n"])
 
 
