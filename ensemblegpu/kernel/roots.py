@@ -199,11 +199,11 @@ class _Fit:
         gaps = [
             (*before, *after, share) for (before, after), share in zip(points, shares, strict=True)
         ]
-        crosses, chosen = ir.FALSE, gaps[-1]
+        crosses, chosen = ir.FALSE, list(gaps[-1])
         for gap in reversed(gaps):
             has_crossed = self.side * gap[3] <= 0
             crosses = crosses | has_crossed
-            chosen = tuple(ir.select(has_crossed, *pair) for pair in zip(gap, chosen, strict=True))
+            chosen = [ir.select(has_crossed, *pair) for pair in zip(gap, chosen, strict=True)]
         return [crosses & ir.unequal(self.side, 0), *chosen]
 
 
