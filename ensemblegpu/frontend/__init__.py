@@ -7,9 +7,9 @@ emits IR. From the bottom up:
 - `trace`, `storage`, `paths`: the state of a reading, and branches, which are run and merged.
 - `expressions`, `statements`, `loops`, `calls`: the evaluator; `replay` for code with no source.
 - `core`, `numerics`: what stands in for library functions, found through `registry`.
-- `names`, `inputs`, `reader`, `check`: a problem's inputs, and the way in.
+- `names`, `packing`, `inputs`, `reader`, `check`: a problem's inputs, and the way in.
 """
 
 from . import core
-from .inputs import Input, Location
+from .packing import Input, Location
 from .reader import ModelReader, Traced

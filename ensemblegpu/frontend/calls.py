@@ -195,12 +195,15 @@ def _as_number(value: Any) -> Any:
     return result
 
 
+def _call_for_each_option(function: Any, args: Args, kwargs: Kwargs, i: int) -> Any:
+    return distribute(args[i], lambda x: call(function, *args[:i], x, *args[i + 1 :], **kwargs))
+
+
 def _run_natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Call the real function, which needs arguments that are known now."""
     for i, argument in enumerate(args):
         if type(argument) is Choice and argument.options:
-            before, after = args[:i], args[i + 1 :]
-            return distribute(argument, lambda x: call(function, *before, x, *after, **kwargs))  # noqa: B023
+            return _call_for_each_option(function, args, kwargs, i)
     args = tuple(list(x) if type(x) is Stream else x for x in args)
     known, values = specialised((args, kwargs))
     if not known:
@@ -248,10 +251,9 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
     for i, argument in enumerate(args):
         if type(argument) is Choice:
             value = argument if handler.aliases else collapsed(argument)
-            before, after = args[:i], args[i + 1 :]
             if type(value) is Choice:
-                return distribute(value, lambda x: call(function, *before, x, *after, **kwargs))  # noqa: B023
-            args = (*before, value, *after)
+                return _call_for_each_option(function, args, kwargs, i)
+            args = (*args[:i], value, *args[i + 1 :])
     if not (handler.aliases and any(isinstance(live(x), Array) for x in args)):
         known, values = plain((args, kwargs))
         if known:

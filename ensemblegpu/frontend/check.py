@@ -14,7 +14,8 @@ import numpy as np
 
 from .. import ir
 from ..errors import ModelError
-from .inputs import Inputs, flattened
+from .inputs import Inputs
+from .packing import flattened
 from .storage import Stored, root_of
 from .trace import located
 

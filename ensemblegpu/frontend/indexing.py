@@ -29,7 +29,6 @@ from .trace import conjunction, current, refuse
 from .values import (
     BOOL,
     COMPLEX,
-    DTYPE_KINDS,
     INT,
     REAL,
     Array,
@@ -141,7 +140,7 @@ def _alternatives(shape: Sequence[int], index: Sequence[Any]) -> list[tuple[ir.N
 
 def _gather(array: Any, key: tuple[Any, ...]) -> Any:
     plan = _Plan(array.shape, key)
-    kind = array.kind if isinstance(array, Array) else DTYPE_KINDS[array.dtype.kind]
+    kind = kind_of(array)
     if plan.candidates <= _MOST_SELECTED and array.size <= 8 * _MOST_SELECTED:
         items, elements = asarray(array).items, []
         for index in plan.indices:

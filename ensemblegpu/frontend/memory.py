@@ -12,7 +12,7 @@ from .arrays import asarray
 from .constants import plain
 from .storage import Stored, live
 from .trace import current
-from .values import BOOL, COMPLEX, Array, Kind, Scalar, real_node
+from .values import BOOL, COMPLEX, Array, Kind, Scalar, kind_of, real_node
 
 
 def memory_of(x: Any) -> ir.Memory:
@@ -66,7 +66,7 @@ class Layout:
     def __init__(self, array: Array | np.ndarray) -> None:
         self.offset, self.imaginary = 0, None
         self.strides = [int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim)]
-        is_complex = array.kind is COMPLEX if isinstance(array, Array) else array.dtype.kind == "c"
+        is_complex = kind_of(array) is COMPLEX
         if type(array) is Stored:
             self.memory = ir.buffer(array.buffer, current().real)
             self.offset, self.strides = array.offset, array.strides

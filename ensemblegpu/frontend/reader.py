@@ -18,8 +18,9 @@ from .arrays import asarray, collapsed
 from .calls import call
 from .check import Sample, compare
 from .constants import sources
-from .inputs import Input, Inputs, Location, NoDerivative
+from .inputs import Inputs, NoDerivative
 from .names import leading_names
+from .packing import Input, Location
 from .paths import attempt, distribute, under
 from .trace import AlwaysRaises, PathEnded, Specialise, TooLarge, Trace, located, refuse
 from .values import (

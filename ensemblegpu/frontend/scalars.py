@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,6 @@ import numpy as np
 
 from .. import ir
 from .numerics import complex_math
-from .registry import dispatch
 from .trace import current
 from .values import (
     BOOL,
@@ -31,11 +29,6 @@ from .values import (
 
 # Past this, repeated squaring loses more than `pow` does.
 _MOST_MULTIPLIED = 64
-
-
-def binary(name: str, a: Any, b: Any) -> Any:
-    """NumPy's ufunc of that name."""
-    return dispatch(operator.call, getattr(np, name), a, b)
 
 
 def convert(x: Any, kind: Kind) -> Any:

@@ -182,14 +182,9 @@ def may_share(copy: Array, source: Any) -> None:
 
 
 def _memory_of(array: Any) -> int:
-    view = (
-        array
-        if isinstance(array, np.ndarray)
-        else array.example
-        if type(array) is Stored
-        else array.items
-    )
-    return id(root_of(view))
+    if isinstance(array, Array):
+        array = array.example if type(array) is Stored else array.items
+    return id(root_of(array))
 
 
 def _spoil_false_views(array: Any) -> None:

@@ -2,9 +2,11 @@
 
 from . import (
     collections,
+    copying,
     creation,
     elementary,
     filters,
+    iteration,
     labelled,
     matrices,
     products,

@@ -17,7 +17,7 @@ from ..registry import implements
 from ..storage import born, live, writable
 from ..trace import current
 from ..values import MISSING, boolean
-from .python import sorted_list
+from .iteration import sorted_list
 
 always = functools.partial(implements, always=True)
 

@@ -32,8 +32,8 @@ from ..values import (
 )
 from .creation import dtype_kind
 from .elementary import on_numbers
+from .iteration import fold
 from .products import contract
-from .python import fold
 
 
 def _accumulator(function: Any, kind: Kind, dtype: Any) -> Kind:
