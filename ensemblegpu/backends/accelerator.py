@@ -47,6 +47,7 @@ class Accelerator(Runtime):
         full_load: How many members it takes to keep the device busy.
         rates: A guess at the multiply-adds that it does in a second, by type.
         loop_limit: The loop passes after which its driver silently ends a thread's loops.
+        takes_slices: Whether a kernel can be given rows from the middle of an array.
     """
 
     dialect: Dialect
@@ -55,6 +56,7 @@ class Accelerator(Runtime):
     rates: Mapping[ir.Type, float]
     largest_allocation: int
     loop_limit: int | None = None
+    takes_slices = False
 
     def __init__(self) -> None:
         self._process = os.getpid()

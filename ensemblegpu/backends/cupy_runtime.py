@@ -56,6 +56,7 @@ _pinned_pool = cache(PinnedPool)
 class CuPyRuntime(Accelerator):
     # One batch computes, one uploads, one downloads, and one waits so that the device never does.
     queues = 4
+    takes_slices = True
 
     def __init__(self, device: Device, dialect: Dialect, options: tuple[str, ...]) -> None:
         import cupy

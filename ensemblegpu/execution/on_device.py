@@ -24,7 +24,8 @@ from .progress import Progress
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-# Nothing hides the first batch's upload or the last one's download, so a batch is a small share.
+# Nothing hides the first batch's upload or the last one's download, so where data crosses the bus
+# a batch is a small share.
 _BATCHES_PER_DEVICE = 16
 
 
@@ -99,8 +100,9 @@ class _Share:
 
     def batch_size(self, devices: int, most: int | None) -> int:
         runtime, count = self.runtime, len(self._members)
+        is_resident = all(map(is_device_array, [*self._rows.values(), *self._results.values()]))
+        size = count if is_resident else math.ceil(count / (devices * _BATCHES_PER_DEVICE))
         # Enough to fill the device, and few enough that a launch can make many steps.
-        size = math.ceil(count / (devices * _BATCHES_PER_DEVICE))
         size = min(max(size, runtime.full_load), 8 * runtime.full_load)
         size = min(size, math.ceil(count / devices), most or count)
 
@@ -128,6 +130,8 @@ class _Share:
             result = self._results.get(name)
             if size == len(self._members) and is_device_array(result):
                 array = result
+            elif runtime.takes_slices and is_device_array(result):
+                array = self._results[name][part]
             else:
                 array = runtime.empty((size, *output.shape), output.dtype)
                 if result is not None:

@@ -1,5 +1,6 @@
 """What is particular to CuPy, and that its double is faithful and strict."""
 
+import dataclasses
 import gc
 import inspect
 import re
@@ -11,6 +12,7 @@ import pytest
 
 from ensemblegpu import backends
 from ensemblegpu.backends import cuda, pinned
+from ensemblegpu.codegen import resume
 from ensemblegpu.codegen.c_family import translate
 from ensemblegpu.codegen.dialects import CUDA
 
@@ -68,6 +70,19 @@ def test_batches_fit_what_the_pool_allows(backend):
         check_counting(run(counting_job(STEPS), backend, len(STEPS)), STEPS)
     finally:
         pool.set_limit(size=0)
+
+
+@with_cupy
+def test_resident_data_takes_few_batches_and_is_not_copied(backend, monkeypatch):
+    (runtime,) = backends.select(backend, None, "float32")
+    copy, copied = runtime.copy, []
+    monkeypatch.setattr(runtime, "copy", lambda *ends: copied.append(ends[0].size) or copy(*ends))
+    monkeypatch.setattr(runtime, "full_load", 50)
+    job = counting_job(STEPS[:1000])
+    rows = {name: runtime.to_device(x, np.dtype("int32")) for name, x in job.per_member.items()}
+    results = run(dataclasses.replace(job, per_member=rows), backend, 1000, on_device=True)
+    assert copied == [resume.FLAGS] * 3  # Batches of 400, each read only to see that it is done.
+    check_counting(results, STEPS[:1000])
 
 
 class _Locks(dict):
