@@ -54,7 +54,7 @@ def numeric_array(name: str, value: Any) -> np.ndarray:
     except ValueError as error:
         raise ValueError(f"{name} must be an array, but its rows differ in length") from error
     if array.dtype.kind not in "biufc":
-        shown = repr(value) if array.size <= 3 else f"items such as {array.flat[0]!r}"
+        shown = repr(value) if array.size <= 3 else f"items such as {array.item(0)!r}"
         raise TypeError(f"{name} must be numeric, not {shown}")
     return array
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from . import _checks as check
+from ._habits import explaining, unknown_keyword
 from .events import AnyEvent, as_events
 from .sweep import Sweep, as_sweep
 
@@ -18,8 +19,8 @@ def _span(t_span: Any) -> tuple[float, float]:
         t0, t1 = t_span
     except (TypeError, ValueError):
         raise ValueError(
-            "t_span must be two times (t0, t1). Output times go in solve_ensemble's t_eval, and "
-            'spans that differ in sweep={"t_span[1]": ...}'
+            "t_span must be two times (t0, t1), and comes before y0. Output times go in "
+            'solve_ensemble\'s t_eval, and spans that differ in sweep={"t_span[1]": ...}'
         ) from None
     span = check.real_number("t_span", t0), check.real_number("t_span", t1)
     if not math.isfinite(span[1] - span[0]):
@@ -80,6 +81,18 @@ def _frozen(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def _misplaced(name: str) -> str:
+    """Why a problem's constructor does not take this keyword."""
+    from .planning.options import Options
+
+    if name in Options.__dataclass_fields__:
+        return f"{name} belongs to the solve: give it to solve_ensemble"
+    for kind in (ODEProblem, SDEProblem):
+        if name in kind._FIELDS:
+            return f"only an {kind.__name__} takes {name}"
+    return unknown_keyword(name, [*Problem._FIELDS])
+
+
 class Problem:
     """What ordinary and stochastic problems share."""
 
@@ -125,11 +138,17 @@ class Problem:
         vars(copy)["_shared"] = {**self._shared, **checked}
         return copy
 
+    def _with_sweep_as_it_is(self) -> Self:
+        """A copy for one solve, whose results must not follow later changes to the arrays."""
+        return self.replace(sweep=self.sweep._snapshot())
+
     def _assign(self, **fields: Any) -> None:
         for name, value in fields.items():
             if name not in self._FIELDS:
-                known = ", ".join(self._FIELDS)
-                raise TypeError(f"{type(self).__name__} has no {name!r}; it has {known}")
+                raise TypeError(
+                    f"{type(self).__name__} has no {name!r}; it has {', '.join(self._FIELDS)}. "
+                    "The model's inputs go in args or sweep, and options in solve_ensemble"
+                )
             vars(self)[name] = self._FIELDS[name](value)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
@@ -144,7 +163,9 @@ class Problem:
 
     def __repr__(self) -> str:
         name = getattr(self._model, "__name__", type(self._model).__name__)
-        return f"<{type(self).__name__} {name} on {self.t_span}, {self.sweep!r}>"
+        sweep = f", {repr(self.sweep)[1:-1]}" if self.sweep else ""
+        paths = f", {self.paths:,} paths a row" if self.paths > 1 else ""
+        return f"<{type(self).__name__} {name} on {self.t_span}{sweep}{paths}>"
 
 
 class ODEProblem(Problem):
@@ -173,6 +194,7 @@ class ODEProblem(Problem):
         "mass_matrix": _mass_matrix,
     }
 
+    @explaining(_misplaced, "ODEProblem takes fun, t_span, y0, a tuple of args and then keywords")
     def __init__(
         self,
         fun: Callable[..., Any],
@@ -217,6 +239,10 @@ class SDEProblem(Problem):
         ),
     }
 
+    @explaining(
+        _misplaced,
+        "SDEProblem takes drift, diffusion, t_span, y0, a tuple of args and then keywords",
+    )
     def __init__(
         self,
         drift: Callable[..., Any],

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._habits import unknown_attribute
 from ._warn import warn
 from .backends import Device, to_numpy
 from .backends.arrays import is_opencl_array
@@ -87,6 +88,7 @@ class Solution:
     @property
     def sweep(self) -> Mapping[str, Any]:
         """For each swept name, the members' values, with leading length N."""
+        self._sweep._warn_if_changed()
         return _MemberValues(self)
 
     @property
@@ -100,6 +102,13 @@ class Solution:
         """For each event, `(N, record, n)`: the states just before those firings."""
         self._check_records()
         return self._y_events
+
+    if not TYPE_CHECKING:  # A checker would take it to mean that every attribute exists.
+
+        def __getattr__(self, name: str) -> Any:
+            if message := unknown_attribute(name):
+                raise AttributeError(message)
+            return object.__getattribute__(self, name)
 
     def __len__(self) -> int:
         return len(self._members)
@@ -186,6 +195,11 @@ class Solution:
     def _rows(self, selection: Any) -> slice | np.ndarray:
         if isinstance(selection, slice):
             return selection
+        if isinstance(selection, str):
+            raise TypeError(
+                "a solution selects members by an index, slice, list or mask; for values by name, "
+                "use solution.sweep, solution.summaries or solution.to_dataframe()"
+            )
         rows, count = to_numpy(selection), len(self)
         if rows.dtype == bool:
             if rows.shape != (count,):
@@ -219,7 +233,10 @@ class Solution:
             if 0 < record < most:
                 lost.append(f"events[{k}] fired up to {most} times, and record={record}")
         if lost:
-            warn(f"t_events and y_events hold the first firings: {'; '.join(lost)}. Raise record")
+            warn(
+                f"t_events and y_events hold the first firings: {'; '.join(lost)}. "
+                "Raise record, as in Event(condition, record=100)"
+            )
 
 
 _PER_MEMBER: tuple[str, ...] = (

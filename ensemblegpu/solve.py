@@ -11,12 +11,13 @@ from typing import Any, cast
 import numpy as np
 
 from . import backends
+from ._habits import explaining
 from .execution import Progress
 from .execution.programs import compiled_for
 from .execution.ranks import Ranks, ranks_of
 from .planning.failures import report_failures
 from .planning.gathering import gather
-from .planning.options import Options, parse_seed
+from .planning.options import Options, parse_seed, unknown_option
 from .planning.plan import TEXTURE_BACKENDS, Plan, Translation, has_textures, make_plan
 from .planning.reading import form
 from .planning.spreading import PlanMaker, Spread
@@ -25,6 +26,11 @@ from .solution import Solution
 from .summaries import Summary
 
 
+@explaining(
+    unknown_option,
+    "solve_ensemble takes a problem, a method and then keywords, as in "
+    'solve_ensemble(ODEProblem(fun, t_span, y0, args), "Tsit5", t_eval=times)',
+)
 def solve_ensemble(
     problem: Problem,
     method: str | None = None,
@@ -123,6 +129,13 @@ class Solver:
         self._options = plan.options
         self._translations = [(form(problem), plan.translation)]
 
+    @explaining(
+        lambda name: (
+            f"a solver takes sweep, y0, args, t_span and seed, not {name!r}: the model's inputs go "
+            "in sweep or args, and other options in compile_solver"
+        ),
+        'a solver takes only keywords, as in solver(sweep={"rho": values})',
+    )
     def __call__(
         self,
         *,

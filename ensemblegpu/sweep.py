@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _checks as check
+from ._warn import warn
 from .backends import is_device_array, to_numpy
 
 _MOST_MEMBERS = 2**62
+# A solve copies a column up to this size, and watches so many items of a larger one.
+_MOST_BYTES_COPIED, _WATCHED_ITEMS = 2**20, 1024
 
 
 class Column(NamedTuple):
@@ -29,6 +32,9 @@ class Sweep(Mapping[str, Any]):
         rows: How many rows there are.
         axes: A grid's axes by name, or None if the sweep is no grid.
     """
+
+    # In a snapshot: some items of each column that was too large to copy.
+    _watched: Mapping[str, bytes] = {}
 
     def __init__(self, columns: dict[str, Column], rows: int, *, is_grid: bool = False) -> None:
         self._columns = columns
@@ -49,10 +55,34 @@ class Sweep(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         if self.axes is None:
-            return f"<sweep of {self.rows:,} rows over {', '.join(self) or 'nothing'}>"
+            rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
+            return f"<sweep of {rows} over {', '.join(self) or 'nothing'}>"
         return (
             f"<grid of {' × '.join(f'{len(axis):,} {name}' for name, axis in self.axes.items())}>"
         )
+
+    def _snapshot(self) -> Sweep:
+        """The sweep as it is now, with no second copy of a large array or of one on a device."""
+        columns, watched = dict(self._columns), {}
+        for name, (values, repeat) in self._columns.items():
+            if not isinstance(values, np.ndarray):
+                continue
+            if values.nbytes <= _MOST_BYTES_COPIED:
+                columns[name] = Column(values.copy(), repeat)
+            else:
+                watched[name] = _some_items(values)
+        snapshot = Sweep(columns, self.rows, is_grid=self.axes is not None)
+        snapshot._watched = watched
+        return snapshot
+
+    def _warn_if_changed(self) -> None:
+        for name, items in self._watched.items():
+            if _some_items(self._columns[name].values) != items:
+                warn(
+                    f"the array of sweep[{name!r}] has changed since the solve, so it no longer "
+                    "holds the values that were solved for. An array this large is not copied: "
+                    "give the sweep a copy of it"
+                )
 
     def _take(self, name: str, rows: range | np.ndarray) -> Any:
         if name not in self._columns:
@@ -66,6 +96,10 @@ class Sweep(Mapping[str, Any]):
 
 
 NO_SWEEP = Sweep({}, 1)
+
+
+def _some_items(values: np.ndarray) -> bytes:
+    return values.flat[np.linspace(0, values.size - 1, _WATCHED_ITEMS).astype(np.intp)].tobytes()
 
 
 def grid(mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> Sweep:
@@ -151,7 +185,7 @@ def as_sweep(sweep: Any) -> Sweep:
     else:
         raise TypeError(
             'sweep must give names to its values, as in sweep={"rho": values}: a mapping, '
-            f"DataFrame, structured array, grid or sample, not a {type(sweep).__name__}"
+            f"DataFrame, structured array, grid or sample, not this {type(sweep).__name__}"
         )
     columns = {name: Column(_column(name, sweep[name])) for name in names}
     if len(columns) < len(names):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -12,6 +11,7 @@ import numpy as np
 
 from .. import _checks as check
 from .. import ir
+from .._habits import unknown_keyword
 from .._warn import warn
 from ..backends import NAMES
 from ..kernel.methods import Method, all_methods, find_method
@@ -58,10 +58,11 @@ class Options:
                 f"solve_ensemble(ODEProblem(fun, t_span, y0)), not {problem!r}"
             )
         for name in given.keys() - _NAMES:
-            raise TypeError(_unknown_option(name))
+            raise TypeError(unknown_option(name))
         options = Options(_method(problem, method), **given)
         options._check_steps()
         options._check_tolerances()
+        _check_not_a_count(options.t_eval, problem)
         options._check_results()
         options._check_running()
         return options
@@ -103,7 +104,7 @@ class Options:
         if self.rtol == least == 0:
             raise ValueError("rtol and atol cannot both be zero")
         if 0 < self.rtol < (eps := float(np.finfo(self.real.dtype).eps)):
-            remedy = ': use dtype="float64" for more' if self.real is ir.F32 else ""
+            remedy = '. For more digits, use dtype="float64"' if self.real is ir.F32 else ""
             warn(
                 f"rtol={self.rtol:g} is too fine for {self.dtype}: using {eps:.2g}{remedy}",
                 UserWarning,
@@ -189,6 +190,8 @@ def _method(problem: Problem, name: str | None) -> Method:
         name = "EulerMaruyama" if is_stochastic else "Tsit5"
     if not isinstance(name, str):
         raise TypeError(f'method must be a name, such as "Tsit5", not {name!r}')
+    if name in NAMES:
+        raise ValueError(f"{name!r} is a backend and no method: write backend={name!r}")
     method = find_method(name)
     if (method.family == "stochastic") != is_stochastic:
         fitting = [m.name for m in all_methods() if (m.family == "stochastic") == is_stochastic]
@@ -203,8 +206,18 @@ def _method(problem: Problem, name: str | None) -> Method:
     return method
 
 
-def _unknown_option(name: str) -> str:
+def unknown_option(name: str) -> str:
     if name in _OF_THE_PROBLEM:
         return f"{name} belongs to the problem: give it to ODEProblem or SDEProblem"
-    close = difflib.get_close_matches(name, _NAMES, n=1)
-    return f"there is no option {name!r}" + (f": did you mean {close[0]!r}?" if close else "")
+    return unknown_keyword(name, sorted(_NAMES))
+
+
+def _check_not_a_count(t_eval: Any, problem: Problem) -> None:
+    """One number is one time, but a whole one may be meant as `np.linspace` takes it."""
+    if isinstance(t_eval, int | np.integer) and t_eval > 1 and t_eval not in problem.t_span:
+        t0, t1 = problem.t_span
+        warn(
+            f"t_eval={t_eval} is the one time {t_eval}: write [{t_eval}] for that, or "
+            f"np.linspace({t0:g}, {t1:g}, {t_eval}) for so many times",
+            UserWarning,
+        )

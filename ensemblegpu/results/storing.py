@@ -77,6 +77,7 @@ def statistics_fields(state: State) -> State:
 def _sweep_state(solution: Solution) -> State:
     """The whole sweep, or only the members' rows of it if those are less to keep."""
     sweep, kept = solution._sweep, solution._kept_rows
+    sweep._warn_if_changed()
     columns = sweep._columns
     if not solution._is_whole and columns:
         rows, first = np.unique(solution.members // solution._paths, return_index=True)

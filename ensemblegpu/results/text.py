@@ -56,8 +56,7 @@ def _solution_rows(solution: Solution) -> Iterator[tuple[str, str]]:
         return
     yield "states", _listed(solution._state_names or ())
     yield "y_final", f"{tuple(solution.y_final.shape)} {solution.y_final.dtype}"
-    if solution.y is not None:
-        yield "y", str(tuple(solution.y.shape))
+    yield "y", "None without t_eval" if solution.y is None else str(tuple(solution.y.shape))
     yield "summaries", _listed(solution.summaries)
     yield "sensitivities", _listed(solution.sensitivities)
     if status.size:

@@ -1,5 +1,9 @@
 """A repr says what ran and what failed."""
 
+from dataclasses import replace
+
+import pytest
+
 from .solutions import failing, noisy, rich
 
 
@@ -20,3 +24,18 @@ def test_it_names_the_failures():
 def test_it_tells_of_noise_events_and_sensitivities():
     assert f"5 paths a row, seed {2**63 - 1}" in words(noisy(None))
     assert "sensitivities state, y0 events fired 1, fired 2" in words(rich())
+
+
+def test_it_says_why_there_are_no_trajectories():
+    assert "y None without t_eval" in words(replace(failing(), t=None, y=None))
+
+
+def test_other_solvers_attributes_point_to_ours():
+    with pytest.raises(AttributeError, match="t_eval"):
+        _ = failing().sol
+    with pytest.raises(AttributeError, match="status"):
+        _ = failing().message
+    with pytest.raises(AttributeError, match="no attribute 'y_finl'"):
+        _ = failing().y_finl
+    with pytest.raises(TypeError, match=r"solution\.summaries"):
+        failing()["low"]

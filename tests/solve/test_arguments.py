@@ -1,5 +1,7 @@
 """Bad input gets an error that names the argument, before anything is compiled."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -92,17 +94,42 @@ def test_a_bad_problem(changes, error, message):
         ({"threads": 0}, ValueError, "threads"),
         ({"rtoll": 1}, TypeError, "did you mean 'rtol'"),
         ({"args": ()}, TypeError, "belongs to the problem"),
+        ({"events": lorenz}, TypeError, "belongs to the problem"),
+        ({"dense_output": True}, TypeError, "t_eval"),
+        ({"jac": lorenz}, TypeError, "its own Jacobian"),
+        ({"saveat": [1]}, TypeError, "t_eval"),
+        ({"colour": 1}, TypeError, "there are atol, backend"),
+        ({"method": "cuda"}, ValueError, "backend='cuda'"),
     ],
 )
-def test_a_bad_option(options, error, message):
+@pytest.mark.parametrize("solve", [eg.solve_ensemble, eg.compile_solver])
+def test_a_bad_option(solve, options, error, message):
     with pytest.raises(error, match=message):
-        eg.compile_solver(lorenz_problem(), **{"backend": "cpu", **options})
+        solve(lorenz_problem(), **{"backend": "cpu", **options})
+
+
+def test_explaining_bad_arguments_leaves_the_signatures():
+    assert inspect.signature(eg.solve_ensemble).parameters["max_steps"].default == 100_000
+    assert list(inspect.signature(eg.ODEProblem).parameters)[:4] == ["fun", "t_span", "y0", "args"]
+
+
+def test_a_whole_number_as_t_eval_is_no_count():
+    empty = lorenz_problem(t_span=(0, 160), sweep={"rho": []})
+    with pytest.warns(UserWarning, match=r"np.linspace\(0, 160, 100\)"):
+        assert eg.solve_ensemble(empty, backend="cpu", t_eval=100).t.tolist() == [100]
 
 
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
         (lambda: eg.solve_ensemble(lorenz), TypeError, "must be an ODEProblem"),
+        (lambda: eg.solve_ensemble(lorenz, (0, 1), [1, 0, 0]), TypeError, "takes a problem"),
+        (lambda: eg.ODEProblem(affine, 1, (0, 1)), ValueError, "comes before y0"),
+        (lambda: eg.ODEProblem(affine, (0, 1), 1, 2, 3), TypeError, "a tuple of args"),
+        (lambda: eg.ODEProblem(affine, (0, 1), 1, t_eval=[1]), TypeError, "to solve_ensemble"),
+        (lambda: eg.ODEProblem(affine, (0, 1), 1, method="RK45"), TypeError, "to solve_ensemble"),
+        (lambda: eg.ODEProblem(affine, (0, 1), 1, paths=2), TypeError, "only an SDEProblem"),
+        (lambda: eg.ODEProblem(affine, (0, 1), 1, event=affine), TypeError, "mean 'events'"),
         (lambda: eg.SDEProblem(affine, affine, (0, 1), 1, paths=0), ValueError, "paths"),
         (lambda: eg.SDEProblem(affine, affine, (0, 1), 1, interpretation="x"), ValueError, "ito"),
         (lambda: eg.Event(lorenz, record=-1), ValueError, "record"),
