@@ -96,7 +96,8 @@ def forget() -> None:
 def _check_name(backend: Any) -> None:
     if not isinstance(backend, str) or (backend not in _INSTALL and backend != "auto"):
         names = ", ".join(map(repr, ("auto", *NAMES)))
-        raise ValueError(f"backend must be one of {names}, not {backend!r}")
+        hint = ': "auto" takes a GPU if there is one' if str(backend).lower() == "gpu" else ""
+        raise ValueError(f"backend must be one of {names}, not {backend!r}{hint}")
 
 
 def _as_tuple(device: Any) -> tuple[int | str | Device, ...]:
@@ -230,7 +231,11 @@ def _matches(offered: tuple[Device, ...], wanted: Any) -> list[Device]:
 
 def _no_such_device(wanted: Any, offered: Any) -> ValueError:
     listing = "; ".join(f"{each.backend} {each.index}: {each.name}" for each in offered)
-    return ValueError(f"device {', '.join(map(repr, wanted))} matches none of these: {listing}")
+    message = f"device {', '.join(map(repr, wanted))} matches none of these: {listing}"
+    backend, _, index = str(wanted[0]).lower().partition(":")
+    if backend in NAMES:  # As PyTorch names a device.
+        message += f'. Write backend="{backend}"' + (f", device={index}" if index else "")
+    return ValueError(message)
 
 
 def _float64_remark(passed_over: list[Device]) -> str | None:
