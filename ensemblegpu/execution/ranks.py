@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,11 +21,13 @@ class Ranks:
 
     Attributes:
         rank, size: This process's place among all, and their number.
-        local_rank, local_size: The same among those on its machine.
+        local_rank: Its place among those on its machine.
+        cores: Its share of the cores on which it may run, if others may run there too.
     """
 
     rank = local_rank = 0
-    size = local_size = 1
+    size = 1
+    cores: int | None = None
 
     def together(self) -> AbstractContextManager[None]:
         """A block of work, with no communication in it. An error in it is raised on every rank."""
@@ -53,7 +56,10 @@ class MpiRanks(Ranks):
         self._comm = comm.Dup()
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self.local_rank, self.local_size = machine.Get_rank(), machine.Get_size()
+        self.local_rank = machine.Get_rank()
+        own = _allowed_cores()
+        sharers = sum(not own.isdisjoint(theirs) for theirs in machine.allgather(own))
+        self.cores = max(len(own) // sharers, 1)
         machine.Free()
 
     @contextmanager
@@ -87,6 +93,13 @@ class MpiRanks(Ranks):
 
 def ranks_of(comm: Any) -> Ranks:
     return Ranks() if comm is None else MpiRanks(comm)
+
+
+def _allowed_cores() -> set[int]:
+    """A scheduler may give a job a few of a machine's cores, or bind each rank to its own."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 def _portable(error: BaseException) -> BaseException:

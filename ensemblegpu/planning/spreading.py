@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -34,18 +33,15 @@ _PARTS_EACH = 8
 
 
 def placed(options: Options, ranks: Ranks, spare_seed: int | None) -> Options:
-    """The options, with this rank's own GPU and its share of the machine's cores."""
+    """The options, with this rank's own GPU and its share of the cores."""
     if ranks.size == 1:
         return options
-    device, threads = options.device, options.threads
+    device, threads = options.device, options.threads or ranks.cores
     if device is None:
         best = backends.select(options.backend, None, options.dtype)[0].device
-        offered = [
-            d for d in backends.devices() if (d.backend, d.name) == (best.backend, best.name)
-        ]
+        (found,) = backends.survey([best.backend])
+        offered = [each for each in found.devices if each.name == best.name]
         device = offered[ranks.local_rank % len(offered)]
-    if threads is None:
-        threads = max((os.cpu_count() or 1) // ranks.local_size, 1)
     is_noisy = options.method.family == "stochastic"
     seed = spare_seed if options.seed is None and is_noisy else options.seed
     return replace(options, device=device, threads=threads, seed=seed)

@@ -9,6 +9,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import numpy as np
 
@@ -90,6 +91,11 @@ def ranks():
     if comm.rank == 0:
         assert first.seed != second.seed
         assert_same(second, eg.solve_ensemble(sde, **noisy | {"seed": second.seed}))
+    assert "cupy" not in sys.modules
+    # Two ranks share six cores of a large machine, and the third is bound to two others.
+    allowed = set(range(6)) if comm.rank < 2 else {6, 7}
+    with mock.patch("os.sched_getaffinity", lambda _: allowed, create=True):
+        assert eg.compile_solver(sde, comm=comm, **noisy)._options.threads == [3, 3, 2][comm.rank]
     with raises(ValueError, "rtol"):
         eg.solve_ensemble(ode, comm=comm, rtol=-1 if comm.rank == 1 else 1e-6, **options)
     with raises(ValueError, "the same call"):
