@@ -23,7 +23,7 @@ def gather(
 ) -> Solution:
     translation, options, buffers = plan.translation, plan.options, results[0]
     reading, spec = translation.reading, translation.reading.spec
-    empty = _Empty(len(members), buffers["y_final"])
+    home = _Home(len(members), buffers["y_final"])
 
     def states(array: Any) -> Any:
         if not reading.is_complex:
@@ -31,13 +31,13 @@ def gather(
         return array.view(np.result_type(array.dtype, np.complex64))
 
     def recorded(name: str, k: int, shape: tuple[int, ...], dtype: Any) -> Any:
-        return buffers[f"{name}{k}"] if spec.events[k].record else empty.rows(shape, dtype)
+        return buffers[f"{name}{k}"] if spec.events[k].record else home.empty(shape, dtype)
 
     y, events, dtype = None, range(len(spec.events)), spec.real.dtype
     if options.t_eval is not None:
-        y = states(buffers["y"] if spec.has_t_eval else empty.rows((0, spec.states), dtype))
+        y = states(buffers["y"] if spec.has_t_eval else home.empty((0, spec.states), dtype))
     return Solution(
-        t=options.t_eval,
+        t=None if options.t_eval is None else options.t_eval.copy(),
         y=y,
         t_final=_times(buffers["t_final"]),
         y_final=states(buffers["y_final"]),
@@ -49,7 +49,7 @@ def gather(
             name: _times(buffers[f"summary_time{k}"]) if is_time else buffers[f"summary{k}"]
             for name, (k, is_time) in reading.summaries.items()
         },
-        sensitivities=_sensitivities(translation, results, empty) if options.sensitivities else {},
+        sensitivities=_sensitivities(translation, results, home) if options.sensitivities else {},
         seed=plan.seed,
         method=options.method.name,
         backend=devices[0].backend,
@@ -68,14 +68,14 @@ def _times(array: Any) -> Any:
     return array if array.dtype == np.float64 else array.view(np.float64)
 
 
-class _Empty:
-    """Makes arrays that hold nothing, and moves arrays, on the side where the results are."""
+class _Home:
+    """Where the results are, on the host or a device, and so where further arrays belong."""
 
     def __init__(self, count: int, like: Any) -> None:
         self._count = count
         self._like = like
 
-    def rows(self, shape: tuple[int, ...], dtype: Any) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         return self.place(np.empty((self._count, *shape), dtype))
 
     def place(self, array: Any) -> Any:
@@ -92,7 +92,7 @@ class _Empty:
 
 
 def _sensitivities(
-    translation: Translation, results: Sequence[Buffers], empty: _Empty
+    translation: Translation, results: Sequence[Buffers], home: _Home
 ) -> dict[str, Sensitivities]:
     reading, spec, options = translation.reading, translation.reading.spec, translation.options
     if not translation.groups[0].cells:
@@ -114,17 +114,17 @@ def _sensitivities(
         if of_states and reading.is_complex:
             lead = (slice(None),) * (parts[0].ndim - 1)
             array = array[(*lead, slice(0, None, 2))] + 1j * array[(*lead, slice(1, None, 2))]
-        return empty.place(array.reshape(array.shape[: parts[0].ndim] + shape))
+        return home.place(array.reshape(array.shape[: parts[0].ndim] + shape))
 
     def of(name: str) -> Sensitivities:
         shape, dtype = translation.located[name].shape, spec.real.dtype
-        y = None if options.t_eval is None else empty.rows((0, reading.states, *shape), dtype)
+        y = None if options.t_eval is None else home.empty((0, reading.states, *shape), dtype)
         return Sensitivities(
             y=derivative("y", name, True) if spec.has_t_eval else y,
             y_final=derivative("y_final", name, True),
             t_final=derivative("t_final", name),
             t_events=[
-                derivative(f"t_events{k}", name) if event.record else empty.rows((0, *shape), dtype)
+                derivative(f"t_events{k}", name) if event.record else home.empty((0, *shape), dtype)
                 for k, event in enumerate(spec.events)
             ],
             summaries={

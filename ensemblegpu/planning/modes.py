@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from ..execution import Progress
 from ..job import Job
-from ..kernel.results import outputs
 from . import derivatives
 from .cotangents import Cotangents, Side
 from .derivatives import Cell
@@ -57,13 +56,8 @@ class ForwardMode(Mode):
 
     def __init__(self, plan: Plan, side: Side, cells: Sequence[Cell]) -> None:
         super().__init__(plan, side, cells)
-        reading, t_eval = plan.translation.reading, plan.options.t_eval
-        times = 0 if t_eval is None else t_eval.size
-        self._groups = derivatives.group(reading, cells)
-        self._jobs = [
-            plan.job(group, outputs(reading.spec, times, len(group.directions)))
-            for group in self._groups
-        ]
+        self._groups = derivatives.group(plan.translation.reading, cells)
+        self._jobs = [plan.job(each, plan.translation.outputs_of(each)) for each in self._groups]
         self.runs = len(self._jobs)
 
     @property

@@ -43,15 +43,18 @@ class Translation:
     ) -> None:
         names = (*options.sensitivities, *differentiated)
         # A texture unit gives no derivative.
-        is_smooth = names or options.method.family != "explicit"
+        textures = textures and not names and options.method.family == "explicit"
         self.options = options
-        self.reading = Reading(problem, options, names, textures=textures and not is_smooth)
+        self.reading = Reading(problem, options, names, textures=textures)
         self.located = derivatives.locate(self.reading, names)
         cells = [cell for name in options.sensitivities for cell in self.located[name].cells]
         self.groups = derivatives.group(self.reading, list(dict.fromkeys(cells)))
-        times = 0 if options.t_eval is None else options.t_eval.size
-        self.outputs = [outputs(self.reading.spec, times, len(g.directions)) for g in self.groups]
+        self.outputs = list(map(self.outputs_of, self.groups))
         self.values = Values(self.reading, options)
+
+    def outputs_of(self, group: derivatives.Group) -> dict[str, Output]:
+        times = 0 if self.options.t_eval is None else self.options.t_eval.size
+        return outputs(self.reading.spec, times, len(group.directions))
 
 
 class Plan:
@@ -72,6 +75,7 @@ class Plan:
         seed: int | None,
         inputs: Mapping[str, np.ndarray] | None = None,
     ) -> None:
+        problem = problem._with_sweep_as_it_is()
         if seed is None and isinstance(problem, SDEProblem):
             seed = secrets.randbits(63)
         self.translation = translation

@@ -92,7 +92,6 @@ class Reading:
             self.reader.check(traced, samples)
 
     def _read(self, function: Callable[..., Any], role: str, **how: Any) -> Any:
-        how.setdefault("states", getattr(self, "states", None))
         traced = self.reader.read(function, role=role, **how)
         self._traced.append(traced)
         return traced
@@ -127,7 +126,7 @@ class Reading:
         return traced and self._as_state(traced, "y0")
 
     def _of_state(self, function: Callable[..., Any], role: str, **how: Any) -> Any:
-        return self._read(function, role, complex_state=self.is_complex, **how)
+        return self._read(function, role, states=self.states, complex_state=self.is_complex, **how)
 
     def _state_like(
         self, function: Callable[..., Any], role: str, tfirst: bool = True
@@ -222,10 +221,8 @@ class Reading:
     def _with_noise(self, problem: SDEProblem) -> Spec:
         from ..kernel.stochastic import check_noise
 
-        traced, n = (
-            self._of_state(problem.diffusion, "diffusion", tfirst=problem.tfirst),
-            self.states,
-        )
+        n = self.states
+        traced = self._of_state(problem.diffusion, "diffusion", tfirst=problem.tfirst)
         shape = (1,) if traced.shape == () and n == 1 else traced.shape
         if not 1 <= len(shape) <= 2 or shape[0] != n or 0 in shape:
             raise ValueError(

@@ -75,10 +75,8 @@ class ReverseMode(Mode):
             length = max(_STATES_ON_HOST_TAPE // self._width, USUAL_TAPE, length)
             length = 1 << (length - 1).bit_length()
         count = math.ceil(attempts / length) + 1
-        local_tape, bindings = (
-            length if self._on_host else None,
-            tuple(plan.values.bindings.items()),
-        )
+        local_tape = length if self._on_host else None
+        bindings = tuple(plan.values.bindings.items())
         key = (reading.key, bindings, self._probe, weighed, local_tape)
         if not (slot := _built(key)):
             has_t_eval = "y" in weighed

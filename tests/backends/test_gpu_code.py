@@ -5,15 +5,10 @@ import pytest
 import ensemblegpu as eg
 from benchmarks.offline_compilers import compile_cuda, compile_hip
 
+from ..solve.common import lorenz_problem
 from .test_toolchains import or_skip
 
-
-def lorenz(t, y, sigma, rho, beta):
-    x, v, z = y
-    return [sigma * (v - x), x * (rho - z) - v, x * v - beta * z]
-
-
-PROBLEM = eg.ODEProblem(lorenz, (0, 1), [1, 0, 0], args=(10, 28, 8 / 3), sweep={"rho": [1.0, 2.0]})
+PROBLEM = lorenz_problem(sweep={"rho": [1.0, 2.0]})
 
 
 # The limits are 1.15 times (1.3 with adaptive steps) the count for CUDA written by hand.
