@@ -138,10 +138,6 @@ class Problem:
         vars(copy)["_shared"] = {**self._shared, **checked}
         return copy
 
-    def _with_sweep_as_it_is(self) -> Self:
-        """A copy for one solve, whose results must not follow later changes to the arrays."""
-        return self.replace(sweep=self.sweep._snapshot())
-
     def _assign(self, **fields: Any) -> None:
         for name, value in fields.items():
             if name not in self._FIELDS:

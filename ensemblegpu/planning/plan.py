@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import backends, ir
+from ..errors import ModelError
 from ..job import Job, Output
 from ..kernel.driver import build_kernel
 from ..kernel.results import outputs
@@ -45,7 +46,9 @@ class Translation:
         # A texture unit gives no derivative.
         textures = textures and not names and options.method.family == "explicit"
         self.options = options
-        self.reading = Reading(problem, options, names, textures=textures)
+        self.reading = _read(
+            problem, partial(Reading, options=options, differentiated=names, textures=textures)
+        )
         self.located = derivatives.locate(self.reading, names)
         cells = [cell for name in options.sensitivities for cell in self.located[name].cells]
         self.groups = derivatives.group(self.reading, list(dict.fromkeys(cells)))
@@ -75,7 +78,8 @@ class Plan:
         seed: int | None,
         inputs: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        problem = problem._with_sweep_as_it_is()
+        # The results must not follow later changes to the caller's arrays.
+        problem = problem.replace(sweep=problem.sweep._snapshot())
         if seed is None and isinstance(problem, SDEProblem):
             seed = secrets.randbits(63)
         self.translation = translation
@@ -123,6 +127,17 @@ def has_textures(options: Options) -> bool:
     return all(
         r.has_textures for r in backends.select(options.backend, options.device, options.dtype)
     )
+
+
+def _read(problem: Problem, read: Callable[[Problem], Reading]) -> Reading:
+    try:
+        return read(problem)
+    except (ModelError, ValueError) as error:
+        from .mix_ups import remedy
+
+        if advice := remedy(problem, read):
+            error.args = (f"{str(error).rstrip()}\n{advice}.",)
+        raise
 
 
 def _build(spec: Spec, **changes: Any) -> ir.Kernel:

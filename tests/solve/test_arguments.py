@@ -171,3 +171,30 @@ def test_an_empty_sweep_gives_an_empty_solution():
     assert solution.t_events[0].shape == (0, 8)
     assert solution.sensitivities["y0"].y_final.shape == (0, 3, 3)
     assert solution.sweep["rho"].shape == solution.members.shape == (0,)
+
+
+RHOS, BETAS = np.meshgrid([20.0, 24, 28, 32], [1.0, 2.0])
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"args": (10, RHOS[0], 1)}, r'all 4 values of rho.*sweep=\{"rho": ...\}'),
+        ({"args": (10, [20, 28], [1, 2])}, r'sweep=\{"rho": ..., "beta": ...\}'),
+        ({"fun": lambda t, y, *p: p[1] * y, "args": (1, RHOS[0])}, r'sweep=\{"args\[1\]"'),
+        ({"fun": lambda t, y, p, k: p[1] * k * y, "args": ([1, 2], RHOS[0])}, r'\{"k": ...\}'),
+        ({"sweep": {"rho": RHOS, "beta": BETAS}}, r"'rho'\] has shape \(2, 4\).*np.ravel.*grid"),
+        ({"sweep": eg.grid(rho=RHOS[:, :1], beta=[1])}, r"'rho'\] has shape \(2, 1\)"),
+        ({"sweep": {"v": [1], "rho": [2]}, "state_names": ["x", "v", "z"]}, r"sweep 'y0\[1\]'"),
+    ],
+)
+def test_inputs_in_the_wrong_place_get_a_remedy(changes, advice):
+    with pytest.raises(ValueError, match=advice):
+        eg.solve_ensemble(lorenz_problem(**changes), backend="cpu")
+
+
+def test_an_array_is_not_blamed_for_a_mistake_in_the_model():
+    problem = eg.ODEProblem(lambda t, y, k: (k * y)[:2], (0, 1), [1, 2, 3], args=(np.ones(3),))
+    with pytest.raises(ValueError, match="must return 3 values") as caught:
+        eg.solve_ensemble(problem, backend="cpu")
+    assert "sweep" not in str(caught.value)
