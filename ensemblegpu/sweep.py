@@ -61,13 +61,13 @@ class Sweep(Mapping[str, Any]):
             f"<grid of {' × '.join(f'{len(axis):,} {name}' for name, axis in self.axes.items())}>"
         )
 
-    def _snapshot(self) -> Sweep:
-        """The sweep as it is now, with no second copy of a large array or of one on a device."""
+    def _snapshot(self, most_bytes: float = _MOST_BYTES_COPIED) -> Sweep:
+        """The sweep as it is now, with no second copy of a larger array or of one on a device."""
         columns, watched = dict(self._columns), {}
         for name, (values, repeat) in self._columns.items():
             if not isinstance(values, np.ndarray):
                 continue
-            if values.nbytes <= _MOST_BYTES_COPIED:
+            if values.nbytes <= most_bytes:
                 columns[name] = Column(values.copy(), repeat)
             else:
                 watched[name] = _some_items(values)
@@ -163,7 +163,23 @@ def sample(
 def _quantile_function(name: str, distribution: Any) -> Any:
     quantile = getattr(distribution, "ppf", None) or getattr(distribution, "icdf", None)
     if quantile is not None:
+        try:
+            median = quantile(np.array([0.5]))
+        except TypeError as error:
+            raise TypeError(
+                f"the distribution of {name!r} needs its parameters, as in lognorm(0.3, scale=2)"
+            ) from error
+        if np.shape(median) != (1,) or not np.isfinite(median).all():
+            raise ValueError(
+                f"the distribution of {name!r} must have one finite median, not {median}: give it "
+                "one valid number for each parameter, such as a positive scale"
+            )
         return quantile
+    if hasattr(distribution, "rvs"):
+        raise TypeError(
+            f"sample draws each name on its own, and {name!r} has a joint distribution: draw from "
+            "it with its rvs, and give the columns as the sweep"
+        )
     bounds = check.real_array(f"the distribution of {name!r}", distribution)
     if bounds.shape != (2,) or not np.isfinite(bounds).all() or bounds[0] > bounds[1]:
         raise ValueError(

@@ -143,3 +143,13 @@ def test_bad_calls_are_refused():
         ]:
             with pytest.raises(ValueError, match=message):
                 eg.vjp(problem, wrt, backend="cpu", **options)
+
+
+@pytest.mark.parametrize("rows", [2, 2**17 + 1])
+def test_the_pullback_does_not_follow_the_arrays_that_the_caller_refills(rows):
+    a, b = np.full(rows, 0.5), np.zeros(2)
+    problem = growths(a=a).replace(args=(0, b))
+    solution, pullback = eg.vjp(problem, "a", backend="cpu")
+    a[:], b[:] = -1, -1
+    close(pullback(y_final=np.ones((rows, 2)))["a"], 3 * np.exp(0.5), 1e-5)
+    assert (solution.sweep["a"] == 0.5).all()

@@ -157,3 +157,41 @@ def test_kernel_source_needs_no_device():
     assert "__global__" in eg.kernel_source(problem, "Tsit5")
     for backend in ("cuda", "rocm", "opencl"):
         assert "double" not in eg.kernel_source(problem, "Tsit5", backend, dtype="float32")
+
+
+def test_a_solution_does_not_follow_the_arrays_that_the_caller_refills():
+    a, times = np.array([1.0, 2.0]), np.array([0.5, 1.0])
+    problem = eg.ODEProblem(affine, (0, 1), [1], args=(1, 0.5), sweep={"a": a})
+    solver = eg.compile_solver(problem, backend="cpu", t_eval=times)
+    first = solver()
+    a[:], times[:] = 7, 0
+    assert first.sweep["a"].tolist() == [1, 2]
+    assert first.t.tolist() == [0.5, 1]
+    first.t[:] = 0
+    second = solver()
+    assert second.sweep["a"].tolist() == [7, 7]
+    assert second.t.tolist() == [0.5, 1]
+
+
+def test_a_refilled_array_that_was_too_large_to_copy_is_warned_of():
+    a = np.zeros(2**17 + 1)
+    problem = eg.ODEProblem(affine, (0, 1), [1], args=(1, 0.5), sweep={"a": a})
+    solution = eg.solve_ensemble(problem, backend="cpu", t_eval=[0.5, 1])
+    assert np.shares_memory(solution.sweep["a"], a)
+    a += 1
+    with pytest.warns(eg.SolverWarning, match=r"sweep\['a'\] has changed"):
+        solution[:3].sweep["a"]
+
+
+@pytest.mark.parametrize(
+    ("distribution", "error", "message"),
+    [
+        (scipy.stats.lognorm, TypeError, "'k' needs its parameters"),
+        (scipy.stats.norm(1, -1), ValueError, "'k' must have one finite median"),
+        (scipy.stats.norm([0, 1, 2, 3]), ValueError, "'k' must have one finite median"),
+        (scipy.stats.multivariate_normal([0, 0]), TypeError, "'k' has a joint distribution"),
+    ],
+)
+def test_a_distribution_that_cannot_be_sampled(distribution, error, message):
+    with pytest.raises(error, match=message):
+        eg.sample(4, {"k": distribution})
