@@ -9,7 +9,14 @@ from typing import Any
 import torch
 
 from ..fusion import Fused
-from ._tensors import device_of, on_current_stream, refuse_second_derivatives, to_array, to_tensor
+from ._tensors import (
+    as_inputs,
+    device_of,
+    on_current_stream,
+    refuse_second_derivatives,
+    to_array,
+    to_tensor,
+)
 
 
 def elementwise(f: Callable[..., Any], backend: str = "auto") -> Fused:
@@ -19,8 +26,8 @@ def elementwise(f: Callable[..., Any], backend: str = "auto") -> Fused:
 
 class _TorchFused(Fused):
     def __call__(self, *tensors: Any) -> Any:
-        wrt = [i for i, x in enumerate(tensors) if getattr(x, "requires_grad", False)]
-        return _Apply.apply(self, wrt if torch.is_grad_enabled() else [], *tensors)
+        inputs, wrt = as_inputs(tensors)
+        return _Apply.apply(self, wrt, *inputs)
 
     def vjp(self, *tensors: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
         return self._with_pullback(tensors, range(len(tensors)))

@@ -13,8 +13,10 @@ from ..problem import Problem
 from ..solution import Solution
 from ..solve import solve_ensemble
 from ._tensors import (
+    as_inputs,
     device_of,
     gpu_backend,
+    needs_gradient,
     on_current_stream,
     refuse_second_derivatives,
     to_array,
@@ -40,8 +42,14 @@ def solve(
         shared: By name, tensors that give an input one new value for all members.
     """
     call, values = Call.of(problem, method, sweep, shared, options)
-    wrt = [i for i, x in enumerate(values) if getattr(x, "requires_grad", False)]
-    run = _Run(call, wrt if torch.is_grad_enabled() else [], device_of(values))
+    for name, option in options.items():
+        if needs_gradient(option):
+            raise ValueError(
+                f"{name} requires a gradient, but only `sweep` and `shared` get one: detach it. "
+                'For the gradient in a time, make that the end: shared={"t_span[1]": ...}'
+            )
+    values, wrt = as_inputs(values)
+    run = _Run(call, wrt, device_of(values))
     tensors = _Solve.apply(run, *values)
     return join(run.skeleton, tensors, lambda times: to_tensor(times, run.device))
 

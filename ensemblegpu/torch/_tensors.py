@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +17,34 @@ from .. import backends
 
 def gpu_backend() -> str:
     return "rocm" if torch.version.hip else "cuda"
+
+
+def needs_gradient(x: Any) -> bool:
+    """Whether `x` is a tensor that autograd follows, or a list that holds one at any depth."""
+    if isinstance(x, list | tuple):
+        return any(needs_gradient(each) for each in x if type(each) is not float)
+    return isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled()
+
+
+def as_inputs(values: Sequence[Any]) -> tuple[list[Any], list[int]]:
+    """The values as inputs of an autograd node, and the positions of those that need gradients.
+
+    Autograd does not look inside a list, so one that holds such tensors is stacked.
+    """
+    inputs, wrt = list(values), [i for i, x in enumerate(values) if needs_gradient(x)]
+    for i in wrt:
+        inputs[i] = _stacked(inputs[i])
+    return inputs, wrt
+
+
+def _stacked(x: Any) -> torch.Tensor:
+    if isinstance(x, torch.Tensor):
+        return x
+    if not needs_gradient(x):
+        return torch.from_numpy(np.array(x))  # PyTorch would round Python's floats to float32.
+    items = [_stacked(each) for each in x]
+    device, dtype = device_of(items), reduce(torch.promote_types, (each.dtype for each in items))
+    return torch.stack([each.to(device, dtype) for each in items])
 
 
 def device_of(values: Iterable[Any]) -> torch.device:

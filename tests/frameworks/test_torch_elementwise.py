@@ -80,3 +80,8 @@ def test_a_second_derivative_is_refused_rather_than_zero():
     (x,) = leaves((2,))
     with pytest.raises(RuntimeError, match="first derivatives only"):
         torch.autograd.grad(elementwise(np.exp)(x).sum(), x, create_graph=True)
+
+
+def test_tensors_inside_a_list_get_their_gradients():
+    fused = elementwise(affine_sine)
+    assert torch.autograd.gradcheck(lambda x, a: fused(x, [a, 0.1], 1.0), leaves((2,), ()))

@@ -165,3 +165,19 @@ def test_no_framework_is_imported_unless_it_is_used():
     )
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert output.strip() == b"set()"
+
+
+def test_tensors_inside_lists_get_their_gradients():
+    def final(k, y):
+        inputs = {"sweep": {"k": [k, 2 * k]}, "shared": {"y0": [y, 0.1]}}
+        return solve(RELAXATION, **inputs, dt=0.1).y_final
+
+    assert torch.autograd.gradcheck(final, (leaf(0.5), leaf(2.0)))
+    with torch.no_grad():
+        plain = final(0.5, 2.0)
+    assert torch.equal(final(leaf(0.5, torch.float32), leaf(2.0, torch.float32)), plain)
+
+
+def test_an_option_that_requires_a_gradient_is_refused():
+    with pytest.raises(ValueError, match="t_eval requires a gradient"):
+        solve(RELAXATION, shared={"k": leaf(1.0)}, t_eval=leaf([0.5, 1.0]))
