@@ -65,6 +65,7 @@ def _pooled(
     total = count.sum(0)
     # Distances from one group's mean are small, and all zero if the values are all equal.
     anchor = np.take_along_axis(mean, count.argmax(0)[None], 0)[0]
+    mean = np.where(count > 0, mean, anchor)  # An empty group's distance could overflow.
     centre = anchor + (count * (mean - anchor)).sum(0) / np.maximum(total, 1)
     between = count * (mean - centre) ** 2
     return Moments(total, centre, (spread + between).sum(0), low.min(0), high.max(0))

@@ -40,6 +40,12 @@ def test_a_small_variance_about_a_large_mean_keeps_its_digits():
     assert found.quantiles.shape == (0, 1, 1)
 
 
+def test_equal_values_have_no_variance_however_large():
+    problem = eg.ODEProblem(affine, (0, 1), 0, (0, 0), sweep={"y0": [1e200] * 3})
+    found = eg.ensemble_statistics(problem, t_eval=[1], backend="cpu")
+    assert (found.mean[0, 0], found.var[0, 0]) == (1e200, 0)
+
+
 def test_no_members_give_nan():
     problem = eg.ODEProblem(affine, (0, 1), 0, (0, 0), sweep={"y0": []})
     found = eg.ensemble_statistics(problem, t_eval=[1], quantiles=0.5, backend="cpu")
