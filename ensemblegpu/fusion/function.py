@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -50,7 +52,18 @@ class Fused:
         self._recycler = Recycler()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._f, self._backend)
+        module = sys.modules.get(self.__module__)
+        is_decorator = getattr(module, getattr(self, "__qualname__", ""), None) is self
+        renamed = is_decorator and isinstance(self._f, FunctionType)
+        return type(self), (self._undecorated if renamed else self._f, self._backend)
+
+    @functools.cached_property
+    def _undecorated(self) -> Callable[..., Any]:
+        """A copy of `f` under a name by which pickle finds it, since a decorator took its own."""
+        f: Any = self._f
+        copy = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        copy.__kwdefaults__, copy.__qualname__ = f.__kwdefaults__, f"{f.__name__}._undecorated"
+        return copy
 
     def __call__(self, *arrays: Any) -> Any:
         return _scalar_if_0d(self._linearize(arrays, ())[0])
@@ -95,7 +108,7 @@ class Fused:
 
 @registry.method(Fused, "__call__")
 def _inside_a_model(fused: Fused, *arrays: Any) -> Any:
-    return registry.dispatch(operator.call, np.vectorize(fused._f), *arrays)
+    return registry.dispatch(operator.call, np.vectorize(fused._f, otypes=[float]), *arrays)
 
 
 @dataclass(frozen=True)

@@ -227,6 +227,17 @@ def test_it_keeps_the_name_and_can_be_pickled():
     assert (fused.__name__, fused(0, 1, 2)) == ("affine_sine", 2)
 
 
+@eg.elementwise
+def decorated(x, scale=3.0):
+    return scale * x
+
+
+def test_it_can_be_pickled_where_it_is_a_decorator():
+    pickled = pickle.dumps(decorated)
+    del decorated._undecorated  # As in another process.
+    assert pickle.loads(pickle.dumps(pickle.loads(pickled)))(2.0) == 6
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
