@@ -70,6 +70,7 @@ class Accelerator(Runtime):
         return ResumableProgram(self, kernel)
 
     def to_host(self, array: Any, out: np.ndarray) -> None:
+        """Copy a device array into a contiguous host array."""
         self.copy(array, out)
         self.synchronize()
 

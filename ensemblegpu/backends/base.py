@@ -74,10 +74,6 @@ class Runtime(ABC):
         """A host or device array as a contiguous one on this device, copied only if need be."""
 
     @abstractmethod
-    def to_host(self, array: Any, out: np.ndarray) -> None:
-        """Copy a device array into a contiguous host array."""
-
-    @abstractmethod
     def free_memory(self) -> int:
         """Bytes that can be allocated now."""
 

@@ -20,7 +20,7 @@ from ..codegen.simd.support import FIRST_ARGUMENT
 from . import host
 from .base import Device, Program, Runtime
 from .cpu_jit import NativeCode, current_target
-from .cpu_threads import Team, address, usable_cores
+from .cpu_threads import Team, address
 
 
 def _processor_name() -> str:
@@ -68,9 +68,6 @@ class _Runtime(Runtime):
     def to_device(self, array: Any, dtype: np.dtype[Any]) -> np.ndarray:
         return np.asarray(array, dtype, order="C")
 
-    def to_host(self, array: np.ndarray, out: np.ndarray) -> None:
-        np.copyto(out, array.reshape(out.shape))
-
     def free_memory(self) -> int:
         return host.available_memory()
 
@@ -115,7 +112,7 @@ class _Program(Program):
             ):
                 raise TypeError(f"{self._names[slot]} must be a contiguous array of {dtype}")
             values[slot] = address(array)
-        threads = 1 if count <= self._lanes else threads or usable_cores()
+        threads = 1 if count <= self._lanes else threads or len(host.allowed_cores())
         chunk = self._lanes * (count // (self._lanes * threads * self._chunks_per_thread) or 1)
         launch = self._launch_type.from_buffer_copy(self._layout.pack(*values))
         Team(self._code, launch, self._workspace, threads, on_progress).run(count, chunk)

@@ -29,12 +29,6 @@ def address(array: np.ndarray) -> int:
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 class _Helper:
     """An offer of work. Whoever takes its lock first decides whether the work is done at all."""
 

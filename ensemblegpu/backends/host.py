@@ -1,4 +1,4 @@
-"""How much memory this process can have."""
+"""How much of the machine's memory, and which of its cores, this process can have."""
 
 from __future__ import annotations
 
@@ -8,6 +8,13 @@ import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+
+def allowed_cores() -> set[int]:
+    """A scheduler may give a job a few of a machine's cores, or bind each rank to its own."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 @cache

@@ -8,25 +8,17 @@ from __future__ import annotations
 import math
 import os
 import threading
-import weakref
 from collections import deque
 from typing import Any
 
 import numpy as np
 
 from . import host
+from .lending import aligned_block, lend
 
 _SMALLEST = 256 << 10
 _ALIGNMENT = 64 << 10  # A multiple of every page size, so that no two blocks share a page.
 _PORTABLE = 1  # cudaHostRegisterPortable: locked for every device.
-
-
-class Lease:
-    """The base of an array and of all its views, which therefore outlives them."""
-
-    def __init__(self, block: np.ndarray, size: int) -> None:
-        self._block = block
-        self.__array_interface__ = block[:size].__array_interface__
 
 
 class PinnedPool:
@@ -52,9 +44,7 @@ class PinnedPool:
         block = self._take(size) if _SMALLEST <= size <= self._most_bytes else None
         if block is None:
             return np.empty(shape, dtype)
-        lease = Lease(block, size)
-        weakref.finalize(lease, self._give_back, block).atexit = False
-        return np.asarray(lease).view(dtype).reshape(shape)
+        return lend(block, shape, dtype, self._give_back)
 
     def _take(self, size: int) -> np.ndarray | None:
         step = max(1 << size.bit_length() - 4, _ALIGNMENT)  # Eight sizes to each power of two.
@@ -68,8 +58,7 @@ class PinnedPool:
                 self._release_oldest()
             if self._locked_bytes + size > self._most_bytes:
                 return None
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
-            block = memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+            block = aligned_block(size, _ALIGNMENT)
             try:
                 self._api.hostRegister(block.ctypes.data, size, _PORTABLE)
             except self._api.CUDARuntimeError:  # The system has its own limit, which may be zero.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
+
+from ..backends import host
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class MpiRanks(Ranks):
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank = machine.Get_rank()
-        own = _allowed_cores()
+        own = host.allowed_cores()
         sharers = sum(not own.isdisjoint(theirs) for theirs in machine.allgather(own))
         self.cores = max(len(own) // sharers, 1)
         machine.Free()
@@ -93,13 +94,6 @@ class MpiRanks(Ranks):
 
 def ranks_of(comm: Any) -> Ranks:
     return Ranks() if comm is None else MpiRanks(comm)
-
-
-def _allowed_cores() -> set[int]:
-    """A scheduler may give a job a few of a machine's cores, or bind each rank to its own."""
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
 
 
 def _portable(error: BaseException) -> BaseException:

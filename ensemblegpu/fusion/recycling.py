@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 import weakref
 from collections import deque
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..backends.pinned import Lease
+from ..backends.lending import aligned_block, lend
 
 # Below this the allocator keeps freed memory by itself.
 _SMALLEST = 1 << 20
@@ -38,11 +39,8 @@ class Recycler:
         try:
             block = idle.pop()
         except IndexError:
-            memory = np.empty(size + _CACHE_LINE, np.uint8)
-            block = memory[-memory.ctypes.data % _CACHE_LINE :]
-        lease = Lease(block, size)
-        weakref.finalize(lease, _give_back, weakref.ref(idle), block).atexit = False
-        return np.asarray(lease).view(dtype).reshape(shape)
+            block = aligned_block(size, _CACHE_LINE)
+        return lend(block, shape, dtype, partial(_give_back, weakref.ref(idle)))
 
 
 def _give_back(owner: weakref.ref[deque[np.ndarray]], block: np.ndarray) -> None:
