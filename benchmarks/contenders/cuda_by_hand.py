@@ -41,6 +41,7 @@ def scalar_arguments(case, n):
 
 def prepare(case, n, backend, resident=False):
     import cupy  # here, since the code report needs `source` without it
+    import cupyx
 
     kernel, scalars = cupy.RawKernel(source(case), "lorenz"), scalar_arguments(case, n)
     host_rho = case.inputs(n)["rho"]
@@ -54,4 +55,6 @@ def prepare(case, n, backend, resident=False):
     if resident:
         rho = cupy.asarray(host_rho)
         return Trial(lambda: launch(rho), cupy.asnumpy)
-    return Trial(lambda: launch(cupy.asarray(host_rho)).get())
+    # Pinned, as our own results are: a copy to pageable memory is several times slower.
+    host_final = cupyx.empty_pinned((n, 3), case.dtype)
+    return Trial(lambda: launch(cupy.asarray(host_rho)).get(out=host_final))

@@ -20,6 +20,7 @@ def build(backend):
     cupy.asarray = arrays.asarray
     cupy.asnumpy = arrays.asnumpy
     cupy.from_dlpack = arrays.from_dlpack
+    cupy.RawKernel = kernels.RawKernel
     cupy.get_default_memory_pool = machine.get_default_memory_pool
     cupy.__getattr__ = arrays.numpy_function
     cupy.cuda = SimpleNamespace(

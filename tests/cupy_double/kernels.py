@@ -21,7 +21,7 @@ _COMMAND = [
     *(["-march=native"] if platform.machine() == "x86_64" else []),
 ]
 _MAGIC = b"simulated binary\n"
-_ENTRY = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+)\) (\w+)\((.*?)\)', re.S)
+_ENTRY = re.compile(r'"C" __global__ void (?:__launch_bounds__\((\d+)\) )?(\w+)\((.*?)\)', re.S)
 _DTYPES = {
     "float": "float32",
     "double": "float64",
@@ -52,8 +52,11 @@ def compile_using_nvrtc(source, options=(), arch=None):
 def _signature(source):
     """The most threads in a block, the entry's name, and each parameter's type."""
     threads, name, parameters = _ENTRY.search(source).groups()
-    declarations = parameters.replace("const ", "").replace(" __restrict__", "").split(",")
-    return int(threads), name, [each.strip().rsplit(" ", 1)[0] for each in declarations]
+    for meaning, alias in re.findall(r"^typedef (\w+) (\w+);", source, re.M):
+        parameters = re.sub(rf"\b{alias}\b", meaning, parameters)
+    parameters = parameters.replace("const ", "").replace(" __restrict__", "").replace(" *", "* ")
+    declarations = parameters.split(",")
+    return int(threads or 1024), name, [each.strip().rsplit(" ", 1)[0] for each in declarations]
 
 
 def _library(source):
@@ -65,6 +68,7 @@ def _library(source):
         arguments = ", ".join(f"*({type}*)values[{i}]" for i, type in enumerate(types))
         grid = f"""
             extern "C" void launch(unsigned blocks, unsigned threads, void** values) {{
+              blockDim.x = threads;
               for (blockIdx.x = blocks; blockIdx.x--;)
                 for (threadIdx.x = threads; threadIdx.x--;) {entry}({arguments});
             }}"""
@@ -86,6 +90,12 @@ class Module:
 
     def get_function(self, name):
         return Function(self, name)
+
+
+def RawKernel(code, name):
+    module = Module()
+    module.load(compile_using_nvrtc(code)[0])
+    return module.get_function(name)
 
 
 class Function:

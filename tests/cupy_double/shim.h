@@ -1,11 +1,12 @@
 // Lets a CUDA or HIP kernel compile as host C++. It includes nothing, as those compilers don't.
 #define __global__
 #define __device__
+#define __forceinline__ inline
 #define __constant__ static
 #define __launch_bounds__(threads)
 
 struct Index { unsigned x; };
-static __thread Index blockIdx, threadIdx;
+static __thread Index blockDim, blockIdx, threadIdx;
 
 #define UNARY(name) float name##f(float); double name(double);
 #define BINARY(name) float name##f(float, float); double name(double, double);
@@ -26,6 +27,9 @@ BITCAST(__float_as_int, int, float)
 BITCAST(__float_as_uint, unsigned, float)
 BITCAST(__longlong_as_double, double, long long)
 BITCAST(__double_as_longlong, long long, double)
+
+#define __fdividef(a, b) (float(a) / float(b))
+#define __powf powf
 
 static inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
