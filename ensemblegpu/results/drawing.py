@@ -72,8 +72,11 @@ def histogram(ax: Any, series: Series, style: Style) -> None:
     ax.hist(values, **defaults | style)
 
 
-def colour_map(ax: Any, x: Series, y: Series, series: Series, style: Style) -> None:
-    """A heat map if the points lie on a grid, averaged where they coincide; else coloured dots."""
+def colour_map(ax: Any, x: Series, y: Series, series: Series, style: Style) -> Any:
+    """A heat map if the points lie on a grid, averaged where they coincide; else coloured dots.
+
+    Returns the colour bar.
+    """
     placed = np.isfinite(x.values) & np.isfinite(y.values)
     x, y, series = (Series(label, values[placed]) for label, values in (x, y, series))
     (across, column), (up, row) = (np.unique(each.values, return_inverse=True) for each in (x, y))
@@ -90,8 +93,8 @@ def colour_map(ax: Any, x: Series, y: Series, series: Series, style: Style) -> N
     else:
         defaults = {"s": np.clip(4e4 / len(placed), 1, 40), "linewidths": 0, "rasterized": True}
         marks = ax.scatter(x.values, y.values, c=series.values, **defaults | style)
-    ax.figure.colorbar(marks, ax=ax, label=label)
     ax.set(xlabel=x.label, ylabel=y.label, xscale=scale(across), yscale=scale(up))
+    return ax.figure.colorbar(marks, ax=ax, label=label)
 
 
 def scale(values: np.ndarray) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..status import Status
 from . import drawing
 from .common import elements, on_host, state_labels
 from .drawing import Series, Style
@@ -62,6 +63,7 @@ def plot_statistics(statistics: Statistics, what: Any, ax: Any, style: Style) ->
         ax,
         f"mean {spread if len(shares) else '± standard deviation'}",
         _left_out(statistics.n_failed),
+        _thinned(statistics.count, statistics._size - statistics.n_failed),
     )
     return ax
 
@@ -94,7 +96,13 @@ def _plot_over_time(ax: Any, solution: Solution, series: list[Series], style: St
     if count > _MOST_LINES:
         for label, values in series:
             drawing.quantile_band(ax, t, label, drawing.quantiles(values[success]), style)
-        drawing.caption(ax, f"{_BANDS} of {counted(count - failed, 'member')}", _left_out(failed))
+        covering = (~np.isnan(series[0].values[success])).sum(axis=0)
+        drawing.caption(
+            ax,
+            f"{_BANDS} of {counted(count - failed, 'member')}",
+            _left_out(failed),
+            _thinned(covering, count - failed),
+        )
         drawing.name_series(ax, series)
         return
     if len(series) == 1 and 1 < count <= _MOST_NAMED_LINES:
@@ -134,23 +142,28 @@ def _plot_over_sweep(
         series.append(Series(label, np.where(success, values, np.nan)))
         failed = len(success) - int(success.sum())
 
-    banded = False
+    banded, is_status = False, keys == ["status"] and "status" not in solution.summaries
     if is_map:
         label, values = series[0]
         shown = Series(f"|{label}|", np.abs(values)) if np.iscomplexobj(values) else series[0]
-        drawing.colour_map(ax, inputs[0], inputs[1], shown, style)
+        scale = drawing.colour_map(ax, inputs[0], inputs[1], shown, style)
     elif len(inputs) == 1:
         series = _real_parts(series)
         for each in series:
             banded = drawing.curve(ax, inputs[0].values, each, style)
         ax.set(xlabel=inputs[0].label, xscale=drawing.scale(inputs[0].values))
         drawing.name_series(ax, series)
+        scale = ax.yaxis
     else:
         series = _real_parts(series)
         for each in series:
             drawing.histogram(ax, each, style)
         ax.set(ylabel="members")
         drawing.name_series(ax, series, on="xlabel")
+        scale = ax.xaxis
+    if is_status:
+        codes = np.unique(series[0].values)
+        scale.set_ticks(codes, labels=[Status(int(code)).name for code in codes])
     drawing.caption(ax, _BANDS if banded else "", _left_out(failed))
 
 
@@ -187,6 +200,12 @@ def _real_parts(series: Sequence[Series]) -> list[Series]:
         else:
             parts.append(Series(label, values))
     return parts
+
+
+def _thinned(covering: np.ndarray, members: int) -> str:
+    """After terminal events, a band shows the survivors alone."""
+    fewest = int(covering[covering > 0].min(initial=members))
+    return f"down to {fewest:,} at times that others do not reach" if fewest < members else ""
 
 
 def _left_out(failed: int) -> str:

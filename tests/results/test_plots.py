@@ -6,7 +6,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ensemblegpu as eg
 
-from .solutions import LEVELS, RATES, TIMES, failing, noisy, plain, relaxed, rotating, statistics
+from .solutions import (
+    LEVELS,
+    PROBLEM,
+    RATES,
+    TIMES,
+    failing,
+    noisy,
+    plain,
+    relaxed,
+    rotating,
+    statistics,
+)
 
 matplotlib = pytest.importorskip("matplotlib")
 
@@ -123,3 +134,25 @@ def test_statistics(ax, quantiles):
 def test_what_cannot_be_drawn_is_refused(ax, what, message):
     with pytest.raises(ValueError, match=message):
         plain().plot(what, ax=ax)
+
+
+@pytest.mark.parametrize("members", [slice(None), slice(None, None, 3), [3]])
+def test_statuses_are_named_on_maps_curves_and_histograms(ax, members):
+    solution = plain(eg.grid(rate=[1, 2, 3, 4], level=LEVELS))
+    solution.status[3:6] = eg.Status.ZENO
+    solution[members].plot("status", ax=ax)
+    ticks = {
+        label.get_text(): place
+        for axes in ax.figure.axes
+        for axis in (axes.xaxis, axes.yaxis)
+        for label, place in zip(axis.get_ticklabels(), axis.get_ticklocs(), strict=True)
+    }
+    assert ticks["ZENO"] == eg.Status.ZENO
+
+
+def test_bands_say_when_they_show_only_the_survivors(ax):
+    problem = PROBLEM.replace(sweep={"rate": np.ones(30), "level": np.zeros(30)})
+    ends = problem.replace(sweep={**problem.sweep, "t_span[1]": [0.6] * 23 + [1] * 7})
+    for solve in (eg.solve_ensemble, eg.ensemble_statistics):
+        assert "down to" not in solve(problem, backend="cpu", t_eval=TIMES).plot(ax=ax).get_title()
+        assert "down to 7 " in solve(ends, backend="cpu", t_eval=TIMES).plot(ax=ax).get_title()
