@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from ._habits import hint_for_function
 from .backends import devices
 from .batches import solve_batches
 from .errors import BackendError, EnsembleError, ModelError, SolverError, SolverWarning
@@ -50,9 +51,12 @@ __all__ = [
     "vjp",
 ]
 
+# Importing the private module bound its name, and `eg.solve(problem)` deserves a better error.
+del globals()["solve"]
+
 
 def __getattr__(name: str) -> Any:
     """`ensemblegpu.torch` and `ensemblegpu.jax` load their frameworks, so only on first use."""
     if name in ("torch", "jax"):
         return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{hint_for_function(name)}")

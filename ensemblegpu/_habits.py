@@ -42,6 +42,18 @@ _ATTRIBUTES = _for_each(
     }
 )
 
+_FUNCTIONS = _for_each(
+    {
+        "solve solve_ivp odeint diffeqsolve": "use solve_ensemble(ODEProblem(fun, t_span, y0))",
+        "EnsembleProblem": "give an ODEProblem or SDEProblem a sweep",
+        "remake": "use problem.replace(...)",
+    }
+)
+
+
+def hint_for_function(name: str) -> str:
+    return f": {_FUNCTIONS[name]}" if name in _FUNCTIONS else ""
+
 
 def unknown_keyword(name: str, known: Collection[str]) -> str:
     remedy = _KEYWORDS.get(name)

@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
+
+import ensemblegpu as eg
 
 from .solutions import failing, noisy, rich
 
@@ -39,3 +42,10 @@ def test_other_solvers_attributes_point_to_ours():
         _ = failing().y_finl
     with pytest.raises(TypeError, match=r"solution\.summaries"):
         failing()["low"]
+    with pytest.raises(TypeError, match="y_final"):
+        np.asarray(failing())
+
+
+def test_other_solvers_functions_point_to_ours():
+    with pytest.raises(AttributeError, match="use solve_ensemble"):
+        _ = eg.solve
