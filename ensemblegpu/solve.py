@@ -153,18 +153,21 @@ class Solver:
             chosen = self._seed if seed is None else parse_seed(seed)
             if self._options.comm is not None:
                 chosen = place(replace(self._options, seed=chosen)).seed
-            translation, inputs = self._translation(problem)
+            translation, inputs = self._translation(problem, has_args=args is not None)
             return Plan(translation, problem, chosen, inputs)
 
         return _solve(self._options.comm, plan)
 
-    def _translation(self, problem: Problem) -> tuple[Translation, Mapping[str, np.ndarray]]:
+    def _translation(
+        self, problem: Problem, *, has_args: bool
+    ) -> tuple[Translation, Mapping[str, np.ndarray]]:
         """One that serves the problem, and the problem's own values of its inputs."""
         wanted = form(problem)
         for served, translation in self._translations:
             if served == wanted:
                 reading = translation.reading
-                is_same = problem.args is reading.problem.args
+                # A tuple that is given again may hold arrays that were changed in place.
+                is_same = not has_args and problem.args is reading.problem.args
                 inputs = {} if is_same else reading.reader.rebind(problem.args)
                 if inputs is not None:
                     return translation, inputs
@@ -179,7 +182,7 @@ def compile_solver(problem: Problem, method: str | None = None, **options: Any) 
 
     It takes the options of `solve_ensemble`, and returns a function
     `solver(sweep=..., y0=..., args=..., t_span=..., seed=...)`. Later changes to globals or to
-    the model's own attributes are not seen.
+    the model's own attributes are not seen, and those within `args` only by a call that gives them.
     """
     return Solver(problem, method, options)
 

@@ -139,6 +139,13 @@ def test_a_compiled_solver_takes_new_inputs_for_one_call(builds):
     close(solver(y0=[1, 2]).y_final[0], exact(np.array([1, 2]), 1, 2, 1), 1e-8)
 
 
+def test_a_compiled_solver_sees_args_that_were_changed_in_place():
+    args = (np.array([1.0]), 2.0)
+    solver = eg.compile_solver(eg.ODEProblem(affine, (0, 1), 1, args), backend="cpu", **TIGHT)
+    args[0][:] = -3
+    close(solver(args=args).y_final, exact(1, -3, 2, 1), 1e-8)
+
+
 def test_a_solution_selects_members():
     rho = np.arange(10.0)
     whole = eg.solve_ensemble(lorenz_problem(sweep={"rho": rho}), backend="cpu", t_eval=[0.5])
