@@ -51,5 +51,6 @@ figure, (course, exposure, peak) = plt.subplots(
 solution.plot("concentration", ax=course).set(xlabel="hours", ylabel="concentration (mg/L)")
 solution.plot("AUC", ax=exposure).set(xlabel="AUC on the last day (mg h/L)", ylabel="patients")
 solution.plot("peak", ax=peak).set(xlabel="peak on the last day (mg/L)", ylabel="patients")
-peak.axvline(TOXIC, color="firebrick", linestyle="--")
+peak.axvline(TOXIC, color="firebrick", linestyle="--", label="toxic")
+peak.legend()
 figure.savefig("dosing.png", dpi=150)

@@ -54,9 +54,9 @@ with torch.no_grad():
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
 left.semilogy(losses)
-left.set(xlabel="step", ylabel="mean squared error")
+left.set(xlabel="step", ylabel="mean squared error", title="Training")
 right.plot(*exact.y[0].T, label="pendulum")
 right.plot(*predicted.y[0].T, "--", label="network")
-right.set(xlabel="angle", ylabel="angular velocity")
+right.set(xlabel="angle", ylabel="angular velocity", title="From a new start")
 right.legend()
-figure.savefig("neural_ode.png")
+figure.savefig("neural_ode.png", dpi=150)

@@ -42,7 +42,8 @@ one = problem.replace(sweep={"current": [10], "adaptation": [8]}, t_span=(0, 200
 trace = eg.solve_ensemble(one, t_eval=np.linspace(0, 200, 20_001))
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-trace.plot("voltage", ax=left).set(xlabel="ms", ylabel="mV", title="Current 10, adaptation 8")
+trace.plot("voltage", ax=left)
+left.set(xlabel="t (ms)", ylabel="voltage (mV)", title="Current 10, adaptation 8")
 mesh = right.pcolormesh(CURRENTS, ADAPTATIONS, rates.T)
 right.set(xlabel="current", ylabel="adaptation")
 figure.colorbar(mesh, label="spikes a second")
