@@ -30,7 +30,7 @@ def remedy(problem: Problem, read: Callable[[Problem], object]) -> str | None:
     """What to change so that `read` takes the problem, if a common mix-up is the cause."""
     if not problem.sweep.rows:
         return None
-    for guesses in (_states_by_name, _rows_that_are_arrays, _arrays_in_args):
+    for guesses in (_states_by_name, _rows_that_are_arrays, _arrays_in_args, _unpacked_args):
         for meant, advice in guesses(problem):
             try:
                 with warnings.catch_warnings(action="ignore"):
@@ -74,6 +74,13 @@ def _arrays_in_args(problem: Problem) -> Guesses:
             f"For a member with each value, put one number in args and add sweep={{{swept}}}"
         )
         yield problem.replace(args=args), advice
+
+
+def _unpacked_args(problem: Problem) -> Guesses:
+    if len(problem.args) > 1:
+        vector = _numbers(problem.args)
+        advice = "Each item of args is one argument: to pass them together as p, write args=(p,)"
+        yield problem.replace(args=(vector if vector.size else problem.args,)), advice
 
 
 def _alone_and_together(suspects: list[_T]) -> list[list[_T]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._habits import explaining
 from .._warn import warn
 from ..backends import to_numpy
 from ..errors import SolverError
@@ -47,6 +48,10 @@ class Pullback:
         ]
         self._mode = _choose_mode(plan, self._side, cells, solution)
 
+    @explaining(
+        lambda name: f"a pullback takes y, y_final, t_final and summaries, not {name!r}",
+        "a pullback takes each cotangent by its result's name, as in pullback(y_final=...)",
+    )
     def __call__(
         self,
         *,

@@ -129,6 +129,12 @@ def test_bad_cotangents_are_refused(cotangents, error, message):
         eg.vjp(growths(), "a", backend="cpu")[1](**cotangents)
 
 
+def test_a_pullback_asks_for_names():
+    solution, pullback = eg.vjp(growths(a=[1]), "a", backend="cpu")
+    with pytest.raises(TypeError, match=r"pullback\(y_final="):
+        pullback(solution.y_final)
+
+
 def test_bad_calls_are_refused():
     from concurrent.futures import ThreadPoolExecutor
 

@@ -183,6 +183,7 @@ RHOS, BETAS = np.meshgrid([20.0, 24, 28, 32], [1.0, 2.0])
         ({"args": (10, [20, 28], [1, 2])}, r'sweep=\{"rho": ..., "beta": ...\}'),
         ({"fun": lambda t, y, *p: p[1] * y, "args": (1, RHOS[0])}, r'sweep=\{"args\[1\]"'),
         ({"fun": lambda t, y, p, k: p[1] * k * y, "args": ([1, 2], RHOS[0])}, r'\{"k": ...\}'),
+        ({"fun": lambda t, y, p: p * y, "args": np.ones(3)}, r"write args=\(p,\)"),
         ({"sweep": {"rho": RHOS, "beta": BETAS}}, r"'rho'\] has shape \(2, 4\).*np.ravel.*grid"),
         ({"sweep": eg.grid(rho=RHOS[:, :1], beta=[1])}, r"'rho'\] has shape \(2, 1\)"),
         ({"sweep": {"v": [1], "rho": [2]}, "state_names": ["x", "v", "z"]}, r"sweep 'y0\[1\]'"),
