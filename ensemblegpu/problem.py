@@ -39,7 +39,7 @@ def _initial_state(y0: Any) -> np.ndarray | Callable[..., Any]:
         )
     if given.size == 0:
         raise ValueError("y0 must hold at least one state")
-    return _frozen(np.array(given, np.complex128 if given.dtype.kind == "c" else float, ndmin=1))
+    return _read_only(np.array(given, np.complex128 if given.dtype.kind == "c" else float, ndmin=1))
 
 
 def _arguments(args: Any) -> tuple[Any, ...]:
@@ -62,7 +62,7 @@ def _mass_matrix(matrix: Any) -> np.ndarray | None:
         raise ValueError(f"mass_matrix must be a square matrix, not of shape {array.shape}")
     if not np.isfinite(array).all():
         raise ValueError("mass_matrix must be finite")
-    return _frozen(array * 1.0)
+    return _read_only(array * 1.0)
 
 
 def _state_names(names: Any) -> tuple[str, ...] | None:
@@ -76,7 +76,7 @@ def _state_names(names: Any) -> tuple[str, ...] | None:
     return listed
 
 
-def _frozen(array: np.ndarray) -> np.ndarray:
+def _read_only(array: np.ndarray) -> np.ndarray:
     array.flags.writeable = False
     return array
 
@@ -115,7 +115,7 @@ class Problem:
         "args": _arguments,
         "sweep": as_sweep,
         "events": as_events,
-        "tstops": lambda times: _frozen(
+        "tstops": lambda times: _read_only(
             np.unique(check.times("tstops", () if times is None else times))
         ),
         "tfirst": bool,

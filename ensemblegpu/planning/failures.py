@@ -94,10 +94,10 @@ def _describe(problem: Problem, member: int, time: float) -> str:
 
 def _remedy(code: Status, options: Options) -> str:
     if code is Status.MAX_STEPS:
-        more = f"aise max_steps (now {options.max_steps:,}) or loosen rtol and atol"
+        more = f"raise max_steps (now {options.max_steps:,}) or loosen rtol and atol"
         if options.method.family == "explicit":
-            return f'It may be stiff: try a stiff method, such as method="Rodas5P". If not, r{more}'
-        return f"R{more}"
+            return f'It may be stiff: try a stiff method, such as method="Rodas5P". If not, {more}'
+        return more.capitalize()
     if code is Status.ZENO and options.method.family == "stochastic":
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
     if code is Status.NOT_FINITE and options.dt is not None:
