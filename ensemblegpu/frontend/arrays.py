@@ -12,7 +12,7 @@ from .. import ir
 from .paths import first_of, presence, require_options
 from .registry import implements
 from .scalars import convert
-from .storage import boxed, live
+from .storage import boxed, live, ordered_as
 from .trace import current, refuse
 from .values import (
     BOOL,
@@ -44,12 +44,23 @@ def from_elements(
 
 
 def astype(array: Array, kind: Kind) -> Array:
-    return array if array.kind is kind else from_elements(array.items.flat, array.shape, kind)
+    if array.kind is kind:
+        return array
+    items = array.items
+    return Array(ordered_as(from_elements(items.flat, array.shape, kind).items, items), kind)
 
 
 def unwrap(array: Array) -> Any:
     """NumPy's habit of giving a number for an array with no axes."""
     return array if array.ndim else array.items[()]
+
+
+def is_window(x: Any) -> bool:
+    """Whether this is a slice such as `y[i : i + 2]`, which only an end of the array shortens.
+
+    It may be used as an array of its full length. The member then fails where it is shorter.
+    """
+    return type(x) is Masked and x.mask in current().windows
 
 
 @implements(Array, always=True)
@@ -64,6 +75,9 @@ def asarray(x: Any) -> Array:
         return collapse(x)
     if isinstance(x, Wrapper):
         return asarray(x.as_array())
+    if is_window(x):
+        current().fail(~x.mask[-1], IndexError)
+        return x.array
     if type(x) is Masked or type(x) is Maybe:
         refuse("the length of this array depends on computed values", MASK_REMEDY)
     if isinstance(x, np.matrix | np.ma.MaskedArray):
@@ -155,15 +169,19 @@ def elementwise(function: Callable[..., Any], *operands: Any, kind: Kind | None 
     columns = [x.flat if x.shape == shape else np.broadcast_to(x, shape).flat for x in items]
     if kind is None and 0 in shape:
         kind = kind_of(function(*(convert(1, x.kind) for x in arrays)))
-    return unwrap(from_elements(map(function, *columns), shape, kind))
+    result = from_elements(map(function, *columns), shape, kind)
+    return unwrap(Array(ordered_as(result.items, *items), result.kind))
 
 
 def _masked_elementwise(
     function: Callable[..., Any], arrays: list[Any], masks: set[Any], kind: Kind | None
-) -> Masked:
+) -> Any:
     ranks = {x.array.ndim for x in arrays if type(x) is Masked}
     whole = [x for x in arrays if type(x) is not Masked and x.size > 1]
     if len(masks) > 1 or len(ranks) > 1 or any(x.ndim >= max(ranks) for x in whole):
+        if any(map(is_window, arrays)):
+            full = (asarray(x) if is_window(x) else x for x in arrays)
+            return elementwise(function, *full, kind=kind)
         refuse("arrays are combined whose lengths depend on different conditions", MASK_REMEDY)
     rows = (x.array if type(x) is Masked else x for x in arrays)
     return Masked(elementwise(function, *rows, kind=kind), masks.pop())

@@ -40,6 +40,20 @@ _CHANGES_ITS_OWNER = frozenset(
     | {"popleft", "put", "remove", "reverse", "rotate", "sort", "update", "write", "send"}
 )
 
+_TABULATE = "Write it with NumPy or `math`, or tabulate it beforehand in a `Table`"
+# What to do in place of the functions whose names start so.
+_REMEDIES = {
+    "scipy.optimize.": "Write Newton's method as a `while` loop, make the unknown an algebraic"
+    " state with `mass_matrix`, or tabulate the root in a `Table`",
+    "scipy.integrate.quad": "Use `fixed_quad`, or make an integral over time a state",
+    "np.linalg.pinv": "If the rows of `J` are independent, write `J.T @ np.linalg.inv(J @ J.T)`",
+    "np.arange": "Loop over a `range`, whose length may be computed, or mask a constant array",
+}
+
+
+class Promoting(np.vectorize):
+    """Stands for one of Numba's ufuncs, whose type fits all results and not just the first."""
+
 
 @implements(operator.call, always=True)
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +96,7 @@ def unwrapped(function: Any) -> Any:
     if module.startswith("numba"):
         inner = getattr(function, "_dispatcher", function)
         python = getattr(inner, "py_func", None) or getattr(inner, "_pyfunc", function)
-        return np.vectorize(python) if inner is not function and python is not function else python
+        return Promoting(python) if inner is not function and python is not function else python
     if module == "functools" and hasattr(function, "cache_info"):
         return function.__wrapped__
     return function
@@ -180,9 +194,10 @@ def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
 
 
 def _refuse_foreign(function: Any) -> NoReturn:
+    name = _name(function)
     refuse(
-        f"`{_name(function)}` is called on computed values, and is not code that can be compiled",
-        "Write it with NumPy or `math`, or tabulate it beforehand in a `Table`",
+        f"`{name}` is called on computed values, and is not code that can be compiled",
+        next((text for start, text in _REMEDIES.items() if name.startswith(start)), _TABULATE),
     )
 
 

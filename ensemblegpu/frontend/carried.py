@@ -75,14 +75,20 @@ _LOST = Fixed(LOST)
 _ANY = Fixed(UNUSED)
 
 
+def is_array_sum(form: Any) -> bool:
+    """Whether this is the form of `total` in `total = 0` and then `total += array`."""
+    return type(form) is Optional and type(form.form) is Grid and type(form.absent) in (int, float)
+
+
 def _split(value: Any, absent: Any) -> tuple[ir.Node, Any]:
     """Where a value is not `absent`, and what it is there."""
     if absent is MISSING or value is UNUSED:
         return presence(value)
-    if type(value) is Choice and len(value.options) == 2:
-        (condition, a), (_, b) = value.options
-        if a is absent or b is absent:
-            return (~condition, b) if a is absent else (condition, a)
+    if type(value) is Choice and any(option is absent for _, option in value.options):
+        exists = ir.FALSE
+        for condition, option in reversed(value.options):
+            exists = ~condition & exists if option is absent else condition | exists
+        return exists, first_of(pair for pair in value.options if pair[1] is not absent)
     return (ir.FALSE, UNUSED) if value is absent else (ir.TRUE, value)
 
 
@@ -98,7 +104,12 @@ def _flattened(value: Any) -> Any:
 def _absence(value: Any) -> Any:
     if value is MISSING or type(value) is Maybe:
         return MISSING
-    return UNUSED if _split(value, None)[0] is ir.TRUE else None
+    options = [option for _, option in value.options] if type(value) is Choice else [value]
+    if any(option is None for option in options):
+        return None
+    others = [option for option in options if not isinstance(option, Array | np.ndarray)]
+    is_sum = 0 < len(others) < len(options) and type(others[0]) in (int, float)
+    return others[0] if is_sum and all(x is others[0] for x in others) else UNUSED
 
 
 def _form_of(value: Any) -> Any:
@@ -121,10 +132,11 @@ def widened(form: Any, value: Any) -> Any:
             return form
         if _form_of(form.value) is _LOST:
             _refuse_change(form.value)
-        grows = type(form.value) in (int, float) and type(_form_of(value)) is Grid
+        is_number = type(form.value) in (int, float)
+        grows = is_number and type(_form_of(_split(value, form.value)[1])) is Grid
         form = Optional(_ANY, form.value) if grows else _form_of(form.value)
-    if type(form) is Optional and value is form.absent:
-        return form
+    if type(form) is Optional:
+        value = _split(value, form.absent)[1]
     return _joined(form, _form_of(value), value)
 
 

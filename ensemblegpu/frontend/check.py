@@ -16,6 +16,7 @@ from .. import ir
 from ..errors import ModelError
 from .inputs import Inputs
 from .packing import flattened
+from .source import origin_of
 from .storage import Stored, root_of
 from .trace import located
 
@@ -161,11 +162,9 @@ def _require_close(
                 excess -= 30 * np.abs(ir.interpret(noisy, operands, buffers)[:-1] - values)
         i = wrong[0]
         detail = f"its result {i} is {expected[i]:.17g} in Python and {values[i]:.17g} compiled"
-    code = getattr(traced.call.function, "__code__", None)
-    origin = code and ir.Origin(code.co_filename, code.co_firstlineno, code.co_name)
     raise ModelError(
         located(
-            origin or traced.trace.builder.origin,
+            origin_of(traced.call.function) or traced.trace.builder.origin,
             f"the compiled model would not match the real one: {detail}. Either it carries memory"
             " between calls, which should be made a state, or it uses a feature in a way that is"
             " not understood.",

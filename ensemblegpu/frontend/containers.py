@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import ir
 from . import indexing
-from .arrays import MASK_REMEDY, asarray, from_elements, unwrap
+from .arrays import MASK_REMEDY, asarray, from_elements, is_window, unwrap
 from .constants import concrete, is_concrete, specialised
 from .objects import users_method
 from .paths import branch, distribute, first_of, maybe, merge, presence, require
@@ -112,7 +112,7 @@ def _chosen_entries(choice: Choice) -> list[Any]:
 
 
 def elements(value: Any) -> Iterator[Any]:
-    for entry in entries(value):
+    for entry in entries(asarray(value) if is_window(value) else value):
         if type(entry) is Maybe:
             _refuse_gaps()
         current().spend()
@@ -183,6 +183,8 @@ def get_item(value: Any, key: Any) -> Any:
         return distribute(key, lambda option: get_item(value, option))
     if isinstance(value, Wrapper):
         return value.item(key)
+    if type(value) is np.flatiter:
+        return get_item(dispatch(operator.call, np.ndarray.flatten, live(value.base)), key)
     contents = live(value)
     if isinstance(contents, Array | np.ndarray):
         is_numeric = isinstance(contents, Array) or contents.dtype.kind in DTYPE_KINDS
@@ -212,6 +214,8 @@ def get_item(value: Any, key: Any) -> Any:
 
 def _masked_item(value: Any, key: Any) -> Any:
     if type(key) is not int or key not in (0, -1):
+        if is_window(value):
+            return get_item(asarray(value), key)
         refuse("a selection by a computed mask is indexed other than at an end", MASK_REMEDY)
     found: Any = MISSING
     for entry in list(entries(value))[:: 1 if key else -1]:
@@ -293,6 +297,8 @@ def set_item(target: Any, key: Any, value: Any) -> None:
         distribute(key, lambda option: set_item(target, option, value))
     elif isinstance(target, Array | np.ndarray):
         indexing.set_item(live(target), key, value)
+    elif type(target) is np.flatiter:
+        set_item(dispatch(np.ndarray.flat, live(target.base)), key, value)
     elif (own := users_method(target, "__setitem__")) is not None:
         own(key, value)
     elif isinstance(target, dict):

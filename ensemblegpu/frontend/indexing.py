@@ -16,6 +16,7 @@ from .arrays import (
     astype,
     conditions_of,
     from_elements,
+    is_window,
     pack,
     selection,
     unwrap,
@@ -187,9 +188,38 @@ def _without_full_slices(key: tuple[Any, ...]) -> tuple[Any, ...]:
     return key
 
 
-def _between(array: Any, bounds: slice) -> Masked:
-    """The rows that a slice with computed bounds selects."""
-    length = array.shape[0]
+def _terms(node: ir.Node, scale: float, found: dict[Any, float], depth: int = 8) -> None:
+    """Add the node to a sum of multiples of other nodes, whose constant is under None."""
+    if node.op == "const":
+        found[None] = found.get(None, 0) + scale * node.attr
+    elif depth and node.op in ("add", "sub"):
+        _terms(node.args[0], scale, found, depth - 1)
+        _terms(node.args[1], scale if node.op == "add" else -scale, found, depth - 1)
+    elif depth and node.op == "mul" and "const" in (node.args[0].op, node.args[1].op):
+        factor, other = node.args if node.args[0].op == "const" else node.args[::-1]
+        _terms(other, scale * factor.attr, found, depth - 1)
+    else:
+        found[node] = found.get(node, 0) + scale
+
+
+def _width(start: ir.Node, stop: ir.Node) -> int:
+    """`stop - start` if that is constant, and otherwise 0."""
+    terms: dict[Any, float] = {}
+    _terms(stop, 1, terms)
+    _terms(start, -1, terms)
+    width = int(terms.pop(None, 0))
+    # A counted loop can be unrolled instead, which gives a shortened slice its true length.
+    return 0 if any(terms.values()) or terms.keys() & current().counters.keys() else width
+
+
+def _is_computed_slice(key: Any) -> bool:
+    if type(key) is not slice or key.step is not None:
+        return False
+    return not specialised(key, "the bound of a slice")[0]
+
+
+def _positions(length: int, bounds: slice) -> Masked:
+    """The indices that a slice with computed bounds selects."""
     ends = (
         0 if bounds.start is None else bounds.start,
         length if bounds.stop is None else bounds.stop,
@@ -197,14 +227,27 @@ def _between(array: Any, bounds: slice) -> Masked:
     if any(kind_of(end) > INT for end in ends):
         raise TypeError("the bounds of a slice must be integers")
     start, stop = (ir.select(end < 0, end + length, end) for end in map(real_node, ends))
-    rows = pack(array)
+    width = _width(*map(real_node, ends))
+    if not 0 < width <= length:
+        mask = tuple((start <= i) & (stop > i) for i in range(length))
+        return Masked(asarray(np.arange(length)), mask)
+    places = [ir.clamp(start, 0, length) + i for i in range(width)]
+    mask = tuple((place < stop) & (place < length) for place in places)
+    current().windows.add(mask)
+    indices = (Scalar(ir.clamp(place, 0, length - 1), INT) for place in places)
+    return Masked(from_elements(indices, (width,), INT), mask)
+
+
+def _between(array: Any, bounds: slice) -> Masked:
+    positions = _positions(array.shape[0], bounds)
+    rows = pack(get_item(array, positions.array))
     as_view(rows, array)
-    return Masked(rows, tuple((start <= i) & (stop > i) for i in range(length)))
+    return Masked(rows, positions.mask)
 
 
 def get_item(array: Any, key: Any) -> Any:
     """`array[key]`, for an `Array` or a constant array."""
-    if type(key) is slice and key.step is None and not specialised(key, "the bound of a slice")[0]:
+    if _is_computed_slice(key):
         return _between(array, key)
     known, key = _known_key(key)
     if not known:
@@ -249,7 +292,7 @@ def _fitted(value: Any, kind: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def set_item(array: Any, key: Any, value: Any) -> None:
-    known, key = _known_key(key)
+    known, key = _known_key(_positions(array.shape[0], key) if _is_computed_slice(key) else key)
     value = live(value)
     if type(value) is Array and not value.items.flags.writeable:
         value = Array(value.items.copy(), value.kind)
@@ -277,6 +320,9 @@ def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
         key = tuple(np.indices(shape).reshape(len(shape), -1)) if shape else (None,)
     elif Masked in map(type, key):
         key, mask = _masked_positions(leading)
+        fits = type(value) is Masked and value.mask == mask
+        if is_window(leading[0]) and not fits and asarray(value).size > 1:
+            key, mask = (asarray(leading[0]),), None
     key = _known_key(key)[1]
     plan = _Plan(array.shape, key)
     if mask is not None:

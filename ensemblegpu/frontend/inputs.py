@@ -9,16 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..errors import ModelError
 from .frames import cell_table
 from .packing import MOST_SYMBOLIC, NUMBERS, Input, Packing, flattened, resolve_names
 from .parts import Cell
 from .storage import side_table, stand_in
-from .trace import current, refuse
-
-
-class NoDerivative(ModelError, ValueError):
-    """An input that is differentiated turns out to be a count or an index."""
+from .trace import NoDerivative, current, refuse
 
 
 class Inputs(Packing):

@@ -16,7 +16,7 @@ from .frames import Frame
 from .operators import binary
 from .paths import Junction, branch, decided, presence, require_options, under
 from .rolling import MOST_PASSES, Roll
-from .source import own_nodes
+from .source import has_node
 from .storage import born, writable
 from .trace import PathEnded, TooLarge, refuse
 from .values import INT, MISSING, Choice, Scalar, boolean, kind_of
@@ -163,7 +163,7 @@ class _Loop:
             trace.counters[node] = (whole, *sorted((numbers[0], numbers[-1])))  # type: ignore[assignment]
             return Scalar(node, INT, None, False)
 
-        leaves = any(isinstance(n, ast.Break | ast.Return) for n in own_nodes(self.node.body))
+        leaves = has_node(self.node.body, ast.Break | ast.Return)
         try:
             return self.roll(
                 value,

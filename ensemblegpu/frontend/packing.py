@@ -99,8 +99,11 @@ class Packing:
         named = {r.key: names for r, names in self.wanted.values() if r.kind == "argument"}
         values = [*args, *[MISSING] * (max(named, default=-1) + 1 - len(args))]
         self.args = [self._part(value, named.get(i, ()), True) for i, value in enumerate(values)]
-        if any(value is MISSING and i not in named for i, value in enumerate(values)):
-            raise ValueError("a parameter before a swept one has no value: give it one in `args`")
+        for i, value in enumerate(values):
+            if value is MISSING and i not in named:
+                raise ValueError(
+                    f"args[{i}] has no value, though a later one is swept: give it in args or sweep"
+                )
         self.others = [
             (root, self._part(root.value, names, False))
             for root, names in self.wanted.values()

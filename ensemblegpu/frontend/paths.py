@@ -13,7 +13,7 @@ from ..errors import ModelError
 from .scalars import choose
 from .storage import UNBORN, born, restore, touch
 from .trace import PathEnded, conjunction, current, refuse
-from .values import LOST, MISSING, UNUSED, Choice, Maybe, Scalar, number_kind
+from .values import LOST, MISSING, REAL, UNUSED, Choice, Maybe, Scalar, kind_of, number_kind
 
 # What an operation raises when the model, not the front end, is at fault.
 PYTHON_ERRORS = (ArithmeticError, LookupError, ValueError, TypeError, AttributeError, NameError)
@@ -191,7 +191,10 @@ def merge(condition: ir.Node, a: Any, b: Any) -> Any:
     if a is UNUSED or condition.op == "const":
         return a if a is not UNUSED and condition.attr else b
     if number_kind(a) is not None and number_kind(b) is not None:
-        return choose(condition, a, b)
+        merged = choose(condition, a, b)
+        if kind_of(merged) is REAL and min(kind_of(a), kind_of(b)) < REAL:
+            current().sometimes_integers.add(merged.node)
+        return merged
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
         return tuple.__new__(type(a), [merge(condition, x, y) for x, y in zip(a, b, strict=True)])
     if a is MISSING or b is MISSING or type(a) is Maybe or type(b) is Maybe:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,11 +19,21 @@ from .arrays import asarray, collapsed
 from .calls import call
 from .check import Sample, compare
 from .constants import sources
-from .inputs import Inputs, NoDerivative
+from .inputs import Inputs
 from .names import leading_names
 from .packing import Input, Location
 from .paths import attempt, distribute, under
-from .trace import AlwaysRaises, PathEnded, Specialise, TooLarge, Trace, located, refuse
+from .source import origin_of
+from .trace import (
+    AlwaysRaises,
+    NoDerivative,
+    PathEnded,
+    Specialise,
+    TooLarge,
+    Trace,
+    located,
+    refuse,
+)
 from .values import (
     BOOL,
     COMPLEX,
@@ -168,7 +179,8 @@ class ModelReader:
         except (TooLarge, NoDerivative):
             raise
         except ModelError as error:
-            error.args = (f"{error}{self._order_hint(target, expect)}",)
+            misfit = isinstance(error.__cause__, TypeError) and self._misfit(target, role)
+            error.args = (misfit or f"{error}{self._order_hint(target, expect)}",)
             raise
         size = (len(traced.function.results) - 1) // (2 if traced.is_complex else 1)
         if expect is not None and size != expect:
@@ -199,6 +211,40 @@ class ModelReader:
                     f"{role} receives the time as `{names[0]}` and the state as `{names[1]}`. If"
                     f" that is the wrong way round, pass tfirst={not target.tfirst}."
                 )
+
+    def _misfit(self, target: Call, role: str) -> str:
+        """Why the function cannot take the arguments that it is called with, if it cannot."""
+        leading = () if target.states is None else ("t", "y") if target.tfirst else ("y", "t")
+        count = len(self._inputs.args)
+        try:
+            signature = inspect.signature(target.function, follow_wrapped=False)
+        except (TypeError, ValueError):
+            return ""
+        try:
+            given = signature.bind_partial(*range(len(leading) + count)).arguments
+        except TypeError:
+            remedy = "Every function of a problem gets all of args: add `*args` to its parameters"
+            if target.function is self._model:
+                remedy = "Give it a parameter for each, or shorten args"
+        else:
+            missing = [
+                name
+                for name, each in signature.parameters.items()
+                if each.default is each.empty
+                and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+                and name not in (*given, *self._inputs.swept)
+            ]
+            if not missing:
+                return ""
+            remedy = f"It is missing the argument {missing[0]!r}: give it in args or sweep"
+            if signature.parameters[missing[0]].kind is inspect.Parameter.KEYWORD_ONLY:
+                remedy = f"Give its keyword-only argument {missing[0]!r} a default"
+        return located(
+            origin_of(target.function),
+            f"{role} is called as f({', '.join([*leading, '*args'])}), with {count}"
+            f" value{'s' * (count != 1)} in args, but takes ({', '.join(signature.parameters)})."
+            f" {remedy}.",
+        )
 
     def _order_hint(self, target: Call, expect: int | None) -> str:
         if target.states is None:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from .carried import Fixed, nodes_of, value_of, widened
+from .carried import Fixed, is_array_sum, nodes_of, value_of, widened
 from .containers import truth
 from .paths import Change, attempt, changes_since, differing, roll_back, same
 from .storage import UNBORN, live, may_share, root_of, touch
 from .trace import PathEnded, current, refuse
-from .values import MISSING, Array, Choice, Maybe
+from .values import MISSING, Array, Choice, Maybe, number_kind
 
 MOST_PASSES = 10_000
 _MOST_ATTEMPTS = 24
@@ -61,6 +61,8 @@ class Roll:
         self.places: dict[tuple[int, Any], tuple[Any, Any]] = {}
         # A container that two attempts both change was there before the loop.
         self.seen: dict[int, Any] = {}
+        # By `id`, the memory of the arrays that sums have ended a pass with.
+        self.totals: dict[int, np.ndarray] = {}
         self.outer = self.trace.builder.block
         self.block: ir.Block = []
         # What the places hold at the start and at the end of a pass.
@@ -164,7 +166,9 @@ class Roll:
                 attempt(self.one_pass, counter)
             except PathEnded:
                 roll_back(start)
-            has_widened, has_strangers = self._widen(changes_since(start), copies, entered)
+            changes = changes_since(start)
+            has_widened, has_strangers = self._widen(changes)
+            self._refuse_lost_writes(changes, copies, entered, started)
             if not has_widened:
                 self.around_pass = (started, self._values())
                 for variable, node in zip(variables, self._nodes(), strict=True):
@@ -178,16 +182,38 @@ class Roll:
             trace.loops.pop()
             trace.conditions, trace.failed = conditions, failed_before
 
-    def _widen(
-        self, changes: dict[int, Change], copies: list[Any], entered: list[Any]
-    ) -> tuple[bool, bool]:
-        forms = {place: form for place, (_, form) in self.places.items()}
-        if any(_memory(value) in changes for value in (*copies, *entered)):
+    def _is_private_sum(self, place: tuple[int, Any], entered: Any) -> bool:
+        """Whether this started as a number, and is now an array that no other name has."""
+        ends = dict(zip(self.places, self._values(), strict=True))
+        end = ends.pop(place)
+        if not is_array_sum(self.places[place][1]) or number_kind(entered) is None:
+            return False
+        options = [option for _, option in end.options] if type(end) is Choice else [end]
+        roots = {id(root): root for root in map(_root, _arrays_in(options))}
+        # An array that an earlier attempt ended with too was there before the loop.
+        taken = {*self.totals, *(id(_root(x)) for x in _arrays_in(list(ends.values())))}
+        self.totals.update(roots)
+        is_plain = all(type(x) in (Array, np.ndarray, int, float) for x in options)
+        return is_plain and taken.isdisjoint(roots)
+
+    def _refuse_lost_writes(
+        self, changes: dict[int, Change], copies: list[Any], entered: list[Any], started: list[Any]
+    ) -> None:
+        """A pass works on copies of what the loop rebinds, so other names would miss its writes."""
+        written = {_memory(value) for value in (*copies, *entered)} & changes.keys()
+        for place, first, start in zip(self.places, entered, started, strict=False):
+            own = written.intersection(map(_memory, _arrays_in(start)))
+            if own and self._is_private_sum(place, first):
+                written -= own
+        if written:
             refuse(
                 "a loop whose length depends on computed values both rebinds an array or list and"
                 " changes it in place",
                 "Write `x = x + step` for `x += step`, or `x[:] = new` for `x = new`",
             )
+
+    def _widen(self, changes: dict[int, Change]) -> tuple[bool, bool]:
+        forms = {place: form for place, (_, form) in self.places.items()}
         has_strangers = False
         for identity, change in changes.items():
             if change.before is UNBORN:
@@ -214,6 +240,10 @@ def _arrays_in(value: Any) -> Iterator[Any]:
             yield from _arrays_in(item)
     elif type(value) in (Array, np.ndarray):
         yield value
+
+
+def _root(array: Any) -> np.ndarray:
+    return root_of(array.items if type(array) is Array else array)
 
 
 def _memory(value: Any) -> int:

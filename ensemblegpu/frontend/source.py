@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from .. import ir
+
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+EXITS = ast.Return | ast.Break | ast.Continue
 # These differ with how a module was compiled, such as a cell at a time, and mean nothing here.
 _PLUMBING = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "PRECALL", "RESUME", "CACHE"})
 
@@ -40,6 +42,16 @@ class Definition:
         self.locals = (parameters | _bound_names(own)) - self.globals - self.nonlocals
         self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in own)
         self.is_captured = any(isinstance(n, (*_SCOPES, ast.GeneratorExp)) for n in own)
+
+
+def origin_of(function: Any) -> ir.Origin | None:
+    code = getattr(function, "__code__", None)
+    return code and ir.Origin(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def has_node(statements: Any, kinds: Any) -> bool:
+    """Whether there is a node of these kinds in the statements, outside nested functions."""
+    return any(isinstance(node, kinds) for node in own_nodes(statements))
 
 
 def own_nodes(nodes: Any) -> Iterator[ast.AST]:

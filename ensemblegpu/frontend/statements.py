@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from .arrays import pack
 from .containers import Stream, delete_item, get_item, set_item, solid, truth
 from .expressions import (
     OPERATOR_NAMES,
@@ -27,15 +28,16 @@ from .expressions import (
     unsupported,
 )
 from .frames import Frame, bind_arguments
+from .generators import generate
 from .loops import run_for, run_while
 from .objects import get_attribute, set_attribute
 from .operators import binary, identical, in_place
 from .paths import Junction, attempt, branch, under
 from .registry import dispatch, implements
-from .source import Definition
+from .source import EXITS, Definition, has_node
 from .storage import born, writable
 from .trace import PathEnded, TooLarge, current, refuse
-from .values import Array, boolean
+from .values import Array, Masked, boolean
 
 MOST_DEPTH = 40
 
@@ -61,6 +63,8 @@ def run_function(
     frame = Frame(definition, function, variables, parent)
     if definition.is_generator:
         born(frame.yielded)
+        if not has_node(definition.body, ast.Return):
+            return Stream(generate(frame, execute))
     end = Junction(None if definition.is_captured else variables)
     frame.leave = end.arrive
     trace.depth += 1
@@ -118,6 +122,8 @@ def _augmented(node: ast.AugAssign, frame: Frame) -> None:
         old = get_item(owner, key)
         if isinstance(owner, Array | np.ndarray) and isinstance(old, Array | np.ndarray):
             old = get_attribute(old, "copy")()
+        elif isinstance(owner, Array | np.ndarray) and type(old) is Masked:
+            old = Masked(pack(old.array), old.mask)
         set_item(owner, key, updated(old))
 
 
@@ -164,8 +170,49 @@ def _assert(node: ast.Assert, frame: Frame) -> None:
 
 
 def _try(node: ast.Try, frame: Frame) -> None:
-    if node.finalbody:
-        refuse("`finally` cannot be compiled", "Put its statements after the `try`")
+    (_try_finally if node.finalbody else _try_except)(node, frame)
+
+
+def _try_finally(node: ast.Try, frame: Frame) -> None:
+    """Each way out of the statement is diverted through its `finally`, and then goes on."""
+    if has_node(node.finalbody, EXITS):
+        refuse(
+            "`return`, `break` and `continue` cannot be compiled inside `finally`",
+            "Put them after the `try`",
+        )
+    trace, end = frame.trace, Junction()
+    detours: list[tuple[Junction, Callable[[Any], None]]] = []
+
+    def detour(go_on: Callable[[Any], None]) -> Junction:
+        detours.append((Junction(), go_on))
+        return detours[-1][0]
+
+    def protected() -> None:
+        outside = leave, loops, catchers = frame.leave, frame.loops, trace.catchers
+        frame.leave = detour(leave).arrive
+        if loops:
+            stop, next_pass = loops[-1]
+            frame.loops = [(detour(lambda _: stop()).arrive, detour(next_pass.arrive))]
+        trace.catchers = [(kind, detour(to.arrive), depth) for kind, to, depth in catchers]
+        try:
+            attempt(_try_except, node, frame)
+        finally:
+            frame.leave, frame.loops, trace.catchers = outside
+        execute(node.finalbody, frame)
+
+    def finish(junction: Junction, go_on: Callable[[Any], None]) -> None:
+        value = junction.join(alone=False)
+        execute(node.finalbody, frame)
+        go_on(value)
+        raise PathEnded
+
+    end.follow((), protected)
+    for junction, go_on in detours:
+        end.follow((), finish, junction, go_on)
+    end.join()
+
+
+def _try_except(node: ast.Try, frame: Frame) -> None:
     trace, end = frame.trace, Junction()
     clauses = [(clause, Junction()) for clause in node.handlers]
 

@@ -47,7 +47,7 @@ class Stored(Array):
         for axis, stride in zip(np.indices(self.shape, sparse=True), self.strides, strict=True):
             positions += axis * stride
         elements = (input_scalar(self.buffer, i, self.kind) for i in positions.ravel().tolist())
-        return np.fromiter(elements, object, self.size).reshape(self.shape)
+        return ordered_as(np.fromiter(elements, object, self.size).reshape(self.shape), self._items)
 
     @property
     def strides(self) -> list[int]:
@@ -87,7 +87,21 @@ def boxed(array: np.ndarray) -> Array:
         raise TypeError(f"an array of {array.dtype} cannot hold computed numbers")
     current().spend(array.size // 8)
     flat = np.asarray(array, NUMPY_TYPES[kind]).flat
-    return Array(np.fromiter(flat, object, array.size).reshape(array.shape), kind)
+    items = np.fromiter(flat, object, array.size).reshape(array.shape)
+    return Array(ordered_as(items, array), kind)
+
+
+def ordered_as(items: np.ndarray, *sources: np.ndarray) -> np.ndarray:
+    """New elements, in the order in memory that NumPy gives to what it computes from `sources`.
+
+    That order decides whether `ravel` and `reshape` make a view or a copy.
+    """
+    if items.ndim < 2 or not items.size or all(source.flags.c_contiguous for source in sources):
+        return items
+    dtypes: Any = [*(None for _ in sources), object]
+    ordered = np.nditer([*sources, None], ["refs_ok"], op_dtypes=dtypes).operands[-1]
+    ordered[...] = items
+    return ordered
 
 
 def _same_view(view: np.ndarray, root: np.ndarray, shadow: Array) -> Array:

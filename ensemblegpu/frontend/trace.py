@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -32,12 +32,34 @@ class Specialise(BaseException):
         self.cells = cells
 
 
-class AlwaysRaises(ModelError, ValueError):
+class Refusal(ModelError):
+    """A kind of error that only the front end tells apart. Tracebacks show the public name."""
+
+    kinds: ClassVar[list[type[Refusal]]] = []
+
+    def __init_subclass__(cls) -> None:
+        cls.kinds.append(cls)
+        cls.__module__ = ModelError.__module__
+        cls.__name__ = cls.__qualname__ = ModelError.__name__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.kinds.index(type(self)), self.args), vars(self)
+
+
+def _unpickled(kind: int, args: tuple[Any, ...]) -> Refusal:
+    return Refusal.kinds[kind](*args)
+
+
+class AlwaysRaises(Refusal, ValueError):
     """The model raises whatever the time and state, as it does when `y0` or `args` do not fit."""
 
 
-class TooLarge(ModelError):
+class TooLarge(Refusal):
     """The model is past a limit of size."""
+
+
+class NoDerivative(Refusal, ValueError):
+    """An input that is differentiated turns out to be a count or an index."""
 
 
 def located(origin: ir.Origin | None, message: str) -> str:
@@ -65,6 +87,8 @@ class Trace:
         catchers: The enclosing `except` clauses, innermost last.
         loops: For each enclosing IR loop, the block that it will be added to, and its own.
         counters: The values of counted IR loops as integers, with their least and greatest.
+        windows: The masks of the slices whose bounds are computed and a constant distance apart.
+        sometimes_integers: The floats that stand for an integer on some path.
         decisions: Every condition that a branch or loop was taken on.
         has_gaps: Some list or dict has an entry that exists on some paths only.
     """
@@ -91,6 +115,8 @@ class Trace:
         self.counters: dict[ir.Node, tuple[ir.Node, int, int]] = {}
         self.spills: dict[tuple[Any, ...], tuple[ir.Memory, ir.Block]] = {}
         self.reads: dict[tuple[str, int], ir.Node] = {}
+        self.windows: set[tuple[ir.Node, ...]] = set()
+        self.sometimes_integers: set[ir.Node] = set()
         self.decisions: list[ir.Node] = []
         self.functions: set[Any] = set()
         self.dropped: dict[str, ir.Origin | None] = {}

@@ -167,6 +167,11 @@ class Array(Collection):
         return self.items.flat
 
     @property
+    def layout(self) -> np.ndarray:
+        """An array with the same order in memory, which costs nothing to get."""
+        return self._items
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return self._items.shape
 

@@ -5,6 +5,8 @@ import math
 
 import numpy as np
 import pytest
+from scipy import constants, integrate, signal, stats
+from scipy.spatial.transform import Rotation
 
 import ensemblegpu as eg
 
@@ -177,3 +179,38 @@ def test_an_array_from_a_computed_loop_may_be_written_to():
         return a + b + y
 
     assert_same_as_python(model)
+
+
+TILT = Rotation.from_euler("xy", [0.3, 1.1])
+
+
+def writes_a_diagonal(t, y):
+    matrix = np.ones((4, 4))
+    matrix.flat[::5] = y
+    matrix.flat[1] += t
+    np.nan_to_num(matrix, False)
+    return matrix @ y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t, y: Rotation.from_quat(y).as_matrix(),
+        lambda t, y: Rotation.from_quat(y).inv().apply([[1, 2, t], [0, 1, 0]]),
+        lambda t, y: Rotation.from_euler("ZYX", y[:3]).as_quat(),
+        lambda t, y: Rotation.from_euler("zxz", 50 * y[:3], degrees=True).apply(y[1:], True),
+        lambda t, y: (TILT * Rotation.from_euler("y", t) * TILT).as_matrix(),
+        lambda t, y: Rotation.from_rotvec(y[:3] * (1e-5 if t > 3 else 1)).as_quat(),
+        lambda t, y: TILT.apply(y[:3]),
+        lambda t, y: integrate.fixed_quad(lambda x, k: np.exp(k * x), y[0], t, (y[1],), n=7)[0],
+        lambda t, y: integrate.fixed_quad(lambda x: np.outer(y, x), 0, 1)[0],
+        lambda t, y: [signal.chirp(t, 1, 9, 3 + y[0], method, 20) for method in ("li", "q", "lo")],
+        lambda t, y: signal.chirp(t, 1, 9, 1, "logarithmic"),
+        lambda t, y: constants.convert_temperature(y, "F", "K"),
+        lambda t, y: stats.poisson.pmf([-1, 0, 1.5, 3], y[0] + 1),
+        lambda t, y: stats.binom.pmf(np.arange(-1, 6), 4, p=y[0]),
+        writes_a_diagonal,
+    ],
+)
+def test_functions_of_engineering_models(function):
+    assert_same_as_python(function)

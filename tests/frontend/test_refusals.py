@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import logging
+import pickle
 import random
 import time
 
@@ -200,3 +201,20 @@ def test_the_check_finds_what_the_reading_gets_wrong():
 def test_the_check_allows_for_cancellation():
     model = Model(lambda t, y: (np.sum(y * 0.1) - 0.1 * y.sum()) * 1e20 + y.astype(np.float32), 20)
     model.reader.check(model.traced, [(0.0, np.linspace(0.1, 7.3, 20) ** k, {}) for k in (1, 2, 3)])
+
+
+@pytest.mark.parametrize(
+    ("function", "role", "message"),
+    [
+        (lambda t, y, a, b: y, "fun", "missing the argument 'b': give it in args or sweep"),
+        (lambda t, y: y, "fun", "with 1 value in args.*shorten args"),
+        (lambda t, y: y, "diffusion", r"diffusion is called as f\(t, y, \*args\).*add `\*args`"),
+    ],
+)
+def test_a_function_that_does_not_fit_args_is_named(function, role, message):
+    model = function if role == "fun" else lambda t, y, a: y
+    with pytest.raises(ValueError, match=f"test_refusals.py, line .*{message}") as caught:
+        ModelReader(ir.F64, (1.0,), [model, function]).read(function, role=role, states=1)
+    assert caught.exconly().startswith("ensemblegpu.errors.ModelError: ")
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), copy.args) == (caught.type, caught.value.args)

@@ -8,6 +8,7 @@ from . import (
     filters,
     iteration,
     labelled,
+    mapping,
     matrices,
     products,
     python,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import asarray, astype, elementwise, from_elements, pack, selection, unwrap
+from ..arrays import asarray, astype, elementwise, pack, selection, unwrap
 from ..calls import call
 from ..constants import concrete
 from ..containers import elements, get_item, length, set_item
@@ -33,32 +33,43 @@ from .python import python_number
 def dtype_kind(dtype: Any) -> Kind:
     dtype = np.dtype(numpy_dtype(dtype))
     if dtype.kind not in DTYPE_KINDS or dtype == np.float16 or dtype.kind == "u":
-        raise TypeError(f"computed values cannot be held as {dtype}")
+        raise TypeError(f"computed values cannot be held as {dtype}: use `int` or `float`")
     return DTYPE_KINDS[dtype.kind]
 
 
-@implements(np.asarray, np.asanyarray, np.ascontiguousarray, np.asarray_chkfinite, aliases=True)
+@implements(np.asarray, np.asanyarray, np.asarray_chkfinite, aliases=True)
 def _asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
     array = selection(a.contents if isinstance(a, Wrapper) else a)
     if isinstance(array, Masked):
         return Masked(_asarray(array.array, dtype), array.mask)
-    return array if dtype is None or dtype is object else astype(array, dtype_kind(dtype))
+    if dtype is not None and dtype is not object:
+        array = astype(array, dtype_kind(dtype))
+    if order in ("C", "F") and not array.layout.flags[order]:
+        return Array(array.items.copy(order), array.kind)
+    return array
 
 
-@implements(np.array, np.copy, np.ndarray.copy, np.ndarray.astype, aliases=True)
+implements(np.ascontiguousarray, aliases=True)(functools.partial(_asarray, order="C"))
+implements(np.asfortranarray, aliases=True)(functools.partial(_asarray, order="F"))
+
+
+@implements(np.array, np.ndarray.astype, aliases=True)
 def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
 ) -> Any:
-    array = _asarray(object, None if dtype in ("C", "K") else dtype)
+    array = _asarray(object, dtype, order)
     if isinstance(array, Masked):
         return array
-    items = array.items.copy() if copy else array.items
+    items = array.items.copy("K") if copy else array.items
     if type(object) is Scalar and not ndmin:
         return items[()]
     return Array(items.reshape((1,) * (ndmin - array.ndim) + array.shape), array.kind)
 
 
-for _type, _kind in NUMBER_KINDS.items():
+implements(np.copy, aliases=True)(lambda a, order="K": _array(a, order=order))
+implements(np.ndarray.copy, aliases=True)(lambda a, order="C": _array(a, order=order))
+
+for _type in NUMBER_KINDS:
     if issubclass(_type, np.generic):
         implements(_type)(lambda x, dtype=_type: unwrap(_asarray(x, dtype)))
 
@@ -73,7 +84,6 @@ implements(np.ndim, np.ndarray.ndim, aliases=True)(lambda x: len(_shape(x)))
 implements(np.ndarray.dtype)(
     lambda x: np.dtype(NUMPY_TYPES[kind_of(getattr(x, "array", x) if type(x) is Masked else x)])
 )
-implements(np.ndarray.flat)(lambda x: call(np.ravel, x))
 implements(np.result_type)(
     lambda *xs: np.result_type(
         *(x if isinstance(x, type | np.dtype) else NUMPY_TYPES[kind_of(x)] for x in xs)
@@ -87,6 +97,19 @@ implements(np.iterable)(lambda y: type(y) is not Scalar and getattr(y, "ndim", 1
 @implements(np.size, np.ndarray.size, aliases=True)
 def _size(a: Any, axis: Any = None) -> Any:
     return functools.reduce(lambda n, m: n * m, _shape(a), 1) if axis is None else _shape(a)[axis]
+
+
+def _layout(a: Any) -> np.ndarray:
+    return a if isinstance(a, np.ndarray) else asarray(a).layout
+
+
+@implements(np.ndarray.flat)
+def _flat(a: Any) -> Any:
+    if type(a) is Masked or _layout(a).flags.c_contiguous:
+        return call(np.ravel, a)
+    flat = pack(call(np.ravel, a))
+    as_view(flat, a)
+    return flat
 
 
 @implements(np.ndarray.item)
@@ -123,12 +146,16 @@ def _new(make: Any, shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -
     return born(make(shape, numpy_dtype(dtype), *args, **kwargs))
 
 
-def _like(make: Any, prototype: Any, dtype: Any = None, shape: Any = None, **_: Any) -> Any:
+def _like(
+    make: Any, prototype: Any, dtype: Any = None, shape: Any = None, order: str = "K", **_: Any
+) -> Any:
     if type(prototype) is Masked:
         return Masked(asarray(_like(make, prototype.array, dtype)), prototype.mask)
     array = prototype if isinstance(prototype, np.ndarray | Array) else asarray(prototype)
     dtype = NUMPY_TYPES[kind_of(array)] if dtype is None else dtype
-    return _new(make, array.shape if shape is None else shape, dtype)
+    if order in ("K", "A"):
+        order = "F" if np.isfortran(_layout(array)) else "C"
+    return _new(make, array.shape if shape is None else shape, dtype, order)
 
 
 # What `np.empty` happens to hold must not reach a kernel, where it would defeat the cache.
@@ -146,8 +173,9 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 @implements(np.full_like)
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Any:
-    blank = _like(np.zeros, a, dtype, shape)
-    return _full(blank.shape, fill_value, blank.dtype)
+    array = _like(np.zeros, a, dtype, shape)
+    set_item(array, ..., fill_value)
+    return array
 
 
 @implements(np.ndarray.fill, always=True)
@@ -210,35 +238,3 @@ def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> A
 def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     powers = np.arange(asarray(x).size if N is None else concrete(N, "the number of columns"))
     return asarray(x)[:, None] ** (powers if increasing else powers[::-1])
-
-
-@implements(np.vectorize, always=True)
-def _vectorize(pyfunc: Any, **options: Any) -> Any:
-    return np.vectorize(pyfunc, **options)
-
-
-@implements(np.vectorize.__call__, always=True)
-def _call_vectorized(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if function.signature or function.excluded or kwargs:
-        raise NotImplementedError("np.vectorize with a signature, exclusions or keywords")
-    arrays = [asarray(x) for x in args]
-    rows = np.broadcast(*(array.items for array in arrays), 0)
-    results = [call(function.pyfunc, *map(python_number, row[:-1])) for row in rows]
-    # NumPy takes the type from the first result, unless it is told.
-    kind = dtype_kind(function.otypes[0]) if function.otypes else kind_of(results[0])
-    return unwrap(from_elements(results, rows.shape, kind))
-
-
-@implements(np.apply_along_axis, always=True)
-def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    moved = call(np.moveaxis, asarray(arr), axis, -1)
-    rows = elements(moved.reshape(-1, moved.shape[-1]))
-    results = asarray([call(func1d, row, *args, **kwargs) for row in rows])
-    items = results.items.reshape(moved.shape[:-1] + results.shape[1:])
-    added, start = np.arange(results.ndim - 1), axis % moved.ndim
-    return Array(np.moveaxis(items, added + moved.ndim - 1, added + start), results.kind)
-
-
-@implements(np.ndenumerate, always=True)
-def _ndenumerate(arr: Any) -> Any:
-    return call(iter, tuple((index, get_item(arr, index)) for index in np.ndindex(arr.shape)))

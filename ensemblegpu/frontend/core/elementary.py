@@ -15,7 +15,7 @@ from .. import scalars
 from ..arrays import asarray, astype, elementwise
 from ..calls import call
 from ..constants import concrete, specialised
-from ..containers import elements, get_item
+from ..containers import elements, get_item, set_item
 from ..deferred import broadcast
 from ..numerics import complex_math
 from ..operators import BINARY, UNARY
@@ -350,7 +350,12 @@ implements(np.allclose)(lambda *args, **kwargs: call(bool, call(np.all, _close(*
 
 
 @implements(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not copy and isinstance(x, Array):
+        set_item(x, ..., _nan_to_num(x, True, nan, posinf, neginf))
+        return x
     if kind_of(x) in (BOOL, INT):
         return x
     largest = float(np.finfo(current().real.dtype).max)

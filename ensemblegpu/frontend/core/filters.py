@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..arrays import asarray, from_elements, unwrap
+from ..calls import call
 from ..constants import concrete, is_concrete
 from ..registry import implements, on_import
 from ..trace import current
 from .reductions import trapezoid
 
 _LINEAR = {
+    "scipy.constants": ("convert_temperature",),
     "scipy.integrate": ("simpson", "cumulative_trapezoid", "cumulative_simpson", "romb"),
     "scipy.signal": ("convolve", "correlate", "convolve2d", "correlate2d", "fftconvolve"),
     "scipy.ndimage": (
@@ -65,6 +67,12 @@ def _square_form(distances: Any) -> Any:
     return np.append(0.0, array)[numbers]
 
 
+def _fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: Any = 5) -> tuple[Any, None]:
+    points, weights = np.polynomial.legendre.leggauss(concrete(n, "the order of a quadrature"))
+    values = call(func, (b - a) * asarray((points + 1) / 2) + a, *args)
+    return (b - a) / 2 * np.sum(weights * asarray(values), axis=-1), None
+
+
 @on_import(*_LINEAR, "scipy.spatial.distance", "statistics")
 def _register(library: str) -> None:
     module = sys.modules[library]
@@ -73,6 +81,7 @@ def _register(library: str) -> None:
         implements(function)(functools.partial(_by_probing, function))
     if library == "scipy.integrate":
         implements(module.trapezoid)(trapezoid)
+        implements(module.fixed_quad, always=True)(_fixed_quad)
     elif library == "scipy.spatial.distance":
         implements(module.cdist)(_pairwise)
         implements(module.pdist)(_condensed)

@@ -97,6 +97,8 @@ def _finds(wanted: bool, values: Any) -> Any:
         exists, value = presence(entry)
         current().spend()
         found = found | (exists & (truth(value) if wanted else ~truth(value)))
+    if type(values) is Stream and found.op != "const":
+        values.is_spoiled = True
     return boolean(found if wanted else ~found)
 
 

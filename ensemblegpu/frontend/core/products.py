@@ -183,6 +183,8 @@ def _sliding(a: Any, v: Any, mode: str) -> Any:
     )
 
 
+if hasattr(np.linalg, "cross"):
+    implements(np.linalg.cross)(lambda x1, x2, axis=-1: _cross(x1, x2, axis=axis))
 implements(np.convolve)(lambda a, v, mode="full": _sliding(a, v, mode))
 
 

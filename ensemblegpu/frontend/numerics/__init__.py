@@ -12,6 +12,7 @@ LAZY: dict[str, tuple[str, ...]] = {
     "scipy.linalg": ("scipy_linalg",),
     "scipy.signal": ("scipy_signal",),
     "scipy.sparse": ("scipy_sparse",),
+    "scipy.spatial.transform": ("scipy_rotation",),
     "scipy.special": ("scipy_special",),
     "scipy.stats": ("scipy_stats",),
 }

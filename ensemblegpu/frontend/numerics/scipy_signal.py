@@ -1,4 +1,4 @@
-"""The periodic waveforms of `scipy.signal`, written so that their switches are seen."""
+"""The waveforms of `scipy.signal`, written so that their switches are seen."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import scipy.signal
+import scipy.special
 
 from ..arrays import pack
+from ..constants import concrete
 from ..registry import implements
 
 
@@ -28,3 +30,18 @@ def _sawtooth(t: Any, width: Any = 1) -> Any:
     rising = phase / (math.pi * width) - 1
     falling = (math.pi * (width + 1) - phase) / (math.pi * (1 - width))
     return _where_valid(width, np.where(phase < width * math.tau, rising, falling))
+
+
+@implements(scipy.signal.chirp)
+def _chirp(t: Any, f0: Any, t1: Any, f1: Any, method: Any = "linear", phi: Any = 0) -> Any:
+    t, method = pack(t), concrete(method, "the method of a chirp")
+    if method in ("linear", "lin", "li"):
+        cycles = f0 * t + (f1 - f0) / t1 * t * t / 2
+    elif method in ("quadratic", "quad", "q"):
+        cycles = f0 * t + (f1 - f0) / t1**2 * t**3 / 3
+    elif method in ("logarithmic", "log", "lo"):
+        growth = np.log(f1 / f0) / t1
+        cycles = f0 * t * scipy.special.exprel(growth * t)
+    else:
+        raise NotImplementedError(f"the method {method!r}")
+    return np.cos(math.tau * cycles + np.radians(phi))

@@ -1,4 +1,4 @@
-"""Densities and distribution functions of the common continuous laws in `scipy.stats`."""
+"""Densities and distribution functions of the common laws in `scipy.stats`."""
 
 from __future__ import annotations
 
@@ -74,8 +74,9 @@ _FUNCTIONS = (*_OUTSIDE, "ppf")
 
 
 def _parameters(dist: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
-    names = [*(dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
-    given = {"loc": 0.0, "scale": 1.0, **dict(zip(names, args, strict=False)), **keywords}
+    defaults = {"loc": 0.0} if isinstance(dist, stats.rv_discrete) else {"loc": 0.0, "scale": 1.0}
+    names = [*(dist.shapes or "").replace(",", " ").split(), *defaults]
+    given = {**defaults, **dict(zip(names, args, strict=False)), **keywords}
     if len(args) > len(names) or given.keys() != set(names):
         raise TypeError(f"the parameters of {dist.name} are {', '.join(names)}")
     return [pack(given[name]) * 1.0 for name in names]
@@ -128,3 +129,20 @@ def _freeze(self: Any, *args: Any, **keywords: Any) -> SimpleNamespace:
     return SimpleNamespace(
         **{name: Bound(_evaluate, name, self, parameters) for name in _FUNCTIONS}
     )
+
+
+@method(type(stats.poisson), "pmf")
+def _poisson_mass(self: Any, k: Any, *args: Any, **keywords: Any) -> Any:
+    mu, loc = _parameters(self, args, keywords)
+    k = pack(k) - loc
+    mass = np.exp(special.xlogy(k, mu) - mu - special.gammaln(k + 1))
+    return pack(np.where(mu >= 0, np.where((k < 0) | (k > np.floor(k)), 0.0, mass), math.nan))
+
+
+@method(type(stats.binom), "pmf")
+def _binomial_mass(self: Any, k: Any, *args: Any, **keywords: Any) -> Any:
+    n, p, loc = _parameters(self, args, keywords)
+    k = pack(k) - loc
+    mass = special.binom(n, k) * p**k * (1 - p) ** (n - k)
+    mass = np.where((k < 0) | (k > n) | (k > np.floor(k)), 0.0, mass)
+    return pack(np.where((p >= 0) & (p <= 1) & (n >= 0) & (n == np.floor(n)), mass, math.nan))
