@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -41,10 +41,21 @@ def call_on_host(
 
     # On the CPU `pure_callback` copies its operands in the thread pool that is waiting for it, and
     # with few cores that never ends.
-    return jax.lax.platform_dependent(
-        *operands,
+    callback = partial(
+        jax.lax.platform_dependent,
         cpu=buffer_callback(in_place, described, vmap_method=vmap_method),
         default=partial(jax.pure_callback, returning, described, vmap_method=vmap_method),
+    )
+    guarded = jax.custom_jvp(lambda *arrays: callback(*arrays))
+    guarded.defjvp(_refuse_second_derivatives)
+    return guarded(*operands)
+
+
+def _refuse_second_derivatives(primals: Any, tangents: Any) -> NoReturn:
+    """Callers have rules for the first, so a callback is differentiated only for a second."""
+    raise ValueError(
+        "ensemblegpu.jax has first derivatives only: for a second, take finite differences of the "
+        "gradient"
     )
 
 

@@ -39,6 +39,11 @@ def solve(
         shared: By name, arrays that give an input one new value for all members.
     """
     seed = options.pop("seed", None)
+    if isinstance(seed, jax.Array) and (seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer)):
+        raise TypeError(
+            f"seed must be one integer, not {seed.dtype} of shape {seed.shape}. "
+            "From a key, pass seed=jax.random.bits(key)"
+        )
     call, given = Call.of(problem, method, sweep, shared, options)
     operation = _Operation(call, [_as_operand(x) for x in given], _as_operand(seed))
     solution = join(operation.skeleton, operation.apply(), jnp.asarray)
@@ -138,6 +143,8 @@ def _without_members(call: Call, values: list[Any], sweep: Sweep) -> Problem:
     """The problem with a sweep of no rows, which also stands in for shared values not yet known."""
     shared = dict(zip(call.names[call.swept :], values[call.swept :], strict=True))
     empty = {n: np.empty((0, *x.shape[1:]), x.dtype) for n, (x, _) in sweep._columns.items()}
+    if both := empty.keys() & shared.keys():
+        raise ValueError(f"{both.pop()!r} is both swept and shared: give it once")
     empty |= {n: np.empty((0, *x.shape), x.dtype) for n, x in shared.items() if is_traced(x)}
     known = {name: x for name, x in shared.items() if not is_traced(x)}
     no_rows = Sweep({name: Column(x) for name, x in empty.items()}, 0)

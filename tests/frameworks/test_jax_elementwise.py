@@ -60,7 +60,7 @@ def test_a_function_that_cannot_be_compiled_is_refused_while_tracing():
 
 
 def test_a_second_derivative_is_refused():
-    with pytest.raises(ValueError, match="JVP"):
+    with pytest.raises(ValueError, match="first derivatives only"):
         jax.grad(jax.grad(elementwise(np.exp)))(1.0)
 
 

@@ -119,3 +119,23 @@ def test_a_pickled_selection_keeps_its_sweep_as_a_pytree():
 def test_results_that_hold_nothing():
     solution = jax.jit(lambda g: solve(FALL, sweep={"g": g}, t_eval=[]))(jnp.ones(0))
     assert (solution.y.shape, solution.t_events[0].shape) == ((0, 0, 2), (0, 8))
+
+
+@pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey, float])
+def test_a_traced_seed_must_be_one_integer(make):
+    with pytest.raises(TypeError, match="seed must be one integer"):
+        jax.jit(lambda seed: eg.jax.solve(GROWTH, dt=0.1, seed=seed))(make(0))
+
+
+def test_sharing_what_the_problem_sweeps_is_refused_while_tracing():
+    problem = RELAXATION.replace(sweep={"k": [1.0, 2.0]})
+    with pytest.raises(ValueError, match="'k' is both swept and shared"):
+        jax.jit(lambda k: eg.jax.solve(problem, shared={"k": k}))(1.0)
+
+
+def test_a_second_derivative_is_refused_by_name():
+    def loss(k):
+        return eg.jax.solve(RELAXATION, shared={"k": k}).y_final.sum()
+
+    with pytest.raises(ValueError, match="first derivatives only"):
+        jax.grad(jax.grad(loss))(1.0)
