@@ -99,7 +99,15 @@ class Fused:
     def _explain(self, index: int, operands: Operands) -> ValueError:
         where = tuple(map(int, np.unravel_index(index, operands.shape)))
         arrays = (np.broadcast_to(to_numpy(array), operands.shape) for array in operands.arrays)
-        call = ", ".join(str(array[where]) for array in arrays)
+        items = [array[where] for array in arrays]
+        call, exact = ", ".join(map(str, items)), 2 ** (np.finfo(operands.dtype).nmant + 1)
+        if any(item.dtype.kind in "iu" and abs(int(item)) >= exact for item in items):
+            return ValueError(
+                f"{name_of(self._f)}({call}), at index {where}, fails with an integer that "
+                f"{operands.dtype} does not hold exactly: keep integers below {exact:,}"
+                + ", or pass float64 arrays"
+                * (operands.dtype == np.float32)
+            )
         return ValueError(
             f"{name_of(self._f)}({call}), at index {where}, raises an "
             "error, indexes out of range or loops without end. Call it on those numbers to see why"

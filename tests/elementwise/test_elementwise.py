@@ -222,6 +222,13 @@ def test_an_integer_array_can_be_a_count():
     assert (value.tolist(), pullback(1)[0]) == ([1, 8], 12)
 
 
+def test_an_integer_past_the_precision_is_named_as_the_cause():
+    fused = eg.elementwise(lambda n, x: x if n % 2 else -x)
+    with pytest.raises(ValueError, match="integer that float32 does not hold"):
+        fused(np.array([2**24 + 1]), np.float32([1]))
+    assert fused(np.array([2**24 + 1]), np.float64([1])) == 1
+
+
 def test_it_keeps_the_name_and_can_be_pickled():
     fused = pickle.loads(pickle.dumps(eg.elementwise(affine_sine)))
     assert (fused.__name__, fused(0, 1, 2)) == ("affine_sine", 2)
