@@ -53,6 +53,15 @@ def numeric_array(name: str, value: Any) -> np.ndarray:
             )
     except ValueError as error:
         raise ValueError(f"{name} must be an array, but its rows differ in length") from error
+    except (RuntimeError, TypeError) as error:
+        # The frameworks' own advice, to detach the value, would lose its gradient.
+        if "requires grad" not in str(error) and "Tracer" not in type(error).__name__:
+            raise
+        raise TypeError(
+            f"{name} must hold plain numbers, not values that PyTorch or JAX is tracking. To "
+            "differentiate in an input, give it by name in the sweep or shared of "
+            'ensemblegpu.torch.solve or ensemblegpu.jax.solve, as in shared={"y0": ...}'
+        ) from error
     if array.dtype.kind not in "biufc":
         shown = repr(value) if array.size <= 3 else f"items such as {array.item(0)!r}"
         raise TypeError(f"{name} must be numeric, not {shown}")
