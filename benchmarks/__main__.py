@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import math
 import sys
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from . import plan, results, runner, tables
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
 from .models import relaxation
+
+_QUICK_SECONDS = 420
 
 
 def _parser():
@@ -43,7 +46,7 @@ def _parser():
         dest="extent",
         action="store_const",
         const="quick",
-        help="one size, and no minor peers",
+        help=f"one size, no minor peers, and at most {_QUICK_SECONDS} s",
     )
     extent(
         "--tiny",
@@ -92,7 +95,8 @@ def main(arguments=None):
     tasks = plan.tasks(names, backend, contenders, options.extent, options.sizes, search)
     print(f"{len(tasks)} measurements on {run.machine['device']} ({backend})", flush=True)
     stamp = results.stamp(eg)
-    for record in runner.run(tasks, backend, options.limit):
+    budget = _QUICK_SECONDS if options.extent == "quick" else math.inf
+    for record in runner.run(tasks, backend, options.limit, budget):
         print(tables.progress_line(record), flush=True)
         run.add(record | stamp)
         kept.add(record | stamp)

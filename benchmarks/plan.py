@@ -56,13 +56,13 @@ def _slow(case, contender, share, gpu_share=1, **variant):
 
 def _lorenz(case):
     """What every kind of Lorenz solve is compared with."""
-    resident = {"resident": True}
+    resident, sizes = {"resident": True}, {} if case == "lorenz-float32" else _WIDE
     return [
         Entry(case, OURS, **_WIDE),
         Entry(case, OURS, resident, **_GPU_ONLY),
         Entry(case, "cuda", **_WIDE),
         Entry(case, "cuda", resident),
-        Entry(case, "diffrax", **({} if case == "lorenz-float32" else _WIDE)),
+        Entry(case, "diffrax", {"state": "array"}, minor=case == "lorenz-fixed", **sizes),
         Entry(case, "diffrax", {"state": "tuple"}),
     ]
 
@@ -147,6 +147,7 @@ WORKLOADS = {
         Entry("lorenz-gradient", "diffrax", {"mode": "forward"}, (1 / 4,), (1,)),
         _slow("lorenz-gradient", "diffrax", 1 / 8, 1 / 4, mode="reverse"),
         *_modes("network", ["plain", "vjp"]),
+        *_search("network", ["Tsit5"], 6, 7.5, variant={"mode": "vjp"}),
         Entry("network", "diffrax", {"mode": "reverse"}, (1 / 4,), (1,)),
         *_modes("network-fixed", ["plain", "vjp"], scales=(1, 10), minor=True),
         *_modes("network-fixed", ["plain", "vjp"], {"dt": 0.005}, minor=True),

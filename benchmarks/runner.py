@@ -1,6 +1,7 @@
 """Runs each contender in a process of its own, with a time limit on each measurement."""
 
 import json
+import math
 import os
 import queue
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from .contenders import CONTENDERS, GPU_BACKENDS
@@ -18,6 +20,7 @@ _CACHES = (
     *("ENSEMBLEGPU_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"),
     *("POCL_CACHE_DIR", "XDG_CACHE_HOME"),
 )
+_SKIPPED = {"status": "skipped", "reason": "the run's time was up"}
 
 
 def _environment(backend, cache):
@@ -45,8 +48,11 @@ def _forward(stream, figures):
     figures.put({"status": "failed", "reason": "its process ended", "fatal": True})
 
 
-def _one_process(tasks, backend, limit, folder):
+def _one_process(tasks, backend, limit, deadline, folder):
     """Yields the tasks' figures in order, and stops after one that hangs or crashes."""
+    if time.monotonic() >= deadline:
+        yield _SKIPPED
+        return
     launcher = _launcher(tasks[0])
     if launcher is None:
         yield {"status": "missing", "reason": "no mpiexec"}
@@ -65,27 +71,28 @@ def _one_process(tasks, backend, limit, folder):
     threading.Thread(target=_forward, args=(process.stdout, figures), daemon=True).start()
     try:
         for _ in tasks:
-            latest = figures.get(timeout=limit)
+            latest = figures.get(timeout=max(min(limit, deadline - time.monotonic()), 0))
             fatal = latest.pop("fatal", False)
             yield latest
             if fatal:
                 return
     except queue.Empty:
-        yield {"status": "timed out", "reason": f"it took more than {limit:g} s"}
+        late = {"status": "timed out", "reason": f"it took more than {limit:g} s"}
+        yield late if time.monotonic() < deadline else _SKIPPED
     finally:
         process.terminate()
         process.wait()
 
 
-def run(tasks, backend, limit):
-    """Yields a record for each task, as soon as it is measured."""
-    groups = {}
+def run(tasks, backend, limit, budget=math.inf):
+    """Yields a record for each task. One may take `limit` seconds, and all of them `budget`."""
+    groups, deadline = {}, time.monotonic() + budget
     for task in sorted(tasks, key=lambda task: list(CONTENDERS).index(task["contender"])):
         own = (task["case"], task["process"]) if task["process"] else ()
         groups.setdefault((task["contender"], own), []).append(task)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for waiting in groups.values():
             while waiting:
-                for figures in _one_process(list(waiting), backend, limit, Path(folder)):
+                for figures in _one_process(list(waiting), backend, limit, deadline, Path(folder)):
                     task = waiting.pop(0)
                     yield {k: task[k] for k in ("case", "contender", "variant", "n")} | figures

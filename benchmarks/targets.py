@@ -180,13 +180,18 @@ def _cost(case, figure, bound, over, under):
     return Target(case, figure, partial(_ratio, case=case, over=over, under=under), "≤", bound)
 
 
+def _versus_diffrax(case, gpu=None):
+    """An array is the usual way to hold the state there, and a tuple the fastest."""
+    for state, words in {"array": " with an array", "tuple": " with a tuple"}.items():
+        yield _versus(case, "diffrax", 50, f"{words}, same method", gpu, state=state)
+        yield _versus(case, "diffrax", 100, f"{words}, our best", best_method=True, state=state)
+
+
 def _lorenz_targets():
-    yield _versus("lorenz-fixed", "diffrax", 50, ", same method", gpu=100)
-    yield _versus("lorenz-fixed", "diffrax", 100, ", our best method", best_method=True)
+    yield from _versus_diffrax("lorenz-fixed", gpu=100)
     yield _versus("lorenz-fixed", "jax", 2)
     yield Target("lorenz-fixed", "share of the FMA peak", _share_of_peak, "≥", None, unit="%")
-    yield _versus("lorenz-adaptive", "diffrax", 50, ", same method")
-    yield _versus("lorenz-adaptive", "diffrax", 100, ", our best method", best_method=True)
+    yield from _versus_diffrax("lorenz-adaptive")
     yield _versus("lorenz-adaptive", "numba", 5, ", same method")
     yield _versus("lorenz-float32", "diffrax", None, ", same method")
     for error in ("1e-6", "1e-9"):

@@ -53,7 +53,8 @@ def measure(task, backend):
     trial = module.prepare(case, n, backend, **variant)
     first_seconds, result = _timed(trial.call)
     figures = {"status": "ok", "import_seconds": import_seconds, "first_seconds": first_seconds}
-    figures |= {"bytes_before": resident, "peak_bytes": _memory("VmHWM")}
+    if resident and (peak := _memory("VmHWM")):
+        figures |= {"bytes_before": resident, "peak_bytes": peak}
     if not trial.silent:
         figures |= trial.facts(result)
         answer = trial.answer and trial.answer(result)

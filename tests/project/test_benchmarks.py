@@ -56,6 +56,12 @@ def test_a_peer_that_is_missing_or_slow_is_listed(tmp_path, monkeypatch):
         assert status in tables.absence_table(made_up(outcome))
 
 
+def test_a_run_that_is_out_of_time_lists_what_it_skips():
+    tasks = plan.tasks(["lorenz-adaptive"], "cpu", ["numba", "scipy"])
+    outcomes = list(runner.run(tasks, "cpu", limit=300, budget=0.05))
+    assert [outcome["status"] for outcome in outcomes] == ["skipped"] * len(tasks)
+
+
 def record(contender, seconds, error, n=1000, source="a", **variant):
     names = {"case": "lorenz-adaptive", "contender": contender, "variant": variant, "n": n}
     figures = {"seconds": seconds, "first_seconds": 9.0, "error": error}
