@@ -8,6 +8,8 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -82,6 +84,19 @@ def _machine(target: Target) -> Any:
     )
 
 
+@contextmanager
+def _in_given_order() -> Iterator[None]:
+    """To save registers, LLVM's scheduler would pull apart chains that are meant to overlap.
+
+    The option is global, and Numba shares it.
+    """
+    _llvm().set_option("", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        _llvm().set_option("", "-enable-misched=true")
+
+
 def _emit(text: str, target: Target, *, as_assembly: bool) -> Any:
     llvm = _llvm()
     with (
@@ -98,7 +113,8 @@ def _emit(text: str, target: Target, *, as_assembly: bool) -> Any:
         passes.add_sroa_pass()
         passes.add_aggressive_dce_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-        return machine.emit_assembly(module) if as_assembly else machine.emit_object(module)
+        with _in_given_order() if target.is_x86 else nullcontext():
+            return machine.emit_assembly(module) if as_assembly else machine.emit_object(module)
 
 
 def object_code(text: str, target: Target) -> bytes:
@@ -125,7 +141,13 @@ class NativeCode:
 
     def __init__(self, text: str, target: Target) -> None:
         llvm = _llvm()
-        key = ["cpu", str(llvm.llvm_version_info), target.cpu, target.features, text]
+        key = [
+            "cpu",
+            str(llvm.llvm_version_info),
+            target.cpu,
+            target.features,
+            text,
+        ]
         library = llvm.JITLibraryBuilder().add_current_process()
         library.add_object_img(cached(key, lambda: object_code(text, target)))
         for name in PYTHON_SYMBOLS:

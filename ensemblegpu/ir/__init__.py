@@ -6,6 +6,7 @@ from .builder import (
     array,
     as_node,
     bitcast,
+    bits_of,
     call,
     cast,
     clamp,
@@ -24,6 +25,7 @@ from .builder import (
     unequal,
     variable,
     when,
+    without_derivative,
 )
 from .hoist import hoist_invariants
 from .interpreter import interpret, interpret_kernel
@@ -43,6 +45,7 @@ from .nodes import (
     Block,
     Function,
     Kernel,
+    Likelihood,
     Memory,
     Node,
     Operand,
@@ -54,6 +57,6 @@ from .nodes import (
     walk,
 )
 from .operations import OPERATIONS, PURE
-from .rewrite import Rewriter, inline
+from .rewrite import Rewriter, inline, without_calls
 from .text import dump, fingerprint
 from .verify import InvalidIR, verify

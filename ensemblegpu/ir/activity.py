@@ -17,7 +17,7 @@ from . import builder as build
 from .leaves import is_const
 from .nodes import BOOL, F64, Function, Memory, Node, walk
 from .operations import OPERATIONS
-from .rewrite import Inliner
+from .rewrite import without_calls
 
 # Operations that can turn a finite operand into an infinity, and those that can turn it back.
 _OVERFLOWING = frozenset(
@@ -73,7 +73,7 @@ class Flow:
     """
 
     def __init__(self, function: Function) -> None:
-        self.function = function = _without_calls(function)
+        self.function = function = without_calls(function, but=Linear)
         self._users: defaultdict[Node, list[Node]] = defaultdict(list)
         self._sources: defaultdict[Node, list[Node]] = defaultdict(list)
         nodes = list(walk(function.body))
@@ -219,18 +219,3 @@ def _reachable(start: Iterable[Any], edges: Mapping[Node, Sequence[Node]]) -> se
                 found.add(node)
                 pending.append(node)
     return found
-
-
-class _CallInliner(Inliner):
-    def node(self, old: Node, args: list[Any]) -> Any:
-        if old.op == "call" and not isinstance(old.attr, Linear):
-            return _CallInliner().inline(old.attr, args)
-        return super().node(old, args)
-
-
-def _without_calls(function: Function) -> Function:
-    if not any(node.op == "call" for node in walk(function.body)):
-        return function
-    return build.function(
-        function.name, function.signature, lambda *params: _CallInliner().inline(function, params)
-    )

@@ -18,6 +18,7 @@ from .nodes import (
     Block,
     Function,
     Kernel,
+    Likelihood,
     Memory,
     Node,
     Operand,
@@ -196,6 +197,15 @@ def bitcast(x: Node, type: Type) -> Node:
     return active_builder.get().pure("bitcast", type, (x,))
 
 
+def bits_of(x: Node) -> Node:
+    """A float's bits, as a signed integer."""
+    return bitcast(x, I32 if x.type is F32 else I64)
+
+
+def without_derivative(x: Node) -> Node:
+    return bitcast(bits_of(x), x.type)
+
+
 def sample(texture: Node, *position: Node) -> Node:
     """Multilinear lookup, clamped at the edges. Position i on an axis is its item i."""
     return active_builder.get().pure("sample", F32, (texture, *position))
@@ -231,9 +241,9 @@ def _statement(name: str, type: Type, args: tuple[Node, ...], blocks: int, attr:
     return active_builder.get().append(node)
 
 
-def when(condition: Operand) -> AbstractContextManager[None]:
+def when(condition: Operand, likelihood: Likelihood | None = None) -> AbstractContextManager[None]:
     """`with when(condition):` runs its block if the condition holds."""
-    node = _statement("if", VOID, (as_node(condition, BOOL),), 2, None)
+    node = _statement("if", VOID, (as_node(condition, BOOL),), 2, likelihood)
     return active_builder.get().nested(node.blocks[0])
 
 

@@ -5,11 +5,8 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from . import builder as build
 from .nodes import Function, Node, Origin, active_builder, walk
-from .rewrite import Rewriter
 
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint"})
 
@@ -67,17 +64,3 @@ def continuity_of(function: Function) -> dict[Node, Continuity]:
 
 
 _PLAIN = Origin("", 0, "")
-
-
-class _Flattener(Rewriter):
-    def node(self, old: Node, args: list[Any]) -> Any:
-        return self.inline(old.attr, args) if old.op == "call" else super().node(old, args)
-
-
-def without_calls(function: Function) -> Function:
-    """The function with its callees inlined, for analyses that follow single values."""
-    if all(node.op != "call" for node in walk(function.body)):
-        return function
-    return build.function(
-        function.name, function.signature, lambda *params: _Flattener().inline(function, params)
-    )

@@ -17,7 +17,7 @@ A block is a list of nodes in the order in which they run. A node is a value, a 
 | `get`, `set`     | variable(, value)      |                  |                                 |
 | `array`          |                        |                  | declares an unset local array   |
 | `load`, `store`  | memory, index(, value) |                  | of an array or writable buffer  |
-| `if`             | condition              |                  | blocks: then, else              |
+| `if`             | condition              | a `Likelihood`   | blocks: then, else              |
 | `for`            | start, stop            | expected trips   | the node is the counter's value |
 | `while`          | a boolean variable     | expected trips   | repeats while it is true        |
 | `call`, `result` | operands / the call    | function / index |                                 |
@@ -71,6 +71,15 @@ class Type(enum.Enum):
 
 
 BOOL, I8, I32, U32, I64, F32, F64, VOID = Type
+
+
+class Likelihood(enum.Enum):
+    """What is known in advance of how often a branch is taken. It changes no result."""
+
+    RARE = enum.auto()
+    SOME_LANE = enum.auto()  # Of the members in lockstep, one always takes it.
+    FIRST_LANE = enum.auto()  # The first of them always does.
+
 
 LEAVES = frozenset({"const", "argument", "buffer", "texture", "member"})
 

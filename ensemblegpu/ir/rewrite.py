@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import builder as build
-from .nodes import LEAVES, Function, Kernel, Memory, Node, Operand, active_builder
+from .nodes import LEAVES, Function, Kernel, Memory, Node, Operand, active_builder, walk
 from .operations import PURE
 
 
@@ -54,7 +54,7 @@ class Rewriter:
             case "store":
                 args[0][args[1]] = args[2]
             case "if":
-                with build.when(args[0]):
+                with build.when(args[0], old.attr):
                     self.block(old.blocks[0])
                 with build.otherwise():
                     self.block(old.blocks[1])
@@ -110,3 +110,19 @@ class Inliner(Rewriter):
 def inline(function: Function, *operands: Operand) -> list[Node]:
     """Copy the function's body to here, and return its results."""
     return Inliner().inline(function, operands)
+
+
+def without_calls(function: Function, but: type | tuple[()] = ()) -> Function:
+    """The function with its callees inlined, `but` for those of that class."""
+
+    class Flattener(Inliner):
+        def node(self, old: Node, args: list[Any]) -> Any:
+            if old.op == "call" and not isinstance(old.attr, but):
+                return Flattener().inline(old.attr, args)
+            return super().node(old, args)
+
+    if all(node.op != "call" for node in walk(function.body)):
+        return function
+    return build.function(
+        function.name, function.signature, lambda *params: Flattener().inline(function, params)
+    )

@@ -96,7 +96,7 @@ class Member:
         return shifts
 
     def fail_if(self, condition: ir.Node, status: ir.Operand) -> None:
-        with ir.when(condition):
+        with ir.when(condition, ir.Likelihood.RARE):
             self.end(status)
 
     def move(self, offset: ir.Node, z: Vector, slope: Vector | None) -> None:

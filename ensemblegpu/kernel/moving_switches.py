@@ -12,7 +12,6 @@ from typing import Any
 
 from .. import ir
 from ..ir import Node, select
-from ..ir.continuity import without_calls
 from ..status import Status
 from .directions import Directions, along
 from .extrema import Corner, Extremum
@@ -50,7 +49,7 @@ class _Displacer(ir.Rewriter):
 
 def _displaced(function: ir.Function, directions: Directions) -> ir.Function:
     """The function with two more parameters: a direction's number, and how far to move along it."""
-    flat, real = without_calls(function), function.params[0].type
+    flat, real = ir.without_calls(function), function.params[0].type
     return ir.function(
         function.name,
         [*flat.signature, real, real],

@@ -14,7 +14,7 @@ from typing import Any
 
 from .. import ir
 from ..ir import Node, op, select
-from ..ir.continuity import ROUNDINGS, Continuity, continuity_of, without_calls
+from ..ir.continuity import ROUNDINGS, Continuity, continuity_of
 
 _MOST_FLIPS = 8
 
@@ -37,7 +37,7 @@ class StateJumps:
 
 def find_state_jumps(function: ir.Function) -> StateJumps | None:
     """None if the function is sure to be continuous in y. Its last result, `failed`, is ignored."""
-    function = without_calls(function)
+    function = ir.without_calls(function)
     doubtful = _doubtful_decisions(function)
     if not doubtful:
         return None

@@ -19,7 +19,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import Node, select
-from ..ir.continuity import Continuity, continuity_of, without_calls
+from ..ir.continuity import Continuity, continuity_of
 from .time_pieces import Line, Piece, Switches
 
 # How many outcomes of branches on the state are followed for one value.
@@ -50,7 +50,7 @@ def find_crowd(functions: Sequence[ir.Function]) -> ir.Function:
 
 def _survey(functions: Sequence[ir.Function]) -> ir.Function | None:
     """`(t, direction, radius) -> (nearest, slack, signature, crowd, weight)`"""
-    timed = [without_calls(function) for function in functions if _reads_time(function)]
+    timed = [ir.without_calls(function) for function in functions if _reads_time(function)]
     if not timed:
         return None
     contents: dict[Node, _Contents] = {}
@@ -90,7 +90,7 @@ def _next_switch(survey: ir.Function, t: Node, direction: Node) -> Node:
             moved = (seen | overdue) & (abs(flip - nearest) > eps * abs(nearest))
             found.set(select(moved, flip, nearest))
     # Whatever rounding has done to the switch, it moves with the inputs as its estimate does.
-    corrected = _without_derivative(found.get()) + (estimate - _without_derivative(estimate))
+    corrected = ir.without_derivative(found.get()) + (estimate - ir.without_derivative(estimate))
     return direction * select(ir.equal(found.get(), estimate), estimate, corrected)
 
 
@@ -112,10 +112,6 @@ def _bisect(survey: ir.Function, direction: Node, start: Node, end: Node) -> tup
         passes.set(passes.get() + 1)
         narrowing.set((low.get() < probe.get()) & (probe.get() < high.get()) & (passes.get() < 64))
     return high.get(), high.get() < end
-
-
-def _without_derivative(x: Node) -> Node:
-    return ir.bitcast(ir.bitcast(x, ir.I64 if x.type is ir.F64 else ir.I32), x.type)
 
 
 class _Contents(enum.IntEnum):

@@ -1,5 +1,7 @@
 """Masked lanes compute what the interpreter does, on every instruction set."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -124,12 +126,30 @@ def test_arrays_larger_than_any_stack_work_in_callees_and_helpers():
     np.testing.assert_array_equal(out, (size - 2 - members) * members)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_calls_are_batched_only_where_independent(seed):
+    def tangle(values, tanh, atan2):
+        for first, second, kind in np.random.default_rng(seed).integers(1, 12, (300, 3)):
+            a, b = values[-first], values[-second]
+            values.append(tanh(a - 2 * b) + 0.1 * a if kind > 4 else 0.3 * atan2(a, b + 3))
+        return sum(values)
+
+    with ir.KernelBuilder().active() as builder, builder.finish():
+        starts = [ir.buffer("x", ir.F64)[ir.MEMBER] + k / 9 for k in range(11)]
+        total = tangle(starts, partial(ir.op, "tanh"), partial(ir.op, "atan2"))
+        _output("out", ir.F64)[ir.MEMBER] = total
+    x, out = np.linspace(-1, 1, 21), np.zeros(21)
+    compile_kernel(builder.kernel("tangle")).run(21, {"x": x, "out": out})
+    expected = tangle([x + k / 9 for k in range(11)], np.tanh, np.arctan2)
+    np.testing.assert_allclose(out, expected, rtol=0, atol=1e-9)
+
+
 def test_a_function_that_is_used_many_times_is_expanded_once():
     with ir.KernelBuilder().active() as builder, builder.finish():
         x = ir.buffer("x", ir.F64)[ir.MEMBER]
         _output("out", ir.F64)[ir.MEMBER] = sum(ir.op("pow", x, k / 100) for k in range(100))
     kernel = builder.kernel("powers")
-    assert cpu.source(kernel).count("fdiv") == 1
+    assert cpu.source(kernel).count("fdiv") == 4  # For one batch.
     x, out = np.linspace(0, 3, 21), np.zeros(21)
     compile_kernel(kernel).run(21, {"x": x, "out": out})
     np.testing.assert_allclose(out, (x[:, None] ** (np.arange(100) / 100)).sum(1), rtol=1e-14)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from ... import ir
 from ...ir import Node
-from .ordering import in_order_of_demand
+from .ordering import in_batches, in_order_of_demand
 from .vecmath import EXPANSIONS
 
 # An operation whose expansions would together cost more than this is called instead. Compile time
@@ -30,10 +30,20 @@ class Lowering(ir.Rewriter):
         blocks = [*kernel.blocks, *(function.body for function in ir.callees(*kernel.blocks))]
         uses = Counter((n.op, n.type) for n in ir.walk(*blocks) if n.op in EXPANSIONS)
         self._called = {
-            (op, type): _expansion(op, type)
+            (op, type)
             for (op, type), count in uses.items()
             if type.is_float and count * ir.OPERATIONS[op].cost > _MOST_INLINED
         }
+        self._expansion = cache(_expansion)
+        self._batches: dict[Node, list[Node]] = {}
+        self._results: dict[Node, Node] = {}
+
+    def block(self, nodes: Iterable[Node]) -> None:
+        nodes = in_order_of_demand(list(nodes))
+        if self._called:
+            nodes, batches = in_batches(nodes, lambda node: (node.op, node.type) in self._called)
+            self._batches.update((batch[0], batch) for batch in batches)
+        super().block(nodes)
 
     def leaf(self, old: Node) -> Node:
         return self.member if old is ir.MEMBER else old
@@ -41,13 +51,15 @@ class Lowering(ir.Rewriter):
     def node(self, old: Node, args: list[Any]) -> Any:
         if old.op == "call" and ir.MEMBER in old.attr.leaves:
             args = [*args, self.member]
+        elif (old.op, old.type) in self._called:
+            if batch := self._batches.pop(old, None):
+                operands = [self.value(arg) for node in batch for arg in node.args]
+                results = ir.call(self._expansion(old.op, old.type, len(batch)), *operands)
+                self._results.update(zip(batch, results, strict=True))
+            return self._results.pop(old)
         elif old.op in EXPANSIONS:
-            function = self._called.get((old.op, old.type))
-            return EXPANSIONS[old.op](*args) if function is None else ir.call(function, *args)[0]
+            return EXPANSIONS[old.op](*args)
         return super().node(old, args)
-
-    def inline(self, function: ir.Function, operands: Sequence[ir.Operand]) -> list[Node]:
-        return super().inline(replace(function, body=in_order_of_demand(function.body)), operands)
 
     def function(self, old: ir.Function) -> ir.Function:
         if ir.MEMBER in old.leaves and old not in self._functions:
@@ -62,6 +74,10 @@ class Lowering(ir.Rewriter):
         return super().function(old)
 
 
-def _expansion(op: str, type: ir.Type) -> ir.Function:
-    signature = [type] * ir.OPERATIONS[op].arity
-    return ir.function(op, signature, lambda *operands: [EXPANSIONS[op](*operands)])
+def _expansion(op: str, type: ir.Type, count: int) -> ir.Function:
+    arity = ir.OPERATIONS[op].arity
+
+    def body(*operands: Node) -> list[Node]:
+        return [EXPANSIONS[op](*operands[i * arity : (i + 1) * arity]) for i in range(count)]
+
+    return ir.function(op, [type] * (arity * count), body)

@@ -11,13 +11,13 @@ masked off compute rubbish, which must reach no memory that they will read again
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
 from ... import ir
-from ...ir import BOOL, TRUE, VOID, Node
-from .hints import Likelihood
+from ...ir import BOOL, TRUE, VOID, Likelihood, Node
 
 # Up to this cost, running a branch with no lane active is about as cheap as testing for that.
 _MOST_UNTESTED = 8
@@ -81,10 +81,11 @@ class _Masker:
         return self._emit("select", active.type, mask, active, inactive)
 
     def _block(self, block: ir.Block, mask: Node) -> None:
+        last_used = _by_last_use(block)
         for node in block:
             if not node.blocks:
                 self._adapt(node, mask)
-                self._out.append(node)
+                self._out += [node] * (node.op != "abandon")
             elif self.varying.isdisjoint(node.args):
                 for inner in node.blocks:
                     self.replace(inner, mask)
@@ -94,6 +95,7 @@ class _Masker:
             elif node.op == "for":
                 self._counted_loop(node, mask)
             else:
+                node.blocks[0].insert(0, Node("abandon", VOID, tuple(last_used[node])))
                 self._conditional_loop(node, mask)
 
     def _adapt(self, node: Node, mask: Node) -> None:
@@ -101,6 +103,8 @@ class _Masker:
         match node.op:
             case "variable" | "array":
                 self.owner[node] = mask
+            case "abandon":
+                self.owner.update(dict.fromkeys(args, mask))
             case "set" if self.owner[args[0]] is not mask:
                 node.args = (args[0], self._blend(mask, args[1], self._get(args[0])))
             case "read" | "load" if args[1] in self.varying:
@@ -201,6 +205,17 @@ class _Masker:
             self._emit("set", VOID, repeats, self._emit("any", BOOL, staying))
 
         self._emit("while", VOID, repeats).blocks = (self._collect(one_pass),)
+
+
+def _by_last_use(block: ir.Block) -> defaultdict[Node, list[Node]]:
+    """For each statement, the variables of the block that no later one uses."""
+    found: defaultdict[Node, list[Node]] = defaultdict(list)
+    if any(node.op == "while" for node in block):
+        last = {arg: outer for outer in block for node in ir.walk([outer]) for arg in node.args}
+        for node in block:
+            if isinstance(node, ir.Variable) and node in last:
+                found[last[node]].append(node)
+    return found
 
 
 def _needs_no_test(block: ir.Block) -> bool:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ... import ir
-from ...ir import Node
+from ...ir import Likelihood, Node
 from . import arithmetic, memory
 from .contraction import contract
-from .hints import Likelihood
 from .masking import apply_masks
 from .polling import insert_polls
 from .schedule import schedule

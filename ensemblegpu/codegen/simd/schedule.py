@@ -12,13 +12,13 @@ The result still describes a single lane, and is masked like any other code. It 
 | `chunk_end` |           | the end of that chunk, which is empty if the queue was          |
 | `assign`    | a boolean | a new member for each lane where it holds, while they last; -1  |
 | `report`    | a count   | adds to the number of members that are done                     |
+| `abandon`   | variables | lanes that do not get here set them again before they use them  |
 """
 
 from __future__ import annotations
 
 from ... import ir
-from ...ir import BOOL, I32, I64, VOID, Node
-from .hints import Likelihood, hinted_when
+from ...ir import BOOL, I32, I64, VOID, Likelihood, Node
 from .lowering import Lowering
 from .target import BUFFER_ACCESS_COST
 
@@ -48,7 +48,7 @@ def _run_in_blocks(kernel: ir.Kernel, lanes: int) -> None:
         with ir.loop(0, ir.op("quotient", size + (lanes - 1), lanes)) as block:
             left = ir.cast(ir.minimum(size - block * lanes, lanes), I32)
             lowering.member = (first + block * lanes) + _emit("lane", I64)
-            with hinted_when(_emit("lane", I32) < left, Likelihood.FIRST_LANE):
+            with ir.when(_emit("lane", I32) < left, Likelihood.FIRST_LANE):
                 lowering.block([*kernel.setup, *kernel.start, *kernel.finish])
         _emit("report", VOID, size)
         more.set(size > 0)
@@ -65,6 +65,8 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
         is_array = isinstance(old, ir.Memory)
         lowering.new[old] = lowering.node(old, [] if is_array else [ir.const(0, old.type)])
     running = lowering.new[kernel.running]
+    kept = {kernel.running, *(arg for node in ir.walk(kernel.finish) for arg in node.args)}
+    only_for_steps = [old for old in carried if isinstance(old, ir.Variable) and old not in kept]
     # A lane that never gets a member poses as member 0, so `setup` needs no mask.
     member = ir.variable(0, I64)
     more = ir.variable(ir.TRUE)
@@ -79,14 +81,15 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
             lowering.block(kernel.setup)
             with ir.when(fresh):
                 _start_in_declared_state(lowering, kernel.start)
-            with hinted_when(~occupied, Likelihood.RARE):
+            with ir.when(~occupied, Likelihood.RARE):
                 _imitate_first_lane([lowering.new[old] for old in carried])
 
             tolerated = ir.const(_tolerated_idle_passes(kernel, lanes), I64)
             patience = ir.variable(ir.select(queue_has_more, tolerated, 2**62))
             stepping = ir.variable(_emit("any", BOOL, running.get()))
             with ir.repeat_while(stepping):
-                with hinted_when(running.get(), Likelihood.SOME_LANE):
+                with ir.when(running.get(), Likelihood.SOME_LANE):
+                    _emit("abandon", VOID, *(lowering.new[old] for old in only_for_steps))
                     lowering.block(kernel.step)
                 busy = _emit("count", I64, running.get())
                 patience.set(patience.get() + busy - lanes)

@@ -10,10 +10,10 @@ from ... import ir
 
 # A second register of lanes fills the gaps in a chain of dependent instructions. It is left out
 # where it would mostly cost compile time or cache: past this much code or this many array items,
-# or where there are this many multiply-adds to do for each cycle of the longest chain.
+# or where so many operations can run at once that their values already crowd the registers.
 _LARGEST_INTERLEAVED = 2500
 _MOST_ITEMS_INTERLEAVED = 256
-_ENOUGH_WORK_PER_CYCLE = 4
+_REGISTERS_FOR_AN_OPERATION_A_CYCLE = 7.5
 # Of a gather, a scatter or a read from main memory, in multiply-adds.
 BUFFER_ACCESS_COST = 12
 
@@ -45,6 +45,10 @@ class Target:
     @property
     def has_fma(self) -> bool:
         return "fma" in self._enabled or not self.is_x86
+
+    @property
+    def register_count(self) -> int:
+        return 16 if self.is_x86 and not self.has_avx512 else 32
 
     @property
     def register_bits(self) -> int:
@@ -79,9 +83,18 @@ def choose_lanes(kernel: ir.Kernel, target: Target, registers: int | None = None
             sum(array.size for array in arrays) <= _MOST_ITEMS_INTERLEAVED
             and sum(map(ir.code_size, hot)) <= _LARGEST_INTERLEAVED
         )
-        has_gaps = is_small and work.total() <= _ENOUGH_WORK_PER_CYCLE * _longest_chain(hot)
-        registers = 2 if has_gaps else 1
+        most_at_once = target.register_count / _REGISTERS_FOR_AN_OPERATION_A_CYCLE
+        registers = 2 if is_small and _operations_a_cycle(hot) <= most_at_once else 1
     return Lanes(target, registers * target.register_bits // bits, bits)
+
+
+def _operations_a_cycle(blocks: list[ir.Block]) -> float:
+    """How many could run at once, in the loop that takes most of the time if there is one."""
+    total = sum(map(ir.run_cost, blocks))
+    for node in ir.walk(*blocks):
+        if node.op in ("for", "while") and 2 * ir.run_cost([node]) > total:
+            blocks = [*node.blocks, *(function.body for function in ir.callees(*node.blocks))]
+    return sum(node.op in ir.OPERATIONS for node in ir.walk(*blocks)) / _longest_chain(blocks)
 
 
 def _longest_chain(blocks: list[ir.Block]) -> int:
@@ -95,4 +108,4 @@ def _longest_chain(blocks: list[ir.Block]) -> int:
             ready[node] = start + _longest_chain([node.attr.body])
         else:
             ready[node.args[0] if node.op in ("set", "store") else node] = start
-    return max(ready.values(), default=0)
+    return max([1, *ready.values()])

@@ -64,9 +64,5 @@ class Probe(Directions):
         tangents: Sequence[Sequence[ir.Node | None]],
     ) -> tuple[list[ir.Node], list[list[ir.Node]]]:
         if self.shares_arrays:
-            operands = [_without_derivative(operand) for operand in operands]
+            operands = [ir.without_derivative(operand) for operand in operands]
         return super().push(function, operands, tangents)
-
-
-def _without_derivative(x: ir.Node) -> ir.Node:
-    return ir.bitcast(ir.bitcast(x, ir.I32 if x.type is ir.F32 else ir.I64), x.type)

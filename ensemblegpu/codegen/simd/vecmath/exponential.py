@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from math import comb, perm
 from typing import NamedTuple
 
 from .... import ir
 from ....ir import Node
 from .coefficients import EXP, EXPM1
-from .floats import LN2, at_least, at_most, copysign, fma, format_of, polynomial
+from .floats import LN2, at_least, at_most, copysign, fma, format_of, horner, polynomial
 
 _LN2 = float(LN2)
+_PADE = {
+    type: [2**k * comb(n, k) / perm(2 * n, k) for k in range(n + 1)]
+    for type, n in ((ir.F32, 4), (ir.F64, 6))
+}
 
 
 class _Reduced(NamedTuple):
@@ -112,6 +117,14 @@ def cosh(x: Node) -> Node:
 
 
 def tanh(x: Node) -> Node:
-    """Error 2.4 and 2.5 ulp."""
-    grown = _expm1_times_power_of_two(at_most(2 * abs(x), 40), 0)
-    return copysign(grown / (grown + 2), x)
+    """Error 2.5 and 2.8 ulp."""
+    form, a = format_of(x), at_most(abs(x), 20)
+    shifted = fma(a, 2 / _LN2, form.shifter + form.bias - 1)
+    r = fma(shifted - (form.shifter + form.bias - 1), -_LN2 / 2, a)
+    # One division serves tanh and Padé's e²ʳ = (1 + even + odd) / (1 + even - odd) alike.
+    terms, square = _PADE[x.type], r * r
+    odd = fma(r * square, horner(square, terms[3::2]), r)
+    even = horner(square, terms[2::2])
+    excess = form.from_bits(form.bits(shifted) << form.fraction) - 0.5  # (2ⁿ - 1) / 2
+    above = excess + fma(excess, fma(square, even, odd), odd)
+    return copysign(above / ((above + (square * even - odd)) + 1), x)

@@ -9,7 +9,6 @@ from fractions import Fraction
 
 from .... import ir
 from ....ir import Node, Operand
-from ..hints import Likelihood, hinted_when
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
 LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603")
@@ -89,14 +88,14 @@ def polynomial(x: Node, table: Mapping[ir.Type, Sequence[float]]) -> Node:
     """The polynomial with the table's coefficients for the type of `x`, lowest power first."""
     terms = table[x.type]
     if len(terms) < 8:
-        return _horner(x, terms)
+        return horner(x, terms)
     # Two chains halve the wait for the result. The largest terms come last, and alone.
     square = x * x
-    tail = _horner(square, terms[3::2]) * x + _horner(square, terms[2::2])
+    tail = horner(square, terms[3::2]) * x + horner(square, terms[2::2])
     return (tail * x + terms[1]) * x + terms[0]
 
 
-def _horner(x: Node, terms: Sequence[float]) -> Node:
+def horner(x: Node, terms: Sequence[float]) -> Node:
     total = ir.const(terms[-1], x.type)
     for term in reversed(terms[:-1]):
         total = total * x + term
@@ -110,7 +109,7 @@ def patched(
     if ir.is_const(is_unusual):
         return mend() if is_unusual.attr else usual
     results = [ir.variable(value) for value in usual]
-    with hinted_when(is_unusual, Likelihood.RARE):
+    with ir.when(is_unusual, ir.Likelihood.RARE):
         for result, value in zip(results, mend(), strict=True):
             result.set(value)
     return [result.get() for result in results]
