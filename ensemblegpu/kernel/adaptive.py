@@ -10,11 +10,12 @@ from .. import ir
 from ..status import Status
 from .member import Member, Stride
 from .pace import Pace, Quiet, Take
+from .rough_powers import from_log, log_of, log_of_power
+from .vectors import Vector
 
-# The controller works on base-2 logarithms, in float32 whatever the dtype.
-_SAFETY = math.log2(0.9)
-_MOST_SHRINKING, _MOST_GROWTH = math.log2(0.2), math.log2(10)
-_LEAST_REMEMBERED, _LEAST_PREDICTED = math.log2(1e-4), math.log2(1e-2)
+_SAFETY = 0.9
+_MOST_SHRINKING, _MOST_GROWTH = 0.2, 10
+_LEAST_REMEMBERED, _LEAST_PREDICTED = 1e-4, 1e-2
 # The gains on this step's error and on the last one's, each over the order plus one (those of
 # Hairer and Wanner's DOPRI5).
 _GAIN, _MEMORY_GAIN = 0.85, 0.2
@@ -26,15 +27,16 @@ class AdaptivePace(Pace):
 
     def __init__(self, member: Member, stop: ir.Node) -> None:
         super().__init__(member, stop)
-        method = member.stepper.method
-        self._exponent = 1 / (min(method.order, method.error_order or method.order) + 1)
-        self._max_step = ir.argument("max_step", member.clock.real)
-        given = ir.argument("first_step", member.clock.real)
+        method, real = member.stepper.method, member.clock.real
+        # How the ideal step goes with the square of the error.
+        self._exponent = 0.5 / (min(method.order, method.error_order or method.order) + 1)
+        self._max_step = ir.argument("max_step", real)
+        given = ir.argument("first_step", real)
         first = ir.select(given > 0, given, self._first_step(stop - member.s.get()))
         self._size = ir.variable(ir.minimum(first, self._max_step))
-        self._bias = ir.variable(_SAFETY, ir.F32)
-        self._most_growth = ir.variable(_MOST_GROWTH, ir.F32)
-        self._trend = ir.variable(-math.inf, ir.F32)
+        self._bias = ir.variable(log_of(_SAFETY, real))
+        self._most_growth = ir.variable(_MOST_GROWTH, real)
+        self._last_size, self._last_excess = ir.variable(0, real), ir.variable(log_of(1, real))
         self._attempts = ir.variable(0, ir.I32)
         self._model_failed_last = ir.variable(ir.FALSE)
 
@@ -65,7 +67,8 @@ class AdaptivePace(Pace):
             take(Stride(step, s, end, size))
 
         is_stuck = ~accepted & (wanted <= least)
-        with ir.when(is_stuck | (member.running.get() & (self._attempts.get() >= self.max_steps))):
+        is_spent = member.running.get() & (self._attempts.get() >= self.max_steps)
+        with ir.when(is_stuck | is_spent, ir.Likelihood.RARE):
             status = ir.const(Status.STEP_TOO_SMALL, ir.I32)
             status = ir.select(ir.is_finite(error) | ~step.converged, status, Status.NOT_FINITE)
             status = ir.select(is_stuck, status, Status.MAX_STEPS)
@@ -80,21 +83,24 @@ class AdaptivePace(Pace):
 
     def _factor(self, squared_error: ir.Node, size: ir.Node, accepted: ir.Node) -> ir.Node:
         """The ratio of the next step to this one. No step grows just after a rejection."""
-        log_error = _log_root(squared_error)
-        change = ir.op("fma", -_GAIN * self._exponent, log_error, self._bias.get())
-        remembered = ir.maximum(log_error, _LEAST_REMEMBERED)
+        real, exponent = size.type, self._exponent
+        safety = log_of(_SAFETY, real)
+        factor = from_log(self._bias.get() - log_of_power(squared_error, _GAIN * exponent), real)
         if self.member.stepper.is_stiff:
             # Gustafsson's prediction: the step that would just do keeps changing as it last did.
             # Without it, every other attempt on the way into a fast transient is rejected.
-            ideal = 2 * _log_root(size) - self._exponent * ir.maximum(log_error, _LEAST_PREDICTED)
-            predicted = (ideal - self._trend.get()) + (_SAFETY - self._exponent * log_error)
-            change = ir.select(accepted, ir.minimum(predicted, change), change)
-            self._trend.set(ir.select(accepted, ideal, self._trend.get()))
-        change = ir.clamp(change, _MOST_SHRINKING, self._most_growth.get())
-        bias = ir.op("fma", _MEMORY_GAIN * self._exponent, remembered, _SAFETY)
+            excess = log_of_power(ir.maximum(squared_error, _LEAST_PREDICTED**2), exponent)
+            change = self._last_excess.get() - excess - log_of_power(squared_error, exponent)
+            predicted = size / self._last_size.get() * from_log(change + safety, real)
+            factor = ir.select(accepted, ir.minimum(predicted, factor), factor)
+            self._last_size.set(ir.select(accepted, size, self._last_size.get()))
+            self._last_excess.set(ir.select(accepted, excess, self._last_excess.get()))
+        factor = ir.clamp(factor, _MOST_SHRINKING, self._most_growth.get())
+        remembered = ir.maximum(squared_error, _LEAST_REMEMBERED**2)
+        bias = log_of_power(remembered, _MEMORY_GAIN * exponent) + safety
         self._bias.set(ir.select(accepted, bias, self._bias.get()))
-        self._most_growth.set(ir.select(accepted, ir.const(_MOST_GROWTH, ir.F32), 0))
-        return ir.cast(_power_of_two(change), squared_error.type)
+        self._most_growth.set(ir.select(accepted, ir.const(_MOST_GROWTH, real), 1))
+        return factor
 
     def _first_step(self, room: ir.Node) -> ir.Node:
         """Hairer, Norsett and Wanner's estimate (Solving ODEs I, section II.4), from x alone."""
@@ -103,25 +109,19 @@ class AdaptivePace(Pace):
         assert start.slope is not None
         x, slope = start.z[: system.width], start.slope[: system.width]
         weights = [weight.computed() for weight in tolerances.weights(x)]
-        log_x, log_slope = (_log_root(tolerances.squared_norm(v, weights)) for v in (x, slope))
 
-        trial = ir.cast(_power_of_two(log_x - log_slope + math.log2(0.01)), real)
-        is_blind = ir.minimum(log_x, log_slope) < math.log2(1e-5)
+        def squared_norm(vector: Vector) -> ir.Node:
+            return ir.minimum(tolerances.squared_norm(vector, weights), math.inf)
+
+        of_x, of_slope = squared_norm(x), squared_norm(slope)
+        trial = 0.01 * from_log(log_of_power(of_x, 0.5) - log_of_power(of_slope, 0.5), real)
+        is_blind = ir.minimum(of_x, of_slope) < 1e-5**2
         trial = ir.minimum(ir.select(is_blind, 1e-6 * room, trial), room)
         h = member.clock.direction * trial
         ahead, _ = system.apply(system.function, system.model_time(start.t + h), x.plus(h, slope))
-        log_curvature = _log_root(tolerances.squared_norm((ahead - slope) * (1 / trial), weights))
+        largest = ir.maximum(of_slope, squared_norm((ahead - slope) * (1 / trial)))
 
-        log_size = (math.log2(0.01) - ir.maximum(log_slope, log_curvature)) * self._exponent
-        return ir.minimum(100 * trial, ir.cast(_power_of_two(log_size), real))
-
-
-def _log_root(square: ir.Node) -> ir.Node:
-    """log2(sqrt(square)) to 0.05, read off the bits. NaN counts as huge."""
-    bits = ir.bitcast(ir.minimum(ir.cast(square, ir.F32), 2.0**126), ir.I32)
-    return ir.op("fma", ir.cast(bits, ir.F32), 2.0**-24, -63.5)
-
-
-def _power_of_two(x: ir.Node) -> ir.Node:
-    """2**x to 6% for |x| < 127: continuous, rising, and exact at whole x."""
-    return ir.bitcast(ir.cast(ir.op("fma", x, 2.0**23, 127 * 2.0**23), ir.I32), ir.F32)
+        log_size = log_of(0.01 ** (2 * self._exponent), real) - log_of_power(
+            largest, self._exponent
+        )
+        return ir.minimum(100 * trial, from_log(log_size, real))
