@@ -165,7 +165,10 @@ class Driver:
             for extremum in self.extrema:
                 extremum.cover(stride, cut.theta, shared)
             if self.events.roots:
-                z = shared.at(cut.theta).map(lambda a, b: ir.select(cut.is_early, a, b), z)
+                reached = VectorVariable(z)
+                with ir.when(cut.is_early):
+                    reached.set(shared.at(cut.theta))
+                z = reached.get()
         if self.jumps:
             self.jumps.cover(stride, cut.offset, z)
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,6 +64,18 @@ class Crossing:
     value: ir.Node
 
 
+class _Met(NamedTuple):
+    """A `Crossing` while it is being looked for."""
+
+    found: ir.Variable
+    stopped: ir.Variable
+    near: ir.Variable
+    far: ir.Variable
+    side: ir.Variable
+    since: ir.Variable
+    value: ir.Variable
+
+
 class Scanner:
     """Scans one signal, step after step. Declared in the kernel's `start`."""
 
@@ -91,57 +104,72 @@ class Scanner:
 
         `clearance` is whether there is known to be none, and if so the signal at the last theta.
         """
-        zero, eps, last = self._member.zero, self._member.clock.eps, thetas[1]
-        per_offset = 1 / stride.size
+        zero, (is_clear, last_value) = self._member.zero, clearance or (ir.FALSE, self._member.zero)
+        firsts = ir.FALSE, ir.FALSE, thetas[0], zero, zero, zero, last_value
+        met = _Met(*map(ir.variable, firsts))
+        with ir.when(~is_clear):
+            self._search(met, signal, stride, thetas[1], value, allowance, surface)
+        return Crossing(*(variable.get() for variable in met))
+
+    def _search(
+        self,
+        met: _Met,
+        signal: Signal,
+        stride: Stride,
+        last: ir.Node,
+        value: ir.Node,
+        allowance: ir.Variable,
+        surface: Surface | None,
+    ) -> None:
+        zero, eps, per_offset = self._member.zero, self._member.clock.eps, 1 / stride.size
         elapsed = abs(stride.begin) * per_offset
         window = self._window.get()
         width = ir.variable(ir.select(window > 0, window * per_offset, 1))
-        left, left_value = ir.variable(thetas[0]), ir.variable(value)
-        is_clear, last_value = clearance or (ir.FALSE, zero)
-        right_value = ir.variable(last_value)
-        right, side, since, bend = (ir.variable(zero) for _ in range(4))
-        found, stopped, scanning = map(ir.variable, (ir.FALSE, ir.FALSE, ~is_clear))
+        near_value, bend, scanning = ir.variable(value), ir.variable(zero), ir.variable(ir.TRUE)
         barred = ir.variable(zero if surface is None else surface.barred.get())
+        bracket = met.near, near_value, met.far, met.value
 
         with ir.repeat_while(scanning, trips=1):
-            a, first = left.get(), left_value.get()
+            a, first = met.near.get(), near_value.get()
             b = ir.minimum(a + width.get(), last)
-            thetas_here = [a, *(ir.op("fma", x, b - a, a) for x in _POINTS[1:-1]), b]
-            samples = [signal(theta) for theta in thetas_here[1:]]
+            thetas = [a, *(ir.op("fma", x, b - a, a) for x in _POINTS[1:-1]), b]
+            samples = [signal(theta) for theta in thetas[1:]]
             if surface is not None:
                 samples = [surface.flatten(sample, ir.equal(first, 0)) for sample in samples]
             fit = _Fit([first, *samples], eps)
             is_finest = (b - a <= 8 * eps * (elapsed + a + eps)) | (allowance.get() <= 0)
             allowance.set(allowance.get() - ir.cast(b - a < _FINE, ir.I32))
+            is_taken = fit.is_settled | is_finest
 
-            with ir.when(fit.is_settled | is_finest):
-                crosses, *bracket = fit.bracket(thetas_here)
-                if self._direction:
-                    crosses = crosses & (fit.side * self._direction < 0)
-                leaves_to = ir.select(ir.equal(fit.side, 0), samples[-1], fit.side)
-                is_barred = ir.equal(first, 0) & (leaves_to * barred.get() > 0)
-                stopped.set(fit.has_nan | is_barred)
-                found.set(crosses & ~stopped.get())
+            leaves_to = ir.select(ir.equal(fit.side, 0), samples[-1], fit.side)
+            is_barred = ir.equal(first, 0) & (leaves_to * barred.get() > 0)
+            stopped = is_taken & (fit.has_nan | is_barred)
+            found = is_taken & fit.crosses & ~stopped
+            if self._direction:
+                found = found & (fit.side * self._direction < 0)
+            moves_on = is_taken & ~found & ~stopped
+            met.found.set(found)
+            met.stopped.set(stopped)
+            met.value.set(fit.last)
+            with ir.when(found):
+                *ends, share = fit.bracket(thetas)
+                for variable, end in zip(bracket, ends, strict=True):
+                    variable.set(end)
+                bend.set(fit.bend * share)
+                met.side.set(fit.side)
+                met.since.set(ir.select(ir.equal(first, 0), thetas[1], a))
+            with ir.when(moves_on):
+                met.near.set(b)
+                near_value.set(samples[-1])
                 barred.set(Surface.after_progress(barred.get(), samples[-1]))
-                onward = ir.select(stopped.get(), a, b), samples[-1]
-                for variable, here, ahead in zip((left, left_value), bracket, onward, strict=False):
-                    variable.set(ir.select(found.get(), here, ahead))
-                right.set(bracket[2])
-                right_value.set(ir.select(found.get(), bracket[3], fit.last))
-                bend.set(fit.bend * bracket[4])
-                side.set(fit.side)
-                since.set(ir.select(ir.equal(first, 0), thetas_here[1], a))
-                growth = ir.select(found.get(), 1, ir.select(is_finest, 10, fit.growth))
-                width.set(ir.maximum((b - a) * growth, width.get()))
-                scanning.set(~found.get() & ~stopped.get() & (b < last))
-            with ir.otherwise():
-                width.set(0.5 * (b - a))
+            growth = ir.select(found, 1, ir.select(is_finest, 10, fit.growth))
+            grown = ir.maximum((b - a) * growth, width.get())
+            width.set(ir.select(is_taken, grown, 0.5 * (b - a)))
+            scanning.set(~is_taken | (moves_on & (b < last)))
 
         self._window.set(width.get() * stride.size)
-        with ir.when(found.get()):
-            _close_in(signal, (left, left_value, right, right_value), bend.get(), elapsed, eps)
-        values = (found, stopped, left, right, side, since, right_value)
-        return Crossing(*(variable.get() for variable in values))
+        with ir.when(met.found.get()):
+            _close_in(signal, bracket, bend.get(), elapsed, eps)
 
 
 class Surface:
@@ -186,25 +214,26 @@ class _Fit:
         beyond.append(self.side * samples[-1] <= 0)
         comes_back = reduce(ir.Node.__or__, [a & ~b for a, b in pairwise(beyond)])
         is_simple = (misfit <= _RESOLVED * largest) & ~comes_back & ir.unequal(self.side, 0)
-        is_far = ir.equal(reduce(ir.minimum, [self.side * x for x in samples]), math.inf)
+        nearest = reduce(ir.minimum, [self.side * x for x in samples[1:]])
+        is_far = ir.equal(ir.minimum(nearest, sizes[0]), math.inf)
         self.is_settled = is_simple | ir.equal(total, 0) | is_far
         growth = ir.select(misfit > _WELL_RESOLVED * largest, ir.const(1, total.type), 2)
+        self.crosses = (nearest <= 0) & ir.unequal(self.side, 0)
         self.growth = ir.select(misfit > _POLYNOMIAL * largest, growth, 10)
 
     def bracket(self, thetas: Sequence[ir.Node]) -> list[ir.Node]:
-        """Whether a sample has crossed, theta and value before the first such and at it, and the
-        square of the share of the window that lies between the two."""
+        """Theta and value before the first sample that has crossed and at it, and the square of
+        the share of the window that lies between the two."""
         points = pairwise(zip(thetas, self._samples, strict=True))
         shares = [ir.const((b - a) ** 2, self.side.type) for a, b in pairwise(_POINTS)]
         gaps = [
             (*before, *after, share) for (before, after), share in zip(points, shares, strict=True)
         ]
-        crosses, chosen = ir.FALSE, list(gaps[-1])
+        chosen = list(gaps[-1])
         for gap in reversed(gaps):
             has_crossed = self.side * gap[3] <= 0
-            crosses = crosses | has_crossed
             chosen = [ir.select(has_crossed, *pair) for pair in zip(gap, chosen, strict=True)]
-        return [crosses & ir.unequal(self.side, 0), *chosen]
+        return chosen
 
 
 def _dot(weights: Sequence[float], values: Sequence[ir.Node]) -> ir.Node:
