@@ -21,7 +21,6 @@ from collections.abc import Callable
 from functools import cache, cached_property
 
 from .. import ir
-from .directions import Directions
 from .methods import Method
 from .noise_path import SplitCells, whole_cell
 from .stepper import Cell, Interpolant, Point, Step, Stepper
@@ -149,30 +148,6 @@ class Stochastic(Stepper):
             return sample
 
         return Step(z, None, line, sampler=sampler, commit=noise.commit)
-
-
-def step_function(method: Method, system: System) -> ir.Function:
-    """The step of x alone, `(t, *x, h, *ξ) -> (*x_new, failed)`, for an adjoint to differentiate.
-
-    ξ is ΔW / √|h|, which for a whole cell is `noise.normals(real, len(ξ), index)`.
-    """
-    plain = System(
-        system.function,
-        system.states,
-        Directions(),
-        diffusion=system.diffusion,
-        noise_shape=system.noise_shape,
-        stratonovich=system.stratonovich,
-    )
-    scheme, width = Scheme(method, plain), system.width
-
-    def step(t: ir.Node, *operands: ir.Node) -> list[ir.Node]:
-        x, h, normals = operands[:width], operands[width], operands[width + 1 :]
-        with plain.watching_failures() as failed:
-            new = scheme.advance(t, Vector.of(x), h, Vector.of(normals))
-        return [*new, failed.get()]
-
-    return ir.function("stochastic_step", [system.real] * (2 + width + scheme.processes), step)
 
 
 def _plus(total: Vector, factor: ir.Node, term: Vector) -> Vector:

@@ -8,12 +8,25 @@ import pytest
 from ensemblegpu import ir
 from ensemblegpu.kernel.methods import find_method
 from ensemblegpu.kernel.stepper import Cell, Point
-from ensemblegpu.kernel.stochastic import Stochastic, check_noise, step_function
+from ensemblegpu.kernel.stochastic import Scheme, Stochastic, check_noise
 from ensemblegpu.kernel.vectors import Vector
 
 from .harness import METHODS, compiled, model, system_of
 
 START = (0.3, 0.7, -0.4, 1.1)
+
+
+def step_function(method, system):
+    """`(t, *x, h, *ξ) -> (*x_new, failed)`, where ξ is ΔW / √|h|."""
+    scheme, width = Scheme(method, system), system.width
+
+    def step(t, *operands):
+        x, h, normals = operands[:width], operands[width], operands[width + 1 :]
+        with system.watching_failures() as failed:
+            new = scheme.advance(t, Vector.of(x), h, Vector.of(normals))
+        return [*new, failed.get()]
+
+    return ir.function("step", [system.real] * (2 + width + scheme.processes), step)
 
 
 def drift(t, x, y, z):
