@@ -34,9 +34,9 @@ class AdaptivePace(Pace):
         given = ir.argument("first_step", real)
         first = ir.select(given > 0, given, self._first_step(stop - member.s.get()))
         self._size = ir.variable(ir.minimum(first, self._max_step))
-        self._bias = ir.variable(log_of(_SAFETY, real))
-        self._most_growth = ir.variable(_MOST_GROWTH, real)
-        self._last_size, self._last_excess = ir.variable(0, real), ir.variable(log_of(1, real))
+        self._bias = ir.variable(log_of(_SAFETY))
+        self._most_growth = ir.variable(log_of(_MOST_GROWTH))
+        self._trend = ir.variable(log_of(2.0**-1022))
         self._attempts = ir.variable(0, ir.I32)
         self._model_failed_last = ir.variable(ir.FALSE)
 
@@ -83,24 +83,22 @@ class AdaptivePace(Pace):
 
     def _factor(self, squared_error: ir.Node, size: ir.Node, accepted: ir.Node) -> ir.Node:
         """The ratio of the next step to this one. No step grows just after a rejection."""
-        real, exponent = size.type, self._exponent
-        safety = log_of(_SAFETY, real)
-        factor = from_log(self._bias.get() - log_of_power(squared_error, _GAIN * exponent), real)
+        exponent, safety = self._exponent, log_of(_SAFETY)
+        change = self._bias.get() - log_of_power(squared_error, _GAIN * exponent)
         if self.member.stepper.is_stiff:
             # Gustafsson's prediction: the step that would just do keeps changing as it last did.
             # Without it, every other attempt on the way into a fast transient is rejected.
-            excess = log_of_power(ir.maximum(squared_error, _LEAST_PREDICTED**2), exponent)
-            change = self._last_excess.get() - excess - log_of_power(squared_error, exponent)
-            predicted = size / self._last_size.get() * from_log(change + safety, real)
-            factor = ir.select(accepted, ir.minimum(predicted, factor), factor)
-            self._last_size.set(ir.select(accepted, size, self._last_size.get()))
-            self._last_excess.set(ir.select(accepted, excess, self._last_excess.get()))
-        factor = ir.clamp(factor, _MOST_SHRINKING, self._most_growth.get())
-        remembered = ir.maximum(squared_error, _LEAST_REMEMBERED**2)
-        bias = log_of_power(remembered, _MEMORY_GAIN * exponent) + safety
-        self._bias.set(ir.select(accepted, bias, self._bias.get()))
-        self._most_growth.set(ir.select(accepted, ir.const(_MOST_GROWTH, real), 1))
-        return factor
+            excess, least = log_of_power(squared_error, exponent), _LEAST_PREDICTED**2
+            ideal = log_of_power(size, 1) - ir.maximum(excess, log_of(least**exponent))
+            predicted = (ideal - self._trend.get()) + (safety - excess)
+            change = ir.select(accepted, ir.minimum(predicted, change), change)
+            self._trend.set(ir.select(accepted, ideal, self._trend.get()))
+        change = ir.clamp(change, log_of(_MOST_SHRINKING), self._most_growth.get())
+        power, least = _MEMORY_GAIN * exponent, _LEAST_REMEMBERED**2
+        remembered = ir.maximum(log_of_power(squared_error, power), log_of(least**power))
+        self._bias.set(ir.select(accepted, remembered + safety, self._bias.get()))
+        self._most_growth.set(ir.select(accepted, log_of(_MOST_GROWTH), 0))
+        return from_log(change, size.type)
 
     def _first_step(self, room: ir.Node) -> ir.Node:
         """Hairer, Norsett and Wanner's estimate (Solving ODEs I, section II.4), from x alone."""
@@ -121,7 +119,5 @@ class AdaptivePace(Pace):
         ahead, _ = system.apply(system.function, system.model_time(start.t + h), x.plus(h, slope))
         largest = ir.maximum(of_slope, squared_norm((ahead - slope) * (1 / trial)))
 
-        log_size = log_of(0.01 ** (2 * self._exponent), real) - log_of_power(
-            largest, self._exponent
-        )
+        log_size = log_of(0.01 ** (2 * self._exponent)) - log_of_power(largest, self._exponent)
         return ir.minimum(100 * trial, from_log(log_size, real))

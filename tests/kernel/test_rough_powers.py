@@ -9,7 +9,7 @@ from ensemblegpu.kernel.rough_powers import from_log, log_of, log_of_power
 
 def scaled_root(real, exponent):
     def body(x):
-        return [from_log(log_of(0.9, real) - log_of_power(x, exponent), real)]
+        return [from_log(log_of(0.9) - log_of_power(x, exponent), real)]
 
     function = ir.function("root", [real], body)
     return lambda x: ir.interpret(function, [real.dtype.type(x)])[0]
