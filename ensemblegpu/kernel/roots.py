@@ -29,10 +29,12 @@ _TO_BERNSTEIN = np.linalg.inv(
         [math.comb(_DEGREE, j) * x**j * (1 - x) ** (_DEGREE - j) for j in range(_DEGREE + 1)]
         for x in _POINTS
     ]
-).tolist()
-_TO_LAST_CHEBYSHEV = [
-    (-1) ** i / _DEGREE / (1 if 0 < i < _DEGREE else 2) for i in range(_DEGREE + 1)
-]
+)
+# The second and third coefficients, from the sums and the differences of opposite samples.
+_OF_EVEN, _OF_ODD = (
+    ((_TO_BERNSTEIN + sign * _TO_BERNSTEIN[:, ::-1])[1:3, :3] / 2).tolist() for sign in (1, -1)
+)
+_TO_LAST_CHEBYSHEV = [0.5 / _DEGREE, -1 / _DEGREE, 1 / _DEGREE]
 # The coefficient of x^2 in the even part of the samples, from the outer and the inner pair.
 _TO_BEND = [sign / (2 * _POINTS[2] * _POINTS[3]) for sign in (1, -1)]
 
@@ -206,15 +208,19 @@ class _Fit:
         self.has_nan = ir.unequal(total, total)
         self.last = ir.select(self.has_nan, total, samples[-1])
 
-        self.bend = _dot(_TO_BEND, [samples[0] + samples[-1], samples[2] + samples[3]])
+        # The points are symmetric, so the even and odd parts halve the work.
+        signed = [self.side * sample for sample in samples]
+        even, odd = ([signed[i] + sign * signed[-1 - i] for i in range(3)] for sign in (1, -1))
+        self.bend = self.side * _dot(_TO_BEND, even[::2])
         largest = reduce(ir.maximum, sizes)
-        misfit = abs(_dot(_TO_LAST_CHEBYSHEV, samples))
+        misfit = abs(_dot(_TO_LAST_CHEBYSHEV, odd))
         margin = misfit - 64 * eps * largest
-        beyond = [self.side * _dot(row, samples) < margin for row in _TO_BERNSTEIN[1:-1]]
-        beyond.append(self.side * samples[-1] <= 0)
+        parts = [(_dot(a, even), _dot(b, odd)) for a, b in zip(_OF_EVEN, _OF_ODD, strict=True)]
+        inner = [a + b for a, b in parts] + [a - b for a, b in reversed(parts)]
+        beyond = [*(coefficient < margin for coefficient in inner), signed[-1] <= 0]
         comes_back = reduce(ir.Node.__or__, [a & ~b for a, b in pairwise(beyond)])
         is_simple = (misfit <= _RESOLVED * largest) & ~comes_back & ir.unequal(self.side, 0)
-        nearest = reduce(ir.minimum, [self.side * x for x in samples[1:]])
+        nearest = reduce(ir.minimum, signed[1:])
         is_far = ir.equal(ir.minimum(nearest, sizes[0]), math.inf)
         self.is_settled = is_simple | ir.equal(total, 0) | is_far
         growth = ir.select(misfit > _WELL_RESOLVED * largest, ir.const(1, total.type), 2)
