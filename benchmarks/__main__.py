@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import math
 import sys
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,7 @@ def _parser():
     )
     add("--sizes", nargs="+", type=int, default=(), metavar="N", help="in place of each case's own")
     add("--no-search", action="store_true", help="skip our ladders of methods and tolerances")
+    add("--rounds", type=int, default=1, help="repeat everything, and keep each least time")
     add("--limit", type=float, default=120, metavar="SECONDS", help="for each measurement")
     add(
         "--output",
@@ -76,8 +78,8 @@ def _device(backend):
 def main(arguments=None):
     parser = _parser()
     options = parser.parse_args(arguments)
-    if any(n < 1 for n in options.sizes):
-        parser.error("--sizes must be positive")
+    if any(n < 1 for n in (*options.sizes, options.rounds)):
+        parser.error("--sizes and --rounds must be positive")
     try:
         run = results.Results(results.this_machine(_device(options.backend)), results.versions())
     except eg.BackendError as error:
@@ -96,7 +98,8 @@ def main(arguments=None):
     print(f"{len(tasks)} measurements on {run.machine['device']} ({backend})", flush=True)
     stamp = results.stamp(eg)
     budget = _QUICK_SECONDS if options.extent == "quick" else math.inf
-    for record in runner.run(tasks, backend, options.limit, budget):
+    rounds = (runner.run(tasks, backend, options.limit, budget) for _ in range(options.rounds))
+    for record in runner.least_so_far(chain.from_iterable(rounds)):
         print(tables.progress_line(record), flush=True)
         run.add(record | stamp)
         kept.add(record | stamp)
@@ -110,7 +113,7 @@ def main(arguments=None):
 
         for caption, image in plots.save(kept, path.parent).items():
             print(f"{caption}: {image}")
-    return int(any(record["status"] in ("failed", "wrong") for record in run.records))
+    return int(any(record["status"] in runner.FAULTS for record in run.records))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,9 @@ _CACHES = (
     *("ENSEMBLEGPU_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"),
     *("POCL_CACHE_DIR", "XDG_CACHE_HOME"),
 )
+FAULTS = ("failed", "wrong")
+_NAMES = ("case", "contender", "variant", "n")
+_TIMES = ("seconds", "first_seconds", "import_seconds")
 _SKIPPED = {"status": "skipped", "reason": "the run's time was up"}
 
 
@@ -95,4 +98,17 @@ def run(tasks, backend, limit, budget=math.inf):
             while waiting:
                 for figures in _one_process(list(waiting), backend, limit, deadline, Path(folder)):
                     task = waiting.pop(0)
-                    yield {k: task[k] for k in ("case", "contender", "variant", "n")} | figures
+                    yield {name: task[name] for name in _NAMES} | figures
+
+
+def least_so_far(records):
+    """Gives a repeated measurement its least times. A fault in any round stays one."""
+    seen = {}
+    for record in records:
+        key = repr([record[name] for name in _NAMES])
+        before = seen.setdefault(key, record)
+        if before["status"] == record["status"] == "ok":
+            seen[key] = record | {name: min(before[name], record[name]) for name in _TIMES}
+        elif before["status"] not in FAULTS and record["status"] in ("ok", *FAULTS):
+            seen[key] = record
+        yield seen[key]

@@ -72,6 +72,22 @@ def made_up(*records, device="Abacus"):
     return Results({"backend": "cpu", "device": device}, records=list(records))
 
 
+def test_rounds_keep_the_least_time_and_any_fault():
+    def outcome(*rounds):
+        made = [
+            record(OURS, s, 0) | {"status": status, "import_seconds": 1} for status, s in rounds
+        ]
+        *_, last, other = runner.least_so_far(
+            [*made, record(OURS, 7, 0, n=5) | {"status": "missing"}]
+        )
+        assert other["seconds"] == 7
+        return last["status"], last["seconds"]
+
+    assert outcome(("ok", 3), ("ok", 2), ("timed out", 1), ("ok", 4)) == ("ok", 2)
+    assert outcome(("timed out", 1), ("ok", 4)) == ("ok", 4)
+    assert outcome(("ok", 3), ("wrong", 2), ("ok", 1)) == ("wrong", 2)
+
+
 def test_a_speedup_is_claimed_only_at_the_peers_error():
     ours = [
         record(OURS, 0.1, 3e-8),
