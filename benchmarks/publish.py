@@ -32,17 +32,17 @@ _MISSES = """\
 
 The counts are of AVX2 instructions.
 
-- **`lorenz-adaptive` over diffrax with a tuple.** Eight members' step is about 700 instructions, and
-  its 290 multiply-adds alone keep both of a core's units busy for more than half of its time. Stages
-  wait on each other and then on the error, and more lanes only spill more.
+- **`lorenz-adaptive` over diffrax with a tuple.** Eight members' step is about 700 instructions,
+  and its 290 multiply-adds alone keep both of a core's units busy for more than half of its time.
+  Stages wait on each other and then on the error, and more lanes only spill more.
 - **`linear-sde` over Numba with `Generator`.** Nearly all the time goes to the noise. Philox and
-  Box-Muller cost more than a stateful generator with a ziggurat, and they are what makes a path depend
-  on the seed and the member alone, on every device.
-- **`ball-fixed`.** A plain step of this model is only 94 instructions. To prove that it holds no root
-  takes the interpolant and a bound on it, which make it about 390.
-- **`network` over diffrax.** Both sides are vectorised here, and spend their time on `tanh` and the two
-  layers. A `vjp` is three passes: the solve, a second with a tangent under error control, and its
-  reverse. The plain solve alone takes longer than the target allows for all three.
+  Box-Muller cost more than a stateful generator with a ziggurat, and they are what makes a path
+  depend on the seed and the member alone, on every device.
+- **`ball-fixed`.** A plain step of this model is only 94 instructions. To prove that it holds no
+  root takes the interpolant and a bound on it, which make it about 390.
+- **`network` over diffrax.** Both sides are vectorised here, and spend their time on `tanh` and the
+  two layers. A `vjp` is three passes: the solve, a second with a tangent under error control, and
+  its reverse. The plain solve alone takes longer than the target allows for all three.
 """
 
 _METHOD = f"""\
@@ -59,10 +59,10 @@ _METHOD = f"""\
   ensemble's mean and standard deviation, sampling noise included.
 - **A speed-up is claimed only at the peer's error or less**, within a factor of
   {ERROR_ALLOWANCE}, since equal tolerances are not equal work. Ours is the fastest run that
-  qualifies from a ladder of tolerances, and for "our best method" and "Our speed" of methods too.
+  qualifies from a ladder of tolerances, and for "our best" and "Our speed" of methods too.
   Fixed steps are the same on both sides.
-- **Noise.** On shared virtual cores, a call can take twice as long for seconds on end. So the figures
-  here are each side's least over three rounds of the whole run (`--rounds 3`).
+- **Noise.** On shared virtual cores, a call can take twice as long for seconds on end. So the
+  figures here are each side's least over three rounds of the whole run (`--rounds 3`).
 - **A first call** starts with every cache empty, and is reported apart.
 - **The CPU targets** were set for AVX2, and a GPU has only those that its table shows.
 - **GPU code** is compiled for sm_90 by NVRTC and for gfx90a by hipRTC, which needs no GPU.
