@@ -32,7 +32,7 @@ def _against_error(results, case):
         for record in records:
             variant = record["variant"]
             if record["n"] == records[-1]["n"] and (who != OURS or "rtol" in variant):
-                detail = variant.get("method") or ""
+                detail = variant.get("method") or variant.get("state", "")
                 if "registers" in variant:
                     detail = f"{variant['registers']} registers wide"
                 name = f"{contender.title} {detail}".strip()
