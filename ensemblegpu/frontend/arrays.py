@@ -32,6 +32,20 @@ from .values import (
 MASK_REMEDY = "Use `np.where(mask, a, b)`, which keeps the length fixed"
 
 
+class Flat(Array):
+    """`base.flat`, which reads what its base holds now, whatever the order in memory."""
+
+    __slots__ = ("base",)
+
+    def __init__(self, base: Array) -> None:
+        super().__init__(np.empty(base.size, bool), base.kind)
+        self.base = base
+
+    @property
+    def items(self) -> np.ndarray:
+        return asarray(self.base).items.ravel()
+
+
 def from_elements(
     elements: Iterable[Any], shape: tuple[int, ...], kind: Kind | None = None
 ) -> Array:

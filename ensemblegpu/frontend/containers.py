@@ -12,12 +12,12 @@ import numpy as np
 
 from .. import ir
 from . import indexing
-from .arrays import MASK_REMEDY, asarray, from_elements, is_window, unwrap
+from .arrays import MASK_REMEDY, Flat, asarray, from_elements, is_window, unwrap
 from .constants import concrete, is_concrete, specialised
 from .objects import users_method
 from .paths import branch, distribute, first_of, maybe, merge, presence, require
 from .registry import dispatch, find_method, implements
-from .storage import born, live, writable
+from .storage import born, live, side_table, writable
 from .trace import current, refuse
 from .values import (
     BOOL,
@@ -38,23 +38,33 @@ from .values import (
 )
 
 ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
+_END = object()
+_FLAT = (Flat, np.flatiter)
 
 
 class Stream:
-    """An iterator that the model made. Its entries may be `Maybe`s."""
+    """An iterator that the model made. Its entries may be `Maybe`s.
+
+    Its position is not undone with a path, so it holds only on the path that last advanced it.
+    """
 
     def __init__(self, entries: Iterable[Any]) -> None:
         self._entries = iter(entries)
-        self._place = (current().conditions, len(current().loops))
-        self.is_spoiled = False
+        self._conditions, self._loops = current().conditions, len(current().loops)
 
     def entries(self) -> Iterator[Any]:
-        if self.is_spoiled or self._place != (current().conditions, len(current().loops)):
+        while (entry := self._advance()) is not _END:
+            yield entry
+
+    def _advance(self) -> Any:
+        trace, before = current(), self._conditions
+        if trace.conditions[: len(before)] != before or len(trace.loops) != self._loops:
             refuse(
                 "how far this iterator has advanced would depend on computed values",
                 "Make it a list, or make it where it is used",
             )
-        return self._entries
+        self._conditions = trace.conditions
+        return next(self._entries, _END)
 
     def __iter__(self) -> Iterator[Any]:
         return elements(self)
@@ -66,6 +76,9 @@ def entries(value: Any) -> Iterable[Any]:
         return value
     if type(value) is Stream:
         return value.entries()
+    if type(value) in _FLAT:
+        items = Stream(get_item(value, i) for i in range(value.base.size))
+        return side_table(value).setdefault("items", items).entries()
     if isinstance(value, Array | np.ndarray):
         if not value.ndim:
             raise TypeError("iteration over an array with no axes")
@@ -183,8 +196,9 @@ def get_item(value: Any, key: Any) -> Any:
         return distribute(key, lambda option: get_item(value, option))
     if isinstance(value, Wrapper):
         return value.item(key)
-    if type(value) is np.flatiter:
-        return get_item(dispatch(operator.call, np.ndarray.flatten, live(value.base)), key)
+    if type(value) in _FLAT:
+        found = get_item(dispatch(operator.call, np.ravel, value.base), key)
+        return dispatch(operator.call, np.copy, found) if getattr(found, "ndim", 0) else found
     contents = live(value)
     if isinstance(contents, Array | np.ndarray):
         is_numeric = isinstance(contents, Array) or contents.dtype.kind in DTYPE_KINDS
@@ -214,6 +228,9 @@ def get_item(value: Any, key: Any) -> Any:
 
 def _masked_item(value: Any, key: Any) -> Any:
     if type(key) is not int or key not in (0, -1):
+        if is_window(value) and type(key) is int and 0 < key < len(value.mask):
+            current().fail(~value.mask[key], IndexError)
+            return get_item(value.array, key)
         if is_window(value):
             return get_item(asarray(value), key)
         refuse("a selection by a computed mask is indexed other than at an end", MASK_REMEDY)
@@ -295,10 +312,12 @@ def set_item(target: Any, key: Any, value: Any) -> None:
         distribute(target, lambda option: set_item(option, key, value))
     elif type(key) is Choice:
         distribute(key, lambda option: set_item(target, option, value))
+    elif type(target) in _FLAT:
+        changed = Array(asarray(target.base).items.flatten(), kind_of(target.base))
+        indexing.set_item(changed, key, value)
+        set_item(target.base, ..., Array(changed.items.reshape(target.base.shape), changed.kind))
     elif isinstance(target, Array | np.ndarray):
         indexing.set_item(live(target), key, value)
-    elif type(target) is np.flatiter:
-        set_item(dispatch(np.ndarray.flat, live(target.base)), key, value)
     elif (own := users_method(target, "__setitem__")) is not None:
         own(key, value)
     elif isinstance(target, dict):

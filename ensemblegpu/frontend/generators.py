@@ -19,14 +19,13 @@ from .storage import writable
 
 def generate(frame: Frame, execute: Execute) -> Iterator[Any]:
     """The values of one call."""
-    is_private = not any(type(n) is ast.Nonlocal for n in ast.walk(frame.definition.node))
-    for value in _lazily(frame.definition.body, frame, execute):
-        variables = dict(frame.variables)
+    source, builder = _lazily(frame.definition.body, frame, execute), frame.trace.builder
+    caller = builder.origin
+    for value in source:
+        builder.origin = caller
         yield value
-        # `any` and `next` ask only on the paths that still search, and no other path comes back.
-        # So the merge after each request is undone, which keeps a counter constant.
-        if is_private:
-            writable(frame.variables).update(variables)
+        caller = builder.origin
+    builder.origin = caller
 
 
 def _lazily(body: Sequence[Any], frame: Frame, execute: Execute) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .. import ir
 from ..errors import ModelError
 from .constants import specialised
-from .containers import Stream, entries, truth
+from .containers import entries, truth
 from .expressions import assign, evaluate, is_range, locate, test
 from .frames import Frame
 from .operators import binary
@@ -259,8 +259,6 @@ def run_for(node: ast.For, frame: Frame, execute: Execute) -> None:
         loop.run(loop.over_count, entries(source))
     else:
         loop.run(loop.over_entries, entries(source))
-        if type(source) is Stream and loop.end.arrivals:
-            source.is_spoiled = True
 
 
 def run_while(node: ast.While, frame: Frame, execute: Execute) -> None:

@@ -208,6 +208,13 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
         dispatch(operator.call, attribute.fset, instance, value)
     elif isinstance(instance, Array | np.ndarray) and name in ("real", "imag"):
         _store_part(instance, name, value)
+    elif isinstance(instance, Array | np.ndarray) and name == "flat":
+        dispatch(
+            operator.setitem,
+            instance,
+            ...,
+            dispatch(operator.call, np.resize, value, instance.shape),
+        )
     elif isinstance(instance, Array | np.ndarray) and name == "shape":
         refuse("`.shape` cannot be assigned to in a model", "Write `x = x.reshape(...)`")
     elif isinstance(instance, Symbolic | np.ndarray) or (

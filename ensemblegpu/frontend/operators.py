@@ -13,7 +13,7 @@ from .. import ir
 from . import scalars
 from .arrays import collapsed
 from .constants import concrete, plain, specialised
-from .containers import dict_entry, entries, set_item, solid, truth
+from .containers import Stream, dict_entry, entries, set_item, solid, truth
 from .objects import users_method
 from .paths import distribute, merge, presence
 from .registry import dispatch, find_method, implements
@@ -70,13 +70,18 @@ UNARY = {
     "abs": Operator(operator.abs, np.absolute, scalars.absolute),
 }
 _ARRAYS = (Array, np.ndarray, Masked)
-_REAL_OPS = {"add": "add", "sub": "sub", "mul": "mul"}
+_REAL_OPS = frozenset({"add", "sub", "mul"})
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
     rule, type_a, type_b = BINARY[name], type(a), type(b)
     if type_a is Scalar:
-        if type_b is Scalar and a.kind is b.kind is REAL and name in _REAL_OPS:
+        if (
+            type_b is Scalar
+            and a.kind is b.kind is REAL
+            and name in _REAL_OPS
+            and a.integer is None
+        ):
             node = current().builder.pure(name, a.node.type, (a.node, b.node))
             return Scalar(node, REAL, None, a.numpy or b.numpy)
         if (type_b is Scalar or type_b in NUMBER_KINDS) and rule.on_numbers:
@@ -248,7 +253,7 @@ def contains(collection: Any, item: Any) -> Any:
     if isinstance(collection, _ARRAYS):
         return boolean(truth(dispatch(operator.call, np.any, binary("eq", collection, item))))
     known, operands = plain((collection, item))
-    if known:
+    if known and type(collection) is not Stream:
         return operator.contains(*operands)
     found = ir.FALSE
     for entry in entries(collection):

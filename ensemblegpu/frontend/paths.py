@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import ir
 from ..errors import ModelError
-from .scalars import choose
+from .scalars import choose, where_integer
 from .storage import UNBORN, born, restore, touch
 from .trace import PathEnded, conjunction, current, refuse
 from .values import LOST, MISSING, REAL, UNUSED, Choice, Maybe, Scalar, kind_of, number_kind
@@ -192,8 +192,8 @@ def merge(condition: ir.Node, a: Any, b: Any) -> Any:
         return a if a is not UNUSED and condition.attr else b
     if number_kind(a) is not None and number_kind(b) is not None:
         merged = choose(condition, a, b)
-        if kind_of(merged) is REAL and min(kind_of(a), kind_of(b)) < REAL:
-            current().sometimes_integers.add(merged.node)
+        if kind_of(merged) is REAL and any(where_integer(x) is not ir.FALSE for x in (a, b)):
+            merged.integer = ir.select(condition, where_integer(a), where_integer(b))
         return merged
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
         return tuple.__new__(type(a), [merge(condition, x, y) for x, y in zip(a, b, strict=True)])

@@ -202,6 +202,8 @@ class ModelReader:
             self._has_warned = True
             name, origin = next(iter(dropped.items()))
             warn(located(origin, f"`{name}` is dropped, since a kernel cannot report as it runs."))
+        for caution, origin in traced.trace.cautions.items():
+            warn(located(origin, caution))
         target = traced.call
         if target.states == 1 and target.function is self._model:
             # With one state, the wrong order often runs, and solves another equation.

@@ -39,12 +39,26 @@ def convert(x: Any, kind: Kind) -> Any:
     if type(x) is not Scalar:
         return NUMPY_TYPES[kind](x)
     if own is kind:
-        return x if x.numpy else Scalar(x.node, kind, x.imag)
+        return x if x.numpy and x.integer is None else Scalar(x.node, kind, x.imag)
     if kind is BOOL:
         return Scalar(bool_node(x), BOOL)
     if kind is COMPLEX:
         return from_parts(complex_nodes(x))
     return Scalar(ir.op("trunc", x.node) if own > kind else real_node(x), kind)
+
+
+def where_integer(x: Any) -> ir.Node:
+    """The condition that Python holds the number as an `int` or a `bool`."""
+    if type(x) is Scalar and x.integer is not None:
+        return x.integer
+    return ir.TRUE if kind_of(x) <= INT else ir.FALSE
+
+
+def _typed_as(result: Scalar, a: Any, b: Any = 0) -> Scalar:
+    """The new result of an operation that gives an `int` where its operands are."""
+    if any(type(x) is Scalar and x.integer is not None for x in (a, b)):
+        result.integer = where_integer(a) & where_integer(b)
+    return result
 
 
 def from_parts(parts: tuple[ir.Node, ir.Node], numpy: bool = True) -> Scalar:
@@ -84,7 +98,8 @@ def _promoted(a: Any, b: Any) -> tuple[Kind, bool]:
 def _arithmetic(op: str, a: Any, b: Any, kind: Kind, numpy: bool) -> Scalar:
     trace = current()
     node = trace.builder.pure(op, trace.real, (real_node(a), real_node(b)))
-    return Scalar(node, max(kind, INT), None, numpy)
+    result = Scalar(node, max(kind, INT), None, numpy)
+    return result if op in ("div", "pow") else _typed_as(result, a, b)
 
 
 def add(a: Any, b: Any) -> Any:
@@ -199,7 +214,7 @@ def power(a: Any, b: Any) -> Any:
                 return one if numpy else one.item()
             base = from_parts(complex_nodes(a)) if kind is COMPLEX else Scalar(real_node(a))
             base.kind, base.numpy = max(kind, INT), numpy
-            result = _whole_power(base, abs(int(b)))
+            result = _whole_power(_typed_as(base, a, b), abs(int(b)))
             return result if b > 0 else divide(1.0, result)
         if abs(b) in (0.5, 1.5) and kind is not COMPLEX:
             root = ir.op("sqrt", real_node(a))
@@ -276,7 +291,7 @@ def negative(x: Scalar) -> Scalar:
         return from_parts((-x.node, -x.imag), x.numpy)
     if x.kind is BOOL and x.numpy:
         raise TypeError("NumPy's booleans cannot be negated: use `~`")
-    return Scalar(-real_node(x), max(x.kind, INT), None, x.numpy)
+    return _typed_as(Scalar(-real_node(x), max(x.kind, INT), None, x.numpy), x)
 
 
 def positive(x: Scalar) -> Scalar:
@@ -288,7 +303,7 @@ def absolute(x: Scalar) -> Scalar:
         return Scalar(ir.op("hypot", x.node, x.imag), REAL, None, x.numpy)
     if x.kind is BOOL:
         return x if x.numpy else positive(x)
-    return Scalar(abs(x.node), x.kind, None, x.numpy)
+    return _typed_as(Scalar(abs(x.node), x.kind, None, x.numpy), x)
 
 
 def invert(x: Scalar) -> Scalar:

@@ -175,6 +175,8 @@ def side_table(owner: Any) -> dict[str, Any]:
 
 def as_view(copy: Array, source: Any) -> None:
     """Mark a copy that NumPy would have made a view. What could show the difference is refused."""
+    # Through a view, so that the memory itself can still be spoiled.
+    copy._items = copy.items.view()
     copy.items.flags.writeable = False
     current().false_views.setdefault(_memory_of(source), []).append(
         weakref.ref(root_of(copy.items))

@@ -88,7 +88,7 @@ class Trace:
         loops: For each enclosing IR loop, the block that it will be added to, and its own.
         counters: The values of counted IR loops as integers, with their least and greatest.
         windows: The masks of the slices whose bounds are computed and a constant distance apart.
-        sometimes_integers: The floats that stand for an integer on some path.
+        cautions: What the user is warned of, each with its place.
         decisions: Every condition that a branch or loop was taken on.
         has_gaps: Some list or dict has an entry that exists on some paths only.
     """
@@ -116,7 +116,7 @@ class Trace:
         self.spills: dict[tuple[Any, ...], tuple[ir.Memory, ir.Block]] = {}
         self.reads: dict[tuple[str, int], ir.Node] = {}
         self.windows: set[tuple[ir.Node, ...]] = set()
-        self.sometimes_integers: set[ir.Node] = set()
+        self.cautions: dict[str, ir.Origin | None] = {}
         self.decisions: list[ir.Node] = []
         self.functions: set[Any] = set()
         self.dropped: dict[str, ir.Origin | None] = {}

@@ -115,9 +115,10 @@ class Scalar(Symbolic):
 
     Attributes:
         numpy: It is one of NumPy's scalars, whose booleans add and invert unlike Python's.
+        integer: For a float that Python holds as an `int` on some paths, the condition of those.
     """
 
-    __slots__ = ("imag", "kind", "node", "numpy")
+    __slots__ = ("imag", "integer", "kind", "node", "numpy")
 
     def __init__(
         self, node: ir.Node, kind: Kind = REAL, imag: ir.Node | None = None, numpy: bool = True
@@ -126,6 +127,7 @@ class Scalar(Symbolic):
         self.kind = kind
         self.imag = imag
         self.numpy = numpy
+        self.integer: ir.Node | None = None
 
     def __repr__(self) -> str:
         return f"<computed {self.kind.name.lower()}>"

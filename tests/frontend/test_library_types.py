@@ -209,6 +209,10 @@ def writes_a_diagonal(t, y):
         lambda t, y: constants.convert_temperature(y, "F", "K"),
         lambda t, y: stats.poisson.pmf([-1, 0, 1.5, 3], y[0] + 1),
         lambda t, y: stats.binom.pmf(np.arange(-1, 6), 4, p=y[0]),
+        lambda t, y: stats.binom.pmf([0, 600, 2000], 2000, 0.3 + y[0] / 100),
+        lambda t, y: [f([-1, 0, 1.5, 3], y[0] + 1) for f in (stats.poisson.cdf, stats.poisson.sf)],
+        lambda t, y: [f(np.arange(-1, 6), 4, y[0]) for f in (stats.binom.cdf, stats.binom.sf)],
+        lambda t, y: stats.poisson(t).logpmf(2) + stats.poisson(3, loc=1).cdf(t),
         writes_a_diagonal,
     ],
 )

@@ -185,9 +185,79 @@ def vectorized(t, y):
     return scaled + flags + np.vectorize(lambda x: max(0, x), otypes=[float])(y) + doubled.sum()
 
 
+@model
+def vectorized_floats_made_of_integers(t, y):
+    k, floor = (1 if t > 2 else 0.5), max(0, y[0])
+    rules = (
+        lambda x: 2.0 * max(0, x),
+        lambda x: float(max(0, x)),
+        lambda x: max(0, x) / 2,
+        lambda x: x * k + floor,
+        lambda x: x if x > 0 else 0.0,
+    )
+    return [np.vectorize(rule)(y) for rule in rules]
+
+
+@model
+def a_generator_changes_its_own_objects_while_it_is_searched(t, y):
+    def popped(stack):
+        while stack:
+            yield stack.pop()
+
+    def counted():
+        place = {"i": 0}
+        values = iter(y)
+        while place["i"] < 4:
+            yield next(values)
+            place["i"] += 1
+
+    first = next((x for x in popped(list(y)) if x > 0), 0)
+    return first, all(x > -1 for x in popped(list(y))), any(x > 1 for x in counted())
+
+
+@model
+def an_iterator_goes_on_along_one_path(t, y):
+    values = iter(y)
+    first = next(values)
+    if t > 3:
+        return first + (y[2] in values)
+    return first
+
+
+@model
+def flat_is_live_and_its_slices_are_copies(t, y):
+    matrix = 2 * np.outer(y, y + 1).T
+    flat, part = matrix.flat, y.flat[:2]
+    matrix.flat[::5] = t
+    part *= 2
+    total = next(flat) - next(flat)
+    for value in flat:
+        matrix[3, 3] += value
+    other = np.zeros((2, 2)).T
+    other.flat = y
+    return [*matrix.flat, *part, *y, total + matrix.flat[int(t)], other[0, 1], np.sum(other.flat)]
+
+
+@model
+def an_array_is_written_to_while_a_copy_stands_for_its_view(t, y):
+    i, z = int(t) % 3, y.reshape(2, 2).T * 1j
+    window, imaginary = y[i : i + 3], z.imag
+    total = window[1] + imaginary[0, 1]
+    y[0] = z[0, 0] = 3
+    return y + total
+
+
 @pytest.mark.parametrize("function", MODELS, ids=lambda f: f.__name__)
 def test_model(function):
     assert_same_as_python(function, count=40)
+
+
+@pytest.mark.parametrize("rule", [lambda x: x if x > 0 else 0, lambda x: 2 * max(0, x) ** 2])
+def test_a_member_fails_just_where_vectorize_truncates(rule):
+    with pytest.warns(UserWarning, match=r"truncates.*otypes=\[float\]"):
+        model = Model(lambda t, y: np.vectorize(rule)(y), 2)
+    assert model.assert_matches([(0, [0.3, -1]), (0, [0.3, 0.4]), (0, [-1, 2])]) == 3
+    assert model(0, [-1, 0.4]) is None
 
 
 def adds_to_an_alias(t, y):
@@ -211,20 +281,31 @@ def searches_twice(t, y):
     return any(flags), any(flags)
 
 
-def writes_through_flat(t, y):
-    y.reshape(2, 2).T.flat[1] = 0
-    return y
+def searches_through_another(t, y):
+    values = iter(y)
+    return any(x > 0 for x in values), sum(values)
+
+
+def returns_from_a_loop_over_it(t, y):
+    def first_positive():
+        for x in values:
+            if x > 0:
+                return x
+        return 0
+
+    values = iter(y)
+    return first_positive(), sum(values)
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda t, y: np.vectorize(lambda x: 2 * max(0, x))(y), r"truncates.*otypes=\[float\]"),
         (adds_to_an_alias, "rebinds an array"),
         (keeps_an_alias, "rebinds an array"),
         (searches_twice, "how far this iterator has advanced"),
         (lambda t, y: np.arange(t), "Loop over a `range`"),
-        (writes_through_flat, "cannot be written through"),
+        (searches_through_another, "how far this iterator has advanced"),
+        (returns_from_a_loop_over_it, "how far this iterator has advanced"),
     ],
 )
 def test_what_would_differ_is_refused(function, message):

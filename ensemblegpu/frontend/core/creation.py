@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import asarray, astype, elementwise, pack, selection, unwrap
+from ..arrays import Flat, asarray, astype, elementwise, pack, selection, unwrap
 from ..calls import call
 from ..constants import concrete
 from ..containers import elements, get_item, length, set_item
@@ -66,7 +66,7 @@ def _array(
     return Array(items.reshape((1,) * (ndmin - array.ndim) + array.shape), array.kind)
 
 
-implements(np.copy, aliases=True)(lambda a, order="K": _array(a, order=order))
+implements(np.copy, aliases=True)(lambda a, order="K", subok=False: _array(a, order=order))
 implements(np.ndarray.copy, aliases=True)(lambda a, order="C": _array(a, order=order))
 
 for _type in NUMBER_KINDS:
@@ -99,17 +99,7 @@ def _size(a: Any, axis: Any = None) -> Any:
     return functools.reduce(lambda n, m: n * m, _shape(a), 1) if axis is None else _shape(a)[axis]
 
 
-def _layout(a: Any) -> np.ndarray:
-    return a if isinstance(a, np.ndarray) else asarray(a).layout
-
-
-@implements(np.ndarray.flat)
-def _flat(a: Any) -> Any:
-    if type(a) is Masked or _layout(a).flags.c_contiguous:
-        return call(np.ravel, a)
-    flat = pack(call(np.ravel, a))
-    as_view(flat, a)
-    return flat
+implements(np.ndarray.flat)(lambda a: call(np.ravel, a) if type(a) is Masked else Flat(asarray(a)))
 
 
 @implements(np.ndarray.item)
@@ -154,7 +144,7 @@ def _like(
     array = prototype if isinstance(prototype, np.ndarray | Array) else asarray(prototype)
     dtype = NUMPY_TYPES[kind_of(array)] if dtype is None else dtype
     if order in ("K", "A"):
-        order = "F" if np.isfortran(_layout(array)) else "C"
+        order = "F" if np.isfortran(array.layout if isinstance(array, Array) else array) else "C"
     return _new(make, array.shape if shape is None else shape, dtype, order)
 
 

@@ -15,20 +15,18 @@ from ..constants import concrete, plain
 from ..containers import Stream, elements, entries, solid, truth
 from ..objects import users_method
 from ..operators import binary
-from ..paths import branch, first_of, maybe, merge, presence, require, under
+from ..paths import Junction, branch, first_of, maybe, merge, presence, require, under
 from ..registry import implements
 from ..storage import born
-from ..trace import current, refuse
+from ..trace import PathEnded, current, refuse
 from ..values import (
     MISSING,
-    UNUSED,
+    Array,
     Bound,
     Maybe,
     boolean,
 )
 from .python import helper
-
-_END = object()
 
 
 def fold(combine: Callable[[Any, Any], Any], values: Any, total: Any = MISSING) -> Any:
@@ -87,18 +85,32 @@ implements(max, always=True)(functools.partial(_extreme, "gt"))
 implements(min, always=True)(functools.partial(_extreme, "lt"))
 
 
+def _search(values: Any, test: Callable[[Any], ir.Node]) -> list[tuple[ir.Node, Any]]:
+    """The entries up to the first that passes the test, each with the condition that it does.
+
+    It is a loop with `break`, so a lazy entry is computed only where the search is still on.
+    """
+    end, found = Junction(), []
+
+    def stop() -> None:
+        end.arrive()
+        raise PathEnded
+
+    def passes() -> None:
+        for exists, value in map(presence, entries(values)):
+            current().spend()
+            found.append((exists & test(value), value))
+            if not isinstance(values, list | tuple | Array) or found[-1][0] is ir.TRUE:
+                under(found[-1][0], stop)
+
+    end.run(passes)
+    return found
+
+
 def _finds(wanted: bool, values: Any) -> Any:
-    """`any`, or `all`. A lazy entry is computed only where the answer is still open."""
-    found, source = ir.FALSE, iter(entries(values))
-    while found is not ir.TRUE:
-        entry = under(~found, lambda: next(source, _END))
-        if entry is _END or entry is UNUSED:
-            break
-        exists, value = presence(entry)
-        current().spend()
-        found = found | (exists & (truth(value) if wanted else ~truth(value)))
-    if type(values) is Stream and found.op != "const":
-        values.is_spoiled = True
+    """`any`, or `all`."""
+    hits = _search(values, lambda value: truth(value) if wanted else ~truth(value))
+    found = functools.reduce(operator.or_, (hit for hit, _ in hits), ir.FALSE)
     return boolean(found if wanted else ~found)
 
 
@@ -169,17 +181,7 @@ def _iter(values: Any) -> Any:
 def _next(iterator: Any, default: Any = MISSING) -> Any:
     if type(iterator) is not Stream and (current().conditions or current().loops):
         refuse("an iterator is advanced on a computed branch", "Index a list instead")
-    options, found, source = [], ir.FALSE, iter(entries(iterator))
-    while found is not ir.TRUE:
-        entry = under(~found, lambda: next(source, _END))
-        if entry is _END or entry is UNUSED:
-            options.append((ir.TRUE, default))
-            break
-        options.append(presence(entry))
-        found = found | options[-1][0]
-    if len(options) > 1:
-        iterator.is_spoiled = True
-    result = first_of(options)
+    result = first_of([*_search(iterator, lambda _: ir.TRUE), (ir.TRUE, default)])
     return (
         current().throw(StopIteration()) if result is MISSING else require(result, StopIteration())
     )

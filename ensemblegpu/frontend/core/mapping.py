@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,25 +13,29 @@ from ..arrays import asarray, from_elements, unwrap
 from ..calls import Promoting, call
 from ..containers import elements, get_item
 from ..registry import implements
+from ..scalars import where_integer
 from ..trace import current, refuse
-from ..values import REAL, Array, Scalar, kind_of
+from ..values import REAL, Array, kind_of, real_node
 from .creation import dtype_kind
 from .python import python_number
 
 implements(np.vectorize, always=True)(np.vectorize)
 
 
-def _may_be_integer(node: ir.Node, known: dict[ir.Node, bool]) -> bool:
-    """Whether Python could have an `int` on some path, where the reading has this float."""
-    if node not in known:
-        parts = [x for x in node.args if x.op != "const" or x.attr % 1]
-        found = (_may_be_integer(part, known) for part in parts)
-        known[node] = (
-            node in current().sometimes_integers
-            or (node.op == "select" and any(found))
-            or (node.op in ("add", "sub", "mul", "neg", "abs") and all(found))
-        )
-    return known[node]
+def _fail_where_truncated(results: Any) -> None:
+    """NumPy casts all results to the first one's type, which is never what a model means."""
+    trace, is_integer = current(), where_integer(results[0])
+    if is_integer is ir.FALSE:
+        return
+    nodes = map(real_node, results[1:])
+    fractions = functools.reduce(operator.or_, (ir.unequal(x, ir.op("trunc", x)) for x in nodes))
+    trace.fail(is_integer & fractions, BaseException)
+    trace.cautions.setdefault(
+        "this vectorized function gives an integer on one branch and a float on another. NumPy"
+        " truncates all of its results whenever the first is an integer, and a member fails"
+        " there. Pass `otypes=[float]` to `np.vectorize`, or write `0.0` for `0`.",
+        trace.builder.origin,
+    )
 
 
 def _gathered(function: Any, number: int, results: Any, arrays: list[np.ndarray]) -> Any:
@@ -41,15 +47,8 @@ def _gathered(function: Any, number: int, results: Any, arrays: list[np.ndarray]
         kind = None
     else:
         kind = kind_of(first)
-        # What comes out of an array has the array's type, whatever it was before.
-        arguments = {x.node: False for each in arrays for x in each.flat if type(x) is Scalar}
-        is_mixed = type(first) is Scalar and kind is REAL and current().sometimes_integers
-        if is_mixed and _may_be_integer(first.node, arguments):
-            refuse(
-                "this vectorized function gives an integer on one branch and a float on another,"
-                " and NumPy truncates all of its results whenever the first is an integer",
-                "Pass `otypes=[float]` to `np.vectorize`, or write `0.0` for `0`",
-            )
+        if kind is REAL:
+            _fail_where_truncated(results)
     return unwrap(from_elements(results, np.broadcast(*arrays, 0).shape, kind))
 
 

@@ -63,6 +63,39 @@ _LAWS = {
         1,
     ),
 }
+
+
+class _Counts(NamedTuple):
+    """A law on the whole numbers from 0 to `most`. The functions take k, then the parameters."""
+
+    logpmf: Callable[..., Any]
+    cdf: Callable[..., Any]
+    sf: Callable[..., Any]
+    is_valid: Callable[..., Any]
+    most: Callable[..., Any]
+
+
+def _log_binomial(k: Any, n: Any, p: Any) -> Any:
+    ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
+    return ways + special.xlogy(k, p) + special.xlog1py(n - k, -p)
+
+
+_COUNTS = {
+    "poisson": _Counts(
+        lambda k, mu: special.xlogy(k, mu) - mu - special.gammaln(k + 1),
+        lambda k, mu: special.gammaincc(k + 1, mu),
+        lambda k, mu: special.gammainc(k + 1, mu),
+        lambda mu: mu >= 0,
+        lambda mu: math.inf,
+    ),
+    "binom": _Counts(
+        _log_binomial,
+        lambda k, n, p: special.betainc(n - k, k + 1, 1 - p),
+        lambda k, n, p: special.betainc(k + 1, n - k, p),
+        lambda n, p: (p >= 0) & (p <= 1) & (n >= 0) & (n == np.floor(n)),
+        lambda n, p: n,
+    ),
+}
 # Each function's value below and above the support.
 _OUTSIDE = {
     "pdf": (0.0, 0.0),
@@ -70,7 +103,10 @@ _OUTSIDE = {
     "cdf": (0.0, 1.0),
     "sf": (1.0, 0.0),
 }
-_FUNCTIONS = (*_OUTSIDE, "ppf")
+_FUNCTIONS = {
+    stats.rv_continuous: (*_OUTSIDE, "ppf"),
+    stats.rv_discrete: ("pmf", "logpmf", "cdf", "sf"),
+}
 
 
 def _parameters(dist: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
@@ -82,13 +118,27 @@ def _parameters(dist: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> l
     return [pack(given[name]) * 1.0 for name in names]
 
 
+def _of_counts(name: str, law: _Counts, k: Any, shapes: list[Any]) -> Any:
+    whole, most = np.floor(k), law.most(*shapes)
+    if name.endswith("pmf"):
+        value = np.where((k < 0) | (k > most) | (k > whole), -math.inf, law.logpmf(k, *shapes))
+        value = np.exp(value) if name == "pmf" else value
+    else:
+        below, above = _OUTSIDE[name]
+        value = np.where(k >= most, above, getattr(law, name)(whole, *shapes))
+        value = np.where(k < 0, below, value)
+    return pack(np.where(law.is_valid(*shapes), value, math.nan))
+
+
 def _evaluate(name: str, dist: Any, parameters: list[Any], x: Any) -> Any:
     standard = type(dist) is type(getattr(stats, dist.name, None))
-    if not standard or dist.name not in (("norm",) if name == "ppf" else _LAWS):
+    if not standard or dist.name not in (("norm",) if name == "ppf" else (*_LAWS, *_COUNTS)):
         refuse(
             f"`{name}` of the distribution {dist.name} cannot be compiled",
             "Write its formula with NumPy and `scipy.special`, or tabulate it in a `Table`",
         )
+    if dist.name in _COUNTS:
+        return _of_counts(name, _COUNTS[dist.name], pack(x) - parameters[-1], parameters[:-1])
     *shapes, loc, scale = parameters
     if name == "ppf":
         value = loc + scale * special.ndtri(x)
@@ -109,40 +159,29 @@ def _evaluate(name: str, dist: Any, parameters: list[Any], x: Any) -> Any:
 implements(_evaluate, always=True)(_evaluate)
 
 
-def _register(name: str) -> None:
-    @method(stats.rv_continuous, name)
+def _register(family: type, frozen_type: type, name: str) -> None:
+    @method(family, name)
     def unfrozen(self: Any, x: Any, *args: Any, **keywords: Any) -> Any:
         return _evaluate(name, self, _parameters(self, args, keywords), x)
 
-    @method(type(stats.norm()), name)
+    @method(frozen_type, name)
     def frozen(self: Any, x: Any) -> Any:
         return unfrozen(self.dist, x, *self.args, **self.kwds)
 
 
-for _name in _FUNCTIONS:
-    _register(_name)
+for _family, _example in (
+    (stats.rv_continuous, stats.norm()),
+    (stats.rv_discrete, stats.poisson(1)),
+):
+    for _name in _FUNCTIONS[_family]:
+        _register(_family, type(_example), _name)
 
 
 @method(stats.rv_continuous, "__call__", "freeze")
+@method(stats.rv_discrete, "__call__", "freeze")
 def _freeze(self: Any, *args: Any, **keywords: Any) -> SimpleNamespace:
     parameters = _parameters(self, args, keywords)
-    return SimpleNamespace(
-        **{name: Bound(_evaluate, name, self, parameters) for name in _FUNCTIONS}
-    )
-
-
-@method(type(stats.poisson), "pmf")
-def _poisson_mass(self: Any, k: Any, *args: Any, **keywords: Any) -> Any:
-    mu, loc = _parameters(self, args, keywords)
-    k = pack(k) - loc
-    mass = np.exp(special.xlogy(k, mu) - mu - special.gammaln(k + 1))
-    return pack(np.where(mu >= 0, np.where((k < 0) | (k > np.floor(k)), 0.0, mass), math.nan))
-
-
-@method(type(stats.binom), "pmf")
-def _binomial_mass(self: Any, k: Any, *args: Any, **keywords: Any) -> Any:
-    n, p, loc = _parameters(self, args, keywords)
-    k = pack(k) - loc
-    mass = special.binom(n, k) * p**k * (1 - p) ** (n - k)
-    mass = np.where((k < 0) | (k > n) | (k > np.floor(k)), 0.0, mass)
-    return pack(np.where((p >= 0) & (p <= 1) & (n >= 0) & (n == np.floor(n)), mass, math.nan))
+    names = _FUNCTIONS[
+        stats.rv_discrete if isinstance(self, stats.rv_discrete) else stats.rv_continuous
+    ]
+    return SimpleNamespace(**{name: Bound(_evaluate, name, self, parameters) for name in names})
