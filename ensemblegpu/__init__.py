@@ -52,7 +52,7 @@ __all__ = [
 ]
 
 # Importing the private module bound its name, and `eg.solve(problem)` deserves a better error.
-del globals()["solve"]
+globals().pop("solve", None)
 
 
 def __getattr__(name: str) -> Any:

@@ -39,7 +39,7 @@ def solve(
         shared: By name, arrays that give an input one new value for all members.
     """
     seed = options.pop("seed", None)
-    if isinstance(seed, jax.Array) and (seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer)):
+    if isinstance(seed, jax.Array) and (seed.ndim or not jnp.issubdtype(seed.dtype, jnp.number)):
         raise TypeError(
             f"seed must be one integer, not {seed.dtype} of shape {seed.shape}. "
             "From a key, pass seed=jax.random.bits(key)"

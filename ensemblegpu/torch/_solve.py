@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .._frameworks import Call, join, pullback_arguments, split
+from .._warn import warn
 from ..gradients import vjp
 from ..problem import Problem
 from ..solution import Solution
@@ -44,9 +45,9 @@ def solve(
     call, values = Call.of(problem, method, sweep, shared, options)
     for name, option in options.items():
         if needs_gradient(option):
-            raise ValueError(
-                f"{name} requires a gradient, but only `sweep` and `shared` get one: detach it. "
-                'For the gradient in a time, make that the end: shared={"t_span[1]": ...}'
+            warn(
+                f"{name} requires a gradient and gets none, as only `sweep` and `shared` do. "
+                'Detach it. For a gradient in a time, make it the end: shared={"t_span[1]": ...}'
             )
     values, wrt = as_inputs(values)
     run = _Run(call, wrt, device_of(values))

@@ -178,6 +178,7 @@ def test_tensors_inside_lists_get_their_gradients():
     assert torch.equal(final(leaf(0.5, torch.float32), leaf(2.0, torch.float32)), plain)
 
 
-def test_an_option_that_requires_a_gradient_is_refused():
-    with pytest.raises(ValueError, match="t_eval requires a gradient"):
-        solve(RELAXATION, shared={"k": leaf(1.0)}, t_eval=leaf([0.5, 1.0]))
+def test_an_option_that_requires_a_gradient_is_warned_of():
+    with pytest.warns(eg.SolverWarning, match="t_eval requires a gradient"):
+        solution = solve(RELAXATION, shared={"k": leaf(1.0)}, t_eval=leaf([0.5, 1.0]))
+    assert solution.t.tolist() == [0.5, 1.0]
