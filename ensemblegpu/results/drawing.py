@@ -39,10 +39,14 @@ def quantiles(values: np.ndarray) -> np.ndarray:
 
 def band(ax: Any, x: np.ndarray, middle: Series, edges: Any, style: Style) -> Any:
     """A line, with a shade between each pair of `edges` from the outside in. Returns its colour."""
-    (line,) = ax.plot(x, middle.values, **{"label": middle.label} | style)
-    for i in range(len(edges) // 2):
-        ax.fill_between(x, edges[i], edges[-1 - i], color=line.get_color(), alpha=0.2, linewidth=0)
-    return line.get_color()
+    defaults = {"label": middle.label} | ({"marker": "o"} if len(x) == 1 else {})
+    (line,) = ax.plot(x, middle.values, **defaults | style)
+    colour = line.get_color()
+    for low, high in zip(edges[: len(edges) // 2], edges[::-1], strict=False):
+        ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+        if len(x) == 1:  # A shade would have no width.
+            ax.vlines(x, low, high, color=colour, alpha=0.2, linewidth=12)
+    return colour
 
 
 def quantile_band(ax: Any, x: np.ndarray, label: str, levels: np.ndarray, style: Style) -> None:
@@ -93,22 +97,58 @@ def colour_map(ax: Any, x: Series, y: Series, series: Series, style: Style) -> A
     else:
         defaults = {"s": np.clip(4e4 / len(placed), 1, 40), "linewidths": 0, "rasterized": True}
         marks = ax.scatter(x.values, y.values, c=series.values, **defaults | style)
-    ax.set(xlabel=x.label, ylabel=y.label, xscale=scale(across), yscale=scale(up))
+    set_axis(ax, "x", Series(x.label, across))
+    set_axis(ax, "y", Series(y.label, up))
     return ax.figure.colorbar(marks, ax=ax, label=label)
 
 
-def scale(values: np.ndarray) -> str:
-    """`"log"` for positive values that span decades, and are spread more evenly that way."""
-    values = values[np.isfinite(values)]
+def category_map(ax: Any, x: Series, y: Series, codes: Series, style: Style) -> Any:
+    """A map with a colour for each code, and the lowest code where points coincide.
+
+    Returns the colour bar.
+    """
+    placed = np.isfinite(x.values) & np.isfinite(y.values)
+    order = np.flatnonzero(placed)[np.argsort(codes.values[placed], kind="stable")]
+    shown = order[np.unique(x.values[order] + 1j * y.values[order], return_index=True)[1]]
+    label = codes.label if len(shown) == len(order) else f"lowest {codes.label}"
+    x, y, codes = (Series(name, values[shown]) for name, values in (x, y, codes))
+    present = np.unique(codes.values)
+    if len(present) > 1 and not style.keys() & {"norm", "vmin", "vmax"}:
+        norm = optional("matplotlib.colors", "plot").BoundaryNorm
+        colours = optional("matplotlib", "plot").colormaps.get_cmap(style.get("cmap")).N
+        style = style | {"norm": norm(_edges(present), colours)}
+    bar = colour_map(ax, x, y, Series(label, codes.values), style)
+    bar.minorticks_off()
+    return bar
+
+
+def set_axis(ax: Any, which: str, series: Series) -> None:
+    """Name the "x" or "y" axis, and give it the scale that suits the values."""
+    ax.set(**{f"{which}label": series.label})
+    set_scale, values = getattr(ax, f"set_{which}scale"), series.values
+    if not _spans_decades(values):
+        set_scale("linear")
+    elif (values == 0).any():
+        set_scale("symlog", linthresh=values[values > 0].min())
+    else:
+        set_scale("log")
+
+
+def _spans_decades(values: np.ndarray) -> bool:
+    """Whether the values, a zero aside, are positive and spread more evenly by their logarithms."""
+    values = values[np.isfinite(values) & (values != 0)]
     if len(values) < 3 or not 0 < 30 * values.min() < values.max():
-        return "linear"
+        return False
     low, middle, high = values.min(), np.median(values), values.max()
     linear, logarithmic = (middle - low) / (high - low), np.log(middle / low) / np.log(high / low)
-    return "log" if abs(logarithmic - 0.5) < abs(linear - 0.5) else "linear"
+    return bool(abs(logarithmic - 0.5) < abs(linear - 0.5))
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
-    is_log = scale(centres) == "log"
+    is_log = _spans_decades(centres)
+    if is_log and centres[0] == 0:
+        half = centres[1] / 2
+        return np.array([-half, half, *_edges(centres[1:])[1:]])
     even = np.log(centres) if is_log else centres
     padded = np.pad(even, 1, mode="reflect", reflect_type="odd")
     edges = (padded[1:] + padded[:-1]) / 2

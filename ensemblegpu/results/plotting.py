@@ -55,8 +55,9 @@ def plot_statistics(statistics: Statistics, what: Any, ax: Any, style: Style) ->
             edges = [mean.values - deviation, mean.values + deviation]
         colour = drawing.band(ax, statistics.t, mean, edges, style)
         if len(shares) % 2:
-            ax.plot(statistics.t, edges[len(shares) // 2], color=colour, linestyle=":")
-    ax.set(xlabel="t", xscale=drawing.scale(statistics.t))
+            middle, marker = edges[len(shares) // 2], "_" if len(statistics.t) == 1 else ""
+            ax.plot(statistics.t, middle, color=colour, linestyle=":", marker=marker)
+    drawing.set_axis(ax, "x", Series("t", statistics.t))
     drawing.name_series(ax, series)
     spread = f"and quantiles {', '.join(f'{100 * share:g}%' for share in shares)}"
     drawing.caption(
@@ -90,10 +91,10 @@ def _chosen(what: Any, states: list[str], others: list[str]) -> list[Any]:
 
 def _plot_over_time(ax: Any, solution: Solution, series: list[Series], style: Style) -> None:
     t, count = on_host(solution.t), len(solution)
-    ax.set(xlabel="t", xscale=drawing.scale(t))
+    drawing.set_axis(ax, "x", Series("t", t))
     success = on_host(solution.status) >= 0
     failed = count - int(success.sum())
-    if count > _MOST_LINES:
+    if count > _MOST_LINES and failed < count:
         for label, values in series:
             drawing.quantile_band(ax, t, label, drawing.quantiles(values[success]), style)
         covering = (~np.isnan(series[0].values[success])).sum(axis=0)
@@ -113,11 +114,15 @@ def _plot_over_time(ax: Any, solution: Solution, series: list[Series], style: St
         faint = {"alpha": 0.6, "linewidth": 1} if count > 1 else {}
         for label, values in series:
             (first,) = ax.plot(t, values[0], **faint | {"label": label} | style)
-            for others in values[1:]:
+            for others in values[1:_MOST_LINES]:
                 (line,) = ax.plot(t, others, color=first.get_color())
                 line.update_from(first)
                 line.set_label("_")
-    drawing.caption(ax, f"{failed} of {counted(count, 'member')} failed" if failed else "")
+    drawing.caption(
+        ax,
+        f"{failed:,} of {counted(count, 'member')} failed" if failed else "",
+        f"these are the first {_MOST_LINES}" if count > _MOST_LINES else "",
+    )
     drawing.name_series(ax, series)
 
 
@@ -125,6 +130,10 @@ def _plot_over_sweep(
     ax: Any, solution: Solution, keys: list[Any] | None, labels: list[str], style: Style
 ) -> None:
     inputs, success = _varying_inputs(solution), on_host(solution.status) >= 0
+    if len(inputs) > 2 and solution._sweep.axes is not None:
+        axes = _varying_axes(solution)
+        if len(axes) != 2 or keys is None or len(keys) == 1:  # A histogram can show several.
+            inputs = axes
     is_map = len(inputs) == 2
     if keys is None:
         keys = [0] if is_map else list(range(len(labels)))
@@ -143,7 +152,9 @@ def _plot_over_sweep(
         failed = len(success) - int(success.sum())
 
     banded, is_status = False, keys == ["status"] and "status" not in solution.summaries
-    if is_map:
+    if is_map and is_status:
+        scale = drawing.category_map(ax, inputs[0], inputs[1], series[0], style)
+    elif is_map:
         label, values = series[0]
         shown = Series(f"|{label}|", np.abs(values)) if np.iscomplexobj(values) else series[0]
         scale = drawing.colour_map(ax, inputs[0], inputs[1], shown, style)
@@ -151,7 +162,7 @@ def _plot_over_sweep(
         series = _real_parts(series)
         for each in series:
             banded = drawing.curve(ax, inputs[0].values, each, style)
-        ax.set(xlabel=inputs[0].label, xscale=drawing.scale(inputs[0].values))
+        drawing.set_axis(ax, "x", inputs[0])
         drawing.name_series(ax, series)
         scale = ax.yaxis
     else:
@@ -163,17 +174,29 @@ def _plot_over_sweep(
         scale = ax.xaxis
     if is_status:
         codes = np.unique(series[0].values)
+        if is_map:  # Some members may have no place on it.
+            codes = np.unique(np.ma.compressed(scale.mappable.get_array()))
         scale.set_ticks(codes, labels=[Status(int(code)).name for code in codes])
     drawing.caption(ax, _BANDS if banded else "", _left_out(failed))
 
 
 def _varying_inputs(solution: Solution) -> list[Series]:
     """The swept numbers that differ among these members."""
-    columns = [
-        Series(label, column)
-        for name, values in solution.sweep.items()
-        for label, column in elements(name, on_host(values))
-    ]
+    return [each for name, values in solution.sweep.items() for each in _varying(name, values)]
+
+
+def _varying_axes(solution: Solution) -> list[Series]:
+    """The same with one series for each axis of a grid: the index, if several numbers differ."""
+    axes, rows = [], solution.members // solution._paths
+    for name, (values, repeat) in solution._sweep._columns.items():
+        numbers = _varying(name, solution.sweep[name])
+        index = Series(f"index of {name}", (rows // repeat % len(values)).astype(float))
+        axes += numbers if len(numbers) < 2 else [index]
+    return axes
+
+
+def _varying(name: str, array: Any) -> list[Series]:
+    columns = [Series(label, column) for label, column in elements(name, on_host(array))]
     return [
         Series(label, values.astype(float))
         for label, values in _real_parts(columns)

@@ -156,3 +156,45 @@ def test_bands_say_when_they_show_only_the_survivors(ax):
     for solve in (eg.solve_ensemble, eg.ensemble_statistics):
         assert "down to" not in solve(problem, backend="cpu", t_eval=TIMES).plot(ax=ax).get_title()
         assert "down to 7 " in solve(ends, backend="cpu", t_eval=TIMES).plot(ax=ax).get_title()
+
+
+def test_a_grids_axis_of_arrays_is_one_axis_of_a_map(ax):
+    starts = np.array([[5.0, 1], [3, 2], [4, 3]])
+    solution = plain(eg.grid(rate=RATES, y0=starts, level=[0]))
+    assert solution.plot(["a", "low"], ax=ax.figure.add_subplot()).get_ylabel() == "members"
+    solution.plot(final=True, ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("rate", "index of y0")
+    assert_allclose(ax.collections[0].get_array(), relaxed(RATES, 0, starts[:, :1]), rtol=1e-5)
+
+
+def test_decades_that_start_at_zero_are_spread_out(ax):
+    decades = [0, 0.001, 0.01, 0.1, 1]
+    solution = plain(eg.grid(rate=decades, level=LEVELS), t_eval=decades)
+    solution.plot(final=True, ax=ax)
+    edges = ax.collections[0].get_coordinates()[0, :, 0]
+    assert (ax.get_xscale(), ax.get_yscale()) == ("symlog", "linear")
+    assert_array_equal(np.digitize(decades, edges), [1, 2, 3, 4, 5])
+    assert solution.plot(ax=ax.figure.add_subplot()).get_xscale() == "symlog"
+
+
+def test_a_map_of_statuses_never_averages_them(ax):
+    solution = plain(eg.grid(rate=[1, 1, 2], level=[0, 1]))
+    solution.status[0] = eg.Status.ZENO
+    solution.plot("status", ax=ax)
+    assert_array_equal(ax.collections[0].get_array(), [[eg.Status.ZENO, 0], [0, 0]])
+    assert ax.figure.axes[1].get_ylabel() == "lowest status"
+
+
+def test_members_that_all_failed_are_still_drawn(ax):
+    solution = plain(eg.grid(rate=np.arange(30), level=[0]))
+    solution.status[:] = eg.Status.MAX_STEPS
+    solution.plot("a", ax=ax)
+    assert len(ax.lines) == 20 and "30 of 30 members failed" in ax.get_title()
+    assert_array_equal(ax.lines[19].get_ydata(), solution.y[19, :, 0])
+
+
+def test_statistics_at_one_time_are_a_dot_and_a_bar(ax):
+    at_end = eg.ensemble_statistics(PROBLEM, backend="cpu", t_eval=[1], quantiles=(0.1, 0.9))
+    at_end.plot("a", ax=ax)
+    assert ax.lines[0].get_marker() == "o"
+    assert_allclose(ax.collections[-1].get_segments()[0][:, 1], at_end.quantiles[:, 0, 0])
