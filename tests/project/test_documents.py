@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+import ensemblegpu as eg
+
 from .processes import ROOT, python, skip_without
 
 BLOCK = re.compile(r"^( *)```python\b.*?\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
@@ -56,3 +58,8 @@ def test_an_example_runs_and_ends_in_a_figure(example, tmp_path):
         assert "1,000 of 1,000" in output
     else:
         assert any(path.suffix in (".png", ".svg", ".pdf") for path in tmp_path.iterdir())
+
+
+def test_the_reference_covers_every_export():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^::: ensemblegpu\.(\w+)$", text, re.MULTILINE)) == set(eg.__all__)
