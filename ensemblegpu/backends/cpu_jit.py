@@ -141,13 +141,7 @@ class NativeCode:
 
     def __init__(self, text: str, target: Target) -> None:
         llvm = _llvm()
-        key = [
-            "cpu",
-            str(llvm.llvm_version_info),
-            target.cpu,
-            target.features,
-            text,
-        ]
+        key = ["cpu", str(llvm.llvm_version_info), target.cpu, target.features, text]
         library = llvm.JITLibraryBuilder().add_current_process()
         library.add_object_img(cached(key, lambda: object_code(text, target)))
         for name in PYTHON_SYMBOLS:

@@ -20,6 +20,8 @@ _LEAST_REMEMBERED, _LEAST_PREDICTED = 1e-4, 1e-2
 # Hairer and Wanner's DOPRI5).
 _GAIN, _MEMORY_GAIN = 0.85, 0.2
 _LEAST_STEP_EPS = 8
+# In tolerances. A state that starts at zero with no atol is past any, and would begin at 1e-150.
+_LARGEST_TRUSTED = 2.0**63
 
 
 class AdaptivePace(Pace):
@@ -109,7 +111,7 @@ class AdaptivePace(Pace):
         weights = [weight.computed() for weight in tolerances.weights(x)]
 
         def squared_norm(vector: Vector) -> ir.Node:
-            return ir.minimum(tolerances.squared_norm(vector, weights), math.inf)
+            return ir.minimum(tolerances.squared_norm(vector, weights), _LARGEST_TRUSTED**2)
 
         of_x, of_slope = squared_norm(x), squared_norm(slope)
         trial = 0.01 * from_log(log_of_power(of_x, 0.5) - log_of_power(of_slope, 0.5), real)

@@ -142,6 +142,14 @@ def test_no_scale_of_time_is_special(scale, dtype):
     assert solution.n_steps[0] < 45
 
 
+def test_a_state_that_starts_at_zero_with_no_atol_costs_few_steps():
+    usual, relative = (
+        eg.solve_ensemble(lorenz_problem(), backend="cpu", atol=atol) for atol in (1e-9, 0)
+    )
+    close(relative.y_final, usual.y_final, 1e-4)
+    assert relative.n_steps[0] <= usual.n_steps[0] + 20
+
+
 def test_each_state_may_have_its_own_atol():
     problem = eg.ODEProblem(lambda t, y: [0, -30 * y[1]], (0, 1), [1, 1e-6])
     loose, tight = (eg.solve_ensemble(problem, backend="cpu", atol=[1e-9, a]) for a in (1, 1e-30))
