@@ -221,7 +221,7 @@ class _Fit:
         comes_back = reduce(ir.Node.__or__, [a & ~b for a, b in pairwise(beyond)])
         is_simple = (misfit <= _RESOLVED * largest) & ~comes_back & ir.unequal(self.side, 0)
         nearest = reduce(ir.minimum, signed[1:])
-        is_far = ir.equal(ir.minimum(nearest, sizes[0]), math.inf)
+        is_far = ir.equal(ir.minimum(nearest, sizes[0]), math.inf) & ~self.has_nan
         self.is_settled = is_simple | ir.equal(total, 0) | is_far
         growth = ir.select(misfit > _WELL_RESOLVED * largest, ir.const(1, total.type), 2)
         self.crosses = (nearest <= 0) & ir.unequal(self.side, 0)

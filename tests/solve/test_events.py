@@ -287,6 +287,16 @@ def test_a_condition_that_stays_at_zero_fires_where_it_gets_there():
     close(solution.t_events[1][0, :3], [7.7, 17.7, np.nan], 1e-13)
 
 
+def test_a_root_between_an_infinite_and_an_undefined_condition_is_found():
+    def condition(t, y):
+        return np.inf if y[0] < 1 else np.sqrt(5 - y[0]) - 1
+
+    problem = eg.ODEProblem(lambda t, y: 1, (0, 10), 0, events=[condition])
+    solution = eg.solve_ensemble(problem, backend="cpu", dt=10, on_failure="ignore")
+    assert solution.status[0] == Status.NOT_FINITE
+    close([solution.t_events[0][0, 0], solution.t_final[0]], [4, 5], 1e-12)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_a_span_that_stands_for_infinity_hides_no_pulse(dtype):
     stop = eg.Event(lambda t, y: y[1] - 5, terminal=True)
