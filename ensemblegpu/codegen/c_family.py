@@ -208,8 +208,7 @@ class _Printer:
         if type is ir.BOOL:
             return "true" if value else "false"
         if type.is_float and not math.isfinite(value):
-            integer = ir.I32 if type is ir.F32 else ir.I64
-            bits = ir.const(type.dtype.type(value).view(integer.dtype), integer)
+            bits = ir.const(type.dtype.type(value).view(type.integer.dtype), type.integer)
             return self._dialect.bitcasts[type].format(self._constant(bits))
         if type is ir.F32:
             # NumPy's shortest digits, whatever print options are set.

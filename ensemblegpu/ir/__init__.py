@@ -54,6 +54,7 @@ from .nodes import (
     Variable,
     active_builder,
     callees,
+    reachable,
     walk,
 )
 from .operations import OPERATIONS, PURE

@@ -11,11 +11,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
 
 from . import builder as build
 from .leaves import is_const
-from .nodes import BOOL, F64, Function, Memory, Node, walk
+from .nodes import BOOL, F64, Function, Memory, Node, reachable, walk
 from .operations import OPERATIONS
 from .rewrite import without_calls
 
@@ -110,10 +109,10 @@ class Flow:
         return reached
 
     def downstream(self, nodes: Iterable[Node]) -> set[Node]:
-        return _reachable(nodes, self._users)
+        return reachable(nodes, self._users.get)
 
     def upstream(self, nodes: Iterable[Node]) -> set[Node]:
-        return _reachable(nodes, self._sources)
+        return reachable(nodes, self._sources.get)
 
     def saturates(self, node: Node, position: int) -> bool:
         """Whether the operand can be infinite while the node is finite, with a zero partial."""
@@ -202,20 +201,9 @@ def _partial_inputs(op: str) -> dict[int, list[int]]:
     with build.Builder().active() as builder:
         found = operation.partials(*inputs)
     operands = {node: node.args for node in builder.block}
-    used = {i: _reachable([p] * isinstance(p, Node), operands) for i, p in enumerate(found)}
+    used = [reachable([p] if isinstance(p, Node) else [], operands.get) for p in found]
     return {
         i: [j for j, node in enumerate(inputs) if node in used[i]]
         for i, partial in enumerate(found)
         if partial is not None
     }
-
-
-def _reachable(start: Iterable[Any], edges: Mapping[Node, Sequence[Node]]) -> set[Node]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        for node in edges.get(pending.pop(), ()):
-            if node not in found:
-                found.add(node)
-                pending.append(node)
-    return found

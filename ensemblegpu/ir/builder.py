@@ -199,7 +199,7 @@ def bitcast(x: Node, type: Type) -> Node:
 
 def bits_of(x: Node) -> Node:
     """A float's bits, as a signed integer."""
-    return bitcast(x, I32 if x.type is F32 else I64)
+    return bitcast(x, x.type.integer)
 
 
 def without_derivative(x: Node) -> Node:

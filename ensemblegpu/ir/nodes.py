@@ -31,7 +31,7 @@ nodes may be moved out of the branch that guards them.
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,7 +46,12 @@ active_builder: ContextVar[Builder] = ContextVar("active_builder")
 
 
 class Type(enum.Enum):
-    """A scalar type. Integers wrap around; floats are IEEE 754."""
+    """A scalar type. Integers wrap around; floats are IEEE 754.
+
+    Attributes:
+        eps, tiny: Of a float, the gap above 1 and the least normal number.
+        fraction, bias: Of a float, the bits after the binary point, and the exponent field of 2⁰.
+    """
 
     BOOL = "bool"
     I8 = "int8"
@@ -64,6 +69,14 @@ class Type(enum.Enum):
         self.is_float = self.dtype.kind == "f"
         self.is_integer = self.dtype.kind in "iu"
         self.bits = 8 * self.dtype.itemsize
+        if self.is_float:
+            self.fraction, self.bias = (23, 127) if self.bits == 32 else (52, 1023)
+            self.eps, self.tiny = 2.0**-self.fraction, 2.0 ** (1 - self.bias)
+
+    @property
+    def integer(self) -> Type:
+        """The signed type of the same width."""
+        return Type(f"int{self.bits}")
 
     @staticmethod
     def of(dtype: Any) -> Type:
@@ -303,6 +316,20 @@ def callees(*blocks: Block) -> list[Function]:
         if node.op == "call" and node.attr not in found:
             found.update(dict.fromkeys([*callees(node.attr.body), node.attr]))
     return list(found)
+
+
+def reachable(
+    start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node] | None]
+) -> set[Node]:
+    """The nodes of `start`, their neighbours, and so on."""
+    found = set(start)
+    pending = list(found)
+    while pending:
+        for node in neighbours(pending.pop()) or ():
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
 
 
 def _leaves(blocks: tuple[Block, ...], results: tuple[Node, ...]) -> list[Node]:

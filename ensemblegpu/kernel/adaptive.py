@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from .. import ir
 from ..status import Status
 from .member import Member, Stride
@@ -45,8 +43,7 @@ class AdaptivePace(Pace):
     def advance(self, stop: ir.Node, take: Take, quiet: Quiet | None) -> None:
         member, clock, tolerances = self.member, self.member.clock, self.member.stepper.tolerances
         s, wanted, start = member.s.get(), self._size.get(), member.point()
-        tiny = float(np.finfo(clock.real.dtype).tiny)
-        least = ir.op("fma", _LEAST_STEP_EPS * clock.eps, abs(s), tiny)
+        least = ir.op("fma", _LEAST_STEP_EPS * clock.eps, abs(s), clock.real.tiny)
         end = ir.minimum(s + ir.maximum(wanted, least), stop)
         size = end - s
         with member.system.watching_failures() as model_failed:

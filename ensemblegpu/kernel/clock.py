@@ -48,7 +48,7 @@ class Clock:
 
     def __init__(self, real: ir.Type, *, has_grid: bool) -> None:
         self.real = real
-        self.eps = float(np.finfo(real.dtype).eps)
+        self.eps = real.eps
         t0, self._t1 = self.read("t0"), self.read("t1")
         span = _difference(self._t1, t0)
         self.direction = ir.select(span < 0, ir.const(-1, real), 1)

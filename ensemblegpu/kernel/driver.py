@@ -128,7 +128,7 @@ class Driver:
             extremum.finish()
         z = member.shifted(member.z.get(), shifts)
         write_integrals(member, self.spec.summaries, z, shifts)
-        y, *tangents = (part[: system.states] for part in z.split(system.width))
+        y, *tangents = system.states_in(z)
         write_row("y_final", ir.MEMBER, y, tangents)
         write("t_final", self.clock.stored(member.s.get()), shifts)
         write("n_steps", member.steps.get())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from .. import ir
-from .implicit import ImplicitStepper, time_at
+from .implicit import ImplicitStepper
 from .jacobian import Factors
 from .stepper import Cell, Point, Step
 from .vectors import Vector, VectorVariable, weighted_sum
@@ -72,7 +72,7 @@ class Esdirk(ImplicitStepper):
         with ir.repeat_while(running, trips=3):
             z = (start.z + u.get()).computed()
             residual = (self._slope(start, h, c, z) + known).plus(-shift, self.mass.times(u.get()))
-            correction = (factors or self.factor(time_at(start, h, c), z, shift)).solve(residual)
+            correction = (factors or self.factor(start.time_at(h, c), z, shift)).solve(residual)
             size = self.tolerances.squared_norm(correction.map(self._above_rounding, z), weights)
             u.set(u.get() + correction)
             count.set(count.get() + 1)
@@ -88,12 +88,12 @@ class Esdirk(ImplicitStepper):
         return ((size > 1) | gaining) & (count < _MOST_FIXED_ITERATIONS)
 
     def _above_rounding(self, correction: ir.Node, state: ir.Node) -> ir.Node:
-        is_noise = abs(correction) <= _ROUNDING_ULPS * self.epsilon * abs(state)
+        is_noise = abs(correction) <= _ROUNDING_ULPS * state.type.eps * abs(state)
         return ir.select(is_noise, 0, correction)
 
     def _slope(self, start: Point, h: ir.Node, c: Fraction, z: Vector) -> Vector:
         """f(t + c h, z). Past a stop, where the model may not be asked, it is extrapolated."""
-        t = time_at(start, h, c)
+        t = start.time_at(h, c)
         asked = self.system.rhs(t, z)
         if c <= 1 or not self.jacobian.depends_on_time:
             return asked

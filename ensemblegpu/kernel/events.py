@@ -55,12 +55,12 @@ class Events:
         self._pile = ir.variable(0, ir.I32)
         self.roots: dict[int, RootTrigger] = {}
         self.timed: dict[int, TimeTrigger] = {}
-        self.resets = any(spec.affect for spec in specs)
+        resets = any(spec.affect for spec in specs)
         for k, spec in enumerate(specs):
             if spec.kind == "timed":
                 self.timed[k] = TimeTrigger(member, f"times{k}", spec.times)
             elif spec.kind == "root":
-                self.roots[k] = RootTrigger(member, spec, self.resets)
+                self.roots[k] = RootTrigger(member, spec, resets)
 
     def begin(self) -> None:
         """Fire what is timed for the start."""

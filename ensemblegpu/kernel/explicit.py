@@ -46,7 +46,7 @@ class ExplicitRungeKutta(Stepper):
             z = weighted_sum([h * float(x) if x else 0 for x in a], k, start.z)
         else:
             z = start.z.plus(h, weighted_sum(a, k))
-        return self.system.rhs(ir.op("fma", float(c), h, start.t), z)
+        return self.system.rhs(start.time_at(h, c), z)
 
     def _interpolant(
         self, start: Point, h: ir.Node, stages: list[Vector], slope: Vector

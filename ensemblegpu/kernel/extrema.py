@@ -142,7 +142,7 @@ class Extremum:
     ) -> tuple[ir.Node, list[ir.Node], ir.Node]:
         """The signed value, its tangents, and whether the function failed."""
         system = self._member.system
-        y, *tangents = (part[: system.states] for part in z.split(system.width))
+        y, *tangents = system.states_in(z)
         (value, failed), pushed = system.directions.push(
             self._spec.function,
             [self._time(offset, on_switch), *y],
@@ -254,7 +254,7 @@ class Extremum:
             return along(self._spec.function, [t, *y], [ir.const(1, t.type), *velocity])[1][:1]
 
         def blocks(vector: Vector) -> list[list[ir.Node]]:
-            return [list(part[:n]) for part in vector.split(system.width)]
+            return [list(part) for part in system.states_in(vector)]
 
         function = ir.function("rate", [system.real] * (1 + 2 * n), rate)
         y, *tangents = blocks(interpolant.at(theta))

@@ -39,7 +39,6 @@ class ImplicitStepper(Stepper):
         super().__init__(method, system, tolerances, adaptive=adaptive)
         matrix = np.eye(system.width) if system.mass_matrix is None else system.mass_matrix
         self.gamma: Fraction = method.coefficients["gamma"]
-        self.epsilon = float(np.finfo(system.real.dtype).eps)
         self.mass = ConstantMatrix(system, matrix)
         self._largest_mass = float(abs(matrix[: system.states]).max())
         self.jacobian = Jacobian(system, system.function)
@@ -81,7 +80,7 @@ class ImplicitStepper(Stepper):
     ) -> Vector:
         """The `embedded` estimate, plus two errors to which stiffness makes it blind."""
         inside = self._interpolation_error(start, h, u, factors)
-        has_inside = abs(h) > _POINTLIKE_ULPS * self.epsilon * abs(start.t)
+        has_inside = abs(h) > _POINTLIKE_ULPS * h.type.eps * abs(start.t)
         weight = ir.select(has_inside, ir.const(1 / _INTERPOLATION_ALLOWANCE, h.type), 0)
         error = embedded.map(abs).plus(weight, inside.map(abs))
         n = self.system.states
@@ -98,7 +97,7 @@ class ImplicitStepper(Stepper):
         """
         theta, rows = self.method.interpolant["probe"], self.method.interpolant["weights"]
         values = [sum(w * theta ** (k + 1) for k, w in enumerate(row)) for row in rows]
-        f = self.system.rhs(time_at(start, h, theta), start.z + weighted_sum(values, u))
+        f = self.system.rhs(start.time_at(h, theta), start.z + weighted_sum(values, u))
         return factors.solve(self._defect(f, theta, h, u))
 
     def _fading_error(
@@ -115,10 +114,10 @@ class ImplicitStepper(Stepper):
         distance = factors.solve(defect)
         response = self.jacobian.times(self.system.model_time(end.t), end.z[:width], distance[:n])
         response = response.plus(-shift, self.mass.times(distance)[:n])
-        least_gain, tiny = abs(shift) * self._largest_mass, float(np.finfo(h.type.dtype).tiny)
+        least_gain = abs(shift) * self._largest_mass
 
         def rescaled(d: ir.Node, before: ir.Node, after: ir.Node) -> ir.Node:
-            return abs(before) * (abs(d) / (abs(after) + least_gain * abs(d) + tiny))
+            return abs(before) * (abs(d) / (abs(after) + least_gain * abs(d) + d.type.tiny))
 
         return distance[:n].map(rescaled, defect[:n], response)
 
@@ -131,7 +130,3 @@ class ImplicitStepper(Stepper):
 
     def shift(self, h: ir.Node) -> ir.Node:
         return float(1 / self.gamma) / h
-
-
-def time_at(start: Point, h: ir.Node, c: Fraction) -> ir.Node:
-    return ir.op("fma", float(c), h, start.t)

@@ -137,7 +137,7 @@ class Jacobian:
         # Columns that share no row come from one directional derivative.
         with ir.loop(0, band.width) as first:
             count = ir.op("quotient", band.size + band.width - 1 - first, band.width)
-            seed = _copy(Vector.filled(band.size, ir.const(0, x.type)))
+            seed = Vector.filled(band.size, ir.const(0, x.type)).copied()
             with ir.loop(0, count) as k:
                 seed[first + k * band.width] = 1
             direction = from_band.times(Vector.viewing(seed))
@@ -151,7 +151,7 @@ class Jacobian:
         lu = BandLU(matrix, band)
 
         def solve(right: Vector) -> Vector:
-            u = _copy(to_band.times(right))
+            u = to_band.times(right).copied()
             lu.solve(u)
             return from_band.times(Vector.viewing(u)).computed()
 
@@ -199,12 +199,6 @@ class Jacobian:
     def _finite(self, partial: ir.Node) -> ir.Node:
         """An infinite slope, as of sqrt at 0, would freeze the state and pass for no error."""
         return ir.select(ir.is_finite(partial), partial, 0) if self._can_be_infinite else partial
-
-
-def _copy(vector: Vector) -> ir.Memory:
-    memory = ir.array(vector.type, vector.size)
-    vector.store(memory)
-    return memory
 
 
 def _add_multiple(matrix: ir.Memory, band: Band, factor: ir.Node, constant: np.ndarray) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from .. import ir
-from .implicit import ImplicitStepper, time_at
+from .implicit import ImplicitStepper
 from .stepper import Cell, Point, Step
 from .vectors import Vector, weighted_sum
 
@@ -33,7 +33,7 @@ class Rosenbrock(ImplicitStepper):
             """The model at a point, which stages may share with each other or the step's ends."""
             point = c, tuple((j, weight) for j, weight in enumerate(a) if weight)
             if point not in slopes:
-                slopes[point] = self.system.rhs(time_at(start, h, c), start.z + weighted_sum(a, u))
+                slopes[point] = self.system.rhs(start.time_at(h, c), start.z + weighted_sum(a, u))
             return slopes[point]
 
         for c, d, a, row in zip(table["c"], table["d"], table["a"], table["coupling"], strict=True):

@@ -13,7 +13,6 @@ from .. import ir
 # A logarithm has the binary places of a float64's upper word: those kept of x, and an exponent's.
 _KEPT, _OF_EXPONENT = 8, 12
 _PLACES = _KEPT + _OF_EXPONENT
-_FRACTION_BITS, _BIAS = {ir.F32: 23, ir.F64: 52}, {ir.F32: 127, ir.F64: 1023}
 
 
 def log_of(number: float) -> ir.Node:
@@ -22,12 +21,12 @@ def log_of(number: float) -> ir.Node:
 
 def log_of_power(x: ir.Node, exponent: float) -> ir.Node:
     """That of x ** exponent, for x ≥ 0 and an exponent in (0, 1]. NaN counts as huge."""
-    dropped, factor = _FRACTION_BITS[x.type] - _KEPT, round(exponent * 2**_OF_EXPONENT)
+    dropped, factor = x.type.fraction - _KEPT, round(exponent * 2**_OF_EXPONENT)
     leading = ir.cast(ir.bits_of(x) >> dropped, ir.I32) & (2 ** (x.type.bits - dropped) - 1)
-    return leading * factor - (_BIAS[x.type] << _KEPT) * factor
+    return leading * factor - (x.type.bias << _KEPT) * factor
 
 
 def from_log(log: ir.Node, real: ir.Type) -> ir.Node:
     """The number, if it is within the range of normal floats. It is exact at powers of two."""
-    bits = ir.cast(log + (_BIAS[real] << _PLACES), ir.Type.of(f"int{real.bits}"))
-    return ir.bitcast(bits << (_FRACTION_BITS[real] - _PLACES), real)
+    bits = ir.cast(log + (real.bias << _PLACES), real.integer)
+    return ir.bitcast(bits << (real.fraction - _PLACES), real)

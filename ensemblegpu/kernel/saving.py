@@ -62,11 +62,7 @@ class Saver:
         self._write(Vector.filled(system.size, ir.const(math.nan, system.real)))
 
     def _write(self, z: Vector) -> None:
-        system, count, index = (
-            self._member.system,
-            ir.argument("t_eval_count", ir.I32),
-            self._times.index,
-        )
+        count, index = ir.argument("t_eval_count", ir.I32), self._times.index
         index = ir.select(ir.argument("t_eval_falls", ir.I32) > 0, count - 1 - index, index)
-        y, *tangents = (part[: system.states] for part in z.split(system.width))
+        y, *tangents = self._member.system.states_in(z)
         write_row("y", row_of(count, index), y, tangents)

@@ -7,7 +7,7 @@ corner, which the code alone cannot tell, so the doubtful ones are measured wher
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -83,8 +83,8 @@ def _doubtful_decisions(function: ir.Function) -> dict[Node, ir.Origin]:
         """What varies continuously with it; the rest changes only when a decision does."""
         return (u for u in users[node] if u.op in ("set", "store") or _passes_on(u))
 
-    sliding = _closure(function.params[1:], slides_with)
-    needed = _closure(function.results[:-1], sources.__getitem__)
+    sliding = ir.reachable(function.params[1:], slides_with)
+    needed = ir.reachable(function.results[:-1], sources.get)
     marks = continuity_of(function)
     return {
         node: ir.Origin(*(node.origin or ("<model>", 0, function.name)))
@@ -97,15 +97,6 @@ def _doubtful_decisions(function: ir.Function) -> dict[Node, ir.Origin]:
 
 def _passes_on(node: Node) -> bool:
     return node.type.is_float and node.op not in ROUNDINGS
-
-
-def _closure(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found, pending = set(), list(start)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending.extend(neighbours(node))
-    return found
 
 
 def _decides_on(node: Node) -> Sequence[Node]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from importlib import import_module
 
 from .. import ir
@@ -29,6 +30,9 @@ class Point:
     t: ir.Node
     z: Vector
     slope: Vector | None
+
+    def time_at(self, h: ir.Node, c: Fraction) -> ir.Node:
+        return ir.op("fma", float(c), h, self.t)
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,6 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from .. import ir
 from ..ir import Node, select
 from ..ir.continuity import Continuity, continuity_of
@@ -75,10 +73,9 @@ def _reads_time(function: ir.Function) -> bool:
 
 
 def _next_switch(survey: ir.Function, t: Node, direction: Node) -> Node:
-    limits = np.finfo(t.type.dtype)
-    eps, clock = float(limits.eps), direction * t
+    eps, clock = t.type.eps, direction * t
     estimate, slack, *_ = ir.inline(survey, t, direction, 0)
-    soonest = clock + (eps * abs(clock) + float(limits.tiny))
+    soonest = clock + (eps * abs(clock) + t.type.tiny)
     overdue = estimate <= clock
     nearest = select(overdue, soonest, estimate)
     found = ir.variable(nearest)

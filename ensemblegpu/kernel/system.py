@@ -80,6 +80,10 @@ class System:
 
         return ir.function(function.name, [self.real] * (1 + self.size) + rest, extended)
 
+    def states_in(self, z: Vector) -> list[Vector]:
+        """y, and then its sensitivity in each direction."""
+        return [part[: self.states] for part in z.split(self.width)]
+
     def model_time(self, t: ir.Node) -> ir.Node:
         return t if self.time_window is None else ir.clamp(t, *self.time_window())
 

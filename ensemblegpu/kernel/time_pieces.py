@@ -11,8 +11,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from .. import ir
 from ..ir import Node, op, select
 from ..ir.continuity import ROUNDINGS
@@ -191,7 +189,7 @@ class Switches:
         moves = ir.unequal(line.slope, 0)
         when = ir.cast((boundary - line.intercept) / select(moves, line.slope, 1), type)
         slack = ir.cast(line.slack, type)
-        rounding = float(np.finfo(boundary.type.dtype).eps) * (abs(self.clock) + slack)
+        rounding = boundary.type.eps * (abs(self.clock) + slack)
         due = coming & moves & (when >= self.clock - _OVERDUE * rounding)
         self.found.append(select(due, when, math.inf))
         self.note_slack(slack)

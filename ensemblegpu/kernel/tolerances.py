@@ -9,7 +9,7 @@ from .system import System
 from .vectors import Vector
 
 # Subtracting a float's bits from these gives its reciprocal to about 5%.
-_RECIPROCAL_SEED = {ir.F32: (ir.I32, 0x7EF311C7), ir.F64: (ir.I64, 0x7FDE623822FC16E6)}
+_RECIPROCAL_SEED = {ir.F32: 0x7EF311C7, ir.F64: 0x7FDE623822FC16E6}
 
 
 class Tolerances:
@@ -40,6 +40,5 @@ class Tolerances:
 
 def _reciprocal(x: ir.Node) -> ir.Node:
     """A division would be the slowest part of a small step, and a tolerance needs few digits."""
-    integer, seed = _RECIPROCAL_SEED[x.type]
-    guess = ir.bitcast(seed - ir.bitcast(x, integer), x.type)
+    guess = ir.bitcast(_RECIPROCAL_SEED[x.type] - ir.bits_of(x), x.type)
     return guess * ir.op("fma", -x, guess, 2)

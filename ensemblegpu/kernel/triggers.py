@@ -137,7 +137,7 @@ class RootTrigger:
             return []
         rate = self._arrival_rate = self.rate()
         self._model_rate = self.rate(calibrated=False)
-        y, *tangents = (part[: system.states] for part in member.z.get().split(system.width))
+        y, *tangents = system.states_in(member.z.get())
         operands = [member.t, *y]
         _, pushed = system.directions.push(
             self._condition, operands, [[None, *s] for s in tangents]

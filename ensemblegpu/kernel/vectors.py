@@ -121,8 +121,10 @@ class Vector:
 
     def in_memory(self) -> ir.Memory:
         """An array of the items, which the caller must not change."""
-        if self._memory is not None:
-            return self._memory
+        return self.copied() if self._memory is None else self._memory
+
+    def copied(self) -> ir.Memory:
+        """A new array of the items."""
         memory = ir.array(self.type, self.size)
         self.store(memory)
         return memory
@@ -172,9 +174,7 @@ class VectorVariable:
 
     def __init__(self, first: Vector) -> None:
         self._variables = [] if first.is_looped else [ir.variable(item) for item in first]
-        self._memory = ir.array(first.type, first.size) if first.is_looped else None
-        if self._memory is not None:
-            first.store(self._memory)
+        self._memory = first.copied() if first.is_looped else None
 
     def get(self) -> Vector:
         """The items, valid only until the next `set`."""

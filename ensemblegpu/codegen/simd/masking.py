@@ -39,8 +39,8 @@ def apply_masks(main: ir.Function, varying: set[Node]) -> dict[ir.Function, Node
 class _Masker:
     """
     Attributes:
-        owner: The mask under which each variable and array was declared. Lanes outside it never
-            read the memory, so writes under that same mask need no blend.
+        owner: The mask under which each variable and array was declared, or abandoned. Lanes
+            outside it never read the memory, so writes under that same mask need no blend.
         shared: Array parameters for which some caller passes an array that inactive lanes own too.
     """
 
@@ -83,9 +83,11 @@ class _Masker:
     def _block(self, block: ir.Block, mask: Node) -> None:
         last_used = _by_last_use(block)
         for node in block:
-            if not node.blocks:
+            if node.op == "abandon":
+                self.owner.update(dict.fromkeys(node.args, mask))
+            elif not node.blocks:
                 self._adapt(node, mask)
-                self._out += [node] * (node.op != "abandon")
+                self._out.append(node)
             elif self.varying.isdisjoint(node.args):
                 for inner in node.blocks:
                     self.replace(inner, mask)
@@ -95,6 +97,7 @@ class _Masker:
             elif node.op == "for":
                 self._counted_loop(node, mask)
             else:
+                # A lane that has left the loop never reads these again.
                 node.blocks[0].insert(0, Node("abandon", VOID, tuple(last_used[node])))
                 self._conditional_loop(node, mask)
 
@@ -103,8 +106,6 @@ class _Masker:
         match node.op:
             case "variable" | "array":
                 self.owner[node] = mask
-            case "abandon":
-                self.owner.update(dict.fromkeys(args, mask))
             case "set" if self.owner[args[0]] is not mask:
                 node.args = (args[0], self._blend(mask, args[1], self._get(args[0])))
             case "read" | "load" if args[1] in self.varying:

@@ -18,20 +18,14 @@ def find_varying(main: ir.Function) -> set[Node]:
     """
     graph = _Dependencies()
     for function in [*ir.callees(main.body), main]:
-        graph.pending += [param for param in function.params if isinstance(param, ir.Memory)]
+        graph.seeds += [param for param in function.params if isinstance(param, ir.Memory)]
         graph.add_block(function.body, [])
-    varying: set[Node] = set()
-    while graph.pending:
-        node = graph.pending.pop()
-        if node not in varying:
-            varying.add(node)
-            graph.pending += graph.dependents.get(node, ())
-    return varying
+    return ir.reachable(graph.seeds, graph.dependents.get)
 
 
 class _Dependencies:
     def __init__(self) -> None:
-        self.pending: list[Node] = []
+        self.seeds: list[Node] = []
         self.dependents: defaultdict[Node, list[Node]] = defaultdict(list)
         self._declared_depth: dict[Node, int] = {}
 
@@ -40,7 +34,7 @@ class _Dependencies:
         for node in block:
             sources, target = node.args, node
             if node.op in _PER_LANE:
-                self.pending.append(node)
+                self.seeds.append(node)
             elif node.op in _ACROSS_LANES:
                 continue
             elif node.op in ("variable", "array"):
@@ -55,7 +49,7 @@ class _Dependencies:
                 for operand, param in zip(node.args, node.attr.params, strict=True):
                     self.dependents[operand].append(param)
                     if isinstance(operand, ir.Memory):
-                        self.pending.append(operand)
+                        self.seeds.append(operand)
                 continue
             elif node.op == "result":
                 sources = (node.args[0].attr.results[node.attr],)

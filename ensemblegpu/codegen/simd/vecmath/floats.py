@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 from .... import ir
@@ -15,24 +14,11 @@ LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603")
 PI = Fraction("3.14159265358979323846264338327950288419716939937510582097")
 
 
-@dataclass(frozen=True)
 class Format:
-    """An IEEE 754 format.
+    """Takes floats of one type apart, and puts them together."""
 
-    Attributes:
-        integer: The type that holds its bits.
-        fraction: How many of them follow the binary point.
-        bias: What its exponent field holds for 2⁰.
-    """
-
-    type: ir.Type
-    integer: ir.Type
-    fraction: int
-    bias: int
-
-    @property
-    def least_normal(self) -> float:
-        return 2.0 ** (1 - self.bias)
+    def __init__(self, type: ir.Type) -> None:
+        self.type, self.fraction, self.bias = type, type.fraction, type.bias
 
     @property
     def shifter(self) -> float:
@@ -40,7 +26,7 @@ class Format:
         return 1.5 * 2.0**self.fraction
 
     def bits(self, x: Operand) -> Node:
-        return ir.bitcast(ir.as_node(x, self.type), self.integer)
+        return ir.bits_of(ir.as_node(x, self.type))
 
     def from_bits(self, bits: Node) -> Node:
         return ir.bitcast(bits, self.type)
@@ -56,11 +42,8 @@ class Format:
         return found
 
 
-_FORMATS = {ir.F32: Format(ir.F32, ir.I32, 23, 127), ir.F64: Format(ir.F64, ir.I64, 52, 1023)}
-
-
 def format_of(x: Node) -> Format:
-    return _FORMATS[x.type]
+    return Format(x.type)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Node:

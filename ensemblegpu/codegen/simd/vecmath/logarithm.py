@@ -34,7 +34,7 @@ def decompose(x: Node) -> Sequence[Node]:
         exponent = ir.select(x < math.inf, exponent - form.fraction, x)
         return [ir.select(x > 0, exponent, not_positive), mantissa]
 
-    is_normal = (x >= form.least_normal) & (x < math.inf)
+    is_normal = (x >= x.type.tiny) & (x < math.inf)
     return patched(~is_normal, _decompose_normal(x), with_care)
 
 
