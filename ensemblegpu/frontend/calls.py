@@ -46,7 +46,7 @@ _REMEDIES = {
     "scipy.optimize.": "Write Newton's method as a `while` loop, make the unknown an algebraic"
     " state with `mass_matrix`, or tabulate the root in a `Table`",
     "scipy.integrate.quad": "Use `fixed_quad`, or make an integral over time a state",
-    "np.linalg.pinv": "If the rows of `J` are independent, write `J.T @ np.linalg.inv(J @ J.T)`",
+    "np.linalg.eig": "If the matrix is symmetric and the values are enough, use `eigvalsh`",
     "np.arange": "Loop over a `range`, whose length may be computed, or mask a constant array",
 }
 
@@ -168,7 +168,8 @@ def _call_foreign(function: Any, owner: Any, name: str, args: Args, kwargs: Kwar
     _refuse_if_impure(function, owner, name)
     handler = find_method(owner, name)
     if handler is not None and not plain((args, kwargs))[0]:
-        return _call_handler(handler, function, (owner, *args), kwargs)
+        bound = handler._replace(run=functools.partial(handler.run, owner))
+        return _call_handler(bound, function, args, kwargs)
     return _run_natively(function, args, kwargs)
 
 
@@ -270,7 +271,7 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
                 return _call_for_each_option(function, args, kwargs, i)
             args = (*args[:i], value, *args[i + 1 :])
     if not (handler.aliases and any(isinstance(live(x), Array) for x in args)):
-        known, values = plain((args, kwargs))
+        known, values = (specialised if handler.last_resort else plain)((args, kwargs))
         if known:
             return _natively(function, *values)
     args, kwargs = resolved((args, kwargs))

@@ -73,6 +73,15 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {**held, **getattr(value, "__dict__", {})}
 
 
+def _fingerprint(value: Any) -> Any:
+    """Equal for two values that hold no inputs only if a model must read them alike."""
+    if isinstance(value, str | bool | np.bool_ | None):
+        return (value,)
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return (value.shape, value.dtype, value.tobytes())
+    return object() if hasattr(value, "__setitem__") else id(value)
+
+
 class Packing:
     """Packs `args` and the named variables into buffers.
 
@@ -200,10 +209,7 @@ class Packing:
                 f"{wanted[0].name!r} names a part of {describe(value)}, which has none"
             )
         else:
-            is_simple = isinstance(value, str | bool | np.bool_ | None)
-            contents = value.tobytes() if isinstance(value, np.ndarray) else id(value)
-            is_mutable = hasattr(value, "__setitem__") and not isinstance(value, np.ndarray)
-            self.structure.append((value,) if is_simple else object() if is_mutable else contents)
+            self.structure.append(_fingerprint(value))
             return Part(value)
         if not wanted and not real and not isinstance(value, tuple):
             self._parts[id(value)] = part

@@ -22,6 +22,8 @@ class Handler(NamedTuple):
         aliases: It may return a view, so it runs for any `Array`, even one that holds constants.
         always: It runs for constants too, and is given the arguments just as the model has them.
         per_element: It takes numbers, and is broadcast as a ufunc is.
+        last_resort: It does less than the real function, or costs more. So that runs instead where
+            the arguments come from `args` alone, which makes them constants of the kernel.
     """
 
     run: Callable[..., Any]
@@ -29,6 +31,7 @@ class Handler(NamedTuple):
     aliases: bool = False
     always: bool = False
     per_element: bool = False
+    last_resort: bool = False
 
 
 _functions: dict[int, Handler] = {}
@@ -49,12 +52,12 @@ def ufunc(*functions: Any) -> Callable[[F], F]:
     return implements(*functions, per_element=True)
 
 
-def method(owner: type, *names: str) -> Callable[[F], F]:
+def method(owner: type, *names: str, **flags: bool) -> Callable[[F], F]:
     """Implement methods of a type and its subclasses."""
 
     def register(run: F) -> F:
         for name in names:
-            _methods[owner, name] = Handler(run)
+            _methods[owner, name] = Handler(run, **flags)
         return run
 
     return register

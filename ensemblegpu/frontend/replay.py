@@ -161,7 +161,10 @@ def _through(action: Any, /, *args: Any, **kwargs: Any) -> Any:
             own.update((k, _wrapped(v)) for k, v in copy.items() if old.get(k, MISSING) is not v)
         elif len(copy) != len(old) or not all(map(operator.is_, copy, old)):
             own[:] = map(_wrapped, copy)
-    return next((own for own, copy in copies if copy is result), None) or _wrapped(result)
+    for own, copy in copies:
+        if copy is result:
+            return own
+    return _wrapped(result)
 
 
 class _Globals(dict[str, Any]):

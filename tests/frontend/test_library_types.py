@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 import pytest
-from scipy import constants, integrate, signal, stats
+from scipy import constants, fft, fftpack, integrate, signal, sparse, stats
+from scipy.sparse.linalg import splu, spsolve
 from scipy.spatial.transform import Rotation
 
 import ensemblegpu as eg
@@ -181,6 +182,9 @@ def test_an_array_from_a_computed_loop_may_be_written_to():
     assert_same_as_python(model)
 
 
+TAPS = np.array([1.0, 2.0, 4.0, 3.0])
+STENCIL = sparse.csc_array(3 * np.eye(4) + np.eye(4, k=1))
+FACTORS = splu(STENCIL)
 TILT = Rotation.from_euler("xy", [0.3, 1.1])
 
 
@@ -213,8 +217,34 @@ def writes_a_diagonal(t, y):
         lambda t, y: [f([-1, 0, 1.5, 3], y[0] + 1) for f in (stats.poisson.cdf, stats.poisson.sf)],
         lambda t, y: [f(np.arange(-1, 6), 4, y[0]) for f in (stats.binom.cdf, stats.binom.sf)],
         lambda t, y: stats.poisson(t).logpmf(2) + stats.poisson(3, loc=1).cdf(t),
+        lambda t, y: [stats.cauchy.pdf(y), stats.gumbel_r.cdf(y), stats.gompertz.sf(y, t)],
+        lambda t, y: [stats.rayleigh.pdf(y), stats.erlang.cdf(y, 3), stats.cauchy.sf(y)],
+        lambda t, y: [fftpack.diff(y, period=2.0), fft.dct(y), signal.lfilter([1, 2], [1, 0.5], y)],
+        lambda t, y: fftpack.ifft(fftpack.fft(y * 1j + t) ** 2).real + signal.hilbert(y).imag,
+        lambda t, y: fftpack.diff(np.sin(np.arange(97) * y[0]), 2),
+        lambda t, y: [spsolve(STENCIL, y), FACTORS.solve(y), signal.convolve(TAPS, y, "same")],
+        lambda t, y: [np.roll(y, int(t) - 2), np.roll(y.reshape(2, 2), int(t), 1).ravel()],
+        lambda t, y: np.unravel_index(np.argmax(y), (2, 2)),
         writes_a_diagonal,
     ],
 )
 def test_functions_of_engineering_models(function):
     assert_same_as_python(function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t, y, a: Rotation.from_euler("xy", [a, 2 * a]).as_euler("zyx") * t,
+        lambda t, y, a: Rotation.from_euler("xy", [[1, 2], [3, 4]]).apply([a, 0, 1]) * t,
+        lambda t, y, a: np.linalg.pinv(np.full((4, 4), a)) @ y,
+        lambda t, y, a: np.linalg.eigvalsh(a * np.eye(13)) * t,
+        lambda t, y, a: (stats.poisson(a).ppf(0.9) + stats.nbinom.pmf(1, 2, a)) * y,
+    ],
+)
+def test_numbers_in_args_may_go_where_computed_ones_cannot(function):
+    assert_same_as_python(function, args=(0.3,), count=2)
+
+
+def test_a_method_takes_a_list_that_a_branch_chose():
+    assert_same_as_python(lambda t, y: TILT.apply([t, 0, 1] if t > 3 else [0, y[0], 2]))

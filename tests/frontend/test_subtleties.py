@@ -195,7 +195,8 @@ def vectorized_floats_made_of_integers(t, y):
         lambda x: x * k + floor,
         lambda x: x if x > 0 else 0.0,
     )
-    return [np.vectorize(rule)(y) for rule in rules]
+    nothing = np.vectorize(abs, otypes=[float])(y[:0]).sum()
+    return [np.vectorize(rule)(y) + nothing for rule in rules]
 
 
 @model

@@ -82,3 +82,33 @@ def test_routines_match_the_real_ones(name):
 def test_a_norm_that_needs_singular_values_is_refused():
     with pytest.raises(ModelError, match="singular values"):
         Compiled(lambda t, y: nl.norm(y.reshape(2, 2), 2), 4)
+
+
+@pytest.mark.parametrize(("n", "unit"), [(1, 1), (2, 1), (3, 1), (7, 1), (3, 1j)])
+def test_eigenvalues_of_hermitian_matrices(n, unit):
+    def model(t, y):
+        a = y.reshape(n, n) + (unit - 1) * y[::-1].reshape(n, n)
+        return [nl.eigvalsh(a), sl.eigvalsh(a, lower=False)]
+
+    special = [np.zeros(n * n), np.ones(n * n), np.eye(n).ravel()]
+    assert_agrees(model, [*RNG.normal(size=(2, n * n)), *special])
+
+
+def test_eigenvalues_have_slopes_where_they_coincide():
+    compiled = Compiled(lambda t, y: np.sum(np.log(nl.eigvalsh(y.reshape(3, 3)))), 9)
+    for a in (np.eye(3), np.eye(3) + 1, POSITIVE):
+        slope = compiled.slope(0, a.ravel(), (A + A.T).ravel())
+        assert slope == pytest.approx(np.trace(nl.solve(a, A + A.T)), rel=1e-12)
+    assert compiled.state_jumps() is None
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (3, 2), (6, 1)])
+def test_pseudoinverses(shape):
+    def model(t, y):
+        a = y.reshape(shape)
+        fit = nl.lstsq(a, np.arange(len(a)), rcond=None)[:3]
+        return np.concatenate([nl.pinv(a + 1j * a**2), sl.pinv(a), *fit], axis=None)
+
+    compiled = assert_agrees(model, RNG.normal(size=(2, 6)), rtol=1e-11)
+    assert compiled(0, np.zeros(6)) is None
+    assert (compiled(0, np.ones(6)) is None) == (min(shape) > 1)

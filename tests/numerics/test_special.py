@@ -150,7 +150,7 @@ def test_lambertw_fails_where_it_is_not_real():
         (lambda t, y: special.jv(y[0], t), "order of a Bessel function must be known"),
         (lambda t, y: special.kv(0.3, t), "whole orders up to 10"),
         (lambda t, y: special.gamma(1j * t), "complex number"),
-        (lambda t, y: stats.cauchy.pdf(t), "cauchy cannot be compiled"),
+        (lambda t, y: stats.levy.pdf(t), "levy cannot be compiled"),
     ],
 )
 def test_what_is_not_supported_is_refused(model, message):

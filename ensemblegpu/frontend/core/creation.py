@@ -19,6 +19,7 @@ from ..values import (
     DTYPE_KINDS,
     NUMBER_KINDS,
     NUMPY_TYPES,
+    REAL,
     Array,
     Kind,
     Masked,
@@ -203,8 +204,15 @@ def _from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
 
 @implements(np.linspace)
 def _linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
 ) -> Any:
+    if dtype is not None and dtype_kind(dtype) is not REAL:
+        raise NotImplementedError(f"points of type {np.dtype(dtype)}")
     count = concrete(num, "the number of points")
     start, stop = (call(np.multiply, x, 1.0) for x in (start, stop))
     step = (stop - start) / max(count - 1 if endpoint else count, 1)

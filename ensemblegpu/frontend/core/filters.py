@@ -1,4 +1,4 @@
-"""Filters, quadratures, distances and means, from SciPy and `statistics`."""
+"""Filters, transforms, quadratures, distances and means, from SciPy and `statistics`."""
 
 from __future__ import annotations
 
@@ -11,38 +11,74 @@ import numpy as np
 from ..arrays import asarray, from_elements, unwrap
 from ..calls import call
 from ..constants import concrete, is_concrete
-from ..registry import implements, on_import
+from ..registry import implements, method, on_import
 from ..trace import current
 from .reductions import trapezoid
 
+# Each function is affine in one argument: the first, unless its position follows the name.
 _LINEAR = {
     "scipy.constants": ("convert_temperature",),
     "scipy.integrate": ("simpson", "cumulative_trapezoid", "cumulative_simpson", "romb"),
-    "scipy.signal": ("convolve", "correlate", "convolve2d", "correlate2d", "fftconvolve"),
+    "scipy.signal": ("savgol_filter",),
     "scipy.ndimage": (
         *("convolve", "convolve1d", "correlate", "correlate1d", "laplace", "sobel"),
         *("gaussian_filter", "gaussian_filter1d", "uniform_filter", "uniform_filter1d"),
+        "gaussian_laplace",
     ),
 }
+# The same, where each result depends on most of the data.
+_DENSE = {
+    "scipy.fft": ("dct", "idct", "dst", "idst", "dctn", "idctn", "dstn", "idstn"),
+    "scipy.fftpack": (
+        *("diff", "hilbert", "ihilbert", "shift", "fft", "ifft", "fft2", "ifft2", "rfft", "irfft"),
+        *("dct", "idct", "dst", "idst"),
+    ),
+    "scipy.signal": ("detrend", "hilbert", "lfilter:2"),
+    "scipy.sparse.linalg": ("spsolve:1",),
+}
+_CONVOLUTIONS = ("convolve", "correlate", "fftconvolve", "convolve2d", "correlate2d")
+# With more weights than this, mostly not zero, a matrix product makes a loop of them.
+_MOST_UNROLLED = 4096
 
 
-def _by_probing(function: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
-    """An affine function of its first argument, whose weights SciPy itself supplies."""
-    array = asarray(first)
-    if is_concrete(array) and args and function.__module__.startswith("scipy.signal"):
-        return _by_probing(functools.partial(function, first), *args, **kwargs)
-    args, kwargs = concrete((args, kwargs), "every argument but the first")
-    probe = np.zeros(array.shape)
-    offset = np.asarray(function(probe, *args, **kwargs))
-    terms: list[list[Any]] = [[constant] if constant else [] for constant in offset.flat]
-    for i, value in enumerate(array.items.flat):
-        probe.flat[i] = 1
-        weights = np.ravel(function(probe, *args, **kwargs) - offset)
-        probe.flat[i] = 0
-        for k in np.flatnonzero(weights):
-            terms[k].append(weights[k] * value)
+def _by_probing(function: Any, position: int, *args: Any, **kwargs: Any) -> Any:
+    """An affine function of one argument, whose weights SciPy itself supplies."""
+    if len(args) <= position:
+        raise TypeError("the computed values must be given by position")
+    array = asarray(args[position])
+    before, after, kwargs = concrete(
+        (args[:position], args[position + 1 :], kwargs), "every argument but the data"
+    )
+
+    def response(*ones: int) -> Any:
+        probe = np.zeros(array.shape)
+        probe.flat[list(ones)] = 1
         current().spend()
-    return unwrap(from_elements((sum(row, 0.0) for row in terms), offset.shape))
+        return function(*before, probe, *after, **kwargs)
+
+    if isinstance(offset := response(), tuple):
+        raise NotImplementedError("it has several results")
+    offset = np.asarray(offset)
+    # By column, and without the zeros: a stencil on a large grid has little else.
+    terms: list[list[tuple[Any, int]]] = [[] for _ in offset.flat]
+    for i in range(array.size):
+        column = np.ravel(response(i) - offset)
+        for k in np.flatnonzero(column):
+            terms[k].append((column[k], i))
+    if sum(map(len, terms)) > max(_MOST_UNROLLED, array.size * offset.size / 2):
+        weights = np.array([np.ravel(response(i) - offset) for i in range(array.size)])
+        return (array.ravel() @ weights).reshape(offset.shape) + offset
+    values = array.items.ravel()
+    totals = (
+        sum((weight * values[i] for weight, i in row), constant or 0.0)
+        for row, constant in zip(terms, offset.flat, strict=True)
+    )
+    return unwrap(from_elements(totals, offset.shape))
+
+
+def _convolved(function: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
+    """Either operand may be the computed one."""
+    return _by_probing(function, int(is_concrete(first)), first, *args, **kwargs)
 
 
 def _pairwise(first: Any, second: Any, metric: str = "euclidean") -> Any:
@@ -73,15 +109,24 @@ def _fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: Any = 5) -> tuple[
     return (b - a) / 2 * np.sum(weights * asarray(values), axis=-1), None
 
 
-@on_import(*_LINEAR, "scipy.spatial.distance", "statistics")
+@on_import(*{**_LINEAR, **_DENSE}, "scipy.spatial.distance", "statistics")
 def _register(library: str) -> None:
     module = sys.modules[library]
-    for name in _LINEAR.get(library, ()):
-        function = getattr(module, name)
-        implements(function)(functools.partial(_by_probing, function))
+    for table in (_LINEAR, _DENSE):
+        for name, _, position in (entry.partition(":") for entry in table.get(library, ())):
+            function = getattr(module, name)
+            rule = functools.partial(_by_probing, function, int(position or 0))
+            implements(function, last_resort=table is _DENSE)(rule)
     if library == "scipy.integrate":
         implements(module.trapezoid)(trapezoid)
         implements(module.fixed_quad, always=True)(_fixed_quad)
+    elif library == "scipy.signal":
+        for function in (getattr(module, name) for name in _CONVOLUTIONS):
+            implements(function)(functools.partial(_convolved, function))
+    elif library == "scipy.sparse.linalg":
+        method(module.SuperLU, "solve", last_resort=True)(
+            lambda lu, *args: _by_probing(lu.solve, 0, *args)
+        )
     elif library == "scipy.spatial.distance":
         implements(module.cdist)(_pairwise)
         implements(module.pdist)(_condensed)

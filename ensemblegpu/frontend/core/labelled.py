@@ -189,9 +189,8 @@ def _located(indexer: Any, key: Any) -> Any:
 
 def _combined(name: str, order: int, series: Any, other: Any) -> Any:
     series = _wrapped(series)
-    if name == "matmul":
-        return binary(name, *(series.contents, _aligned(series.labels, other))[::order])
-    return series.holding(binary(name, *(series.contents, _aligned(series.labels, other))[::order]))
+    result = binary(name, *(series.contents, _aligned(series.labels, other))[::order])
+    return result if name == "matmul" else series.holding(result)
 
 
 @on_import("pandas")

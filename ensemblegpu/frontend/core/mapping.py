@@ -40,13 +40,12 @@ def _fail_where_truncated(results: Any) -> None:
 
 def _gathered(function: Any, number: int, results: Any, arrays: list[np.ndarray]) -> Any:
     """One of a vectorized function's outputs. Its type is the first element's, unless given."""
-    first = results[0]
     if function.otypes:
         kind = dtype_kind(function.otypes[number])
     elif type(function) is Promoting or len(results) == 1:
         kind = None
     else:
-        kind = kind_of(first)
+        kind = kind_of(results[0])
         if kind is REAL:
             _fail_where_truncated(results)
     return unwrap(from_elements(results, np.broadcast(*arrays, 0).shape, kind))
@@ -63,7 +62,7 @@ def _call_vectorized(function: Any, *args: Any, **kwargs: Any) -> Any:
         own = {**given, **dict(zip(mapped, map(python_number, row[:-1]), strict=True))}
         positional = [own.pop(i) for i in range(len(args))]
         results.append(call(function.pyfunc, *positional, **own))
-    if not isinstance(results[0], tuple):
+    if not results or not isinstance(results[0], tuple):
         return _gathered(function, 0, results, arrays)
     outputs = enumerate(zip(*results, strict=True))
     return tuple(_gathered(function, i, column, arrays) for i, column in outputs)

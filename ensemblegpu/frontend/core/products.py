@@ -171,6 +171,14 @@ def _cross(
     return call(np.stack, [u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)], axisc)
 
 
+if hasattr(np.linalg, "cross"):  # The array standard's names, from NumPy 2.
+    implements(np.linalg.cross)(lambda x1, x2, axis=-1: _cross(x1, x2, axis=axis))
+    implements(np.linalg.matmul)(_matmul)
+    implements(np.linalg.outer)(lambda x1, x2: call(np.outer, x1, x2))
+    implements(np.linalg.trace)(lambda x, offset=0: _trace(x, offset, -2, -1))
+    implements(np.ndarray.mT)(lambda x: call(np.swapaxes, x, -1, -2))
+
+
 def _sliding(a: Any, v: Any, mode: str) -> Any:
     long, short = sorted((asarray(call(np.ravel, x)) for x in (a, v)), key=lambda x: -x.size)
     n, m = long.size, short.size
@@ -183,8 +191,6 @@ def _sliding(a: Any, v: Any, mode: str) -> Any:
     )
 
 
-if hasattr(np.linalg, "cross"):
-    implements(np.linalg.cross)(lambda x1, x2, axis=-1: _cross(x1, x2, axis=axis))
 implements(np.convolve)(lambda a, v, mode="full": _sliding(a, v, mode))
 
 

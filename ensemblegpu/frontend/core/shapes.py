@@ -10,12 +10,13 @@ import numpy as np
 
 from ..arrays import asarray, astype, from_elements
 from ..calls import call
-from ..constants import concrete
+from ..constants import concrete, specialised
 from ..containers import elements, get_item
 from ..deferred import View, is_pending
 from ..registry import implements, method, on_import
 from ..storage import Stored, born, root_of
-from ..values import Array, Kind
+from ..trace import current
+from ..values import Array, Kind, Scalar, bool_node
 
 
 def _wrapped(result: Any, kind: Kind) -> Any:
@@ -42,7 +43,7 @@ def _rearranged(function: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
 
 for _name in (
     *("reshape", "ravel", "flatten", "transpose", "swapaxes", "moveaxis", "rollaxis", "squeeze"),
-    *("expand_dims", "flip", "fliplr", "flipud", "rot90", "roll", "tile", "repeat", "diagonal"),
+    *("expand_dims", "flip", "fliplr", "flipud", "rot90", "tile", "repeat", "diagonal"),
     *("split", "array_split", "hsplit", "vsplit", "dsplit", "delete", "broadcast_to", "unstack"),
     *("matrix_transpose",),
 ):
@@ -170,6 +171,22 @@ def _take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
         size = a.shape[axis]
         indices = indices % size if mode == "wrap" else call(np.clip, indices, 0, size - 1)
     return get_item(a, (*(slice(None),) * axis, indices))
+
+
+@implements(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if type(shift) is not Scalar or specialised(shift, "a shape, an axis or a count")[0]:
+        return _rearranged(np.roll, a, shift, axis)
+    a = asarray(a)
+    size = a.size if axis is None else a.shape[axis]
+    return _take(a, np.arange(size) - call(int, shift), axis, "wrap").reshape(a.shape)
+
+
+@implements(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    grids = np.indices(np.atleast_1d(concrete(shape, "the shape of an array")).tolist())
+    current().fail(bool_node(call(np.any, asarray(indices) < 0)), ValueError)
+    return tuple(get_item(grid.ravel(), indices) for grid in grids)
 
 
 @implements(np.take_along_axis)

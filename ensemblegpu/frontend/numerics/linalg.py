@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.continuity import Continuity, marked
 from ..arrays import asarray, from_elements, pack, unwrap
-from ..constants import concrete
+from ..constants import concrete, specialised
 from ..registry import implements
-from ..trace import refuse
-from ..values import COMPLEX, Array
-from . import elimination
+from ..trace import current, refuse
+from ..values import COMPLEX, LOST, Array, bool_node
+from . import elimination, spectra
 from .lookup import data_of
 
 
@@ -128,10 +129,57 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     return (np.max if ord > 0 else np.min)(sums, axis=axes, keepdims=keepdims)
 
 
+@implements(np.linalg.eigvalsh, last_resort=True)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    a = asarray(square(a))
+    is_complex, rows = a.kind is COMPLEX, a.shape[-1]
+    if rows * (1 + is_complex) > 12:
+        refuse(
+            "the eigenvalues of a computed matrix are compiled for up to 12 rows, or 6 if complex",
+            "Compute them outside the model, or tabulate them in a `Table`",
+        )
+    a = {"L": a, "U": adjoint(a)}[UPLO.upper()]
+    a = np.where(np.tri(rows, dtype=bool), a, adjoint(a))
+    if is_complex:  # This real matrix has each of the eigenvalues twice.
+        imag = np.where(np.eye(rows, dtype=bool), 0.0, a.imag)
+        a = np.block([[a.real, -imag], [imag, a.real]])
+    values = asarray(for_each_matrix(spectra.eigenvalues, a))
+    with marked(Continuity.SEAMLESS):
+        return pack(np.sort(values)[..., :: 1 + is_complex])
+
+
+@implements(np.linalg.pinv, last_resort=True)
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    """By Gram and Schmidt, so the member fails where NumPy might drop a singular value."""
+    a = asarray(a) * 1.0
+    if a.ndim != 2 or hermitian:
+        raise NotImplementedError("a stack of matrices, or `hermitian`")
+    if a.shape[0] < a.shape[1]:
+        return pinv(a.T, rcond, rtol=rtol).T
+    basis: list[Any] = []
+    lengths = []
+    for column in a.T:
+        for unit in basis * 2:  # The second pass removes what rounding has left.
+            column = column - unit * np.vdot(unit, column)
+        lengths.append(norm(column))
+        basis.append(column / lengths[-1])
+    projector = np.conj(asarray(basis))
+    inverse = solve(np.triu(projector @ a, 1) + np.diag(asarray(lengths)), projector)
+    cutoff = next((x for x in (rcond, rtol) if x is not None), 0.0)
+    cutoff = np.maximum(cutoff, 5 * float(np.finfo(current().real.dtype).eps))
+    current().fail(~bool_node(norm(a) * norm(inverse) * cutoff < 1), BaseException)
+    return inverse
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
-    a, b = np.asarray(concrete(a, "the matrix of a least-squares problem")), asarray(b)
-    inverse, _, rank, singular = np.linalg.lstsq(a, np.eye(len(a)), concrete(rcond, "`rcond`"))
+    (is_constant, constant), b, rcond = specialised(a), asarray(b), concrete(rcond, "`rcond`")
+    a = np.asarray(constant) if is_constant else asarray(a)
+    if is_constant:
+        inverse, _, rank, singular = np.linalg.lstsq(a, np.eye(len(a)), rcond)
+    else:
+        rcond = max(a.shape) * np.finfo(float).eps if rcond is None else rcond
+        inverse, rank, singular = pinv(a, rcond), min(a.shape), LOST
     x = inverse @ b
     if rank < a.shape[1] or len(a) <= a.shape[1]:
         return x, np.empty(0), rank, singular

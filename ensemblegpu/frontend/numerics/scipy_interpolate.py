@@ -16,10 +16,11 @@ from ...ir import Node
 from ...ir.continuity import marked
 from ..arrays import asarray, elementwise, pack
 from ..constants import concrete
+from ..core.python import helper
 from ..registry import implements, method
 from ..scalars import choose
 from ..trace import current, refuse
-from ..values import Array, Bound
+from ..values import Array
 from .lookup import Axis, Pieces, at_each, data_of, gather, linear, step, tensor_spline
 
 # A spline through computed values is a dense matrix times them.
@@ -172,13 +173,6 @@ def _unit_vectors(y: Any) -> np.ndarray | None:
     )
 
 
-def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
-
-
-implements(_call, always=True)(_call)
-
-
 @implements(interpolate.interp1d)
 def _interp1d_in_model(
     x: Any,
@@ -207,10 +201,10 @@ def _interp1d_in_model(
         outside = fill_value if pair else (fill_value, fill_value)
     if kind in ("linear", "nearest", "nearest-up", "previous", "next"):
         curve = _Curve(*_through_points(x, rows, kind), rows.shape[1:], outside, position)
-        return Bound(_call, curve)
+        return helper(curve)
     degree = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}.get(kind, kind)
     pieces = _fitted(lambda v: Pieces.of_spline(interpolate.make_interp_spline(x, v, degree)), rows)
-    return Bound(_call, _curve(pieces, outside, position))
+    return helper(_curve(pieces, outside, position))
 
 
 def _fitted(fit: Callable[[np.ndarray], Pieces], y: Any) -> Pieces:
@@ -235,7 +229,7 @@ def _cubic_in_model(
     def spline(x: Any, nu: Any = 0) -> Any:
         return _curve(pieces.derivative(_order(nu)), outside, axis % rows.ndim)(x)
 
-    return Bound(_call, spline)
+    return helper(spline)
 
 
 @method(interpolate.RegularGridInterpolator, "__call__")

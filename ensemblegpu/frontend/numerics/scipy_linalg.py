@@ -131,6 +131,16 @@ def _lu_solve(
     return scipy.linalg.lu_solve((lu, np.array(pivots)), np.eye(len(lu)), trans) @ asarray(b)
 
 
+@implements(scipy.linalg.pinv, last_resort=True)
+def _pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Any:
+    return linalg.pinv(a, max(asarray(a).shape) * np.finfo(float).eps if rtol is None else rtol)
+
+
+@implements(scipy.linalg.eigvalsh, last_resort=True)
+def _eigvalsh(a: Any, *, lower: bool = True, check_finite: bool = True) -> Any:
+    return linalg.eigvalsh(a, "L" if lower else "U")
+
+
 @implements(scipy.linalg.expm)
 def _expm(A: Any) -> Any:
     if linalg.square(A).shape[-1] > 12:

@@ -68,7 +68,7 @@ def _vector(values: Any, length: int) -> Any:
     return vector
 
 
-@implements(Rotation.from_quat)
+@implements(Rotation.from_quat, last_resort=True)
 def _from_quat(quat: Any, *, scalar_first: bool = False) -> Computed:
     quat = np.roll(_vector(quat, 4), -1 if scalar_first else 0)
     size = np.linalg.norm(quat)
@@ -76,7 +76,7 @@ def _from_quat(quat: Any, *, scalar_first: bool = False) -> Computed:
     return Computed(quat / size)
 
 
-@implements(Rotation.from_rotvec)
+@implements(Rotation.from_rotvec, last_resort=True)
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Computed:
     vector = _vector(np.radians(asarray(rotvec)) if degrees else rotvec, 3)
     square = vector @ vector
@@ -89,7 +89,7 @@ def _from_rotvec(rotvec: Any, degrees: bool = False) -> Computed:
     return Computed(np.append(scale * vector, scalar))
 
 
-@implements(Rotation.from_euler)
+@implements(Rotation.from_euler, last_resort=True)
 def _from_euler(seq: Any, angles: Any, degrees: bool = False) -> Computed:
     seq = concrete(seq, "the axes of a rotation")
     Rotation.from_euler(seq, np.zeros(len(seq)))  # SciPy says which sequences are valid.
@@ -116,6 +116,6 @@ def _composed(first: Any, second: Any) -> Computed:
     return Computed(np.append(vector, p[3] * q[3] - p[:3] @ q[:3]))
 
 
-@method(Rotation, "apply")
+@method(Rotation, "apply", last_resort=True)
 def _apply_constant(self: Any, vectors: Any, inverse: bool = False) -> Any:
     return Computed(_quaternion(self)).apply(vectors, inverse)

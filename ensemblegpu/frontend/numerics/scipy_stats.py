@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -11,9 +12,9 @@ import numpy as np
 from scipy import special, stats
 
 from ..arrays import pack
-from ..registry import implements, method
+from ..core.python import helper
+from ..registry import method
 from ..trace import refuse
-from ..values import Bound
 
 _HALF_LOG_TAU = math.log(math.tau) / 2
 
@@ -55,6 +56,26 @@ _LAWS = {
         lambda x, c: np.exp(-(x**c)),
         0,
     ),
+    "cauchy": _Law(
+        lambda x: -math.log(math.pi) - np.log1p(x * x),
+        lambda x: np.arctan2(1, -x) / math.pi,
+        lambda x: np.arctan2(1, x) / math.pi,
+    ),
+    "gumbel_r": _Law(
+        lambda x: -x - np.exp(-x), lambda x: np.exp(-np.exp(-x)), lambda x: -np.expm1(-np.exp(-x))
+    ),
+    "gompertz": _Law(
+        lambda x, c: np.log(c) + x - c * np.expm1(x),
+        lambda x, c: -np.expm1(-c * np.expm1(x)),
+        lambda x, c: np.exp(-c * np.expm1(x)),
+        0,
+    ),
+    "rayleigh": _Law(
+        lambda x: np.log(x) - x * x / 2,
+        lambda x: -np.expm1(-x * x / 2),
+        lambda x: np.exp(-x * x / 2),
+        0,
+    ),
     "beta": _Law(
         lambda x, a, b: special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b),
         lambda x, a, b: special.betainc(a, b, x),
@@ -63,6 +84,7 @@ _LAWS = {
         1,
     ),
 }
+_LAWS["erlang"] = _LAWS["gamma"]
 
 
 class _Counts(NamedTuple):
@@ -156,15 +178,14 @@ def _evaluate(name: str, dist: Any, parameters: list[Any], x: Any) -> Any:
     return pack(value)
 
 
-implements(_evaluate, always=True)(_evaluate)
-
-
 def _register(family: type, frozen_type: type, name: str) -> None:
-    @method(family, name)
+    is_discrete = family is stats.rv_discrete
+
+    @method(family, name, last_resort=is_discrete)
     def unfrozen(self: Any, x: Any, *args: Any, **keywords: Any) -> Any:
         return _evaluate(name, self, _parameters(self, args, keywords), x)
 
-    @method(frozen_type, name)
+    @method(frozen_type, name, last_resort=is_discrete)
     def frozen(self: Any, x: Any) -> Any:
         return unfrozen(self.dist, x, *self.args, **self.kwds)
 
@@ -178,10 +199,12 @@ for _family, _example in (
 
 
 @method(stats.rv_continuous, "__call__", "freeze")
-@method(stats.rv_discrete, "__call__", "freeze")
+@method(stats.rv_discrete, "__call__", "freeze", last_resort=True)
 def _freeze(self: Any, *args: Any, **keywords: Any) -> SimpleNamespace:
     parameters = _parameters(self, args, keywords)
     names = _FUNCTIONS[
         stats.rv_discrete if isinstance(self, stats.rv_discrete) else stats.rv_continuous
     ]
-    return SimpleNamespace(**{name: Bound(_evaluate, name, self, parameters) for name in names})
+    return SimpleNamespace(
+        **{name: helper(partial(_evaluate, name, self, parameters)) for name in names}
+    )
