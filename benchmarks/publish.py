@@ -43,6 +43,9 @@ The counts are of AVX2 instructions.
 - **`network` over diffrax.** Both sides are vectorised here, and spend their time on `tanh` and the
   two layers. A `vjp` is three passes: the solve, a second with a tangent under error control, and
   its reverse. The plain solve alone takes longer than the target allows for all three.
+
+The targets for time on a GPU have not been measured. Nor has what bears on them been tuned: the 128
+threads of a block, saving in rows that are not coalesced, and a warp's wait for its longest member.
 """
 
 _METHOD = f"""\
@@ -61,8 +64,9 @@ _METHOD = f"""\
   {ERROR_ALLOWANCE}, since equal tolerances are not equal work. Ours is the fastest run that
   qualifies from a ladder of tolerances, and for "our best" and "Our speed" of methods too.
   Fixed steps are the same on both sides.
-- **Noise.** On shared virtual cores, a call can take twice as long for seconds on end. So the
-  figures here are each side's least over three rounds of the whole run (`--rounds 3`).
+- **Noise.** On shared virtual cores, a call can take twice as long for seconds on end. So each time
+  here is the least over three rounds of the whole run (`--rounds 3`). A ratio can still move by a
+  third between runs, and one near its target is no verdict.
 - **A first call** starts with every cache empty, and is reported apart.
 - **The CPU targets** were set for AVX2, and a GPU has only those that its table shows.
 - **GPU code** is compiled for sm_90 by NVRTC and for gfx90a by hipRTC, which needs no GPU.
