@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import backends, execution, ir
 from ..job import FIRST_MEMBER, Job, Output
+from ..status import Status
 
 # A thread reduces this many rows of one column; the host merges what the threads give.
 _ROWS_A_THREAD = 512
@@ -37,7 +38,7 @@ class Moments:
 
     @staticmethod
     def of(values: Any, status: Any, runtime: backends.Runtime, threads: int | None) -> Moments:
-        """Of the rows of `values` whose `status` is not negative, reduced on the device."""
+        """Reduced on the device. A row whose `status` is `NOT_FINISHED` may hold anything."""
         if not runtime.device.float64:
             (runtime,) = backends.select("cpu", None, "float64")
         rows, columns, real = len(values), math.prod(values.shape[1:]), ir.Type.of(values.dtype)
@@ -58,6 +59,7 @@ class Moments:
         return _pooled(*(np.stack([getattr(self, name), getattr(other, name)]) for name in _FIELDS))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _pooled(
     count: np.ndarray, mean: np.ndarray, spread: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> Moments:
@@ -84,8 +86,10 @@ def _kernel(real: ir.Type) -> ir.Kernel:
             wanted = first_row + ir.cast(i, ir.I64)
             row = ir.minimum(wanted, rows - 1)
             x = ir.cast(ir.buffer("values", real)[row * columns + column], ir.F64)
-            is_sound = ir.cast(ir.buffer("status", ir.I8)[row], ir.I32) >= 0
-            with ir.when((wanted < rows) & is_sound & ir.equal(x, x)):
+            status = ir.cast(ir.buffer("status", ir.I8)[row], ir.I32)
+            with ir.when(
+                (wanted < rows) & ir.unequal(status, Status.NOT_FINISHED) & ir.equal(x, x)
+            ):
                 # Sums about one of the group's own values lose at most a factor of its size.
                 anchor.set(ir.select(count.get() > 0, anchor.get(), x))
                 distance = x - anchor.get()
@@ -96,6 +100,8 @@ def _kernel(real: ir.Type) -> ir.Kernel:
                 high.set(ir.maximum(x, high.get()))
         shift = total.get() / ir.maximum(count.get(), 1)
         spread = ir.maximum(squares.get() - shift * total.get(), 0)
+        # A member on its way to failing may be so large that its square is infinite.
+        spread = ir.select(ir.is_finite(squares.get()), spread, math.inf)
         results = (count.get(), anchor.get() + shift, spread, low.get(), high.get())
         for name, value in zip(_FIELDS, results, strict=True):
             ir.buffer(name, ir.F64, writable=True)[ir.MEMBER] = value

@@ -13,7 +13,7 @@ SHARES = (0, 0.05, 0.5, 0.9, 1)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_statistics_match_numpy_without_failed_and_finished_members(backend, dtype):
+def test_statistics_match_numpy_at_the_times_that_members_covered(backend, dtype):
     rng = np.random.default_rng(0)
     sweep = {"a": rng.normal(size=1500), "t_span[1]": rng.uniform(0.5, 2, 1500)}
     sweep["a"][::100] = 1e4
@@ -22,7 +22,7 @@ def test_statistics_match_numpy_without_failed_and_finished_members(backend, dty
     solution = eg.solve_ensemble(problem, "RK4", on_failure="ignore", **options)
     with pytest.warns(eg.SolverWarning, match="15 of 1,500 members failed"):
         found = eg.ensemble_statistics(problem, "RK4", quantiles=SHARES, batch_size=700, **options)
-    y = solution.y[solution.success].astype(float)
+    y = solution.y.astype(float)
     assert found.n_failed == 15
     assert found.count.tolist() == np.isfinite(y[..., 0]).sum(0).tolist()
     with warnings.catch_warnings(action="ignore"):  # No member reaches the last time.
