@@ -13,12 +13,12 @@ NVIDIA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,
 AMD = $(if $(wildcard /dev/kfd),$(if $(wildcard /opt/rocm $(ROCM_HOME)),rocm))
 GPU ?= $(or $(NVIDIA),$(AMD))
 
-.PHONY: demo test bench docs lint venv
+.PHONY: demo test bench docs lint venv opencl
 
 demo: $(READY)-gpu
 	$(BIN)/python examples/demo.py
 
-test: $(READY)-gpu $(READY)-test
+test: $(READY)-gpu opencl
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
 
 bench: $(READY)-peers
@@ -33,6 +33,15 @@ lint: $(READY)-lint
 	$(BIN)/mypy
 
 venv: $(READY)
+
+# The PoCL from PyPI builds no kernel on a processor that is newer than it, such as AMD's Zen 5.
+# If no runtime of the system's works either, take conda-forge's. `tests/conftest.py` finds it.
+HAS_OPENCL = $(BIN)/python -c 'import sys, tests.conftest as c; sys.exit(c.why_missing("opencl"))'
+opencl: $(READY)-test
+	@$(HAS_OPENCL) || { test ! -e $(VENV)/pocl/etc/OpenCL && command -v micromamba >/dev/null \
+		&& micromamba create -qy --prefix $(abspath $(VENV))/pocl --channel conda-forge pocl-cpu \
+		&& $(HAS_OPENCL); } \
+		|| echo "The OpenCL tests will skip. To run them, install your system's PoCL, or micromamba."
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -16,6 +16,10 @@ from . import cupy_double
 
 BACKENDS = ("cpu", "opencl", "cuda", "rocm")
 
+# `make test` puts a PoCL here if it finds no OpenCL runtime that works.
+if os.path.isdir(vendors := os.path.join(sys.prefix, "pocl", "etc", "OpenCL", "vendors")):
+    os.environ["OCL_ICD_VENDORS"] = os.environ.get("OCL_ICD_VENDORS") or vendors
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -63,7 +67,10 @@ def backend(request):
 
 @cache
 def why_missing(name):
-    return next(found.reason for found in backends.survey() if found.backend == name)
+    (found,) = backends.survey([name])
+    if found.devices and not any(device.float64 for device in found.devices):
+        return f"no {name} device has float64"
+    return found.reason
 
 
 @contextmanager

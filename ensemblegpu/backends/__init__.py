@@ -1,4 +1,7 @@
-"""Where kernels run. A backend is a module with `devices()`, `open(device)`, `source(kernel)`."""
+"""Where kernels run. A backend is a module with `devices()`, `open(device)`, `source(kernel)`.
+
+If its driver may list a device that it builds no kernel for, it also has `fault(device)`.
+"""
 
 from .arrays import is_device_array, to_numpy
 from .base import Device, Program, Runtime

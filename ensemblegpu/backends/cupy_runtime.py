@@ -46,6 +46,17 @@ def find_devices(backend: str) -> list[Device]:
     ]
 
 
+def compiler_fault(remedy: str) -> str | None:
+    """Builds nothing, since that would take memory for a context on each GPU that is listed."""
+    import cupy
+
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except RuntimeError as error:
+        return f"CuPy cannot load its compiler ({_brief(error)}). {remedy}"
+    return None
+
+
 def _brief(error: Exception) -> str:
     return " ".join(str(error).replace("=", "").split())[:300]
 
@@ -92,13 +103,7 @@ class CuPyRuntime(Accelerator):
 
     def build(self, source: Source) -> Launcher:
         cuda = self._cupy.cuda
-        try:
-            version = cuda.nvrtc.getVersion()
-        except RuntimeError as error:
-            raise BackendError(
-                f"CuPy cannot load its compiler ({_brief(error)}). Install the toolkit, as with "
-                'pip install "ensemblegpu[cuda13]" or [cuda12]'
-            ) from error
+        version = cuda.nvrtc.getVersion()
 
         def compile() -> bytes:
             # `RawModule` would force subnormals to zero, and needs the toolkit's headers.

@@ -25,6 +25,7 @@ from .cache import cached
 _LLVMPIPE_LOOP_LIMIT = 65_535
 # A CPU device keeps the arrays of a whole work-group on one thread's stack.
 _STACK_BYTES = 256 << 10
+_TRIVIAL_KERNEL = "__kernel void trivial(__global float* x) { x[get_global_id(0)] = 1.0f; }"
 
 
 @cache
@@ -42,8 +43,7 @@ def _handles() -> list[Any]:
                 found += [d for d in platform.get_devices() if d.available and d.compiler_available]
     if not found:
         raise BackendError(
-            "no OpenCL driver offers a device (install your GPU's driver, or for a CPU: "
-            "pip install pocl-binary-distribution)"
+            "no OpenCL driver offers a device (install your GPU's driver, or PoCL for a CPU)"
         )
     return found
 
@@ -61,6 +61,27 @@ def is_gpu(device: Device) -> bool:
     handle = _handles()[device.index]
     kind = handle.type & (cl.device_type.GPU | cl.device_type.CPU)  # A simulator claims both.
     return kind == cl.device_type.GPU and "llvmpipe" not in handle.name
+
+
+def fault(device: Device) -> str | None:
+    """Why a trivial kernel does not build, as with a PoCL that is older than the processor."""
+    import pyopencl as cl
+
+    try:
+        context = cl.Context([_handles()[device.index]])
+        cl.Kernel(_built(cl.Program(context, _TRIVIAL_KERNEL), []), "trivial")
+    except cl.Error as error:
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        return next((line for line in lines if "error:" in line), lines[0]).strip()
+    return None
+
+
+def _built(program: Any, options: list[str]) -> Any:
+    import pyopencl as cl
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)  # Some drivers always chat.
+        return program.build(options, cache_dir=False)
 
 
 def open(device: Device) -> Runtime:
@@ -103,7 +124,8 @@ class OpenCLRuntime(Accelerator):
         self.rates = {ir.F32: rate, ir.F64: rate / (8 if self._is_gpu else 1)}
         if "llvmpipe" in handle.name:
             self.loop_limit = _LLVMPIPE_LOOP_LIMIT
-        self._options = ["-cl-std=CL1.2"]
+        # No -cl-std: OpenCL C 1.2 is the default, and PoCL 7 has no `read_imagef` if it is named.
+        self._options: list[str] = []
         if handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
 
@@ -157,9 +179,7 @@ class OpenCLRuntime(Accelerator):
         fresh = []
 
         def built(*contents: Any) -> Any:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)  # Some drivers always chat.
-                return cl.Program(self._context, *contents).build(self._options, cache_dir=False)
+            return _built(cl.Program(self._context, *contents), self._options)
 
         def compile() -> bytes:
             fresh.append(built(text))

@@ -6,8 +6,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from numbers import Integral
 from types import ModuleType
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from .._install import install_command
 from .._warn import warn
 from ..errors import BackendError
 from .base import Device, Runtime, fork_error
@@ -23,8 +24,8 @@ from .base import Device, Runtime, fork_error
 # In the order in which "auto" tries them.
 _INSTALL = {
     "cuda": 'pip install "ensemblegpu[cuda13]" (or [cuda12], for a driver older than 580)',
-    "rocm": 'pip install "ensemblegpu[rocm]"',
-    "opencl": 'pip install "ensemblegpu[opencl]"',
+    "rocm": install_command("rocm"),
+    "opencl": install_command("opencl"),
     "cpu": "pip install llvmlite",
 }
 NAMES = tuple(_INSTALL)
@@ -34,16 +35,22 @@ _GPU_DEVICE_FILE = re.compile(r"nv(idia|host|gpu|map)|kfd|dri$|dxg|mali|kgsl|gal
 
 @dataclass(frozen=True)
 class Availability:
-    """A backend's devices; or, if it has none, the reason and the command that installs it."""
+    """A backend's devices; or, if it has none, the reason and the command that installs it.
+
+    Attributes:
+        broken: The devices that the driver lists but builds no kernel for, each with the reason.
+    """
 
     backend: str
     devices: tuple[Device, ...]
     reason: str | None
     install: str
+    broken: Mapping[Device, str] = field(default_factory=dict)
 
 
 _lock = threading.RLock()
 _found: dict[str, Availability] = {}
+_faults: dict[Device, str | None] = {}
 _opened: dict[Device, Runtime] = {}
 _chosen: dict[tuple[Any, ...], tuple[list[Runtime], str | None]] = {}
 # Backends whose drivers were started by a process that this one was forked from.
@@ -51,7 +58,7 @@ _inherited: set[str] = set()
 
 
 def devices() -> list[Device]:
-    """Every device of every installed backend.
+    """Every working device of every installed backend.
 
     Each has `backend`, `index`, `name`, `memory` (in bytes) and `float64`, and can be passed as
     `device=`.
@@ -60,7 +67,7 @@ def devices() -> list[Device]:
 
 
 def survey(names: Iterable[str] = NAMES) -> list[Availability]:
-    return [_probe(name) for name in names]
+    return [_sifted(_probe(name)) for name in names]
 
 
 def source(backend: str, kernel: ir.Kernel) -> str:
@@ -90,6 +97,7 @@ def forget() -> None:
     """Look for devices afresh next time. Those that are open stay open."""
     with _lock:
         _found.clear()
+        _faults.clear()
         _chosen.clear()
 
 
@@ -129,6 +137,26 @@ def _probe(backend: str) -> Availability:
         return _found[backend]
 
 
+def _fault(device: Device) -> str | None:
+    """Why no kernel builds for the device. Finding out starts a compiler, so ask only at need."""
+    with _lock:
+        if device not in _faults and device.backend not in _inherited:
+            fault = getattr(_module(device.backend), "fault", None)
+            _faults[device] = fault and fault(device)
+        return _faults.get(device)
+
+
+def _sifted(found: Availability) -> Availability:
+    broken = {each: fault for each in found.devices if (fault := _fault(each))}
+    working = tuple(each for each in found.devices if each not in broken)
+    reason = None if working else found.reason or _complaint(found.devices[0])
+    return replace(found, devices=working, reason=reason, broken=broken)
+
+
+def _complaint(device: Device) -> str:
+    return f"{device.name} ({device.backend}) cannot build a kernel: {_fault(device)}"
+
+
 def _open(device: Device) -> Runtime:
     if device.backend in _inherited:
         raise fork_error(device.backend)
@@ -162,21 +190,25 @@ def _choose_backend(
 ) -> tuple[list[Device], str | None]:
     if any(isinstance(each, str) and each != "all" for each in wanted or ()):
         # A name says which backend is meant.
+        refusals = []
         for name in NAMES:
             offered = _probe(name).devices
             if all(_matches(offered, each) for each in wanted or ()):
-                return _choose_devices(offered, wanted, float64)
-        raise _no_such_device(wanted, devices())
+                try:
+                    return _choose_devices(offered, wanted, float64)
+                except BackendError as error:  # Two backends may know a device by one name.
+                    refusals.append(error)
+        raise refusals[0] if refusals else _no_such_device(wanted, devices())
     passed_over: list[Device] = []
     for name in NAMES[:-1] if _may_have_gpu() else ():
         offered = _probe(name).devices
         gpus = tuple(each for each in offered if _is_gpu(each))
-        if any(each.float64 or not float64 for each in gpus):
+        if any(_is_able(each, float64) for each in gpus):
             by_index = wanted is not None and "all" not in wanted
             chosen, remark = _choose_devices(offered if by_index else gpus, wanted, float64)
-            return chosen, remark or _float64_remark(passed_over)
+            return chosen, remark or _remark(passed_over, float64)
         passed_over += gpus
-    return _choose("cpu", wanted, float64)[0], _float64_remark(passed_over)
+    return _choose("cpu", wanted, float64)[0], _remark(passed_over, float64)
 
 
 def _may_have_gpu() -> bool:
@@ -193,25 +225,37 @@ def _is_gpu(device: Device) -> bool:
     return device.backend != "opencl" or _module("opencl").is_gpu(device)
 
 
+def _is_able(device: Device, float64: bool) -> bool:
+    return (device.float64 or not float64) and not _fault(device)
+
+
 def _choose_devices(
     offered: tuple[Device, ...], wanted: tuple[Any, ...] | None, float64: bool
 ) -> tuple[list[Device], str | None]:
+    chosen: list[Device] = []
     if wanted is None or wanted == ("all",):
         ranked = sorted(offered, key=lambda each: not _is_gpu(each))
-        able = [each for each in ranked if each.float64 or not float64]
-        if able:
-            considered = ranked if wanted else ranked[: ranked.index(able[0])]
-            passed_over = [each for each in considered if each not in able and _is_gpu(each)]
-            return able if wanted else able[:1], _float64_remark(passed_over)
+        passed_over = []
+        for device in ranked:
+            if _is_able(device, float64):
+                chosen.append(device)
+                if not wanted:
+                    break
+            elif _is_gpu(device):
+                passed_over.append(device)
+        if chosen:
+            return chosen, _remark(passed_over, float64)
         chosen = ranked
     else:
-        chosen = []
         for each in wanted:
             matches = _matches(offered, each)
             if not matches:
                 raise _no_such_device((each,), offered)
-            chosen += matches if each == "all" else matches[:1]
+            working = (device for device in matches if not _fault(device))
+            chosen += working if each == "all" else [next(working, matches[0])]
     for device in chosen:
+        if _fault(device):
+            raise BackendError(f"{_complaint(device)}. `ensemblegpu devices` lists the others")
         if float64 and not device.float64:
             raise BackendError(
                 f'{device.name} ({device.backend}) has no float64: pass dtype="float32", '
@@ -238,11 +282,14 @@ def _no_such_device(wanted: Any, offered: Any) -> ValueError:
     return ValueError(message)
 
 
-def _float64_remark(passed_over: list[Device]) -> str | None:
-    if not passed_over:
-        return None
-    names = ", ".join(each.name for each in passed_over)
-    return f'{names} was passed over because it has no float64: pass dtype="float32" to use it'
+def _remark(passed_over: list[Device], float64: bool) -> str | None:
+    remarks = [
+        f'{each.name} was passed over because it has no float64: pass dtype="float32" to use it'
+        if float64 and not each.float64
+        else f"{each.name} was passed over because it cannot build a kernel: {_fault(each)}"
+        for each in passed_over
+    ]
+    return ". ".join(dict.fromkeys(remarks)) or None
 
 
 def _after_fork() -> None:

@@ -6,7 +6,7 @@ from .. import ir
 from ..codegen.c_family import translate
 from ..codegen.dialects import HIP
 from .base import Device, Runtime
-from .cupy_runtime import CuPyRuntime, find_devices
+from .cupy_runtime import CuPyRuntime, compiler_fault, find_devices
 
 # The printer has fused all that may be fused. Subnormals, division and roots stay exact.
 OPTIONS = ("-ffp-contract=off",)
@@ -14,6 +14,10 @@ OPTIONS = ("-ffp-contract=off",)
 
 def devices() -> list[Device]:
     return find_devices("rocm")
+
+
+def fault(device: Device) -> str | None:
+    return compiler_fault("Install ROCm, and set ROCM_HOME")
 
 
 def open(device: Device) -> Runtime:

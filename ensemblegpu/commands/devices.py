@@ -12,8 +12,11 @@ def list_devices(survey: Iterable[Availability]) -> str:
     lines = []
     for found in survey:
         lines.append(found.backend)
-        lines += [f"  {device.index}: {_describe(device)}" for device in found.devices]
-        if not found.devices:
+        for device in sorted([*found.devices, *found.broken], key=lambda each: each.index):
+            lines.append(f"  {device.index}: {_describe(device)}")
+            if device in found.broken:
+                lines.append(f"     not used, as it cannot build a kernel: {found.broken[device]}")
+        if not found.devices and not found.broken:
             lines += [f"  not available: {found.reason}", f"  to install it: {found.install}"]
     return "\n".join(lines)
 

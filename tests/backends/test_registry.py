@@ -36,7 +36,7 @@ def machine(monkeypatch):
 
         monkeypatch.setattr(registry, "_module", module)
         monkeypatch.setattr(registry, "_may_have_gpu", lambda: True)
-        for name in ("_found", "_opened", "_chosen"):
+        for name in ("_found", "_faults", "_opened", "_chosen"):
             monkeypatch.setattr(registry, name, {})
         return lambda backend="auto", device=None, dtype="float64": [
             runtime.device for runtime in backends.select(backend, device, dtype)
@@ -90,7 +90,7 @@ def test_passing_over_a_gpu_for_want_of_float64_warns(machine, present, options,
     [
         ({"backend": "metal"}, ValueError, "backend must be one of .*'cuda'"),
         ({"backend": ["cpu"]}, ValueError, "backend must be one of"),
-        ({"backend": "rocm"}, BackendError, r"pip install .ensemblegpu\[rocm\]"),
+        ({"backend": "rocm"}, BackendError, r'pip install "\.\[rocm\]" in your clone'),
         ({"backend": "opencl"}, BackendError, 'no float64: pass dtype="float32"'),
         ({"device": "iris"}, BackendError, 'no float64: pass dtype="float32"'),
         ({"device": 5}, ValueError, "device 5 matches none of these: cuda 0: GeForce"),
