@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -9,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from .backends import to_numpy
+from ._bare import require_bare
+from .backends import is_device_array, to_numpy
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
     """An int. A float such as `1e6` is taken too."""
     if type(value) is not int:
+        require_bare(name, value)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise TypeError(f"{name} must be a whole number, not {value!r}")
         if not float(value).is_integer():
@@ -43,14 +46,41 @@ def positive(name: str, value: Any, *, finite: bool = True, hint: str = "") -> f
 
 def numeric_array(name: str, value: Any) -> np.ndarray:
     """A host array of booleans, integers, floats or complex numbers."""
-    if hasattr(value, "recordmask") and np.any(value.mask):
-        raise ValueError(f"{name} has masked items, whose mask would be lost: fill or drop them")
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":
+        return value
+    value = list(value) if _is_iterator(value) else value
+    require_bare(name, value)
+    array = _converted(name, _as_array, value)
+    # A variable of a NetCDF file, or a column of objects, shows its mask or units only now.
+    if array is not value:
+        require_bare(name, array)
+    array = np.asarray(array)
+    if array.dtype.kind == "O":
+        array = _converted(name, _unboxed, array)
+    if array.dtype.kind not in "biufc":
+        is_short = array.size == 0 or (array.size <= 3 and not hasattr(value, "__array__"))
+        shown = repr(value) if is_short else f"items such as {array.item(0)!r}"
+        is_text = array.dtype.kind in "SUT" and name.startswith("sweep")
+        hint = ". Leave a column of labels out of the sweep, or make it a DataFrame's index"
+        raise TypeError(f"{name} must be numeric, not {shown}{hint if is_text else ''}")
+    return array
+
+
+def _as_array(value: Any) -> np.ndarray:
+    is_foreign = is_device_array(value) or not hasattr(value, "__array__")
+    return to_numpy(value) if is_foreign else np.asanyarray(value)
+
+
+def _unboxed(array: np.ndarray) -> np.ndarray:
+    if not array.size:
+        return array.astype(float)
+    items = np.array([_plain(item) for item in array.flat])
+    return items.reshape(array.shape + items.shape[1:])
+
+
+def _converted(name: str, convert: Callable[[Any], np.ndarray], value: Any) -> np.ndarray:
     try:
-        array = to_numpy(list(value) if _is_iterator(value) else value)
-        if array.dtype.kind == "O" and array.size:
-            array = np.array([_plain(item) for item in array.flat]).reshape(
-                array.shape + np.shape(array.flat[0])
-            )
+        return convert(value)
     except ValueError as error:
         raise ValueError(f"{name} must be an array, but its rows differ in length") from error
     except (RuntimeError, TypeError) as error:
@@ -62,10 +92,6 @@ def numeric_array(name: str, value: Any) -> np.ndarray:
             "differentiate in an input, give it by name in the sweep or shared of "
             'ensemblegpu.torch.solve or ensemblegpu.jax.solve, as in shared={"y0": ...}'
         ) from error
-    if array.dtype.kind not in "biufc":
-        shown = repr(value) if array.size <= 3 else f"items such as {array.item(0)!r}"
-        raise TypeError(f"{name} must be numeric, not {shown}")
-    return array
 
 
 def real_array(name: str, value: Any) -> np.ndarray:
@@ -102,5 +128,8 @@ def _is_iterator(value: Any) -> bool:
 
 
 def _plain(item: Any) -> Any:
-    """A Fraction, or the like, as a float."""
-    return float(item) if isinstance(item, numbers.Real) else item
+    """A Fraction, a Decimal or the like as a float, and an array of objects as one of numbers."""
+    if isinstance(item, np.ndarray) and item.dtype == object:
+        return _unboxed(item)
+    is_number = isinstance(item, numbers.Real | decimal.Decimal)
+    return float(item) if is_number and not isinstance(item, bool) else item

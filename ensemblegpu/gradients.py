@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,8 +37,6 @@ def vjp(
                 f"vjp runs in one process and takes no {option}: give each process its own rows "
                 "of the sweep, and add up the gradients of shared inputs"
             )
-    # The pullback reads the sweep again, perhaps after the caller has refilled its arrays.
-    problem = problem.replace(sweep=problem.sweep._snapshot(most_bytes=math.inf))
     translation = Translation(problem, parsed, textures=False, differentiated=names)
     plan = Plan(translation, problem, parsed.seed)
     solution = solve_plan(plan)

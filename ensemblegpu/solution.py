@@ -88,7 +88,6 @@ class Solution:
     @property
     def sweep(self) -> Mapping[str, Any]:
         """For each swept name, the members' values, with leading length N."""
-        self._sweep._warn_if_changed()
         return _MemberValues(self)
 
     @property

@@ -24,6 +24,7 @@ from .planning.spreading import PlanMaker, Spread
 from .problem import Problem
 from .solution import Solution
 from .summaries import Summary
+from .sweep import updated
 
 
 @explaining(
@@ -145,11 +146,17 @@ class Solver:
         t_span: Sequence[float] | None = None,
         seed: int | None = None,
     ) -> Solution:
-        """Solve the problem, with any of these replaced for this call alone."""
-        given = {"sweep": sweep, "y0": y0, "args": args, "t_span": t_span}
+        """Solve the problem, with any of these replaced for this call alone.
+
+        A `sweep` that names only some of the problem's swept inputs keeps the others.
+        """
+        given = {"y0": y0, "args": args, "t_span": t_span}
 
         def plan(place: Callable[[Options], Options]) -> Plan:
-            problem = self._problem.replace(**{k: v for k, v in given.items() if v is not None})
+            changes = {name: value for name, value in given.items() if value is not None}
+            if sweep is not None:
+                changes["sweep"] = updated(self._problem.sweep, sweep)
+            problem = self._problem.replace(**changes)
             chosen = self._seed if seed is None else parse_seed(seed)
             if self._options.comm is not None:
                 chosen = place(replace(self._options, seed=chosen)).seed

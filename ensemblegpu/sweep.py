@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _checks as check
-from ._warn import warn
-from .backends import is_device_array, to_numpy
+from ._labels import Names, RowLabels, are_same, positions
+from ._tables import columns_of, read_column, read_only
+from .backends import to_numpy
 
 _MOST_MEMBERS = 2**62
-# A solve copies a column up to this size, and watches so many items of a larger one.
-_MOST_BYTES_COPIED, _WATCHED_ITEMS = 2**20, 1024
 
 
 class Column(NamedTuple):
@@ -31,15 +30,24 @@ class Sweep(Mapping[str, Any]):
     Attributes:
         rows: How many rows there are.
         axes: A grid's axes by name, or None if the sweep is no grid.
+        labels: The rows' labels, if they came with any.
+        item_names: For each column whose rows are labelled vectors, the names of their items.
     """
 
-    # In a snapshot: some items of each column that was too large to copy.
-    _watched: Mapping[str, bytes] = {}
-
-    def __init__(self, columns: dict[str, Column], rows: int, *, is_grid: bool = False) -> None:
+    def __init__(
+        self,
+        columns: dict[str, Column],
+        rows: int,
+        *,
+        is_grid: bool = False,
+        labels: RowLabels | None = None,
+        item_names: Mapping[str, Names] | None = None,
+    ) -> None:
         self._columns = columns
         self.rows = rows
         self.axes = {name: column.values for name, column in columns.items()} if is_grid else None
+        self.labels = labels
+        self.item_names = item_names or {}
 
     def __getitem__(self, name: str) -> Any:
         return self._take(name, range(self.rows))
@@ -61,28 +69,21 @@ class Sweep(Mapping[str, Any]):
             f"<grid of {' × '.join(f'{len(axis):,} {name}' for name, axis in self.axes.items())}>"
         )
 
-    def _snapshot(self, most_bytes: float = _MOST_BYTES_COPIED) -> Sweep:
-        """The sweep as it is now, with no second copy of a larger array or of one on a device."""
-        columns, watched = dict(self._columns), {}
-        for name, (values, repeat) in self._columns.items():
-            if not isinstance(values, np.ndarray):
-                continue
-            if values.nbytes <= most_bytes:
-                columns[name] = Column(values.copy(), repeat)
-            else:
-                watched[name] = _some_items(values)
-        snapshot = Sweep(columns, self.rows, is_grid=self.axes is not None)
-        snapshot._watched = watched
-        return snapshot
+    def _snapshot(self) -> Sweep:
+        return self
 
-    def _warn_if_changed(self) -> None:
-        for name, items in self._watched.items():
-            if _some_items(self._columns[name].values) != items:
-                warn(
-                    f"the array of sweep[{name!r}] has changed since the solve, so it no longer "
-                    "holds the values that were solved for. An array this large is not copied: "
-                    "give the sweep a copy of it"
-                )
+    def _reordered(self, name: str, order: list[int]) -> Sweep:
+        """With the items of each of the column's rows in this order."""
+        if order == sorted(order):
+            return self
+        values, repeat = self._columns[name]
+        return Sweep(
+            self._columns | {name: Column(read_only(to_numpy(values).take(order, 1)), repeat)},
+            self.rows,
+            is_grid=self.axes is not None,
+            labels=self.labels,
+            item_names={**self.item_names, name: tuple(self.item_names[name][i] for i in order)},
+        )
 
     def _take(self, name: str, rows: range | np.ndarray) -> Any:
         if name not in self._columns:
@@ -98,10 +99,6 @@ class Sweep(Mapping[str, Any]):
 NO_SWEEP = Sweep({}, 1)
 
 
-def _some_items(values: np.ndarray) -> bytes:
-    return values.flat[np.linspace(0, values.size - 1, _WATCHED_ITEMS).astype(np.intp)].tobytes()
-
-
 def grid(mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> Sweep:
     """Every combination of the given values, the last name varying fastest.
 
@@ -115,7 +112,8 @@ def grid(mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> Sweep:
         raise ValueError(f"grid got the axis {twice.pop()!r} twice")
     if not given and not axes:
         raise ValueError("grid needs at least one axis, as in grid(rho=np.linspace(0, 21, 100))")
-    arrays = {name: _column(name, values) for name, values in (given | axes).items()}
+    read = {name: read_column(name, values) for name, values in (given | axes).items()}
+    arrays = {name: values for name, (values, _, _) in read.items()}
     lengths = [len(values) for values in arrays.values()]
     if (rows := math.prod(lengths)) > _MOST_MEMBERS:
         raise ValueError(f"a grid of {rows:.3g} rows is too large to number: use sample instead")
@@ -123,7 +121,8 @@ def grid(mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> Sweep:
         name: Column(values, max(math.prod(lengths[i + 1 :]), 1))
         for i, (name, values) in enumerate(arrays.items())
     }
-    return Sweep(columns, rows, is_grid=True)
+    item_names = {name: items for name, (_, _, items) in read.items() if items}
+    return Sweep(columns, rows, is_grid=True, item_names=item_names)
 
 
 def sample(
@@ -191,40 +190,95 @@ def _quantile_function(name: str, distribution: Any, n: int) -> Any:
 
 
 def as_sweep(sweep: Any) -> Sweep:
+    """Host arrays are copied, and labelled columns take the order of the first of them."""
     if sweep is None:
         return NO_SWEEP
     if isinstance(sweep, Sweep):
         return sweep
-    if isinstance(sweep, dict | Mapping) or hasattr(sweep, "columns"):
-        names = list(getattr(sweep, "columns", sweep))
-    elif getattr(getattr(sweep, "dtype", None), "names", None):
-        names = list(sweep.dtype.names)
-    else:
-        raise TypeError(
-            'sweep must give names to its values, as in sweep={"rho": values}: a mapping, '
-            f"DataFrame, structured array, grid or sample, not this {type(sweep).__name__}"
-        )
-    columns = {name: Column(_column(name, sweep[name])) for name in names}
-    if len(columns) < len(names):
-        raise ValueError(f"sweep has two columns of the same name: {names}")
-    lengths = {len(column.values) for column in columns.values()}
+    given, index = columns_of(sweep)
+    arrays, indices, item_names = {}, {}, {}
+    for name, column in given.items():
+        arrays[name], own, items = read_column(name, column)
+        if own is not None and index is None:
+            indices[name] = own
+        if items:
+            item_names[name] = items
+    lengths = {len(values) for values in arrays.values()}
     if len(lengths) > 1:
-        found = ", ".join(f"{name!r} has {len(column.values)}" for name, column in columns.items())
+        found = ", ".join(f"{name!r} has {len(values)}" for name, values in arrays.items())
         raise ValueError(
             f"sweep's arrays must all have the same length, but {found}. "
             "For every combination, use sweep=grid(...)"
         )
-    return Sweep(columns, lengths.pop()) if columns else NO_SWEEP
+    if not arrays:
+        return NO_SWEEP
+    if indices:
+        index = _align(arrays, indices)
+    return Sweep(
+        {name: Column(values) for name, values in arrays.items()},
+        lengths.pop(),
+        labels=None if index is None else RowLabels.of(index),
+        item_names=item_names,
+    )
 
 
-def _column(name: Any, values: Any) -> Any:
-    if not isinstance(name, str):
-        raise TypeError(f'sweep names must be strings, such as "rho" or "args[0]", not {name!r}')
-    if not is_device_array(values):
-        values = check.numeric_array(f"sweep[{name!r}]", values)
-    if len(values.shape) == 0:
+def _align(arrays: dict[str, Any], indices: dict[str, Any]) -> Any:
+    """Put the labelled arrays in the order of the first, and return its index."""
+    (first, index), *others = indices.items()
+    for name, own in others:
+        order = _order(index, own, f"sweep[{first!r}]", f"sweep[{name!r}]")
+        if order is None:
+            continue
+        if plain := [each for each in arrays if each not in indices]:
+            raise ValueError(
+                f"sweep[{first!r}] and sweep[{name!r}] have their labels in different orders, and "
+                f"sweep[{plain[0]!r}] has none to tell which it follows: make it a Series too"
+            )
+        arrays[name] = read_only(arrays[name][order])
+    return index
+
+
+def _order(index: Any, own: Any, first: str, second: str) -> np.ndarray | None:
+    """The rows of `own` in the order of `index`, or None if they are in it already."""
+    if are_same(index, own):
+        return None
+    if (order := positions(index, own)) is None:
         raise ValueError(
-            f"sweep[{name!r}] must have a value for each row, but is one number. "
-            "Put it in a list, or give it in args"
+            f"{first} and {second} must have the same labels, each once if their order differs, "
+            f"but begin with {index[:3].tolist()} and {own[:3].tolist()}. Select the same rows of "
+            "both, or pair them by position with .to_numpy()"
         )
-    return values
+    return None if (np.diff(order) > 0).all() else order
+
+
+def updated(old: Sweep, given: Any) -> Sweep:
+    """The sweep of one call that gives `given`, of a problem that has `old`.
+
+    Some of the old names replace those columns. All of them, or none, replace the sweep.
+    """
+    new = as_sweep(given)
+    kept = [name for name in old if name not in new]
+    if len(kept) in (0, len(old)):
+        return new
+    if unknown := [name for name in new if name not in old]:
+        raise ValueError(
+            f"sweep names {unknown[0]!r}, which the problem does not sweep, and leaves out "
+            f"{kept[0]!r}, which it does. Give only some of {list(old)} to keep the rest, or all "
+            "of them to replace the sweep"
+        )
+    if new.rows != old.rows:
+        raise ValueError(
+            f"sweep has {new.rows:,} rows, but the problem's {kept[0]!r}, which it leaves as it "
+            f"is, has {old.rows:,}. Give as many rows, or all of {list(old)} to replace the sweep"
+        )
+    order = None
+    if old.labels is not None and new.labels is not None:
+        order = _order(old.labels.index, new.labels.index, "the problem's sweep", "the new one")
+    columns, item_names = {}, {}
+    for name in old:
+        source = new if name in new else old
+        values = source[name] if source is old or order is None else new._take(name, order)
+        columns[name] = Column(read_only(values) if isinstance(values, np.ndarray) else values)
+        if name in source.item_names:
+            item_names[name] = source.item_names[name]
+    return Sweep(columns, old.rows, labels=old.labels or new.labels, item_names=item_names)

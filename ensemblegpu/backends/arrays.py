@@ -19,6 +19,8 @@ def is_device_array(x: Any) -> bool:
     """Whether `x` is a PyOpenCL array, or any library's array in a GPU's memory."""
     if isinstance(x, np.ndarray | float | int | type):
         return False
+    if getattr(x, "is_cpu", None) is True:  # pyarrow raises if asked where its flags or text are.
+        return False
     if hasattr(x, "__dlpack_device__"):
         return x.__dlpack_device__()[0] in DLPACK_GPUS
     return is_opencl_array(x) or hasattr(x, "__cuda_array_interface__")
@@ -27,7 +29,8 @@ def is_device_array(x: Any) -> bool:
 def to_numpy(x: Any) -> np.ndarray:
     """A host array with the contents of `x`, copied only if `x` is on a device."""
     if not is_device_array(x):
-        return np.asarray(x)
+        has_only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
+        return np.from_dlpack(x) if has_only_dlpack else np.asarray(x)
     if is_opencl_array(x):
         return _download_opencl(x)
     if hasattr(x, "get"):

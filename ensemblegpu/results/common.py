@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._install import install_command
 from ..backends import Device, to_numpy
 
 
@@ -18,7 +19,7 @@ def optional(module: str, extra: str) -> Any:
         import_module(package)
     except ImportError as error:
         raise ImportError(
-            f'this needs {package}. To install it: pip install "ensemblegpu[{extra}]"', name=package
+            f"this needs {package}. To install it: {install_command(extra)}", name=package
         ) from error
     return import_module(module)
 

@@ -62,7 +62,6 @@ def to_dataframe(solution: Solution) -> Any:
 def to_xarray(solution: Solution) -> Any:
     xarray = optional("xarray", "data")
     solution._check_records()
-    solution._sweep._warn_if_changed()
     built = _Dataset(solution._mapped(on_host))
     return xarray.Dataset(built.variables, built.coordinates, _provenance(solution))
 

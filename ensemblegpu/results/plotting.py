@@ -63,8 +63,8 @@ def plot_statistics(statistics: Statistics, what: Any, ax: Any, style: Style) ->
     drawing.caption(
         ax,
         f"mean {spread if len(shares) else '± standard deviation'}",
-        _left_out(statistics.n_failed),
-        _thinned(statistics.count, statistics._size - statistics.n_failed),
+        f"{counted(statistics.n_failed, 'member')} failed" if statistics.n_failed else "",
+        _thinned(statistics.count, statistics._size),
     )
     return ax
 

@@ -77,7 +77,6 @@ def statistics_fields(state: State) -> State:
 def _sweep_state(solution: Solution) -> State:
     """The whole sweep, or only the members' rows of it if those are less to keep."""
     sweep, kept = solution._sweep, solution._kept_rows
-    sweep._warn_if_changed()
     columns = sweep._columns
     if not solution._is_whole and columns:
         rows, first = np.unique(solution.members // solution._paths, return_index=True)
@@ -104,5 +103,6 @@ def _check_version(state: State) -> None:
     if state["version"] > _VERSION:
         raise ValueError(
             f"this result was pickled by a later release (format {state['version']}, where this "
-            f"one reads up to {_VERSION}). To open it: pip install --upgrade ensemblegpu"
+            f"one reads up to {_VERSION}). To open it, update your clone of ensemblegpu and "
+            "install it again"
         )

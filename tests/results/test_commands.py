@@ -21,7 +21,7 @@ def test_devices_says_how_to_get_what_is_missing(no_cupy, capsys):
     assert main(["devices"]) == 0
     output = capsys.readouterr().out
     assert f"cpu\n  0: {backends.devices()[-1].name}" in output
-    assert "cuda\n  not available: " in output and 'pip install "ensemblegpu[cuda13]"' in output
+    assert "cuda\n  not available: " in output and '[cuda13]"' in output
 
 
 def test_clear_cache(tmp_path, monkeypatch, capsys):

@@ -114,5 +114,5 @@ def test_an_empty_grid():
 def test_a_missing_package_comes_with_its_command(method, package, extra, monkeypatch):
     solution = plain()
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=rf'{package}.*pip install "ensemblegpu\[{extra}\]"'):
+    with pytest.raises(ImportError, match=rf'{package}.*pip install "\.\[{extra}\]"'):
         getattr(solution, method)()

@@ -176,18 +176,8 @@ def test_a_solution_does_not_follow_the_arrays_that_the_caller_refills():
     assert first.t.tolist() == [0.5, 1]
     first.t[:] = 0
     second = solver()
-    assert second.sweep["a"].tolist() == [7, 7]
+    assert second.sweep["a"].tolist() == [1, 2]
     assert second.t.tolist() == [0.5, 1]
-
-
-def test_a_refilled_array_that_was_too_large_to_copy_is_warned_of():
-    a = np.zeros(2**17 + 1)
-    problem = eg.ODEProblem(affine, (0, 1), [1], args=(1, 0.5), sweep={"a": a})
-    solution = eg.solve_ensemble(problem, backend="cpu", t_eval=[0.5, 1])
-    assert np.shares_memory(solution.sweep["a"], a)
-    a += 1
-    with pytest.warns(eg.SolverWarning, match=r"sweep\['a'\] has changed"):
-        solution[:3].sweep["a"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,125 @@
+"""Reads the columns of a sweep from the kinds of table that people keep."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from . import _checks as check
+from ._labels import Names, axis_labels, axis_names, is_from, named_items, order_of
+from .backends import is_device_array
+
+# A column of a file that is mapped read-only stays in the file if it is larger than this.
+_MOST_BYTES_FROM_A_FILE = 2**30
+
+
+def columns_of(table: Any) -> tuple[dict[Any, Any], Any]:
+    """The columns by name, and a pandas index of the rows if the table as a whole has one."""
+    index = None
+    if isinstance(table, dict | Mapping):
+        names = list(table)
+    elif is_from(table, "pyarrow", "Table", "RecordBatch"):
+        names, index = _arrow_layout(table)
+    elif is_from(table, "pandas", "DataFrame"):
+        names, index = list(table.columns), table.index
+    elif getattr(getattr(table, "dtype", None), "names", None):
+        names = list(table.dtype.names)
+    elif hasattr(table, "columns"):
+        names = list(table.columns)
+    else:
+        raise TypeError(
+            'sweep must give names to its values, as in sweep={"rho": values}: a mapping, '
+            f"DataFrame, Arrow table, structured array, grid or sample, not this "
+            f"{type(table).__name__}"
+        )
+    if len(set(names)) < len(names):
+        raise ValueError(f"sweep has two columns of the same name: {names}")
+    columns = {name: table[name] for name in names}
+    _check_dimensions(columns)
+    return columns, index
+
+
+def _arrow_layout(table: Any) -> tuple[list[str], Any]:
+    """pandas stores its index in columns. One that has a name and holds numbers may be an input."""
+    from pyarrow import types
+
+    stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    levels = [name for name in stored if isinstance(name, str) and name in table.schema.names]
+
+    def is_input(name: str) -> bool:
+        kind = table.schema.field(name).type
+        is_number = types.is_integer(kind) or types.is_floating(kind)
+        return is_number and not re.fullmatch(r"__index_level_\d+__", name)
+
+    labels = [name for name in levels if not is_input(name)]
+    names = [name for name in table.schema.names if name not in labels]
+    if not stored or find_spec("pandas") is None:
+        return names, None
+    # A range is only described. pyarrow drops it if the table has another length by now.
+    return names, table.select(levels or names[:1]).to_pandas().index
+
+
+def _check_dimensions(columns: dict[Any, Any]) -> None:
+    dims = {name: x.dims for name, x in columns.items() if is_from(x, "xarray", "DataArray")}
+    for name, own in dims.items():
+        for other, others in dims.items():
+            if own and own[0] in others[1:]:
+                raise ValueError(
+                    f"sweep[{name!r}] has its rows along {own[0]!r}, and sweep[{other!r}] along "
+                    f"{others[0]!r}: transpose them so that the same dimension comes first"
+                )
+
+
+def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
+    """The column as an array that the caller cannot change, unless it is on a device.
+
+    Returns:
+        The array, the pandas index of its rows, and the names of each row's items.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f'sweep names must be strings, such as "rho" or "args[0]", not {name!r}')
+    label, index, items = f"sweep[{name!r}]", axis_labels(given, 0), axis_names(given, 1)
+    if isinstance(given, list | tuple) and given and (items := named_items(label, given[0])[1]):
+        given = [_in_order(f"{label}[{i}]", row, items) for i, row in enumerate(given)]
+    values = given
+    if not is_device_array(given):
+        values = _kept(check.numeric_array(label, given), is_new=type(given) in (list, tuple))
+    if len(values.shape) == 0:
+        raise ValueError(
+            f"{label} must have a value for each row, but is one number. "
+            "Put it in a list, or give it in args"
+        )
+    return values, index, items
+
+
+def _in_order(label: str, row: Any, names: Names) -> np.ndarray:
+    items, labels = named_items(label, row)
+    order = order_of(label, labels or (), names, "the labels of the first row")
+    return check.numeric_array(label, items)[order]
+
+
+def _kept(array: np.ndarray, *, is_new: bool) -> np.ndarray:
+    """A read-only copy in the machine's byte order, in which broadcast repeats stay repeats."""
+    if is_new and array.dtype.isnative:
+        return read_only(array)
+    shape, has_repeats = array.shape, 0 in array.strides
+    if has_repeats:
+        array = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    if array.nbytes <= _MOST_BYTES_FROM_A_FILE or not _is_read_only_file(array):
+        array = read_only(array.astype(array.dtype.newbyteorder("="), order="C"))
+    return np.broadcast_to(array, shape) if has_repeats else array
+
+
+def _is_read_only_file(array: Any) -> bool:
+    while array is not None and not isinstance(array, np.memmap):
+        array = getattr(array, "base", None)
+    return array is not None and array.mode == "r"
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
