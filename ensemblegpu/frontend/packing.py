@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 import sys
 import types
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .dtypes import Narrow
 from .names import Attribute, Names, Root
 from .objects import is_foreign
 from .parts import ArrayPart, Cell, NumberPart, Part, RecordPart, SequencePart, SeriesPart
@@ -25,8 +26,15 @@ _PLAIN_BASES = (object, dict, types.SimpleNamespace)
 
 
 class Input(NamedTuple):
+    """The numbers of a buffer.
+
+    Attributes:
+        derive: If the buffer does not hold the swept rows themselves, it maps them to its own.
+    """
+
     values: np.ndarray
     swept: str | None
+    derive: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 class Location(NamedTuple):
@@ -88,6 +96,7 @@ class Packing:
     Attributes:
         structure: All else about `args` that the functions may depend on.
         integers: The cells that hold integers. Index -1 is a whole buffer.
+        narrow: The type of each buffer whose array has a narrow one.
     """
 
     def __init__(
@@ -101,6 +110,7 @@ class Packing:
         self.structure: list[Any] = []
         self.originals: dict[str, Any] = {}
         self.integers: set[Cell] = set()
+        self.narrow: dict[str, Narrow] = {}
         self._numbers: list[float] = []
         self._parts: dict[int, Part] = {}
         self._named: dict[str, tuple[Part, Any]] = {}

@@ -15,21 +15,18 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from .. import ir
+from .dtypes import BOOL as BOOL
+from .dtypes import COMPLEX as COMPLEX
+from .dtypes import DTYPE_KINDS as DTYPE_KINDS
+from .dtypes import INT as INT
+from .dtypes import NUMPY_TYPES as NUMPY_TYPES
+from .dtypes import PYTHON_TYPES as PYTHON_TYPES
+from .dtypes import REAL as REAL
+from .dtypes import Held, IntegerWhere, Narrow, Unsure, from_dtype, to_dtype
+from .dtypes import Kind as Kind
 from .registry import dispatch
 from .trace import current, refuse
 
-
-class Kind(enum.IntEnum):
-    BOOL = 0
-    INT = 1
-    REAL = 2
-    COMPLEX = 3
-
-
-BOOL, INT, REAL, COMPLEX = Kind
-NUMPY_TYPES: tuple[Any, ...] = (np.bool_, np.int64, np.float64, np.complex128)
-PYTHON_TYPES: tuple[Any, ...] = (bool, int, float, complex)
-DTYPE_KINDS = {"b": BOOL, "i": INT, "u": INT, "f": REAL, "c": COMPLEX}
 NUMBER_KINDS: dict[type, Kind] = {
     **{
         each: DTYPE_KINDS[np.dtype(each).kind]
@@ -38,6 +35,7 @@ NUMBER_KINDS: dict[type, Kind] = {
     },
     **dict(zip(PYTHON_TYPES, Kind, strict=True)),
 }
+_HELD_AS = {each: from_dtype(np.dtype(each)) for each in NUMBER_KINDS} | {int: INT}
 
 
 class Marker(enum.Enum):
@@ -116,9 +114,10 @@ class Scalar(Symbolic):
     Attributes:
         numpy: It is one of NumPy's scalars, whose booleans add and invert unlike Python's.
         integer: For a float that Python holds as an `int` on some paths, the condition of those.
+        narrow: Its type, unless that is the default of its kind.
     """
 
-    __slots__ = ("imag", "integer", "kind", "node", "numpy")
+    __slots__ = ("imag", "integer", "kind", "narrow", "node", "numpy")
 
     def __init__(
         self, node: ir.Node, kind: Kind = REAL, imag: ir.Node | None = None, numpy: bool = True
@@ -128,6 +127,7 @@ class Scalar(Symbolic):
         self.imag = imag
         self.numpy = numpy
         self.integer: ir.Node | None = None
+        self.narrow: Narrow | Unsure | None = None
 
     def __repr__(self) -> str:
         return f"<computed {self.kind.name.lower()}>"
@@ -151,7 +151,7 @@ for _name in ARITHMETIC:
 
 
 class Array(Collection):
-    """An array of `Scalar`s and NumPy numbers, all of one kind. Views share `items`' memory."""
+    """An array of `Scalar`s and NumPy numbers, all of one type. Views share `items`' memory."""
 
     __slots__ = ("_items", "kind")
 
@@ -162,6 +162,13 @@ class Array(Collection):
     @property
     def items(self) -> np.ndarray:
         return self._items
+
+    @property
+    def held(self) -> Held:
+        """The type of its elements. They carry it, so whatever moves them about keeps it."""
+        items = self._items
+        first = items.flat[0] if items.size and items.dtype == object else None
+        return self.kind if number_kind(first) is not self.kind else held_as(first)
 
     @property
     def ingredients(self) -> Iterable[Any]:
@@ -292,6 +299,22 @@ def kind_of(x: Any) -> Kind:
     if kind is None and isinstance(x, np.ndarray):
         kind = DTYPE_KINDS.get(x.dtype.kind)
     return dispatch(Array, x).kind if kind is None else kind
+
+
+def held_as(x: Any) -> Held:
+    """The type of a number, or of an array's elements."""
+    if type(x) is Scalar:
+        return x.narrow or (x.kind if x.integer is None else IntegerWhere(x.integer))
+    held = _HELD_AS.get(type(x))
+    if held is not None or (held := number_kind(x)) is not None:
+        return held
+    if isinstance(x, np.ndarray) and x.dtype.kind in DTYPE_KINDS:
+        return from_dtype(x.dtype)
+    return (x.array if type(x) is Masked else dispatch(Array, x)).held
+
+
+def dtype_of(x: Any) -> np.dtype[Any]:
+    return to_dtype(held_as(x))
 
 
 def is_numpy(x: Any) -> bool:
