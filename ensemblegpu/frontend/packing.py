@@ -26,15 +26,13 @@ _PLAIN_BASES = (object, dict, types.SimpleNamespace)
 
 
 class Input(NamedTuple):
-    """The numbers of a buffer.
-
-    Attributes:
-        derive: If the buffer does not hold the swept rows themselves, it maps them to its own.
-    """
-
     values: np.ndarray
     swept: str | None
-    derive: Callable[[np.ndarray], np.ndarray] | None = None
+
+    @property
+    def derive(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """What maps the swept rows to the buffer's own, unless it holds those rows themselves."""
+        return None
 
 
 class Location(NamedTuple):
