@@ -78,8 +78,6 @@ class Plan:
         seed: int | None,
         inputs: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        # The results must not follow later changes to the caller's arrays.
-        problem = problem.replace(sweep=problem.sweep._snapshot())
         if seed is None and isinstance(problem, SDEProblem):
             seed = secrets.randbits(63)
         self.translation = translation
@@ -105,7 +103,14 @@ class Plan:
     def work(self) -> Work:
         o = self.options
         return Work(
-            self.jobs, o.backend, o.device, o.dtype, o.batch_size, o.threads, 0, self.check_model
+            self.jobs,
+            self.values.bindings,
+            o.backend,
+            o.device,
+            o.dtype,
+            o.batch_size,
+            o.threads,
+            on_compile=self.check_model,
         )
 
     def check_model(self) -> None:

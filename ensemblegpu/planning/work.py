@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .. import backends, execution
 from ..backends import Device, to_numpy
 from ..job import Job
+from ..kernel.inputs import Binding
 
 Buffers = dict[str, Any]
 
@@ -25,10 +28,12 @@ class Work:
     """The fields are those of `Options`.
 
     Attributes:
+        bindings: Where the jobs' inputs are.
         first: The member that the jobs' rows for each member begin with.
     """
 
     jobs: list[Job]
+    bindings: Mapping[str, Binding]
     backend: str
     device: Any
     dtype: str
@@ -48,11 +53,12 @@ class Work:
             "threads": self.threads,
             "on_device": on_device,
         }
+        jobs = self._with_rows_of(members, download=False)
         results = [
             execution.run(
                 job, runtimes, members, progress=progress, on_compile=self.on_compile, **how
             )
-            for job in self.jobs
+            for job in jobs
         ]
         return Solved(results, [runtime.device for runtime in runtimes])
 
@@ -62,9 +68,33 @@ class Work:
         rows = {
             name: to_numpy(array[members.start : members.stop]) for name, array in given.items()
         }
-        jobs = [replace(job, shared=_on_host(job.shared), per_member=rows) for job in self.jobs]
+        jobs = [
+            replace(job, shared=_on_host(job.shared), per_member=rows)
+            for job in self._with_rows_of(members, download=True)
+        ]
         # Only grids and noise depend on a member's index, and they have no rows to renumber.
         return replace(self, jobs=jobs, first=members.start if rows else 0, on_compile=None)
+
+    def _with_rows_of(self, members: range, *, download: bool) -> list[Job]:
+        """The jobs, with only those rows of each cycle that these members read.
+
+        A member keeps its index, which its noise depends on. So k rows in turn become a cycle of
+        length k, rotated until each is where its members look for it.
+        """
+        shared, cut = self.jobs[0].shared, {}
+        for name, binding in self.bindings.items():
+            if binding.layout != "cycle":
+                continue
+            values, repeat = shared[name], shared[f"{name}_repeat"]
+            first = members.start // repeat
+            count = max((members.stop - 1) // repeat + 1 - first, 1)
+            if count < len(values) and (download or not backends.is_device_array(values)):
+                start = first % len(values)
+                rows = to_numpy(values[start : start + count])
+                if len(rows) < count:
+                    rows = np.concatenate([rows, to_numpy(values[: count - len(rows)])])
+                cut |= {name: np.roll(rows, first % count, axis=0), f"{name}_rows": count}
+        return [replace(j, shared={**j.shared, **cut}) for j in self.jobs] if cut else self.jobs
 
 
 def _on_host(shared: Any) -> dict[str, Any]:
