@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backends
+from .._bare import require_bare
 from ..backends import Runtime, is_device_array, to_numpy
 from ..backends.arrays import DLPACK_GPUS, as_cupy, is_opencl_array
 from .broadcast import Shape
@@ -54,6 +55,8 @@ def working_dtype(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
 def as_array(x: Any, name: str, backend: str) -> Any:
     if np.ma.isMaskedArray(x):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: use its `filled`")
+    if type(x) not in (np.ndarray, float, int):
+        require_bare(name, x)
     if backend == "cpu" or not is_device_array(x):
         array = to_numpy(x)
     elif is_opencl_array(x):

@@ -14,8 +14,6 @@ from ..backends import to_numpy
 from ..errors import ModelError
 from ..frontend import ModelReader
 
-_ITEM_TYPES: dict[str, Any] = {"b": np.bool_, "i": np.int64, "u": np.int64}
-
 
 class Reading(NamedTuple):
     """`function` gives the value and a failure flag, and `data` holds the buffers that it reads."""
@@ -27,7 +25,7 @@ class Reading(NamedTuple):
 def read(f: Callable[..., Any], arrays: Sequence[Any], dtype: np.dtype[Any]) -> Reading:
     """Read `f` as it is now. While it stays the same, so does the `function` object."""
     _check_signature(f, len(arrays))
-    kinds = [_ITEM_TYPES.get(array.dtype.kind, np.float64) for array in arrays]
+    kinds = [array.dtype.type if array.dtype.kind in "biu" else np.float64 for array in arrays]
     ones = tuple(kind(1) for kind in kinds)
     names = [f"args[{i}]" for i in range(len(arrays))]
     swept = dict(zip(names, map(np.asarray, ones), strict=True))

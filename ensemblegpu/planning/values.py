@@ -70,8 +70,10 @@ class Values:
         for buffer, each in self._reading.reader.inputs.items():
             if each.swept is None:
                 values._add_shared(buffer, inputs.get(buffer, each.values))
-            else:
+            elif (derive := each.derive) is None:
                 values._add_named(buffer, each.swept, _as_reals)
+            else:
+                values._add_named(buffer, each.swept, lambda rows, f=derive: f(to_numpy(rows)))
         if seed is not None:
             values.shared.update(seed_low=seed & 0xFFFFFFFF, seed_high=seed >> 32)
         return values
