@@ -11,6 +11,17 @@ from .problem import Problem
 from .solution import Solution
 from .sweep import Sweep
 
+# Each takes what was found, and how the framework makes a constant of it.
+TRACKED_OPTION = (
+    "{}, but an option gets no gradient: {}. Only the inputs in `sweep` and `shared` do. For a "
+    'gradient in a time, make it the end of the span: shared={{"t_span[1]": ...}}'
+)
+TRACKED_IN_THE_MODEL = (
+    "the model reads {}, from its args, a closure, a global or an attribute, where it gets no "
+    'gradient. Give it by name, as in shared={{"k": k}}, or to a fused function as an argument. '
+    "If it needs no gradient, {}"
+)
+
 
 @dataclass(frozen=True)
 class Call:

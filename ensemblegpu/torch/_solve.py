@@ -7,24 +7,26 @@ from typing import Any
 
 import torch
 
-from .._frameworks import Call, join, pullback_arguments, split
-from .._warn import warn
+from .._dynamo import untraced
+from .._frameworks import TRACKED_OPTION, Call, join, pullback_arguments, split
 from ..gradients import vjp
-from ..problem import Problem
+from ..problem import Problem, SDEProblem
 from ..solution import Solution
 from ..solve import solve_ensemble
+from ._guards import refuse_second_derivatives, refusing_lost_gradients
 from ._tensors import (
     as_inputs,
     device_of,
     gpu_backend,
     needs_gradient,
     on_current_stream,
-    refuse_second_derivatives,
+    stacked,
     to_array,
     to_tensor,
 )
 
 
+@untraced
 def solve(
     problem: Problem,
     method: str | None = None,
@@ -42,17 +44,22 @@ def solve(
         sweep: By name, tensors with a row for each row of the sweep. It replaces the problem's own.
         shared: By name, tensors that give an input one new value for all members.
     """
+    options = {name: _plain_option(name, option) for name, option in options.items()}
+    if isinstance(problem, SDEProblem) and options.get("seed") is None:
+        # PyTorch restores its own generator when it runs a checkpointed function again.
+        options["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
     call, values = Call.of(problem, method, sweep, shared, options)
-    for name, option in options.items():
-        if needs_gradient(option):
-            warn(
-                f"{name} requires a gradient and gets none, as only `sweep` and `shared` do. "
-                'Detach it. For a gradient in a time, make it the end: shared={"t_span[1]": ...}'
-            )
-    values, wrt = as_inputs(values)
-    run = _Run(call, wrt, device_of(values))
-    tensors = _Solve.apply(run, *values)
+    inputs, wrt = as_inputs(values)
+    run = _Run(call, wrt, device_of(values), torch.is_grad_enabled())
+    tensors = _Solve.apply(run, *inputs)
     return join(run.skeleton, tensors, lambda times: to_tensor(times, run.device))
+
+
+def _plain_option(name: str, option: Any) -> Any:
+    if needs_gradient(option):
+        raise TypeError(TRACKED_OPTION.format(f"{name} requires a gradient", "detach it"))
+    option = stacked(option)
+    return to_array(option.cpu())[()] if torch.is_tensor(option) else option
 
 
 @dataclass
@@ -60,6 +67,7 @@ class _Run:
     call: Call
     wrt: list[int]
     device: torch.device
+    is_recording: bool
 
     def forward(self, values: tuple[Any, ...]) -> tuple[torch.Tensor, ...]:
         call, options = self.call, dict(self.call.options)
@@ -69,11 +77,12 @@ class _Run:
             options["output"] = "device"
         with on_current_stream(self.device):
             problem = call.problem_with([to_array(x) for x in values])
-            if self.wrt:
-                names = [call.names[i] for i in self.wrt]
-                solution, self.pullback = vjp(problem, names, call.method, **options)
-            else:
-                solution = solve_ensemble(problem, call.method, **options)
+            with refusing_lost_gradients(self.is_recording):
+                if self.wrt:
+                    names = [call.names[i] for i in self.wrt]
+                    solution, self.pullback = vjp(problem, names, call.method, **options)
+                else:
+                    solution = solve_ensemble(problem, call.method, **options)
             self.skeleton, arrays = split(solution)
             return tuple(to_tensor(array, self.device) for array in arrays)
 
@@ -84,7 +93,8 @@ class _Run:
             if arguments := pullback_arguments(self.skeleton, cotangents, to_array):
                 found = self.pullback(**arguments)
                 for i, x in zip(self.wrt, inputs, strict=True):
-                    gradients[i] = to_tensor(found[self.call.names[i]], x.device).reshape(x.shape)
+                    gradient = to_tensor(found[self.call.names[i]], x.device, x.dtype)
+                    gradients[i] = gradient.reshape(x.shape)
         return gradients
 
 
@@ -100,6 +110,7 @@ class _Solve(torch.autograd.Function):
         return results
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         refuse_second_derivatives("solve")
         return None, *ctx.run.backward(ctx.saved_tensors[: len(ctx.run.wrt)], cotangents)

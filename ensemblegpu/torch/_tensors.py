@@ -14,42 +14,54 @@ import torch
 
 from .. import backends
 
+_SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+
 
 def gpu_backend() -> str:
     return "rocm" if torch.version.hip else "cuda"
 
 
+def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    """The tensors among the values, and at any depth of their lists."""
+    for x in values:
+        if type(x) is float:
+            continue
+        if isinstance(x, torch.Tensor):
+            yield x
+        elif isinstance(x, list | tuple):
+            yield from tensors_in(x)
+
+
 def needs_gradient(x: Any) -> bool:
-    """Whether `x` is a tensor that autograd follows, or a list that holds one at any depth."""
-    if isinstance(x, list | tuple):
-        return any(needs_gradient(each) for each in x if type(each) is not float)
-    return isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled()
+    """Whether `x` is a tensor that autograd follows, or a list that holds one."""
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in([x]))
 
 
 def as_inputs(values: Sequence[Any]) -> tuple[list[Any], list[int]]:
-    """The values as inputs of an autograd node, and the positions of those that need gradients.
-
-    Autograd does not look inside a list, so one that holds such tensors is stacked.
-    """
-    inputs, wrt = list(values), [i for i, x in enumerate(values) if needs_gradient(x)]
-    for i in wrt:
-        inputs[i] = _stacked(inputs[i])
-    return inputs, wrt
+    """The values as inputs of an autograd node, and the positions of those that need gradients."""
+    inputs = list(map(stacked, values))
+    return inputs, [i for i, x in enumerate(inputs) if torch.is_tensor(x) and needs_gradient(x)]
 
 
-def _stacked(x: Any) -> torch.Tensor:
-    if isinstance(x, torch.Tensor):
+def stacked(x: Any) -> Any:
+    """A list that holds tensors as one tensor, since autograd does not look inside a list."""
+    if not isinstance(x, list | tuple) or next(tensors_in(x), None) is None:
         return x
-    if not needs_gradient(x):
-        return torch.from_numpy(np.array(x))  # PyTorch would round Python's floats to float32.
-    items = [_stacked(each) for each in x]
+    # PyTorch would round Python's floats to float32.
+    items = [
+        each if torch.is_tensor(each) else torch.from_numpy(np.array(each))
+        for each in map(stacked, x)
+    ]
+    if len({each.shape for each in items}) > 1:
+        raise ValueError("the tensors in a list must all have one shape, to be stacked")
     device, dtype = device_of(items), reduce(torch.promote_types, (each.dtype for each in items))
-    return torch.stack([each.to(device, dtype) for each in items])
+    home = device if device.type == "cuda" else "cpu"
+    return torch.stack([each.to(home).to(dtype) for each in items])
 
 
 def device_of(values: Iterable[Any]) -> torch.device:
     """Where the results belong: on the tensors' accelerator, if they have one."""
-    devices = {x.device for x in values if isinstance(x, torch.Tensor) and x.device.type != "cpu"}
+    devices = {x.device for x in tensors_in(values) if x.device.type != "cpu"}
     if len(devices) > 1:
         names = " and ".join(sorted(map(str, devices)))
         raise ValueError(f"the tensors are on {names}: move them to one device")
@@ -81,21 +93,18 @@ def to_array(x: Any) -> Any:
     if not isinstance(x, torch.Tensor):
         return x
     x = x.detach().resolve_conj().resolve_neg()
-    if x.dtype == torch.bfloat16:
+    x = x if x.is_cuda else x.cpu()
+    if x.is_floating_point() and x.dtype not in (torch.float16, torch.float32, torch.float64):
         x = x.float()
-    return import_module("cupy").from_dlpack(x) if x.is_cuda else x.cpu().numpy()
+    return import_module("cupy").from_dlpack(x) if x.is_cuda else x.numpy()
 
 
-def to_tensor(array: Any, device: torch.device) -> torch.Tensor:
+def to_tensor(array: Any, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """It is cast before it is moved, and to single precision for a device that has no double."""
     if backends.is_device_array(array) and hasattr(array, "__dlpack__"):
-        return torch.from_dlpack(array).to(device)
-    array = backends.to_numpy(array)
-    return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
-
-
-def refuse_second_derivatives(name: str) -> None:
-    """PyTorch's own `once_differentiable` lets them silently be zero."""
-    if torch.is_grad_enabled():
-        raise RuntimeError(
-            f"ensemblegpu.torch.{name} has first derivatives only: leave out create_graph=True"
-        )
+        tensor = torch.from_dlpack(array)
+    else:
+        array = backends.to_numpy(array)
+        tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+    dtype = dtype or tensor.dtype
+    return tensor.to(_SINGLE.get(dtype, dtype) if device.type == "mps" else dtype).to(device)

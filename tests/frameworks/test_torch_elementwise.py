@@ -76,6 +76,12 @@ def test_half_precision_comes_back_as_it_came():
     torch.testing.assert_close(torch.autograd.grad(value.sum(), x)[0], x.exp())
 
 
+def test_a_pullback_gives_each_gradient_the_dtype_of_its_input():
+    dtypes = [torch.bfloat16, torch.float32, torch.float64]
+    value, pullback = elementwise(affine_sine).vjp(*(torch.ones(2, dtype=x) for x in dtypes))
+    assert [x.dtype for x in pullback(torch.ones_like(value))] == dtypes
+
+
 def test_a_second_derivative_is_refused_rather_than_zero():
     (x,) = leaves((2,))
     with pytest.raises(RuntimeError, match="first derivatives only"):

@@ -178,7 +178,33 @@ def test_tensors_inside_lists_get_their_gradients():
     assert torch.equal(final(leaf(0.5, torch.float32), leaf(2.0, torch.float32)), plain)
 
 
-def test_an_option_that_requires_a_gradient_is_warned_of():
-    with pytest.warns(eg.SolverWarning, match="t_eval requires a gradient"):
-        solution = solve(RELAXATION, shared={"k": leaf(1.0)}, t_eval=leaf([0.5, 1.0]))
-    assert solution.t.tolist() == [0.5, 1.0]
+def test_a_checkpointed_noisy_solve_is_repeated_with_the_same_paths():
+    from torch.utils.checkpoint import checkpoint
+
+    def loss(y0):
+        return solve(GROWTH, sweep={"y0": y0}, dt=0.1).y_final.square().sum()
+
+    y0 = leaf([[1.0], [2.0]])
+    for is_reentrant in (False, True):
+        y0.grad = None
+        (value := checkpoint(loss, y0, use_reentrant=is_reentrant)).backward()
+        assert_close((y0.grad * y0).sum(), 2 * value)
+    assert loss(y0) != loss(y0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_inputs(dtype):
+    k, level = leaf([0.5, 2.0], dtype), leaf(0.75, dtype)
+    times = torch.tensor([0.5], dtype=dtype)
+    found = solve(RELAXATION, sweep={"k": k}, shared={"level": level}, t_eval=times, **TIGHT).y
+    both = found[:, 0], relaxed(torch, k.double(), level.double(), 0.5)
+    assert_close(*both)
+    assert_close(*(torch.autograd.grad(y.sum(), (k, level)) for y in both))
+    listed = solve(RELAXATION, sweep={"k": list(k.detach())}, shared={"level": level}, **TIGHT)
+    assert_close(listed.y_final, relaxed(torch, k.double(), level.double()))
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(eg.SolverWarning) as caught:
+        solve(RELAXATION, sweep={"k": leaf([1.0])}, max_steps=1)
+    assert caught[0].filename == __file__
