@@ -16,6 +16,7 @@ from .nodes import (
     VOID,
     ArrayOf,
     Block,
+    Continuity,
     Function,
     Kernel,
     Likelihood,
@@ -35,13 +36,14 @@ class Builder:
     """Appends nodes to a block, folding constants and sharing equal expressions on the way.
 
     Attributes:
-        origin: Stamped on each new node.
+        origin, continuity: Stamped on each new node.
         size: How many nodes it has made.
     """
 
     def __init__(self) -> None:
         self.block: Block = []
         self.origin: Origin | None = None
+        self.continuity: Continuity | None = None
         self.size = 0
         self._shared: dict[tuple[Any, ...], Node] = {}
         # What each variable is known to hold here, and which ones the open block has set.
@@ -72,7 +74,7 @@ class Builder:
             self.block, self._held, self._assigned = outer, held, assigned
 
     def append(self, node: Node) -> Node:
-        node.origin = self.origin
+        node.origin, node.continuity = self.origin, self.continuity
         self.block.append(node)
         self.size += 1
         return node

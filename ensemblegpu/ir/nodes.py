@@ -97,8 +97,16 @@ class Likelihood(enum.Enum):
 LEAVES = frozenset({"const", "argument", "buffer", "texture", "member"})
 
 
+class Continuity(enum.IntEnum):
+    """What the decisions in a stretch of code do to its results."""
+
+    UNKNOWN = 0
+    KINKED = 1  # No jump; the corners are few enough to be worth finding.
+    SEAMLESS = 2  # No jump, and nothing worth finding.
+
+
 class Origin(NamedTuple):
-    """The line of the user's code that a node came from."""
+    """The line of the user's code that a node came from. It is for messages, and decides no code."""
 
     file: str
     line: int
@@ -108,7 +116,7 @@ class Origin(NamedTuple):
 class Node:
     """A value or statement. Operators emit into the active builder; `==` is identity."""
 
-    __slots__ = ("__weakref__", "args", "attr", "blocks", "op", "origin", "type")
+    __slots__ = ("__weakref__", "args", "attr", "blocks", "continuity", "op", "origin", "type")
     __array_ufunc__ = None  # So that `np.float64(2) * node` comes to `__rmul__`.
 
     def __init__(self, op: str, type: Type, args: tuple[Node, ...] = (), attr: Any = None) -> None:
@@ -118,6 +126,7 @@ class Node:
         self.attr = attr
         self.blocks: tuple[Block, ...] = ()
         self.origin: Origin | None = None
+        self.continuity: Continuity | None = None
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.type.value}{'' if self.attr is None else f' {self.attr!r}'}>"

@@ -29,11 +29,12 @@ class Rewriter:
 
     def block(self, nodes: Iterable[Node]) -> None:
         builder = active_builder.get()
-        origin = builder.origin
+        origin, continuity = builder.origin, builder.continuity
         for old in nodes:
             builder.origin = old.origin or origin
+            builder.continuity = continuity if old.continuity is None else old.continuity
             self.new[old] = self.node(old, [self.value(arg) for arg in old.args])
-        builder.origin = origin
+        builder.origin, builder.continuity = origin, continuity
 
     def node(self, old: Node, args: list[Any]) -> Any:
         """Emit the counterpart of `old`, given those of its operands."""

@@ -8,7 +8,7 @@ from .nodes import LEAVES, Block, Function, Kernel, Memory, Node, callees
 
 
 def dump(routine: Function | Kernel) -> str:
-    """Routines with the same text compute the same thing."""
+    """The text shows all that a pass may depend on, so equal texts compile to equal code."""
     functions = {function: f"f{i}" for i, function in enumerate(callees(*routine.blocks))}
     return "\n".join(_Listing(each, functions).text for each in (*functions, routine))
 
@@ -49,6 +49,8 @@ class _Listing:
             words = [self._define(node), "=", node.op, *map(self._name, node.args)]
             if node.attr is not None:
                 words.append(self._functions[node.attr] if node.op == "call" else f"#{node.attr}")
+            if node.continuity is not None:
+                words.append(f"[{node.continuity.name.lower()}]")
             self._lines.append(indent + "  " + " ".join(words))
             for title, inner in zip(("do:", "else:"), node.blocks, strict=False):
                 if inner:

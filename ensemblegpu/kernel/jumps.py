@@ -22,12 +22,12 @@ def jump_origins(spec: Spec) -> list[ir.Origin]:
 
 
 class JumpWatch:
-    """Writes `jump`: the first line at which the model jumped, or -1. Declared in `start`."""
+    """Writes `jump`: the first decision at which the model jumped, or -1. Declared in `start`."""
 
     def __init__(self, member: Member, spec: Spec) -> None:
         self._member = member
         self._suspects = _suspects(spec)
-        self._line = ir.variable(-1, ir.I32)
+        self._culprit = ir.variable(-1, ir.I32)
 
     @property
     def is_idle(self) -> bool:
@@ -43,10 +43,10 @@ class JumpWatch:
                 for s, state in ((stride.begin, member.z.get()), (offset, z))
             )
             (old,), (new,) = (ir.inline(suspect.signature, *point) for point in (before, after))
-            with ir.when(ir.unequal(old, new) & (self._line.get() < 0)):
-                (line,) = ir.inline(suspect.culprit, *before, *after)
-                self._line.set(ir.select(line < 0, line, line + first))
+            with ir.when(ir.unequal(old, new) & (self._culprit.get() < 0)):
+                (number,) = ir.inline(suspect.culprit, *before, *after)
+                self._culprit.set(ir.select(number < 0, number, number + first))
             first += len(suspect.origins)
 
     def finish(self) -> None:
-        write("jump", self._line.get())
+        write("jump", self._culprit.get())

@@ -24,10 +24,10 @@ class StateJumps:
     """The decisions on the state that might make a function of `(t, *y)` jump.
 
     Attributes:
-        origins: The lines of the user's code that take them.
+        origins: For each decision, the line of the user's code that takes it.
         signature: `(t, *y) -> (hash,)`, which changes when any of them does.
-        culprit: `(t0, *y0, t1, *y1) -> (index,)`, a line at which the function does jump on the
-            chord between the two points, or -1. It is costly: ask only if their signatures differ.
+        culprit: `(t0, *y0, t1, *y1) -> (index,)`, a decision at which the function does jump on
+            the chord between the two points, or -1. It is costly: ask only if their signatures differ.
     """
 
     origins: list[ir.Origin]
@@ -41,23 +41,23 @@ def find_state_jumps(function: ir.Function) -> StateJumps | None:
     doubtful = _doubtful_decisions(function)
     if not doubtful:
         return None
-    origins = list(dict.fromkeys(doubtful.values()))
 
-    def hashes_by_line(*point: Node) -> list[Node]:
-        hashes = {origin: ir.variable(0, ir.I32) for origin in origins}
-        _Recorder({node: hashes[at] for node, at in doubtful.items()}).inline(function, point)
+    def hashes_of_each(*point: Node) -> list[Node]:
+        hashes = {node: ir.variable(0, ir.I32) for node in doubtful}
+        _Recorder(hashes).inline(function, point)
         return [hash.get() for hash in hashes.values()]
 
-    by_line = ir.function("decisions", function.signature, hashes_by_line)
+    each = ir.function("decisions", function.signature, hashes_of_each)
     signature = ir.function(
-        "signature", function.signature, lambda *at: [reduce(_mix, ir.inline(by_line, *at))]
+        "signature", function.signature, lambda *at: [reduce(_mix, ir.inline(each, *at))]
     )
     size = len(function.params)
     culprit = ir.function(
         "culprit",
         function.signature * 2,
-        lambda *ends: [_culprit(function, by_line, ends[:size], ends[size:])],
+        lambda *ends: [_culprit(function, signature, each, ends[:size], ends[size:])],
     )
+    origins = [node.origin or ir.Origin("<model>", 0, function.name) for node in doubtful]
     return StateJumps(origins, signature, culprit)
 
 
@@ -65,7 +65,7 @@ def _mix(hash: Node, value: Node) -> Node:
     return hash * 1_000_003 + ir.cast(value, ir.I32)
 
 
-def _doubtful_decisions(function: ir.Function) -> dict[Node, ir.Origin]:
+def _doubtful_decisions(function: ir.Function) -> list[Node]:
     sources: defaultdict[Node, list[Node]] = defaultdict(list)
     for node in ir.walk(function.body):
         sources[node] += node.args[1:] if _is_corner(node) else node.args
@@ -86,13 +86,13 @@ def _doubtful_decisions(function: ir.Function) -> dict[Node, ir.Origin]:
     sliding = ir.reachable(function.params[1:], slides_with)
     needed = ir.reachable(function.results[:-1], sources.get)
     marks = continuity_of(function)
-    return {
-        node: ir.Origin(*(node.origin or ("<model>", 0, function.name)))
+    return [
+        node
         for node in ir.walk(function.body)
         if node in needed
         and marks[node] is Continuity.UNKNOWN
         and any(operand in sliding for operand in _decides_on(node))
-    }
+    ]
 
 
 def _passes_on(node: Node) -> bool:
@@ -142,38 +142,40 @@ class _Recorder(ir.Rewriter):
 
 
 def _culprit(
-    function: ir.Function, by_line: ir.Function, start: Sequence[Node], end: Sequence[Node]
+    function: ir.Function,
+    signature: ir.Function,
+    each: ir.Function,
+    start: Sequence[Node],
+    end: Sequence[Node],
 ) -> Node:
     type = start[-1].type
 
     def along(fraction: Node) -> list[Node]:
         return [a + ir.cast(fraction, a.type) * (b - a) for a, b in zip(start, end, strict=True)]
 
-    def first_difference(a: Sequence[Node], b: Sequence[Node]) -> Node:
-        line = ir.const(-1, ir.I32)
-        for i in reversed(range(len(a))):
-            line = select(ir.unequal(a[i], b[i]), i, line)
-        return line
-
-    low, line, flips = ir.variable(0, type), ir.variable(-1, ir.I32), ir.variable(0, ir.I32)
-    at_end = ir.call(by_line, *end)
-    searching = ir.variable(ir.TRUE)
+    low, high, flips = ir.variable(0, type), ir.variable(1, type), ir.variable(0, ir.I32)
+    (at_end,) = ir.call(signature, *end)
+    searching, found = ir.variable(ir.TRUE), ir.variable(-1, ir.I32)
     with ir.repeat_while(searching, trips=1):
-        before = ir.call(by_line, *along(low.get()))
-        high, flipped = ir.variable(1, type), ir.variable(first_difference(before, at_end))
-        with ir.when(flipped.get() >= 0):
+        (before,) = ir.call(signature, *along(low.get()))
+        has_flip = ir.unequal(before, at_end)
+        high.set(1)
+        with ir.when(has_flip):
             with ir.loop(0, 32 if type is ir.F64 else 16):
                 middle = 0.5 * (low.get() + high.get())
-                changed = first_difference(before, ir.call(by_line, *along(middle)))
-                low.set(select(changed < 0, middle, low.get()))
-                high.set(select(changed < 0, high.get(), middle))
-                flipped.set(select(changed < 0, flipped.get(), changed))
-            jumps = _jumps(function, along(low.get()), along(high.get()))
-            line.set(select(jumps, flipped.get(), -1))
+                is_same = ir.equal(before, ir.call(signature, *along(middle))[0])
+                low.set(select(is_same, middle, low.get()))
+                high.set(select(is_same, high.get(), middle))
+            left, right = along(low.get()), along(high.get())
+            with ir.when(_jumps(function, left, right)):
+                found.set(0)
+                outcomes = zip(ir.call(each, *left), ir.call(each, *right), strict=True)
+                for number, (a, b) in reversed(list(enumerate(outcomes))):
+                    found.set(select(ir.unequal(a, b), number, found.get()))
         low.set(high.get())
         flips.set(flips.get() + 1)
-        searching.set((flipped.get() >= 0) & (line.get() < 0) & (flips.get() < _MOST_FLIPS))
-    return line.get()
+        searching.set(has_flip & (found.get() < 0) & (flips.get() < _MOST_FLIPS))
+    return found.get()
 
 
 def _jumps(function: ir.Function, left: list[Node], right: list[Node]) -> Node:
