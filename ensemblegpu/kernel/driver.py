@@ -91,6 +91,8 @@ class Driver:
         if self.segments:
             self.segments.enter()
         member.settle()
+        if self.saver:
+            self.saver.begin()
         start_shifts = member.shifts_of("t0")
         if not all(ir.is_const(shift, 0) for shift in start_shifts):
             member.z.set(member.shifted(member.z.get(), start_shifts, -1))

@@ -22,9 +22,13 @@ class Saver:
 
     def __init__(self, member: Member) -> None:
         self._member = member
-        clock = member.clock
-        self._times = Timeline.of_buffer(clock, "t_eval")
-        self._times.consume(clock.start - clock.slack(clock.start), self._write_nan)
+        self._times = Timeline.of_buffer(member.clock, "t_eval")
+
+    def begin(self) -> None:
+        """Pass over the times before the start, or all if the member has no state to start from."""
+        clock, is_sound = self._member.clock, self._member.is_sound
+        first = ir.select(is_sound, clock.start - clock.slack(clock.start), math.inf)
+        self._times.consume(first, self._write_nan)
 
     @property
     def quiet_until(self) -> ir.Node:
