@@ -2,7 +2,8 @@
 
 Both follow one convention where the chain rule meets 0·∞: the exact zero wins. So `norm(v) * v` has
 a derivative at v = 0, and `1 / (1 + exp(x))` has one where `exp` overflows. The test costs a few
-instructions, so this module finds the few products that need it.
+instructions, so this module finds the few products that need it. It also finds those in which the
+convention can be wrong, as in `sqrt(x) * sqrt(x)`; forward mode can take their limits instead.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from . import builder as build
 from .leaves import is_const
@@ -18,11 +19,13 @@ from .nodes import BOOL, F64, Function, Memory, Node, reachable, walk
 from .operations import OPERATIONS
 from .rewrite import without_calls
 
+# Operations that outgrow, or flatten out faster than, any power; and those that are slower.
+EXPONENTIAL = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "tanh", "erf", "erfc"})
+LOGARITHMS = frozenset({"log", "log2", "log10", "log1p", "atanh"})
 # Operations that can turn a finite operand into an infinity, and those that can turn it back.
-_OVERFLOWING = frozenset(
-    {"div", "pow", "exp", "exp2", "expm1", "sinh", "cosh", "atanh", "log", "log2", "log10", "log1p"}
-)
+_OVERFLOWING = frozenset({"div", "pow", "exp", "exp2", "expm1", "sinh", "cosh"}) | LOGARITHMS
 _SATURATING = frozenset({"div", "pow", "exp", "exp2", "expm1", "tanh", "atan", "erf", "erfc"})
+_BOUNDED = frozenset({"tanh", "atan", "atan2", "erf", "erfc", "sin", "cos", "asin", "acos"})
 
 
 class NotDifferentiable(ValueError):
@@ -119,6 +122,58 @@ class Flow:
         is_numerator = node.op == "div" and position == 0
         return node.op in _SATURATING and node.args[position] in self.unbounded and not is_numerator
 
+    @cached_property
+    def after_poles(self) -> set[Node]:
+        """Values that a pole can make infinite, as 1 / x does at 0, rather than an overflow."""
+
+        def passes_to(node: Node) -> Iterable[Node]:
+            return (
+                user
+                for user in self._users.get(node, ())
+                if user.op not in _BOUNDED
+                and not (user.op == "div" and node is not user.args[0])
+                and not self._is_flat(user, node)
+            )
+
+        return reachable(filter(_has_pole, walk(self.function.body)), passes_to)
+
+    def needs_limit(self, node: Node, position: int) -> bool:
+        """Whether the node can have a slope in the operand's reciprocal where that is zero."""
+        operand = node.args[position]
+        is_rising = node.op == "pow" and is_const(node.args[1]) and node.args[1].attr > 0
+        return (
+            self.saturates(node, position)
+            and operand in self.after_poles
+            and not (is_rising or self._is_flat(node, operand))
+        )
+
+    def vanishing_factor(self, node: Node, position: int) -> Node:
+        """The operand that makes this partial zero, if anything does."""
+        return node.args[1 - position] if node.op in ("mul", "div") else node.args[position]
+
+    @cached_property
+    def has_indeterminate_forms(self) -> bool:
+        """Whether letting the exact zero win can give a wrong derivative."""
+        return any(
+            self.needs_limit(node, i)
+            or (node.args[i] in self.steep and self.vanishing_factor(node, i) in self.steep)
+            for node in walk(self.function.body)
+            if node.op in OPERATIONS and node in self.useful
+            for i in differentiable_operands(node)
+            if partial_inputs(node, i) and node.op not in ("select", "min", "max")
+        )
+
+    def _is_flat(self, node: Node, operand: Node) -> bool:
+        """Whether it outruns any pole of the operand. It cannot outrun a logarithm's."""
+        is_exponential = node.op in EXPONENTIAL or (
+            node.op == "pow" and operand is not node.args[0]
+        )
+        return is_exponential and operand not in self._after_logarithms
+
+    @cached_property
+    def _after_logarithms(self) -> set[Node]:
+        return self.downstream(node for node in walk(self.function.body) if node.op in LOGARITHMS)
+
 
 @lru_cache(maxsize=16)
 def flow_of(function: Function) -> Flow:
@@ -187,6 +242,13 @@ def plus(total: Node, term: Node) -> Node:
 
 def _can_overflow(node: Node) -> bool:
     return node.op in _OVERFLOWING and not (node.op == "div" and is_const(node.args[1]))
+
+
+def _has_pole(node: Node) -> bool:
+    if node.op == "pow":
+        base, exponent = node.args
+        return not is_const(base) and not (is_const(exponent) and exponent.attr >= 0)
+    return node.op in LOGARITHMS or (node.op == "div" and not is_const(node.args[1]))
 
 
 @cache

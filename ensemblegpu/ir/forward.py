@@ -22,6 +22,7 @@ from .activity import (
 from .leaves import FALSE, const, is_const
 from .nodes import BOOL, Function, Memory, Node, Operand
 from .operations import OPERATIONS
+from .poles import take_limits
 from .rewrite import Rewriter
 
 Seeds: TypeAlias = Callable[[int, Memory, Node], "Node | None"]
@@ -34,6 +35,8 @@ def jvp(
     operands: Sequence[Operand],
     tangents: Sequence[Sequence[Operand | None]],
     seeds: Seeds | None = None,
+    *,
+    limits: bool = False,
 ) -> tuple[list[Node], list[list[Node | None]]]:
     """Emit the function here, with its derivative in each of several directions.
 
@@ -42,6 +45,8 @@ def jvp(
             an array is an array, which is written wherever the function writes the operand.
         seeds: `seeds(d, buffer, index)` is direction d's tangent of a `read`, or None for zero. It
             is also tried out in a scratch builder, so it must not keep the nodes that it makes.
+        limits: Where the exact zero is not sure to win over an infinity, give the limit, or NaN if
+            that is not known. A derivative that the user sees needs this; a Jacobian does not.
 
     Returns:
         The results, and their tangents by direction, None where they are structurally zero.
@@ -52,7 +57,8 @@ def jvp(
         for param, tangent in zip(flow.function.params, row, strict=True):
             if tangent is not None and param.type.is_float:
                 given[param][direction] = build.as_node(tangent, param.type)
-    forward = Forward(flow, {p: _nonzero(t) for p, t in given.items()}, len(tangents), seeds)
+    given = {param: _nonzero(each) for param, each in given.items()}
+    forward = Forward(flow, given, len(tangents), seeds, limits)
     results = forward.inline(flow.function, operands)
     found = [forward.tangents.get(result, {}) for result in flow.function.results]
     return results, [[each.get(d) for each in found] for d in range(len(tangents))]
@@ -70,13 +76,19 @@ class Forward(Rewriter):
     """Copies nodes of `flow.function` and emits their tangents, starting from those `given`."""
 
     def __init__(
-        self, flow: Flow, given: Mapping[Node, Tangents], directions: int, seeds: Seeds | None
+        self,
+        flow: Flow,
+        given: Mapping[Node, Tangents],
+        directions: int,
+        seeds: Seeds | None,
+        limits: bool,
     ) -> None:
         super().__init__()
         self.tangents = dict(given)
         self._flow = flow
         self._directions = range(directions)
         self._seeds = seeds
+        self._limits = limits
         # A variable needs its tangents from its declaration on, before any is known to be live.
         self._live = flow.spread(self._first_marks()) if flow.has_memory else {}
 
@@ -88,7 +100,7 @@ class Forward(Rewriter):
         return super().inline(function, operands)
 
     def node(self, old: Node, args: list[Any]) -> Any:
-        new = super().node(old, args)
+        new = self.new[old] = super().node(old, args)
         if old.op in ("set", "store"):
             self._write(old, args)
         elif old in self._flow.useful and old.type.is_float:
@@ -155,17 +167,33 @@ class Forward(Rewriter):
         terms: defaultdict[int, list[tuple[Node, Node]]] = defaultdict(list)
         for i in live:
             if (factor := factors[i]) is not None:
-                for direction, tangent in self._of(old.args[i]).items():
-                    term = tangent if factor.type is BOOL else self._times(old, i, factor, tangent)
+                for direction, term in self._terms(old, i, factor).items():
                     terms[direction].append((factor, term))
         return {direction: _total(each) for direction, each in terms.items()}
 
-    def _times(self, old: Node, position: int, partial: Node, tangent: Node) -> Node:
+    def _terms(self, old: Node, position: int, partial: Node) -> Tangents:
+        """An operand's share of the node's tangents."""
+        tangents = self._of(old.args[position])
+        if partial.type is BOOL:
+            return tangents
+        terms = {d: self._times(old, position, partial, d) for d in tangents}
+        if self._limits and self._flow.needs_limit(old, position):
+            return take_limits(self._flow, old, position, terms, self.value, self._of)
+        return terms
+
+    def _times(self, old: Node, position: int, partial: Node, direction: int) -> Node:
+        flow, tangent = self._flow, self._of(old.args[position])[direction]
         product, zero = partial * tangent, FALSE
         if is_singular(old):
             zero |= build.equal(tangent, 0)
-        if old.args[position] in self._flow.steep or self._flow.saturates(old, position):
+        if flow.saturates(old, position):
             zero |= build.equal(partial, 0)
+        elif old.args[position] in flow.steep:
+            vanishes, factor = build.equal(partial, 0), flow.vanishing_factor(old, position)
+            if self._limits and factor in flow.steep and direction in self._of(factor):
+                # Only a factor that vanishes with a finite slope is sure to outweigh a root's.
+                vanishes &= build.is_finite(self._of(factor)[direction])
+            zero |= vanishes
         if zero is FALSE:
             return product
         # Only a NaN is replaced: elsewhere the product has a derivative of its own, at zero too.

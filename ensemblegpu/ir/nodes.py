@@ -106,7 +106,7 @@ class Continuity(enum.IntEnum):
 
 
 class Origin(NamedTuple):
-    """The line of the user's code that a node came from. It is for messages, and decides no code."""
+    """The line of the user's code that a node came from. It serves messages, never the code."""
 
     file: str
     line: int

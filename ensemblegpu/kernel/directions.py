@@ -32,7 +32,7 @@ class Directions:
         """The results, and their tangents in each direction, given those of the operands."""
         if not tangents:
             return ir.inline(function, *operands), []
-        results, pushed = jvp(function, operands, tangents, self.seed)
+        results, pushed = jvp(function, operands, tangents, self.seed, limits=True)
         return results, [_with_zeros(each, results) for each in pushed]
 
 

@@ -27,7 +27,8 @@ class StateJumps:
         origins: For each decision, the line of the user's code that takes it.
         signature: `(t, *y) -> (hash,)`, which changes when any of them does.
         culprit: `(t0, *y0, t1, *y1) -> (index,)`, a decision at which the function does jump on
-            the chord between the two points, or -1. It is costly: ask only if their signatures differ.
+            the chord between the two points, or -1. It is costly: ask only if their signatures
+            differ.
     """
 
     origins: list[ir.Origin]

@@ -1,0 +1,127 @@
+"""Whatever a kernel is built from is in its key, and what is not in the key changes no kernel."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ensemblegpu as eg
+from ensemblegpu import ir
+from ensemblegpu.ir.continuity import Continuity, marked
+from ensemblegpu.kernel.directions import ChosenDirections, Directions
+from ensemblegpu.kernel.driver import build_kernel
+from ensemblegpu.kernel.inputs import Binding
+from ensemblegpu.kernel.methods import find_method, parse_method
+from ensemblegpu.kernel.spec import EventSpec, Spec, SummarySpec
+
+
+def model(level=0.5, continuity=None, lines=(1, 2)):
+    def body(t, y):
+        builder, total = ir.active_builder.get(), ir.buffer("k", ir.F64)[0]
+        for line, x in zip(lines, (y, y + t), strict=True):
+            builder.origin = ir.Origin("model.py", line, "rhs")
+            with marked(continuity):
+                total = total * ir.select((x > level) & (t < 2), 2 * x, 1)
+        return [total, ir.FALSE]
+
+    return ir.function("f", [ir.F64] * 2, body)
+
+
+def spec_of(function):
+    return Spec(
+        find_method("Tsit5"),
+        function,
+        adaptive=True,
+        events=(EventSpec("root", function, None, function, 0, 0, 1),),
+        summaries=(SummarySpec("integral", function, False),),
+        directions=Directions((("k", 0),)),
+    )
+
+
+SPEC, OTHER = spec_of(model()), model(0.7)
+EVENT, SUMMARY = SPEC.events[0], SPEC.summaries[0]
+# For each field, other values. A new field must be added here.
+CHANGES = {
+    SPEC.__class__: {
+        "method": [find_method("RK45"), parse_method(SPEC.method.definition.replace("161", "162"))],
+        "rhs": [OTHER, model(continuity=Continuity.KINKED), model(continuity=Continuity.SEAMLESS)],
+        "adaptive": [False],
+        "diffusion": [OTHER],
+        "noise_shape": [(1,), (1, 1)],
+        "stratonovich": [True],
+        "mass_matrix": [np.eye(1), np.zeros((1, 1))],
+        "initial": [OTHER],
+        "swept_states": [(0,)],
+        "has_t_eval": [True],
+        "has_tstops": [True],
+        "events": [(), (EVENT, EVENT)],
+        "summaries": [(), (SUMMARY, SUMMARY)],
+        "directions": [Directions((("k", 1),)), ChosenDirections((("k", 0),), 1)],
+        "bindings": [(("k", Binding("rows", 1)),), (("k", Binding("rows", 2)),)],
+    },
+    EventSpec: {
+        "kind": ["step"],
+        "condition": [OTHER],
+        "times": [OTHER],
+        "affect": [OTHER, None],
+        "direction": [1],
+        "terminal": [2],
+        "record": [3],
+    },
+    SummarySpec: {"kind": ["mean"], "function": [OTHER], "windowed": [True], "timed": [True]},
+}
+
+
+def test_every_field_of_a_spec_is_in_its_key():
+    within = {
+        Spec: lambda change: replace(SPEC, **change),
+        EventSpec: lambda change: replace(SPEC, events=(replace(EVENT, **change),)),
+        SummarySpec: lambda change: replace(SPEC, summaries=(replace(SUMMARY, **change),)),
+    }
+    keys = [SPEC.key()]
+    for kind, changes in CHANGES.items():
+        assert list(changes) == [field.name for field in fields(kind)]
+        keys += [within[kind]({name: x}).key() for name, values in changes.items() for x in values]
+    assert len(set(keys)) == len(keys)
+
+
+def test_every_field_of_a_node_but_its_origin_is_in_the_fingerprint():
+    changes = {
+        "op": "max",
+        "type": ir.F32,
+        "args": (ir.const(1, ir.F64),) * 2,
+        "attr": 1,
+        "blocks": ([ir.Node("array", ir.F64)],),
+        "continuity": Continuity.UNKNOWN,
+    }
+    assert set(ir.Node.__slots__) == {*changes, "origin", "__weakref__"}
+    for name, value in changes.items():
+        function = model()
+        setattr(function.body[-1], name, value)
+        assert ir.fingerprint(function) != ir.fingerprint(model()), name
+
+
+def test_source_lines_change_neither_the_key_nor_the_kernel():
+    one_line = spec_of(model(lines=(7, 7)))
+    assert one_line.key() == SPEC.key()
+    assert ir.dump(build_kernel(one_line)) == ir.dump(build_kernel(SPEC))
+
+
+def two_lines(t, y, k):
+    a = 1.0 if y[0] > 5 else 2.0
+    b = 1.0 if y[0] > 0.5 else 3.0
+    return [-k * a * b]
+
+
+def one_line(t, y, k):
+    a, b = (1.0 if y[0] > 5 else 2.0), (1.0 if y[0] > 0.5 else 3.0)
+    return [-k * a * b]
+
+
+def test_equal_code_on_other_lines_is_told_its_own_line(backend):
+    for rhs, line in ((two_lines, 2), (one_line, 1)):
+        problem = eg.ODEProblem(rhs, (0, 1), [1.0], (1.0,))
+        with pytest.warns(match=f"line {rhs.__code__.co_firstlineno + line}, in {rhs.__name__}"):
+            solution = eg.solve_ensemble(problem, backend=backend, sensitivities=["k"])
+        assert_allclose(solution.y_final, -4, rtol=1e-3)
