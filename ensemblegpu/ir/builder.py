@@ -38,6 +38,7 @@ class Builder:
     Attributes:
         origin, continuity: Stamped on each new node.
         size: How many nodes it has made.
+        rounded: The constants that their type holds too coarsely, as they were given.
     """
 
     def __init__(self) -> None:
@@ -45,6 +46,7 @@ class Builder:
         self.origin: Origin | None = None
         self.continuity: Continuity | None = None
         self.size = 0
+        self.rounded: list[float] = []
         self._shared: dict[tuple[Any, ...], Node] = {}
         # What each variable is known to hold here, and which ones the open block has set.
         self._held: dict[Variable, Node] = {}

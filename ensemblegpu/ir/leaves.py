@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from .nodes import BOOL, F32, F64, I64, Memory, Node, Type
+from .nodes import BOOL, F32, F64, I64, Memory, Node, Type, active_builder
 
 _constants: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 _named: dict[tuple[Any, ...], Node] = {}
@@ -18,10 +18,14 @@ _named: dict[tuple[Any, ...], Node] = {}
 def const(value: Any, type: Type) -> Node:
     """The number as a `type`: a float is rounded, an integer wraps around."""
     if type.is_float:
+        given = int(value) if isinstance(value, np.integer) else value
         value = float(value)
         if type is not F64:
             with np.errstate(over="ignore"):
                 value = float(np.float32(value))
+        is_coarse = abs(value) < type.tiny or abs(value) >= 2 / type.eps
+        if is_coarse and value != given and (builder := active_builder.get(None)):
+            builder.rounded.append(given)
         # 0.0 and -0.0 are equal as keys, and NaN is unequal to itself.
         key: tuple[Any, ...] = (type, value if value == value else None, math.copysign(1, value))
     elif type is BOOL:
