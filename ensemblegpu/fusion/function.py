@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from .._dynamo import untraced
 from ..backends import select, to_numpy
 from ..frontend import registry
 from .broadcast import Shape
@@ -65,9 +66,11 @@ class Fused:
         copy.__kwdefaults__, copy.__qualname__ = f.__kwdefaults__, f"{f.__name__}._undecorated"
         return copy
 
+    @untraced
     def __call__(self, *arrays: Any) -> Any:
         return _scalar_if_0d(self._linearize(arrays, ())[0])
 
+    @untraced
     def vjp(self, *arrays: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
         """The values, and a function from their cotangent to the gradient in each array."""
         value, pullback = self._linearize(arrays, range(len(arrays)))
@@ -134,6 +137,7 @@ class Pullback:
     shape: Shape
     on_device: bool
 
+    @untraced
     def __call__(self, cotangent: Any) -> list[Any]:
         launcher = self.launcher
         cotangent = as_array(cotangent, "the cotangent", launcher.runtime.device.backend)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .. import ir
 from ..ir import Node
+from ..ir.activity import flow_of
 from ..ir.forward import jvp
 from ..ir.reverse import vjp
 
@@ -29,9 +30,10 @@ def linearize(function: ir.Function, wrt: tuple[int, ...]) -> Linearization:
     """`function` gives a value and a failure flag.
 
     Forward mode carries a tangent for each argument, so it loses as they grow in number, except
-    through a long loop, which reverse mode has to run several times.
+    through a long loop, which reverse mode has to run several times. Only it takes limits.
     """
-    candidates = [in_mode(function, wrt, mode) for mode in ("forward", "reverse")]
+    modes = ["forward"] if flow_of(function).has_indeterminate_forms else ["forward", "reverse"]
+    candidates = [in_mode(function, wrt, mode) for mode in modes]
     return min(candidates, key=lambda each: ir.run_cost(each.function.body))
 
 
@@ -41,7 +43,7 @@ def in_mode(function: ir.Function, wrt: Sequence[int], mode: str) -> Linearizati
     def body(*x: Node) -> list[Node]:
         if mode == "forward":
             units = [[1 if i == along else None for i in range(len(x))] for along in wrt]
-            (value, failed), tangents = jvp(function, x, units)
+            (value, failed), tangents = jvp(function, x, units, limits=True)
             found = [tangent for tangent, _ in tangents]
         else:
             (value, failed), cotangents = vjp(function, x, [1, None], wrt=wrt)

@@ -10,6 +10,7 @@ import numpy as np
 from .._warn import warn
 from ..backends import to_numpy
 from ..errors import SolverError
+from ..events import TimedEvent
 from ..problem import Problem
 from ..solution import Solution
 from ..status import Status
@@ -65,9 +66,8 @@ class Failures:
         lines = [f"{self.total:,} of {self._members:,} members failed."]
         for code, count in sorted(self._counts.items(), key=lambda item: -item[1]):
             example = _describe(plan.problem, *self._examples[code])
-            lines.append(
-                f"{count:,} with {code.name}, such as {example}. {_remedy(code, options)}."
-            )
+            remedy = _remedy(code, plan.problem, options)
+            lines.append(f"{count:,} with {code.name}, such as {example}. {remedy}.")
         if options.on_failure == "raise":
             raise SolverError("\n".join(lines), result)
         warn("\n".join(lines))
@@ -92,7 +92,7 @@ def _describe(problem: Problem, member: int, time: float) -> str:
     return f"member {member}{listed} at t={time:.9g}"
 
 
-def _remedy(code: Status, options: Options) -> str:
+def _remedy(code: Status, problem: Problem, options: Options) -> str:
     if code is Status.MAX_STEPS:
         more = f"raise max_steps (now {options.max_steps:,}) or loosen rtol and atol"
         if options.method.family == "explicit":
@@ -102,6 +102,10 @@ def _remedy(code: Status, options: Options) -> str:
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
     if code is Status.NOT_FINITE and options.dt is not None:
         return f"{_REMEDIES[code]}; dt may be too long to be stable"
+    if code is Status.NOT_FINITE and any(isinstance(e, TimedEvent) for e in problem.events):
+        return f"{_REMEDIES[code]}. A time of an event must not be NaN: inf means never"
+    if code is Status.NOT_FINITE and options.sensitivities:
+        return f"{_REMEDIES[code]}. A derivative may be infinite, or an unsettled limit such as 0·∞"
     in_double = ', or use dtype="float64"' if options.dtype == "float32" else ""
     return _REMEDIES[code] + (
         in_double if code in (Status.STEP_TOO_SMALL, Status.NOT_FINITE) else ""

@@ -15,6 +15,7 @@ from ..backends import to_numpy
 from ..errors import ModelError
 from ..events import AnyEvent, Event, TimedEvent
 from ..frontend import ModelReader
+from ..frontend.padding import padded_with_infinity
 from ..kernel.spec import EventSpec, Spec, SummarySpec
 from ..problem import Problem, SDEProblem
 from ..summaries import Summary
@@ -178,7 +179,7 @@ class Reading:
                 raise ValueError(
                     f"{role}.times must return a one-dimensional sequence of real times"
                 )
-            return spec if 0 in times.shape else replace(spec, times=times.function)
+            return spec if 0 in times.shape else replace(spec, times=padded_with_infinity(times))
         condition = self._number(event.condition, f"{role}.condition")
         if not isinstance(event, Event):
             return replace(spec, kind="step", condition=condition.function)
