@@ -23,7 +23,7 @@ _DEEPEST = 32  # NumPy refuses a list that holds itself.
 
 def lost_unit(value: Any) -> str | None:
     """If a plain array of the value would drop a unit: the end of a sentence, with the remedy."""
-    library, kind = _library(type(value)), getattr(getattr(value, "dtype", None), "kind", None)
+    library, kind = _library(value.__class__), getattr(getattr(value, "dtype", None), "kind", None)
     if kind == "m" or isinstance(value, datetime.timedelta):
         return (
             "holds durations, whose unit would be lost. Divide by the model's unit of time, as in "
@@ -96,7 +96,7 @@ def _library(kind: type) -> str | None:
 
 
 def _has_missing(value: Any) -> bool:
-    library = _library(type(value))
+    library = _library(value.__class__)
     if isinstance(value, np.ma.MaskedArray) or library == "astropy":
         return bool(np.any(getattr(value, "mask", False)))
     if library == "pandas":

@@ -54,7 +54,7 @@ def numeric_array(name: str, value: Any) -> np.ndarray:
     # A variable of a NetCDF file, or a column of objects, shows its mask or units only now.
     if array is not value:
         require_bare(name, array)
-    array = np.asarray(array)
+    array = to_numpy(array)
     if array.dtype.kind == "O":
         array = _converted(name, _unboxed, array)
     if array.dtype.kind not in "biufc":
@@ -67,8 +67,8 @@ def numeric_array(name: str, value: Any) -> np.ndarray:
 
 
 def _as_array(value: Any) -> np.ndarray:
-    is_foreign = is_device_array(value) or not hasattr(value, "__array__")
-    return to_numpy(value) if is_foreign else np.asanyarray(value)
+    is_tensor = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+    return to_numpy(value) if is_tensor or is_device_array(value) else np.asanyarray(value)
 
 
 def _unboxed(array: np.ndarray) -> np.ndarray:

@@ -23,6 +23,10 @@ def freeze(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def is_frozen(array: np.ndarray) -> bool:
+    return id(array if array.base is None else array.base) in _copies
+
+
 def copy_of(array: Any, purpose: Hashable, make: Callable[[], Any]) -> Any:
     """`make()`, called once for each purpose if the array is frozen or views one that is.
 

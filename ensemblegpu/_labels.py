@@ -77,13 +77,31 @@ def positions(wanted: Any, given: Any) -> np.ndarray | None:
     return found if (found >= 0).all() else None
 
 
+def paired(name: str, wanted: Any, given: Any) -> np.ndarray | None:
+    """As `positions`, but refuses to choose if pandas' own numbering may be no labels at all."""
+    order = positions(wanted, given)
+    if order is not None and is_made_up(given) and (np.diff(order) < 0).any():
+        raise ValueError(
+            f"{name} has pandas' default index, and belongs to rows labelled "
+            f"{wanted[:3].tolist()} and so on. Use .to_numpy() to pair them by position, or "
+            ".loc[labels] to pair them by label"
+        )
+    return order
+
+
+def is_made_up(index: Any) -> bool:
+    """Whether it is the index that pandas gives to data that come with none."""
+    is_range = is_from(index, "pandas", "RangeIndex")
+    return is_range and index.name is None and index.start == 0 and index.step == 1
+
+
 def are_same(one: Any, other: Any) -> bool:
     return one is other or (one.equals(other) and (one.nlevels == 1 or one.names == other.names))
 
 
 def _native(index: Any) -> Any:
     """pandas holds big-endian numbers, as FITS files have them, but cannot work with them."""
-    if getattr(index.dtype, "isnative", True):
+    if not isinstance(index.dtype, np.dtype) or index.dtype.isnative:
         return index
     values = np.asarray(index)
     return type(index)(values.astype(values.dtype.newbyteorder("=")), name=index.name)
@@ -110,13 +128,6 @@ class RowLabels:
         from .results.indices import index_state
 
         return self.held if isinstance(self.held, dict) else index_state(self.held)
-
-    @property
-    def are_row_numbers(self) -> bool:
-        """Whether it is the index that pandas makes up for a frame that was given none."""
-        index = self.index
-        is_range = is_from(index, "pandas", "RangeIndex")
-        return is_range and index.name is None and index.start == 0 and index.step == 1
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RowLabels) and (self is other or self.index.identical(other.index))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ._dynamo import untraced
+from .planning.keeping import keep_inputs
 from .planning.options import Options, input_names
 from .planning.plan import Plan, Translation
 from .planning.pullback import Pullback
@@ -13,6 +15,7 @@ from .solution import Solution
 from .solve import solve_plan
 
 
+@untraced
 def vjp(
     problem: Problem, wrt: str | Sequence[str], method: str | None = None, **options: Any
 ) -> tuple[Solution, Callable[..., dict[str, Any]]]:
@@ -38,6 +41,6 @@ def vjp(
                 "of the sweep, and add up the gradients of shared inputs"
             )
     translation = Translation(problem, parsed, textures=False, differentiated=names)
-    plan = Plan(translation, problem, parsed.seed)
+    plan = Plan(keep_inputs(translation), problem, parsed.seed)
     solution = solve_plan(plan)
     return solution, Pullback(plan, solution, names)

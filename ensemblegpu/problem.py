@@ -9,7 +9,11 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from . import _checks as check
+from ._dynamo import untraced
 from ._habits import explaining, unknown_keyword
+from ._labels import Names, axis_names, named_items, order_of
+from ._tables import read_only
+from ._warn import warn
 from .events import AnyEvent, as_events
 from .sweep import Sweep, as_sweep
 
@@ -31,7 +35,7 @@ def _span(t_span: Any) -> tuple[float, float]:
 def _initial_state(y0: Any) -> np.ndarray | Callable[..., Any]:
     if callable(y0):
         return y0
-    given = check.numeric_array("y0", y0)
+    given = check.numeric_array("y0", named_items("y0", y0)[0])
     if given.ndim > 1:
         raise ValueError(
             f"y0 must be one-dimensional, not of shape {given.shape}. For many initial states give "
@@ -39,7 +43,7 @@ def _initial_state(y0: Any) -> np.ndarray | Callable[..., Any]:
         )
     if given.size == 0:
         raise ValueError("y0 must hold at least one state")
-    return _read_only(np.array(given, np.complex128 if given.dtype.kind == "c" else float, ndmin=1))
+    return read_only(np.array(given, np.complex128 if given.dtype.kind == "c" else float, ndmin=1))
 
 
 def _arguments(args: Any) -> tuple[Any, ...]:
@@ -62,7 +66,7 @@ def _mass_matrix(matrix: Any) -> np.ndarray | None:
         raise ValueError(f"mass_matrix must be a square matrix, not of shape {array.shape}")
     if not np.isfinite(array).all():
         raise ValueError("mass_matrix must be finite")
-    return _read_only(array * 1.0)
+    return read_only(array * 1.0)
 
 
 def _state_names(names: Any) -> tuple[str, ...] | None:
@@ -76,9 +80,8 @@ def _state_names(names: Any) -> tuple[str, ...] | None:
     return listed
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name != "self"}
 
 
 def _misplaced(name: str) -> str:
@@ -107,6 +110,8 @@ class Problem:
     paths: int = 1
     # Named inputs that have one new value for all members.
     _shared: Mapping[str, np.ndarray] = {}
+    # The labels of y0, and of the mass matrix's rows and columns, in the order that they have now.
+    _labels: Mapping[tuple[str, int], Names] = {}
 
     # How each argument is checked and kept.
     _FIELDS: ClassVar[dict[str, Callable[[Any], Any]]] = {
@@ -115,7 +120,7 @@ class Problem:
         "args": _arguments,
         "sweep": as_sweep,
         "events": as_events,
-        "tstops": lambda times: _read_only(
+        "tstops": lambda times: read_only(
             np.unique(check.times("tstops", () if times is None else times))
         ),
         "tfirst": bool,
@@ -134,10 +139,16 @@ class Problem:
         if both := [name for name in values if name in self.sweep]:
             raise ValueError(f"{both[0]!r} is both swept and shared: give it once")
         copy = self.replace()
-        checked = {name: check.numeric_array(f"shared[{name!r}]", x) for name, x in values.items()}
+        checked = {
+            name: self._by_state("shared['y0']", x)
+            if name == "y0"
+            else check.numeric_array(f"shared[{name!r}]", x)
+            for name, x in values.items()
+        }
         vars(copy)["_shared"] = {**self._shared, **checked}
         return copy
 
+    @untraced
     def _assign(self, **fields: Any) -> None:
         for name, value in fields.items():
             if name not in self._FIELDS:
@@ -146,6 +157,99 @@ class Problem:
                     "The model's inputs go in args or sweep, and options in solve_ensemble"
                 )
             vars(self)[name] = self._FIELDS[name](value)
+        if self._labels or "y0" in fields or "mass_matrix" in fields:
+            self._match_states(fields)
+        if self.sweep.labels is not None and "sweep" in fields:
+            self._warn_of_an_index_that_is_an_input(self.sweep.labels.index)
+        for name, labels in self.sweep.item_names.items():
+            if name == "y0":
+                order = self._order("sweep['y0']", labels, is_strict="sweep" in fields)
+            else:
+                order = self._order_of_fields(name, labels)
+            vars(self)["sweep"] = self.sweep._reordered(name, order or [])
+
+    def _match_states(self, given: Mapping[str, Any]) -> None:
+        """Put a labelled y0 and mass matrix in the order of the states."""
+        if "fun" in given or "drift" in given:  # The old model's order says nothing of the new.
+            vars(self)["_labels"] = {k: v for k, v in self._labels.items() if k[0] not in given}
+        for name, axis in ("y0", 0), ("mass_matrix", 0), ("mass_matrix", 1):
+            labels, value = self._labels.get((name, axis)), given.get(name)
+            if name in given:
+                labels = named_items(name, value)[1] if name == "y0" else axis_names(value, axis)
+            elif labels is None:
+                continue
+            others = {key: each for key, each in self._labels.items() if key != (name, axis)}
+            # A matrix's rows are equations, which may have names of their own.
+            is_strict = name in given and (name, axis) != ("mass_matrix", 0)
+            if labels and (order := self._order(name, labels, is_strict, value)):
+                vars(self)[name] = read_only(vars(self)[name].take(order, axis))
+                labels = tuple(labels[i] for i in order)
+            vars(self)["_labels"] = others | ({(name, axis): labels} if labels else {})
+
+    def _order(
+        self, name: str, labels: Names, is_strict: bool = True, given: Any = None
+    ) -> list[int] | None:
+        """Where each state is among the labels, or None if they say nothing of that.
+
+        Without `state_names`, a labelled y0 tells the order, and other labels are no error.
+        """
+        names = self.state_names or self._labels.get(("y0", 0), ())
+        if sorted(labels) == sorted(names) or (is_strict and self.state_names):
+            return order_of(name, labels, names, "state_names")
+        if isinstance(given, Mapping):
+            raise TypeError(
+                f"{name} is a dict, so the problem needs state_names to put it in order"
+            )
+        return None
+
+    def _by_state(self, name: str, given: Any) -> np.ndarray:
+        """The numbers of a sequence, Series or dict with one for each state, in their order."""
+        items, labels = named_items(name, given)
+        array = check.numeric_array(name, items)
+        order = labels and self._order(name, labels, True, given)
+        return array[order] if order else array
+
+    def _order_of_result(self, role: str, returned: Sequence[tuple[Any, ...]]) -> list[int] | None:
+        """Where each state is in a function's result, given the labels of its Series."""
+        named = [labels for labels in returned if all(isinstance(x, str) for x in labels)]
+        first, *others = [self._order(role, each, role == "y0") for each in named] or [None]
+        if any(order != first for order in others):
+            raise ValueError(
+                f"{role} returns Series with labels in different orders: use one order"
+            )
+        return first
+
+    def _order_of_fields(self, name: str, labels: Names) -> list[int] | None:
+        """The same for a swept input that stands in for a named tuple or a Series."""
+        root, steps = self._input(name)
+        if root is None:
+            return None
+        fields = axis_names(root.value, 0) or getattr(type(root.value), "_fields", ())
+        if steps or sorted(fields) != sorted(labels):
+            return None
+        return order_of(f"sweep[{name!r}]", labels, fields, "its fields")
+
+    def _warn_of_an_index_that_is_an_input(self, index: Any) -> None:
+        """`groupby` and `set_index` move a column to where it is no longer swept."""
+        for name in index.names:
+            if not isinstance(name, str) or name in self.sweep:
+                continue
+            root, _ = self._input(name)
+            if root is not None and root.kind in ("argument", "default"):
+                warn(
+                    f"the sweep's index is named {name!r}, as an input of the model is, but an "
+                    "index is not swept. To sweep it, use reset_index(); otherwise rename it",
+                    UserWarning,
+                )
+
+    def _input(self, name: str) -> tuple[Any, tuple[Any, ...]]:
+        """The variable that a name begins with, or None, and the steps from it."""
+        from .frontend.names import Names as Inputs
+
+        try:
+            return Inputs([self._model], self.args).resolve(name)
+        except ValueError:  # If it is swept, that is reported when the model is read.
+            return None, ()
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"problems are immutable: use problem.replace({name}=...)")
@@ -170,15 +274,16 @@ class ODEProblem(Problem):
     Args:
         fun: The model, as written for `scipy.integrate.solve_ivp`.
         t_span: The first and last time. It may run backward or have zero length.
-        y0: A number, a one-dimensional sequence, or a function `y0(*args)`.
+        y0: A number, a one-dimensional sequence, or a function `y0(*args)`. A Series or a dict is
+            matched to `state_names`.
         args: Further arguments of every user function.
-        sweep: The inputs that vary, by name: a mapping, DataFrame or structured array of equally
-            long arrays, a `grid` or a `sample`.
+        sweep: The inputs that vary, by name: a mapping of equally long arrays, a table (pandas,
+            Arrow, Polars or a structured array), a `grid` or a `sample`. Host arrays are copied.
         events: `Event`s, `TimedEvent`s, `StepEvent`s or SciPy's event functions.
         tstops: Times that every member steps on exactly.
         mass_matrix: The constant M of M y' = fun(t, y), which may be singular. For stiff methods.
         tfirst: False for `odeint`'s order of arguments, `fun(y, t, *args)`.
-        state_names: Labels for tables and plots.
+        state_names: The states' labels, for tables, plots and labelled inputs.
     """
 
     fun: Callable[..., Any]
@@ -205,8 +310,7 @@ class ODEProblem(Problem):
         tfirst: bool = True,
         state_names: Sequence[str] | None = None,
     ) -> None:
-        self._assign(fun=fun, t_span=t_span, y0=y0, args=args, sweep=sweep, events=events)
-        self._assign(tstops=tstops, mass_matrix=mass_matrix, tfirst=tfirst, state_names=state_names)
+        self._assign(**_given(locals()))
 
 
 class SDEProblem(Problem):
@@ -255,6 +359,4 @@ class SDEProblem(Problem):
         tfirst: bool = True,
         state_names: Sequence[str] | None = None,
     ) -> None:
-        self._assign(drift=drift, diffusion=diffusion, t_span=t_span, y0=y0, args=args, sweep=sweep)
-        self._assign(paths=paths, interpretation=interpretation, events=events, tstops=tstops)
-        self._assign(tfirst=tfirst, state_names=state_names)
+        self._assign(**_given(locals()))

@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._bare import require_bare
+from ._dynamo import untraced
 from ._habits import unknown_attribute
+from ._labels import axis_labels, is_made_up, paired, positions
 from ._warn import warn
 from .backends import Device, to_numpy
 from .backends.arrays import is_opencl_array
+from .results.common import optional
 from .sweep import Sweep
 
 
@@ -123,12 +127,14 @@ class Solution:
     def __iter__(self) -> Iterator[Solution]:
         return (self[row] for row in range(len(self)))
 
+    @untraced
     def __getitem__(self, selection: Any) -> Solution:
         """Some of the members, by index, slice, list of indices or mask. The member axis stays."""
         rows = self._rows(selection)
         members = self._members[rows] if isinstance(rows, slice) else self._members_at(rows)
         return replace(self._mapped(lambda array: _select(array, rows)), _members=members)
 
+    @untraced
     def __repr__(self) -> str:
         from .results.text import describe_solution
 
@@ -148,8 +154,9 @@ class Solution:
         vars(self).update(solution_fields(state))
 
     def to_dataframe(self) -> Any:
-        """A pandas DataFrame with a row for each member, indexed by `members`.
+        """A pandas DataFrame with a row for each member.
 
+        Its index is that of the sweep, if that was a DataFrame or Series, and otherwise `members`.
         It holds the swept inputs, the final states, the summaries, the status, the counts and the
         sensitivities. For `y` and the records of events, use `to_xarray`.
         """
@@ -195,6 +202,23 @@ class Solution:
             return members == everyone
         return bool((members == np.arange(len(members))).all())
 
+    @property
+    def _sweep_rows(self) -> range | np.ndarray:
+        """Each member's row of `_sweep`."""
+        rows = self._members if self._paths == 1 else self.members // self._paths
+        return rows if self._kept_rows is None else np.searchsorted(self._kept_rows, rows)
+
+    @property
+    def _row_labels(self) -> Any:
+        """A pandas index with the label of each member's row, if that says more than `members`."""
+        labels, is_one_each = self._sweep.labels, self._paths == 1 and self._kept_rows is None
+        if labels is None or (is_one_each and is_made_up(labels.index)):
+            return None
+        rows = self._sweep_rows
+        if isinstance(rows, range) and rows.step == 1:
+            return labels.index[rows.start : rows.stop]
+        return labels.index.take(np.asarray(rows, np.intp))
+
     def _mapped(self, change: Callable[[Any], Any]) -> Solution:
         """A copy with `change` applied to each array that has a row for each member."""
         return replace(self, **{name: _nested(change, getattr(self, name)) for name in _PER_MEMBER})
@@ -207,10 +231,13 @@ class Solution:
                 "a solution selects members by an index, slice, list or mask; for values by name, "
                 "use solution.sweep, solution.summaries or solution.to_dataframe()"
             )
+        require_bare("the selection", selection)
         rows, count = to_numpy(selection), len(self)
         if rows.dtype == bool:
             if rows.shape != (count,):
                 raise IndexError(f"a mask must have shape ({count},), not {rows.shape}")
+            if (order := self._order_of_rows("the mask", selection)) is not None:
+                rows = rows[order]
             return np.flatnonzero(rows)
         if (
             isinstance(selection, tuple)
@@ -226,10 +253,32 @@ class Solution:
             raise IndexError(f"member {rows[outside][0]} is out of range: there are {count}")
         return rows % max(count, 1)
 
+    def _order_of_rows(self, name: str, given: Any) -> np.ndarray | None:
+        """Where each member is in a labelled array. None means that it goes by position."""
+        index = axis_labels(given, 0)
+        if index is None:
+            return None
+        own, is_numbered = self._row_labels, index.names == ["member"]
+        if own is None and self._sweep.labels is None and not is_numbered:
+            return None
+        if own is None or (is_numbered and own.names != index.names):
+            own = optional("pandas", "data").Index(self.members)
+            if not is_numbered and positions(own, index) is None:
+                return None  # The labels are those of other data.
+        order = paired(name, own, index)
+        if order is None and not is_made_up(index):
+            raise ValueError(
+                f"{name} has labels such as {index[:3].tolist()}, and the solution's rows have "
+                f"{own[:3].tolist()}: give it the same labels in the same order, or none, as with "
+                ".to_numpy()"
+            )
+        return order
+
     def _members_at(self, rows: np.ndarray) -> np.ndarray:
         each = self._members
         return each.start + each.step * rows if isinstance(each, range) else each[rows]
 
+    @untraced
     def _check_records(self) -> None:
         if self._has_checked_records:
             return
@@ -286,11 +335,7 @@ class _MemberValues(Mapping[str, Any]):
         self._solution = solution
 
     def __getitem__(self, name: str) -> Any:
-        solution = self._solution
-        rows = solution._members if solution._paths == 1 else solution.members // solution._paths
-        if solution._kept_rows is not None:
-            rows = np.searchsorted(solution._kept_rows, rows)
-        return solution._sweep._take(name, rows)
+        return self._solution._sweep._take(name, self._solution._sweep_rows)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._solution._sweep)

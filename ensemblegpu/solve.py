@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from . import backends
+from ._dynamo import untraced
 from ._habits import explaining
 from .execution import Progress
 from .execution.programs import compiled_for
 from .execution.ranks import Ranks, ranks_of
 from .planning.failures import report_failures
 from .planning.gathering import gather
+from .planning.keeping import for_travel, keep_inputs, require_same_model
 from .planning.options import Options, parse_seed, unknown_option
 from .planning.plan import TEXTURE_BACKENDS, Plan, Translation, has_textures, make_plan
 from .planning.reading import form
@@ -27,6 +29,7 @@ from .summaries import Summary
 from .sweep import updated
 
 
+@untraced
 @explaining(
     unknown_option,
     "solve_ensemble takes a problem, a method and then keywords, as in "
@@ -112,6 +115,12 @@ def solve_plan(plan: Plan) -> Solution:
     return solution
 
 
+class _Kept(NamedTuple):
+    form: Hashable
+    translation: Translation
+    has_own_args: bool
+
+
 class Solver:
     """A compiled solver, from `compile_solver`."""
 
@@ -128,8 +137,23 @@ class Solver:
             plan = Spread(ranks, compiled).plan
         self._problem = problem
         self._options = plan.options
-        self._translations = [(form(problem), plan.translation)]
+        self._kept = [_Kept(_form(problem), keep_inputs(plan.translation), has_own_args=True)]
 
+    def __getstate__(self) -> dict[str, Any]:
+        if self._options.executor is not None or self._options.comm is not None:
+            raise TypeError(
+                "a solver with an executor or a comm belongs to this process and cannot be "
+                "pickled: for workers, compile one without"
+            )
+        kept = [each._replace(translation=for_travel(each.translation)) for each in self._kept]
+        return vars(self) | {"_kept": kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for each in self._kept:
+            keep_inputs(each.translation)
+
+    @untraced
     @explaining(
         lambda name: (
             f"a solver takes sweep, y0, args, t_span and seed, not {name!r}: the model's inputs go "
@@ -169,19 +193,27 @@ class Solver:
         self, problem: Problem, *, has_args: bool
     ) -> tuple[Translation, Mapping[str, np.ndarray]]:
         """One that serves the problem, and the problem's own values of its inputs."""
-        wanted = form(problem)
-        for served, translation in self._translations:
-            if served == wanted:
-                reading = translation.reading
+        wanted = _form(problem)
+        for served, translation, has_own_args in self._kept:
+            if served != wanted:
+                continue
+            if has_args:
                 # A tuple that is given again may hold arrays that were changed in place.
-                is_same = not has_args and problem.args is reading.problem.args
-                inputs = {} if is_same else reading.reader.rebind(problem.args)
-                if inputs is not None:
+                if (inputs := translation.reading.reader.rebind(problem.args)) is not None:
                     return translation, inputs
+            elif has_own_args:
+                return translation, {}
         # Other names are swept, or a count or flag has changed: the model must be read again.
+        first, *others = self._kept
+        require_same_model(first.translation)
         translation = Translation(problem, self._options, textures=has_textures(self._options))
-        self._translations = [(wanted, translation), *self._translations[:7]]
+        self._kept = [first, _Kept(wanted, keep_inputs(translation), not has_args), *others[:6]]
         return translation, {}
+
+
+def _form(problem: Problem) -> Hashable:
+    """The order of the swept names does not matter."""
+    return frozenset(cast(tuple[Hashable, ...], form(problem)))
 
 
 def compile_solver(problem: Problem, method: str | None = None, **options: Any) -> Solver:
@@ -190,6 +222,7 @@ def compile_solver(problem: Problem, method: str | None = None, **options: Any) 
     It takes the options of `solve_ensemble`, and returns a function
     `solver(sweep=..., y0=..., args=..., t_span=..., seed=...)`. Later changes to globals or to
     the model's own attributes are not seen, and those within `args` only by a call that gives them.
+    It can be pickled for a process pool, and solves there with the model as it was read here.
     """
     return Solver(problem, method, options)
 

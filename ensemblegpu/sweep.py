@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Sweep(Mapping[str, Any]):
         axes: A grid's axes by name, or None if the sweep is no grid.
         labels: The rows' labels, if they came with any.
         item_names: For each column whose rows are labelled vectors, the names of their items.
+        plain: The names whose columns were lists of Python's numbers, not NumPy's.
     """
 
     def __init__(
@@ -42,12 +43,14 @@ class Sweep(Mapping[str, Any]):
         is_grid: bool = False,
         labels: RowLabels | None = None,
         item_names: Mapping[str, Names] | None = None,
+        plain: Iterable[str] = (),
     ) -> None:
         self._columns = columns
         self.rows = rows
         self.axes = {name: column.values for name, column in columns.items()} if is_grid else None
         self.labels = labels
         self.item_names = item_names or {}
+        self.plain = frozenset(plain)
 
     def __getitem__(self, name: str) -> Any:
         return self._take(name, range(self.rows))
@@ -69,9 +72,6 @@ class Sweep(Mapping[str, Any]):
             f"<grid of {' × '.join(f'{len(axis):,} {name}' for name, axis in self.axes.items())}>"
         )
 
-    def _snapshot(self) -> Sweep:
-        return self
-
     def _reordered(self, name: str, order: list[int]) -> Sweep:
         """With the items of each of the column's rows in this order."""
         if order == sorted(order):
@@ -83,6 +83,7 @@ class Sweep(Mapping[str, Any]):
             is_grid=self.axes is not None,
             labels=self.labels,
             item_names={**self.item_names, name: tuple(self.item_names[name][i] for i in order)},
+            plain=self.plain,
         )
 
     def _take(self, name: str, rows: range | np.ndarray) -> Any:
@@ -122,7 +123,7 @@ def grid(mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> Sweep:
         for i, (name, values) in enumerate(arrays.items())
     }
     item_names = {name: items for name, (_, _, items) in read.items() if items}
-    return Sweep(columns, rows, is_grid=True, item_names=item_names)
+    return Sweep(columns, rows, is_grid=True, item_names=item_names, plain=_plain(given | axes))
 
 
 def sample(
@@ -219,7 +220,16 @@ def as_sweep(sweep: Any) -> Sweep:
         lengths.pop(),
         labels=None if index is None else RowLabels.of(index),
         item_names=item_names,
+        plain=_plain(given),
     )
+
+
+def _plain(columns: Mapping[str, Any]) -> Iterator[str]:
+    for name, first in columns.items():
+        while isinstance(first, list | tuple | range) and len(first):
+            first = first[0]
+        if type(first) in (bool, int, float, complex):
+            yield name
 
 
 def _align(arrays: dict[str, Any], indices: dict[str, Any]) -> Any:
@@ -281,4 +291,5 @@ def updated(old: Sweep, given: Any) -> Sweep:
         columns[name] = Column(read_only(values) if isinstance(values, np.ndarray) else values)
         if name in source.item_names:
             item_names[name] = source.item_names[name]
-    return Sweep(columns, old.rows, labels=old.labels or new.labels, item_names=item_names)
+    labels, plain = old.labels or new.labels, new.plain | old.plain.intersection(kept)
+    return Sweep(columns, old.rows, labels=labels, item_names=item_names, plain=plain)

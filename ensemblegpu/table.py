@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._bare import lost_unit, require_bare
 from ._frozen import freeze
+from ._labels import axis_labels, paired
 
 _METHODS = ("linear", "previous", "nearest", "cubic")
 _OUTSIDE = ("clamp", "extrapolate", "wrap", "error")
@@ -60,6 +62,7 @@ class Table:
                 f"a table needs one value for each point of its grid: the axes have lengths "
                 f"{shape}, but the values have shape {data.shape}.{hint}"
             )
+        data = _in_order_of_axes(data, values, axes, grid)
         if method == "cubic" and not np.isfinite(data).all():
             raise ValueError(
                 "a cubic table's values must be finite, as each one affects the whole spline: "
@@ -91,6 +94,7 @@ class Table:
             from .frontend.numerics.tables import look_up
 
             return look_up(self, *point)
+        require_bare("a table's coordinate", point)
         if any(np.iscomplexobj(x) for x in point):
             raise TypeError("a table's coordinates must be real")
         given = np.broadcast_arrays(*(np.asarray(x, float) for x in point))
@@ -158,6 +162,12 @@ def _restore(axes: Any, values: Any, method: str, outside: str, texture: bool) -
 
 
 def _frozen_copy(given: Any, name: str) -> np.ndarray:
+    """A masked array's gaps become NaN."""
+    if loss := lost_unit(given):
+        raise TypeError(f"the table's {name} {loss}")
+    require_bare(
+        f"the table's {name}", given.data if isinstance(given, np.ma.MaskedArray) else given
+    )
     try:
         array = np.asanyarray(given)
         if array.dtype.kind not in "biufO":
@@ -169,9 +179,28 @@ def _frozen_copy(given: Any, name: str) -> np.ndarray:
         raise TypeError(f"a table's {name} must be an array of real numbers: {error}") from None
 
 
-def _checked_axes(axes: Any) -> tuple[np.ndarray, ...]:
+def _in_order_of_axes(data: np.ndarray, values: Any, axes: Any, grid: Any) -> np.ndarray:
+    """Labelled values follow the labels of their axes, or else the axes' own numbers."""
+    for i, axis in enumerate(_listed(axes)):
+        if (labels := axis_labels(values, i)) is None:
+            continue
+        wanted = axis_labels(axis, 0)
+        if wanted is None and labels.dtype.kind == "f":
+            wanted = type(labels)(grid[i])
+        order = None if wanted is None else paired("the table's array of values", wanted, labels)
+        if order is not None:
+            data = freeze(data.take(order, i))
+    return data
+
+
+def _listed(axes: Any) -> Any:
     several = isinstance(axes, tuple | list) and len(axes) > 0 and np.ndim(axes[0]) > 0
-    grid = tuple(_frozen_copy(axis, "axis") for axis in (axes if several else [axes]))
+    return axes if several else [axes]
+
+
+def _checked_axes(axes: Any) -> tuple[np.ndarray, ...]:
+    listed = _listed(axes)
+    several, grid = listed is axes, tuple(_frozen_copy(axis, "axis") for axis in listed)
     if len(grid) > 3:
         raise ValueError(
             f"a table has one to three axes, not {len(grid)}: "

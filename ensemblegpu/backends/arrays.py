@@ -19,18 +19,18 @@ def is_device_array(x: Any) -> bool:
     """Whether `x` is a PyOpenCL array, or any library's array in a GPU's memory."""
     if isinstance(x, np.ndarray | float | int | type):
         return False
-    if getattr(x, "is_cpu", None) is True:  # pyarrow raises if asked where its flags or text are.
-        return False
     if hasattr(x, "__dlpack_device__"):
-        return x.__dlpack_device__()[0] in DLPACK_GPUS
+        try:
+            return x.__dlpack_device__()[0] in DLPACK_GPUS
+        except (BufferError, TypeError, ValueError):  # DLPack cannot describe it.
+            return False
     return is_opencl_array(x) or hasattr(x, "__cuda_array_interface__")
 
 
 def to_numpy(x: Any) -> np.ndarray:
     """A host array with the contents of `x`, copied only if `x` is on a device."""
     if not is_device_array(x):
-        has_only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
-        return np.from_dlpack(x) if has_only_dlpack else np.asarray(x)
+        return _on_host(x)
     if is_opencl_array(x):
         return _download_opencl(x)
     if hasattr(x, "get"):
@@ -39,7 +39,18 @@ def to_numpy(x: Any) -> np.ndarray:
         return as_cupy(cupy, x).get()
     if hasattr(x, "copy_to_host"):  # Numba
         return x.copy_to_host()
-    return np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)  # PyTorch, JAX
+    return _on_host(x.detach() if hasattr(x, "detach") else x)  # PyTorch, JAX
+
+
+def _on_host(x: Any) -> np.ndarray:
+    """Floats that NumPy lacks, such as bfloat16, become float32, which holds them exactly."""
+    if hasattr(type(x), "resolve_conj"):  # PyTorch
+        x = x.cpu().resolve_conj().resolve_neg()
+        x = x.float() if x.is_floating_point() and x.element_size() < 4 else x
+    has_only_dlpack = hasattr(x, "__dlpack__") and not hasattr(x, "__array__")
+    array = np.from_dlpack(x) if has_only_dlpack else np.asarray(x)
+    is_narrow = array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32)
+    return array.astype(np.float32) if is_narrow else array
 
 
 def as_cupy(cupy: Any, x: Any) -> Any:

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import _checks as check
+from .._labels import axis_labels, axis_names, is_from, order_of, positions
 from ..backends import Runtime, is_device_array, to_numpy
 from ..backends.arrays import as_cupy
+from ..problem import Problem
+from ..results.common import optional, state_labels
 from ..solution import Solution
 from .reading import Reading
 
@@ -64,11 +67,38 @@ def parse_cotangents(
 
     found: Cotangents = {}
     for output, label, each, result in entries:
-        array = _as_reals(f"the cotangent of {label}", each, result, side)
+        label = f"the cotangent of {label}"
+        if is_from(each, "pandas", "Series", "DataFrame") or is_from(each, "xarray", "DataArray"):
+            each = _by_label(label, each, result.shape, solution, reading.problem)
+        array = _as_reals(label, each, result, side)
         if array.size:
             # Two names can stand for one summary.
             found[output] = found[output] + array if output in found else array
     return found
+
+
+def _by_label(
+    label: str, given: Any, shape: tuple[int, ...], solution: Solution, problem: Problem
+) -> np.ndarray:
+    """A labelled cotangent with its members, times and states in the solution's order."""
+    if is_from(given, "xarray", "DataArray"):
+        given = given.transpose(..., *(dim for dim in ("t", "state") if dim in given.dims))
+    array = check.numeric_array(label, given)
+    if array.shape != shape:
+        return array
+    orders: list[Any] = [solution._order_of_rows(label, given)]
+    if array.ndim == 3:
+        times, pandas = axis_labels(given, 1), optional("pandas", "data")
+        orders.append(None if times is None else positions(pandas.Index(solution.t), times))
+    if array.ndim > 1 and (names := axis_names(given, array.ndim - 1)):
+        columns = state_labels(None, len(names), "y_final")  # As `to_dataframe` calls them.
+        if set(names) == set(columns):
+            orders.append(order_of(label, names, columns, "the states"))
+        else:
+            orders.append(problem._order(label, names))
+    for axis, order in enumerate(orders):
+        array = array if order is None else array.take(order, axis)
+    return array
 
 
 def _as_reals(label: str, given: Any, result: Any, side: Side) -> Any:

@@ -61,7 +61,7 @@ class Options:
             raise TypeError(unknown_option(name))
         options = Options(_method(problem, method), **given)
         options._check_steps()
-        options._check_tolerances()
+        options._check_tolerances(problem)
         _check_not_a_count(options.t_eval, problem)
         options._check_results()
         options._check_running()
@@ -90,10 +90,12 @@ class Options:
         if not self.method.is_implicit and not (self.rtol is None and self.atol is None):
             warn("dt fixes every step, so rtol and atol have no effect", UserWarning)
 
-    def _check_tolerances(self) -> None:
+    def _check_tolerances(self, problem: Problem) -> None:
+        atol: Any
         rtol, atol = _DEFAULT_TOLERANCES[self.real]
         self.rtol = rtol if self.rtol is None else check.real_number("rtol", self.rtol)
-        self.atol = check.real_array("atol", atol if self.atol is None else self.atol)
+        atol = atol if self.atol is None else problem._by_state("atol", self.atol)
+        self.atol = check.real_array("atol", atol).copy()
         if not 0 <= self.rtol < math.inf:
             raise ValueError(f"rtol must be finite and not negative, not {self.rtol}")
         least = float(self.atol.min(initial=math.inf) if self.atol.ndim else self.atol)
@@ -214,7 +216,8 @@ def unknown_option(name: str) -> str:
 
 def _check_not_a_count(t_eval: Any, problem: Problem) -> None:
     """One number is one time, but a whole one may be meant as `np.linspace` takes it."""
-    if isinstance(t_eval, int | np.integer) and t_eval > 1 and t_eval not in problem.t_span:
+    is_whole = isinstance(t_eval, int | np.integer) and not isinstance(t_eval, np.timedelta64)
+    if is_whole and t_eval > 1 and t_eval not in problem.t_span:
         t0, t1 = problem.t_span
         warn(
             f"t_eval={t_eval} is the one time {t_eval}: write [{t_eval}] for that, or "

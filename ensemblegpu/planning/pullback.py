@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._dynamo import untraced
 from .._habits import explaining
 from .._warn import warn
 from ..backends import to_numpy
@@ -48,6 +49,7 @@ class Pullback:
         ]
         self._mode = _choose_mode(plan, self._side, cells, solution)
 
+    @untraced
     @explaining(
         lambda name: f"a pullback takes y, y_final, t_final and summaries, not {name!r}",
         "a pullback takes each cotangent by its result's name, as in pullback(y_final=...)",

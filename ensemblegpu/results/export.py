@@ -10,11 +10,13 @@ import numpy as np
 
 from ..status import Status
 from .common import as_tuple, elements, on_host, optional, state_labels
+from .indices import plain_levels
 
 if TYPE_CHECKING:
     from ..solution import Sensitivities, Solution
 
 _COUNTS = ("status", "success", "n_steps", "n_rejected")
+_NEAREST = {"e": "f", "g": "d", "G": "D"}  # For half and extended precision.
 _NOT_IN_NETCDF = re.compile(r"[/\x00-\x1f\x7f]|^\W|\s$|^$")
 
 
@@ -23,6 +25,13 @@ def _free(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def _usable(column: Any) -> np.ndarray:
+    """A swept column in a type that pandas can group by and that NetCDF can store."""
+    values = on_host(column)
+    dtype = _NEAREST.get(values.dtype.char) or values.dtype.newbyteorder("=")
+    return values.astype(dtype, copy=False)
 
 
 def to_dataframe(solution: Solution) -> Any:
@@ -46,7 +55,7 @@ def to_dataframe(solution: Solution) -> Any:
         yield from of.summaries.items()
 
     for name, values in solution.sweep.items():
-        add(name, on_host(values))
+        add(name, _usable(values))
     columns |= path
     for name, values in outputs(solution):
         add(name, values)
@@ -54,7 +63,9 @@ def to_dataframe(solution: Solution) -> Any:
     for wrt, derivatives in solution.sensitivities.items():
         for name, values in [*outputs(derivatives), ("t_final", derivatives.t_final)]:
             add(f"d {name} / d {wrt}", values)
-    frame = pandas.DataFrame(columns, index=pandas.Index(solution.members, name="member"))
+    labels = solution._row_labels
+    index = pandas.Index(solution.members, name="member") if labels is None else labels.copy()
+    frame = pandas.DataFrame(columns, index=index)
     frame.attrs = _provenance(solution)
     return frame
 
@@ -100,13 +111,21 @@ class _Dataset:
             extra = self._dims_of(wrt, derivatives.t_final)
             for name, array, dims in _outputs(derivatives, derivatives.t_events, summaries):
                 self._add(self._claim(f"d_{name}_d_{wrt}"), array, dims + extra)
+        self._add_labels()
+
+    def _add_labels(self) -> None:
+        if (labels := self._solution._row_labels) is None:
+            return
+        dim = "row" if "row" in self._member_dims else "member"
+        for name, values in plain_levels(labels[:: self._solution._paths if dim == "row" else 1]):
+            self.coordinates[self._claim(name)] = (dim, values)
 
     def _lay_out_members(self) -> None:
         solution, dims = self._solution, self._member_dims
         sweep, paths = solution._sweep, solution._paths
         if solution._is_whole and sweep.axes is not None:
             for name, axis in sweep.axes.items():
-                values = on_host(axis)
+                values = _usable(axis)
                 label = self._claim(name)
                 dim = label if values.ndim == 1 else self._claim(f"{name}_index")
                 dims[dim] = len(values)
@@ -127,7 +146,7 @@ class _Dataset:
 
     def _add_inputs(self, dim: str, sweep: Any) -> None:
         for name, column in sweep.items():
-            values = on_host(column)
+            values = _usable(column)
             self.coordinates[self._claim(name)] = ((dim, *self._dims_of(name, values)), values)
 
     def _add_counts_and_records(self) -> None:

@@ -29,9 +29,10 @@ def index_state(index: Any) -> dict[str, Any]:
     elif isinstance(index, pandas.PeriodIndex):
         state = {"kind": "periods", "values": np.array(index.asi8), "dtype": str(index.dtype)}
     elif isinstance(index.dtype, pandas.DatetimeTZDtype):
-        state = {"kind": "instants", "values": index.tz_convert(None).to_numpy(), "zone": index.tz}
+        zone = getattr(index.tz, "key", None) or getattr(index.tz, "zone", None) or index.tz
+        state = {"kind": "instants", "values": index.tz_convert(None).to_numpy(), "zone": zone}
     elif isinstance(index.dtype, np.dtype):
-        state = {"kind": "array", "values": index.to_numpy(), "dtype": index.dtype.str}
+        state = {"kind": "array", "values": index.to_numpy(), "dtype": str(index.dtype)}
     else:
         # pandas cannot read back the name of a type with parameters, such as a decimal.
         dtype = "object" if "(" in str(index.dtype) else str(index.dtype)
@@ -45,8 +46,8 @@ def restored_index(state: dict[str, Any]) -> Any:
         levels = list(map(restored_index, state["levels"]))
         return pandas.MultiIndex(levels, state["codes"], names=[each.name for each in levels])
     if kind == "categories":
-        categories = restored_index(state["categories"])
-        values = pandas.Categorical.from_codes(state["codes"], categories, state["ordered"])
+        dtype = pandas.CategoricalDtype(restored_index(state["categories"]), state["ordered"])
+        values = pandas.Categorical.from_codes(state["codes"], dtype=dtype)
     elif kind == "intervals":
         ends = restored_index(state["left"]), restored_index(state["right"])
         values = pandas.IntervalIndex.from_arrays(*ends, state["closed"])
@@ -58,7 +59,7 @@ def restored_index(state: dict[str, Any]) -> Any:
         values = pandas.DatetimeIndex(state["values"]).tz_localize("UTC").tz_convert(state["zone"])
     else:
         values = pandas.Index(state["values"], state.get("dtype"), tupleize_cols=False)
-    return pandas.Index(values).rename(state["name"])
+    return pandas.Index(values, values.dtype).rename(state["name"])
 
 
 def plain_levels(index: Any) -> Iterator[tuple[str, np.ndarray]]:

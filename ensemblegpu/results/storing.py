@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._labels import RowLabels
 from ..backends import Device
 from ..solution import Sensitivities, Solution
 from ..sweep import Column, Sweep
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 State = dict[str, Any]
 
-_VERSION = 1
+_VERSION = 2  # Version 1 has no labels of a sweep's rows.
 # A key is stored without the underscore of its field.
 _SOLUTION = (
     *("y", "t_final", "y_final", "status", "n_steps", "n_rejected", "n_events", "summaries"),
@@ -53,6 +54,7 @@ def solution_fields(state: State) -> State:
     devices = tuple(Device(**_fields(each, _DEVICE)) for each in state["devices"])
     sweep = state["sweep"]
     columns = {name: Column(*column) for name, column in sweep["columns"].items()}
+    labels = RowLabels(sweep["labels"]) if sweep.get("labels") else None
     return _fields(state, _SOLUTION) | {
         "t": state["t"],
         "sensitivities": {
@@ -60,7 +62,7 @@ def solution_fields(state: State) -> State:
             for name, each in state["sensitivities"].items()
         },
         "device": devices[0] if len(devices) == 1 else devices,
-        "_sweep": Sweep(columns, sweep["rows"], is_grid=sweep["is_grid"]),
+        "_sweep": Sweep(columns, sweep["rows"], is_grid=sweep["is_grid"], labels=labels),
         "_kept_rows": sweep["kept_rows"],
     }
 
@@ -77,17 +79,21 @@ def statistics_fields(state: State) -> State:
 def _sweep_state(solution: Solution) -> State:
     """The whole sweep, or only the members' rows of it if those are less to keep."""
     sweep, kept = solution._sweep, solution._kept_rows
-    columns = sweep._columns
+    columns, labels = sweep._columns, sweep.labels
     if not solution._is_whole and columns:
         rows, first = np.unique(solution.members // solution._paths, return_index=True)
         if len(rows) * len(columns) < sum(len(values) for values, _ in columns.values()):
             kept = rows
+            if labels is not None:
+                own = solution._row_labels
+                labels = None if own is None else RowLabels(own.take(first))
             columns = {name: Column(on_host(each)[first]) for name, each in solution.sweep.items()}
     return {
         "columns": {name: (on_host(values), repeat) for name, (values, repeat) in columns.items()},
         "rows": sweep.rows if kept is None else len(kept),
         "is_grid": sweep.axes is not None and kept is None,
         "kept_rows": kept,
+        "labels": None if labels is None else labels.state,
     }
 
 

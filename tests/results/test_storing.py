@@ -94,7 +94,7 @@ def test_format_1_opens():
     assert solution.sweep["k"] == 8 and solution.sensitivities["k"].y_final == 3
     assert solution.device.name == "G" and "MAX_STEPS (first: member 9)" in repr(solution)
     with pytest.raises(ValueError, match="later release"):
-        loaded_from(eg.Solution, state | {"version": 2})
+        loaded_from(eg.Solution, state | {"version": 3})
 
     state = {
         **{"version": 1, "t": one, "mean": 2 * row, "var": row, "min": row, "max": row, "size": 4},
