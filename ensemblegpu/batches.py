@@ -41,7 +41,9 @@ def solve_batches(
         return made
 
     with closing(ranks_of(options.get("comm"))) as ranks:
-        return _batches(Spread(ranks, plan), int(start))
+        return _batches(
+            Spread(ranks, plan, "solve_batches", lambda: {"start": int(start)}), int(start)
+        )
 
 
 def _batches(spread: Spread, start: int) -> Iterator[Solution]:

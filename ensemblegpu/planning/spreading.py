@@ -53,9 +53,18 @@ class Spread:
     Args:
         make_plan: Makes the plan, given a function that fits options to this rank. Any error in it
             is raised on every rank.
+        call: The name of the public function.
+        arguments: Gives its arguments that are no options, once `make_plan` has checked them. Like
+            the call and the plan, they must be the same on every rank.
     """
 
-    def __init__(self, ranks: Ranks, make_plan: PlanMaker) -> None:
+    def __init__(
+        self,
+        ranks: Ranks,
+        make_plan: PlanMaker,
+        call: str = "solve_ensemble",
+        arguments: Callable[[], dict[str, Any]] = dict,
+    ) -> None:
         self.ranks = ranks
         spare_seed = ranks.from_all(secrets.randbits(63))[0]
         with ranks.together():
@@ -67,13 +76,11 @@ class Spread:
             else:
                 load = 1
                 plan.check_model()
-        seen = ranks.from_all(((plan.size, plan.seed, plan.translation.outputs), load))
-        if any(call != seen[0][0] for call, _ in seen):
-            raise ValueError(
-                "every rank of comm must make the same call, with the whole sweep, but their "
-                f"sweeps, seeds or outputs differ (members: {[call[0] for call, _ in seen]})"
-            )
-        self._full_load = max(load for _, load in seen)
+        if ranks.size > 1:
+            from .agreement import check_agreement
+
+            check_agreement(ranks, plan, call, arguments())
+        self._full_load = max(ranks.from_all(load))
 
     def parts(self, start: int = 0) -> Iterator[range]:
         """Every rank's parts, in order. Part k is rank k % size's."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,10 @@ import numpy as np
 
 from .. import _checks as check
 from ..aggregation.moments import Moments
-from ..aggregation.quantiles import QuantileSketch
-from ..backends import select, to_numpy
+from ..aggregation.quantiles import QuantileSketch, peak_bytes, scale_for
+from ..aggregation.summaries import Scale
+from ..backends import host, select, to_numpy
+from ..execution.memory import SURELY_FITS, describe
 from ..execution.ranks import ranks_of
 from ..problem import Problem
 from ..statistics import Statistics
@@ -25,19 +27,19 @@ from .plan import Plan, make_plan
 from .spreading import Spread
 from .work import Work
 
-_SORTED_BYTES = 32 << 20
+# A column's moments, with the copies that merging them makes.
+_MOMENT_BYTES = 320
 
 
 @dataclass
 class _Tally:
     moments: Moments
-    sketch: QuantileSketch = field(default_factory=QuantileSketch)
-    failures: Failures = field(default_factory=Failures)
+    sketch: QuantileSketch | None
 
-    def merge(self, other: _Tally) -> None:
+    def merge(self, other: _Tally, threads: int | None) -> None:
         self.moments = self.moments.merge(other.moments)
-        self.sketch.merge(other.sketch)
-        self.failures.merge(other.failures)
+        if self.sketch and other.sketch:
+            self.sketch.merge(other.sketch, threads)
 
 
 def ensemble_statistics(
@@ -59,7 +61,8 @@ def ensemble_statistics(
 
     def plan(place: Any) -> Plan:
         parsed = Options.parse(problem, method, options | {"t_eval": t_eval})
-        _check(parsed, quantiles)
+        _shares(quantiles)
+        _check(parsed)
         made = make_plan(problem, place(parsed))
         if made.translation.reading.is_complex:
             raise ValueError(
@@ -69,45 +72,89 @@ def ensemble_statistics(
         return made
 
     with closing(ranks_of(options.get("comm"))) as ranks:
-        spread = Spread(ranks, plan)
-        shares, times = check.times("quantiles", quantiles), spread.options.t_eval
-        shape = (len(times), spread.plan.translation.reading.states)
-        own, total = (_Tally(Moments.empty(math.prod(shape))) for _ in range(2))
-        with ranks.together():
-            for _, part in spread.map(partial(_tally, sketched=shares.size > 0)):
-                own.merge(part)
-        for each in ranks.from_all(own):
-            total.merge(each)
-
-        moments = total.moments
-
-        def known(values: np.ndarray) -> np.ndarray:
-            return np.where(moments.count > 0, values, np.nan).reshape(shape)
-
-        statistics = Statistics(
-            t=times,
-            mean=known(moments.mean),
-            var=known(moments.spread / np.maximum(moments.count, 1)),
-            min=known(moments.low),
-            max=known(moments.high),
-            quantiles=total.sketch.quantiles(shares, moments.low, moments.high).reshape(-1, *shape),
-            count=moments.count.reshape(shape)[:, 0].astype(np.int64),
-            n_failed=total.failures.total,
-            seed=spread.plan.seed,
-            _shares=shares,
-            _size=spread.plan.size,
-            _state_names=problem.state_names,
+        spread = Spread(
+            ranks, plan, "ensemble_statistics", lambda: {"quantiles": _shares(quantiles)}
         )
-        spread.report(own.failures, statistics)
+        shares, failures = _shares(quantiles), Failures()
+        merge = partial(_Tally.merge, threads=spread.options.threads)
+        with ranks.together():
+            columns = math.prod(_shape(spread.plan))
+            scale = scale_for(shares, spread.plan.size, columns) if shares.size else None
+            _check_room(spread, shares, scale)
+            total = _Tally(Moments.empty(columns), _sketch(scale))
+            for _, (tally, failed) in spread.map(partial(_tally, scale=scale)):
+                merge(total, tally)
+                failures.merge(failed)
+        ranks.merge_on_first(total, merge)
+        n_failed = sum(ranks.from_all(failures.total))
+        statistics = ranks.from_first(partial(_statistics, spread.plan, total, shares, n_failed))
+        spread.report(failures, statistics)
         return statistics
 
 
-def _check(options: Options, quantiles: Any) -> None:
+def _shape(plan: Plan) -> tuple[int, int]:
+    return len(plan.options.t_eval), plan.translation.reading.states
+
+
+def _sketch(scale: Scale | None) -> QuantileSketch | None:
+    return None if scale is None else QuantileSketch(scale)
+
+
+def _statistics(plan: Plan, tally: _Tally, shares: np.ndarray, n_failed: int) -> Statistics:
+    moments, shape = tally.moments, _shape(plan)
+    mean, var = moments.mean, moments.spread / np.maximum(moments.count, 1)
+    mean, var, low, high = np.where(
+        moments.count > 0, [mean, var, moments.low, moments.high], np.nan
+    )
+    quantiles = np.empty(0)
+    if tally.sketch:
+        quantiles = tally.sketch.quantiles(shares, low, high, plan.options.threads)
+    return Statistics(
+        t=plan.options.t_eval,
+        mean=mean.reshape(shape),
+        var=var.reshape(shape),
+        min=low.reshape(shape),
+        max=high.reshape(shape),
+        quantiles=quantiles.reshape(len(shares), *shape),
+        count=moments.count.reshape(shape)[:, 0].astype(np.int64),
+        n_failed=n_failed,
+        seed=plan.seed,
+        _shares=shares,
+        _size=plan.size,
+        _state_names=plan.problem.state_names,
+    )
+
+
+def _check_room(spread: Spread, shares: np.ndarray, scale: Scale | None) -> None:
+    plan, ranks, (times, states) = spread.plan, spread.ranks, _shape(spread.plan)
+    each = _MOMENT_BYTES + 3 * shares.nbytes
+    if scale is not None:
+        part, itemsize = len(next(spread.parts(), ())), plan.options.real.dtype.itemsize
+        own = min(math.ceil(plan.size / ranks.size) + part, plan.size)
+        # A rank that merges holds another's sketch beside its own.
+        each += peak_bytes(scale, own, part, itemsize) * min(ranks.size, 2)
+    needed = times * states * each * ranks.local_size
+    if needed > SURELY_FITS and needed > (free := host.available_memory()):
+        what = "statistics" if scale is None else "quantiles"
+        where = f" on the {ranks.local_size} ranks here" if ranks.local_size > 1 else ""
+        raise MemoryError(
+            f"the {what} of {states:,} states at {times:,} times would take {describe(needed)}"
+            f"{where}, and this machine has {describe(free)} free. There is room for about "
+            f"{times * free // needed:,} times: ask for fewer in t_eval, or for some in each of "
+            "several calls"
+        )
+
+
+def _shares(quantiles: Any) -> np.ndarray:
     shares = check.times("quantiles", quantiles)
     if ((shares < 0) | (shares > 1)).any():
         raise ValueError(
             f"quantiles must lie between 0 and 1, as 0.05 and 0.95 do, not {quantiles}"
         )
+    return shares
+
+
+def _check(options: Options) -> None:
     if options.t_eval is None or options.t_eval.size == 0:
         raise ValueError("t_eval must hold at least one time")
     for name in ("summaries", "sensitivities"):
@@ -117,17 +164,23 @@ def _check(options: Options, quantiles: Any) -> None:
         raise ValueError('statistics are small and come to the host: leave out output="device"')
 
 
-def _tally(work: Work, members: range, progress: Any, *, sketched: bool) -> _Tally:
+def _tally(
+    work: Work, members: range, progress: Any, *, scale: Scale | None
+) -> tuple[_Tally, Failures]:
+    """A member's states are NaN at the times that it did not cover."""
     runtimes = work.runtimes()
     on_device = len(runtimes) == 1
     (buffers,), _ = work.solve(members, progress, on_device)
     y, status = buffers["y"], buffers["status"]
     (reducer,) = runtimes if on_device else select("cpu", None, "float64")
-    tally = _Tally(Moments.of(y, status, reducer, work.threads))
-    tally.failures.add(buffers, members)
-    rows = max(_SORTED_BYTES // (y.nbytes // len(members)), 1)
-    for first in range(0, len(members), rows) if sketched else ():
-        part = slice(first, first + rows)
-        values = to_numpy(y[part]).reshape(-1, tally.moments.count.size)
-        tally.sketch.add(values[to_numpy(status[part]) != Status.NOT_FINISHED])
-    return tally
+    tally, failures = (
+        _Tally(Moments.of(y, status, reducer, work.threads), _sketch(scale)),
+        Failures(),
+    )
+    failures.add(buffers, members)
+    if tally.sketch:
+        values = to_numpy(y).reshape(len(members), -1)
+        if failures.total and (cut_short := to_numpy(status) == Status.NOT_FINISHED).any():
+            values = values[~cut_short]
+        tally.sketch.add(values, work.threads)
+    return tally, failures

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -74,6 +75,83 @@ def raises(kind, text):
         raise AssertionError(f"no {kind.__name__}")
 
 
+GAIN = 1.0
+
+
+def check_differences(comm):
+    """The last rank is the odd one out."""
+    global GAIN
+    odd = int(comm.rank == comm.size - 1)
+
+    def model(t, y, k, c, table):
+        return -GAIN * k * c * y * table(t)
+
+    def table(peak):
+        return eg.Table(np.linspace(0, 1, 3), np.array([1, peak, 1.0]))
+
+    rates = np.linspace(1, 2, 5000)
+    problem = eg.ODEProblem(model, (0, 1), [1], (1, 1, table(2)), sweep={"k": rates})
+    nudged = rates + odd * 1e-15 * (np.arange(5000) == 2345)
+    stop = eg.TimedEvent([0.5 + odd / 10], terminal=True)
+    calls = [eg.solve_ensemble, eg.compile_solver, eg.solve_batches, eg.ensemble_statistics]
+    for call in calls:
+        for text, changes, options in [
+            ("sweep['k']. Give", {"sweep": eg.sample(8, {"k": (1, 2)})}, {}),
+            ("sweep['k']. Give", {"sweep": {"k": nudged}}, {}),
+            ("sweep's length", {"sweep": eg.grid(k=rates[odd:])}, {}),
+            ("numbers in args", {"args": (1, 1 + odd, table(2))}, {}),
+            ("tables", {"args": (1, 1, table(2 + odd))}, {}),
+            ("or events", {"events": [stop]}, {}),
+            ("y0, state_names", {"y0": [1 + odd], "state_names": ["ab"[odd]]}, {}),
+            ("in rtol.", {}, {"rtol": 1e-6 / (1 + odd)}),
+            ("in method.", {}, {"method": ["Tsit5", "Vern9"][odd]}),
+            ("in t_eval.", {}, {"t_eval": [0.5, 1 - odd / 10]}),
+            ("in batch_size.", {}, {"batch_size": 10 + odd}),
+            ("in on_failure.", {}, {"on_failure": ["warn", "raise"][odd]}),
+        ]:
+            with raises(ValueError, text):
+                call(problem.replace(**changes), comm=comm, **OPTIONS | options)
+        GAIN = 1.0 + odd
+        with raises(ValueError, "Rank 2 differs in the model and its events, or the globals"):
+            call(problem, comm=comm, **OPTIONS)
+        GAIN = 1.0
+    for other in calls[2:]:
+        with raises(ValueError, "the function that it called"):
+            (other if odd else eg.solve_ensemble)(problem, comm=comm, **OPTIONS)
+    with raises(ValueError, "in quantiles."):
+        eg.ensemble_statistics(problem, quantiles=[0.5 + odd / 10], comm=comm, **OPTIONS)
+    with raises(ValueError, "between 0 and 1"):
+        eg.ensemble_statistics(problem, quantiles=[0.5 + odd], comm=comm, **OPTIONS)
+    with raises(ValueError, "in start."):
+        eg.solve_batches(problem, start=odd, comm=comm, **OPTIONS)
+    solver = eg.compile_solver(problem, comm=comm, **OPTIONS)
+    with raises(ValueError, "sweep['k']"):
+        solver(sweep={"k": nudged})
+    with raises(ValueError, "numbers in args"):
+        solver(args=(1, 1 + odd, table(2)))
+
+    # None of this changes a result.
+    same = np.repeat(rates, 2).astype(">f8")[::2] if odd else rates
+    own = {"threads": 1 + odd, "progress": ["auto", False][odd], "device": [None, 0][odd]}
+    found = eg.solve_ensemble(problem.replace(sweep={"k": same}), comm=comm, **OPTIONS, **own)
+    if comm.rank == 0:
+        assert_same(found, eg.solve_ensemble(problem, **OPTIONS))
+
+
+def check_quantiles(comm):
+    y0, shares = np.random.default_rng(0).lognormal(size=60_000), (1e-4, 0.5, 0.9999)
+    problem = eg.ODEProblem(lambda t, y: 0 * y, (0, 1), 0, sweep={"y0": y0})
+    found = eg.ensemble_statistics(problem, quantiles=shares, comm=comm, **OPTIONS)
+    np.testing.assert_allclose(found.quantiles[:, 1, 0], np.quantile(y0, shares), 1e-3)
+    assert len(set(comm.allgather(pickle.dumps(found)))) == 1
+
+    # A rank that fails in the middle of the tree leaves no other waiting.
+    from ensemblegpu.execution.ranks import MpiRanks
+
+    with contextlib.closing(MpiRanks(comm)) as ranks, raises(ZeroDivisionError, "zero"):
+        ranks.merge_on_first(comm.rank, lambda own, other: 1 / (other - 1))
+
+
 def ranks():
     from mpi4py import MPI
 
@@ -98,8 +176,8 @@ def ranks():
         assert eg.compile_solver(sde, comm=comm, **noisy)._options.threads == [3, 3, 2][comm.rank]
     with raises(ValueError, "rtol"):
         eg.solve_ensemble(ode, comm=comm, rtol=-1 if comm.rank == 1 else 1e-6, **options)
-    with raises(ValueError, "the same call"):
-        eg.solve_ensemble(problems(5 + comm.rank)[0][0], comm=comm, **options)
+    check_differences(comm)
+    check_quantiles(comm)
     failing = ode.replace(sweep={"k": [1, 1, np.nan]})
     with raises(eg.SolverError, "member 2"):
         eg.solve_ensemble(failing, comm=comm, on_failure="raise", **options)

@@ -1,11 +1,9 @@
-import math
 import warnings
 
 import numpy as np
 import pytest
 
 import ensemblegpu as eg
-from ensemblegpu.aggregation.quantiles import POINTS, QuantileSketch
 
 from ..solve.common import affine, close
 
@@ -51,26 +49,6 @@ def test_no_members_give_nan():
     found = eg.ensemble_statistics(problem, t_eval=[1], quantiles=0.5, backend="cpu")
     assert found.count.tolist() == [0]
     assert np.isnan([found.mean, found.min, found.quantiles[0]]).all()
-
-
-@pytest.mark.parametrize("batch", [300, 5000])
-def test_the_sketch_keeps_its_bound_whatever_the_values_and_their_order(batch):
-    rng, size = np.random.default_rng(2), 150_000
-    draws = [
-        rng.normal(size=size),
-        np.sort(rng.standard_cauchy(size)),
-        -(1.0001 ** np.arange(size)),
-    ]
-    values = np.stack([*draws, rng.integers(0, 4, size) + 1e-9 * rng.random(size)], axis=1)
-    halves = [QuantileSketch(), QuantileSketch()]
-    for first in range(0, size, batch):
-        halves[first > size // 3].add(values[first : first + batch])
-    halves[0].merge(halves[1])
-    shares = np.linspace(0.001, 0.999, 41)
-    found = halves[0].quantiles(shares, values.min(0), values.max(0))
-    for column, quantiles in zip(np.sort(values, axis=0).T, found.T, strict=True):
-        error = np.abs(np.searchsorted(column, quantiles) / size - shares).max()
-        assert error < min((math.log2(size / batch) + 2) / POINTS, 1e-3)
 
 
 @pytest.mark.parametrize(
