@@ -143,7 +143,7 @@ def _pieces(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 def _packed(value: Any) -> list[np.ndarray]:
     """The bytes of a pickle, and then those of its arrays, which are not copied."""
     buffers: list[pickle.PickleBuffer] = []
-    head = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    head = memoryview(pickle.dumps(value, 5, buffer_callback=buffers.append))
     return [np.frombuffer(each, np.uint8) for each in (head, *(b.raw() for b in buffers))]
 
 

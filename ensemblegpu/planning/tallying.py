@@ -81,6 +81,7 @@ def ensemble_statistics(
             columns = math.prod(_shape(spread.plan))
             scale = scale_for(shares, spread.plan.size, columns) if shares.size else None
             _check_room(spread, shares, scale)
+        with ranks.together():
             total = _Tally(Moments.empty(columns), _sketch(scale))
             for _, (tally, failed) in spread.map(partial(_tally, scale=scale)):
                 merge(total, tally)
@@ -127,13 +128,15 @@ def _statistics(plan: Plan, tally: _Tally, shares: np.ndarray, n_failed: int) ->
 
 def _check_room(spread: Spread, shares: np.ndarray, scale: Scale | None) -> None:
     plan, ranks, (times, states) = spread.plan, spread.ranks, _shape(spread.plan)
-    each = _MOMENT_BYTES + 3 * shares.nbytes
+    each = (_MOMENT_BYTES + 3 * shares.nbytes) * ranks.local_size
     if scale is not None:
         part, itemsize = len(next(spread.parts(), ())), plan.options.real.dtype.itemsize
         own = min(math.ceil(plan.size / ranks.size) + part, plan.size)
-        # A rank that merges holds another's sketch beside its own.
-        each += peak_bytes(scale, own, part, itemsize) * min(ranks.size, 2)
-    needed = times * states * each * ranks.local_size
+        each += peak_bytes(scale, own, part, itemsize) * ranks.local_size
+        if ranks.size > 1:  # Half of them receive a sketch, and one ends up with the whole.
+            each += peak_bytes(scale, own, part, itemsize) * ranks.local_size // 2
+            each += peak_bytes(scale, plan.size, part, itemsize)
+    needed = times * states * each
     if needed > SURELY_FITS and needed > (free := host.available_memory()):
         what = "statistics" if scale is None else "quantiles"
         where = f" on the {ranks.local_size} ranks here" if ranks.local_size > 1 else ""

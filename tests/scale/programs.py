@@ -80,6 +80,8 @@ GAIN = 1.0
 
 def check_differences(comm):
     """The last rank is the odd one out."""
+    import pandas
+
     global GAIN
     odd = int(comm.rank == comm.size - 1)
 
@@ -115,6 +117,9 @@ def check_differences(comm):
         with raises(ValueError, "Rank 2 differs in the model and its events, or the globals"):
             call(problem, comm=comm, **OPTIONS)
         GAIN = 1.0
+    frame = pandas.DataFrame({"k": rates}, [f"row {i + odd * (i == 2345)}" for i in range(5000)])
+    with raises(ValueError, "in the sweep's labels."):
+        eg.solve_ensemble(problem.replace(sweep=frame), comm=comm, **OPTIONS)
     for other in calls[2:]:
         with raises(ValueError, "the function that it called"):
             (other if odd else eg.solve_ensemble)(problem, comm=comm, **OPTIONS)

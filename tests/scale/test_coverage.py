@@ -50,6 +50,30 @@ def test_a_member_counts_until_it_ends(backend, how, dt):
     close(found.quantiles, np.nanquantile(exact, SHARES, axis=0), 1e-5)
 
 
+def unstartable(a):
+    if a > 2:
+        raise ValueError
+    return [a, 1]
+
+
+@pytest.mark.parametrize("cause", ["exception", "infinity", "constraint"])
+def test_a_member_with_no_start_counts_nowhere(backend, cause):
+    problem = eg.ODEProblem(lambda t, y, a: 0 * y, (0, 1), unstartable, sweep={"a": [1, 2, 9.0]})
+    if cause == "infinity":
+        problem = problem.replace(y0=[0, 1], args=(0,), sweep={"y0[0]": [1, 2, np.inf]})
+    if cause == "constraint":
+        problem = problem.replace(
+            fun=lambda t, y, a: [0, y[1] ** 2 + (1 if a > 2 else -1)],
+            y0=lambda a: [a, 0.7],
+            mass_matrix=np.diag([1, 0]),
+        )
+    found = eg.ensemble_statistics(
+        problem, "Rodas5P", t_eval=[0, 1], quantiles=0.5, backend=backend, on_failure="ignore"
+    )
+    assert (found.count.tolist(), found.n_failed) == ([2, 2], 1)
+    close([found.mean, found.quantiles[0]], np.tile([1.5, 1], (2, 2, 1)), 1e-6)
+
+
 def test_a_variance_that_overflows_is_infinite(backend):
     problem = eg.ODEProblem(growth, (0, 1), 0, (0,), sweep={"y0": [1, 1e200, 2, 3, -1e300, 4]})
     found = eg.ensemble_statistics(

@@ -17,6 +17,7 @@ SCRIPT = Path(__file__).with_name("programs.py")
 
 def test_mpi_ranks(tmp_path):
     skip_without("mpi4py")
+    skip_without("pandas")
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if mpiexec is None:
         pytest.skip("needs mpiexec: pip install mpich")
