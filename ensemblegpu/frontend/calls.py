@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import io
 import operator
 import random
 import sys
 import types
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -19,15 +19,17 @@ from .arrays import collapsed
 from .constants import plain, resolved, specialised
 from .containers import ENDLESS, Stream, elements, set_item
 from .frames import Closure
-from .objects import class_attribute, is_foreign, is_users, new_instance, store_attribute
+from .holders import as_written, differences, hands_over, require_unchanged, without_effects
+from .objects import class_attribute, new_instance, store_attribute
 from .paths import distribute
+from .reach import is_opaque, is_reporter, package_of
 from .registry import Handler, dispatch, find, find_method, implements
 from .replay import is_replayed, replay
-from .source import definition_of
+from .source import definition_of, is_foreign, is_users
 from .statements import run_function
 from .storage import born, live
 from .trace import current, refuse
-from .values import MISSING, Array, Bound, Choice, Symbolic
+from .values import MISSING, NUMBER_KINDS, Array, Bound, Choice, Symbolic
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -38,6 +40,15 @@ _LOG_LEVELS = frozenset({"debug", "info", "warning", "error", "critical", "excep
 _CHANGES_ITS_OWNER = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "insert", "pop"}
     | {"popleft", "put", "remove", "reverse", "rotate", "sort", "update", "write", "send"}
+)
+# The methods of files and progress bars that only report.
+_REPORTS = frozenset(
+    {"write", "writelines", "flush", "update", "clear", "refresh", "set_description", "set_postfix"}
+    | {"set_description_str", "set_postfix_str"}
+)
+# These do not look at what their argument holds.
+_BLIND = frozenset(
+    map(id, (id, np.isscalar, dataclasses.fields, dataclasses.is_dataclass, Counter.__missing__))
 )
 
 _TABULATE = "Write it with NumPy or `math`, or tabulate it beforehand in a `Table`"
@@ -76,6 +87,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _call_method(function, args, kwargs)
     inner = unwrapped(function)
     if inner is not function:
+        current().wrappers[id(function)] = inner
         return call(inner, *args, **kwargs)
     if isinstance(function, functools.partial):
         keywords = {**live(function.keywords), **kwargs}
@@ -92,7 +104,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def unwrapped(function: Any) -> Any:
     """The Python function inside one of Numba's, or inside a cache."""
-    module = type(function).__module__
+    module = str(type(function).__module__)
     if module.startswith("numba"):
         inner = getattr(function, "_dispatcher", function)
         python = getattr(inner, "py_func", None) or getattr(inner, "_pyfunc", function)
@@ -117,6 +129,9 @@ def _call_method(function: Any, args: Args, kwargs: Kwargs) -> Any:
     inner = getattr(function, "__func__", None)
     if inner is not None and (type(inner) is Closure or is_users(unwrapped(inner))):
         return call(inner, owner, *args, **kwargs)
+    kind = owner if isinstance(owner, type) else type(owner)
+    if name in _REPORTS and (owner is sys.stdout or is_reporter(kind)):
+        return drop(_name(function), function)
     if name in ("_replace", "_asdict", "_make") and hasattr(owner, "_fields"):
         return born(function(*(tuple(elements(x)) for x in args), **kwargs))
     if owner is not None and not isinstance(owner, types.ModuleType):
@@ -131,24 +146,29 @@ def _call_method(function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _change_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
     trace, owner = current(), function.__self__
-    if isinstance(owner, io.IOBase) or owner is sys.stdout or _package(owner) == "tqdm":
-        return drop(_name(function))
     if id(owner) not in trace.fresh or trace.conditions or trace.loops:
         refuse(
             f"`{_name(function)}` changes an object in a way that cannot be followed",
             "Use a list, a dict or an array that the model makes itself",
         )
+    trace.holdings.clear()
     return function(*args, **kwargs)
 
 
-def drop(name: str) -> None:
+def drop(name: str, function: Any = None) -> None:
     """Leave out a call that only reports something."""
     trace = current()
+    if function is not None and function not in trace.reporters:
+        trace.reporters.append(function)
     trace.dropped.setdefault(name, trace.builder.origin)
 
 
 def _package(value: Any) -> str:
-    return type(value).__module__.partition(".")[0]
+    return package_of(type(value))
+
+
+def _own_name(function: Any) -> str:
+    return getattr(function, "__name__", "")
 
 
 def _name(function: Any) -> str:
@@ -163,14 +183,16 @@ def _name(function: Any) -> str:
 
 
 def _call_foreign(function: Any, owner: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
-    if getattr(function, "__module__", None) == "logging" and name in _LOG_LEVELS:
-        return drop("logging")
+    if getattr(function, "__module__", None) == "logging" and _own_name(function) in _LOG_LEVELS:
+        return drop("logging", function)
     _refuse_if_impure(function, owner, name)
+    if is_opaque(type(owner)) and (written := as_written(owner, name)) is not None:
+        return written(*args, **kwargs)
     handler = find_method(owner, name)
     if handler is not None and not plain((args, kwargs))[0]:
         bound = handler._replace(run=functools.partial(handler.run, owner))
         return _call_handler(bound, function, args, kwargs)
-    return _run_natively(function, args, kwargs)
+    return _run_natively(function, args, kwargs, is_pure=handler is not None)
 
 
 def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
@@ -215,7 +237,7 @@ def _call_for_each_option(function: Any, args: Args, kwargs: Kwargs, i: int) -> 
     return distribute(args[i], lambda x: call(function, *args[:i], x, *args[i + 1 :], **kwargs))
 
 
-def _run_natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
+def _run_natively(function: Any, args: Args, kwargs: Kwargs, *, is_pure: bool = False) -> Any:
     """Call the real function, which needs arguments that are known now."""
     for i, argument in enumerate(args):
         if type(argument) is Choice and argument.options:
@@ -224,19 +246,37 @@ def _run_natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
     known, values = specialised((args, kwargs))
     if not known:
         _refuse_foreign(function)
-    return _natively(function, *values)
+    args, kwargs = values
+    given = (getattr(function, "__self__", function), *args, *kwargs.values())
+    holders = [x for x in given if not is_pure and (type(x) is list or is_opaque(type(x)))]
+    name = _name(function) + ("(inplace=...)" if "inplace" in kwargs else "")
+    return without_effects(lambda: _natively(function, args, kwargs), name, holders)
+
+
+def _handed_over(value: Any, *, is_nested: bool = False) -> Any:
+    """An argument for code that is run, which must see the model's inputs and writes in it."""
+    if type(value) in NUMBER_KINDS or isinstance(value, str | np.ndarray | type | None):
+        return value
+    if is_users(value) or is_users(getattr(value, "__func__", None)):
+        return Bound(value)
+    if type(value) in (list, tuple):
+        parts = [_handed_over(part, is_nested=True) for part in value]
+        return value if all(map(operator.is_, parts, value)) else type(value)(parts)
+    if callable(value) and not is_opaque(type(value)):
+        return Bound(value) if any(differences(value)) else value
+    # The user's own objects in a list are only counted or rearranged.
+    if is_opaque(type(value)) or not is_nested:
+        require_unchanged(value)
+    return value
 
 
 def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
-    trace = current()
-    for value in (getattr(function, "__self__", None), *args, *kwargs.values()):
-        has_inputs = id(getattr(value, "__dict__", None)) in trace.stand_ins
-        if has_inputs and not (callable(value) or isinstance(value, types.ModuleType)):
-            _refuse_foreign(function)
-    # A function of the user's that it calls back must see the model's inputs and writes.
-    args = tuple(
-        Bound(x) if is_users(x) or is_users(getattr(x, "__func__", 0)) else x for x in args
-    )
+    trace, owner = current(), getattr(function, "__self__", function)
+    if id(getattr(function, "__func__", function)) not in _BLIND:
+        if not hands_over(owner) or str in map(type, (*args, *kwargs.values())):
+            require_unchanged(owner)
+        args = tuple(map(_handed_over, args))
+        kwargs = {name: _handed_over(value) for name, value in kwargs.items()}
     caller, trace.native_call = trace.native_call, function
     try:
         result = function(*args, **kwargs)
@@ -254,6 +294,8 @@ def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
         return born(result) if result.base is None or result.flags.writeable else result
     if isinstance(result, Iterator) and not isinstance(result, ENDLESS):
         return Stream(result)
+    if type(result) is list or is_opaque(type(result)):
+        trace.made_on[id(result)] = (trace.conditions, len(trace.loops))
     return born(result) if isinstance(function, type) else result
 
 

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
-import sys
 import types
 from typing import Any
 
 import numpy as np
 
+from .holders import as_written, holdings_of, is_lent_by, outlives_the_call
 from .paths import distribute, presence, require
+from .reach import is_opaque
 from .registry import dispatch, find, implements
+from .source import is_foreign as is_foreign
+from .source import is_users as is_users
 from .storage import born, live, side_table, writable
 from .trace import current, refuse
 from .values import (
+    ARITHMETIC,
     COMPLEX,
     MISSING,
     Array,
@@ -27,31 +32,9 @@ from .values import (
     kind_of,
 )
 
-# Code in these packages is never read: it is run if its arguments are constants, or implemented.
-_FOREIGN = sys.stdlib_module_names | {
-    *("numpy", "scipy", "pandas", "xarray", "sympy", "mpmath", "numba", "matplotlib", "sklearn"),
-    *("torch", "jax", "jaxlib", "tensorflow", "cupy", "casadi", "tqdm", "ensemblegpu"),
-    *("networkx", "astropy", "pint", "lmfit", "control", "cantera", "qutip", "CoolProp"),
-}
-_SELFTEST_MODELS = "ensemblegpu.commands.known_answers"
-_LIBRARY_FOLDER = (getattr(functools, "__file__", None) or "").rpartition("functools")[0]
-
-
-def is_foreign(module: str | None) -> bool:
-    package = (module or "").partition(".")[0]
-    if package not in _FOREIGN or module == _SELFTEST_MODELS:
-        return False
-    if package not in sys.stdlib_module_names:
-        return True
-    # A module of the user's may have the name of one in the standard library.
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return file is None or not file.endswith(".py") or file.startswith(_LIBRARY_FOLDER)
-
-
-def is_users(function: Any) -> bool:
-    return type(function) is types.FunctionType and not is_foreign(
-        function.__globals__.get("__name__")
-    )
+# Reading these says nothing of the numbers that an object holds.
+_STRUCTURE = frozenset({"shape", "ndim", "size", "dtype", "nnz", "format", "__class__"})
+_IN_PLACE = frozenset(f"__i{name}__" for name in ARITHMETIC)
 
 
 def class_attribute(owner: type, name: str) -> Any:
@@ -65,11 +48,27 @@ def class_attribute(owner: type, name: str) -> Any:
 
 
 def users_method(instance: Any, name: str) -> Any:
-    """A special method, if the user wrote it."""
-    if type(instance).__module__ in ("builtins", "numpy") or isinstance(instance, Symbolic):
+    """A special method, if the user wrote it or the model has written into a library's object."""
+    owner = type(instance)
+    if not is_opaque(owner) and (
+        owner.__module__ in ("builtins", "numpy") or isinstance(instance, Symbolic)
+    ):
         return None
-    function = class_attribute(type(instance), name)
-    return Bound(function, instance) if is_users(function) else None
+    function = class_attribute(owner, name)
+    if is_users(function):
+        return Bound(function, instance)
+    if function is MISSING or name in ("__get__", "__getattribute__") or not is_opaque(owner):
+        return None
+    if (
+        name in _IN_PLACE
+        and outlives_the_call(holdings_of(instance).arrays)
+        and outlives_the_call([instance])
+    ):
+        refuse(
+            f"a `{owner.__name__}` that outlives the call is changed in place",
+            "Write `x = x + ...` for `x += ...`, which makes a new one",
+        )
+    return as_written(instance, name)
 
 
 def fields(instance: Any, name: str) -> dict[str, Any]:
@@ -97,10 +96,15 @@ def _no_attribute(instance: Any, name: str) -> AttributeError:
     return AttributeError(f"{type(instance).__name__!r} object has no attribute {name!r}")
 
 
+def _is_users_cache(attribute: Any) -> bool:
+    return isinstance(attribute, functools.cached_property) and is_users(attribute.func)
+
+
 def _bind(attribute: Any, instance: Any, owner: type) -> Any:
     if isinstance(attribute, property) and instance is not None and is_users(attribute.fget):
         return dispatch(operator.call, attribute.fget, instance)
-    if isinstance(attribute, functools.cached_property) and instance is not None:
+    if _is_users_cache(attribute) and instance is not None:
+        current().cached.append((vars(instance), attribute.attrname))
         return dispatch(operator.call, attribute.func, instance)
     if isinstance(attribute, Symbolic | Maybe):
         return attribute
@@ -151,11 +155,26 @@ def lookup(instance: Any, name: str) -> Any:
     if attribute is not MISSING:
         if isinstance(attribute, types.MemberDescriptorType):
             return getattr(instance, name, MISSING)
-        return _bind(attribute, instance, owner)
+        value = _bind(attribute, instance, owner)
+        is_read = _is_users_cache(attribute) or callable(attribute)
+        is_read = is_read or is_users(getattr(attribute, "fget", None))
+        is_derived = value is not attribute and not is_read and not inspect.isroutine(value)
+        return _derived(instance, name, value) if is_derived else value
     fallback = class_attribute(owner, "__getattr__")
     if is_users(fallback) or find(fallback, load=False):
         return dispatch(operator.call, fallback, instance, name)
-    return getattr(instance, name, MISSING)
+    return _derived(instance, name, getattr(instance, name, MISSING))
+
+
+def _derived(instance: Any, name: str, value: Any) -> Any:
+    """An attribute that a library's own code has given, from what the object really holds."""
+    trace = current()
+    if not (trace.stand_ins or trace.inputs.wanted) or not is_opaque(type(instance)):
+        return value
+    if value is MISSING or name in _STRUCTURE or is_lent_by(instance, value):
+        return value
+    written = as_written(instance, name)
+    return value if written is None else written
 
 
 def _array_attribute(array: Any, name: str) -> Any:

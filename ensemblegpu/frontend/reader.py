@@ -31,6 +31,7 @@ from .trace import (
     Specialise,
     TooLarge,
     Trace,
+    exclusively,
     located,
     refuse,
 )
@@ -128,7 +129,8 @@ class ModelReader:
     ) -> None:
         self._real, self._use_textures = real, textures
         self._model, self._tfirst = functions[0], tfirst
-        self._inputs = Inputs(args, functions, swept, differentiated)
+        with exclusively():
+            self._inputs = Inputs(args, functions, swept, differentiated)
         self._read: list[Traced] = []
         self._has_warned = False
 
@@ -151,7 +153,8 @@ class ModelReader:
 
     def rebind(self, args: tuple[Any, ...]) -> dict[str, np.ndarray] | None:
         """The inputs' values for new `args`, or None if the model must be read again."""
-        return self._inputs.rebind(args)
+        with exclusively():
+            return self._inputs.rebind(args)
 
     def check(self, traced: Traced, samples: Sequence[Sample]) -> None:
         """Raise `ModelError` if the IR and the real function disagree at any of the samples."""
@@ -271,7 +274,7 @@ class ModelReader:
             builder, attempts = ir.Builder(), attempts + 1
             token = ir.active_builder.set(builder)
             try:
-                with Trace(real, self._inputs, use_textures) as trace:
+                with exclusively(), Trace(real, self._inputs, use_textures) as trace:
                     return self._trace(trace, target)
             except Specialise as need:
                 if not self._inputs.fix(need.cells, attempts):
@@ -298,6 +301,7 @@ class ModelReader:
     def _run(
         self, trace: Trace, target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]
     ) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
+        trace.roots = (target.function, *(part.value for part in self._inputs.args))
         try:
             return attempt(_flatten, attempt(_evaluate, target, params, args))
         except PathEnded:
@@ -307,7 +311,11 @@ class ModelReader:
 
     def _refuse_memory(self, writer: Traced, reader: Traced) -> None:
         """A function may write to what outlives it, if no later result depends on that."""
-        with ir.Builder().active() as builder, Trace(self._real, self._inputs, False) as trace:
+        with (
+            exclusively(),
+            ir.Builder().active() as builder,
+            Trace(self._real, self._inputs, False) as trace,
+        ):
             earlier = [ir.Node("param", self._real) for _ in range(writer.call.arity)]
             later = [ir.Node("param", self._real) for _ in range(reader.call.arity)]
             was_called, args = ir.Node("param", ir.BOOL), self._inputs.bind()

@@ -18,6 +18,29 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 EXITS = ast.Return | ast.Break | ast.Continue
 # These differ with how a module was compiled, such as a cell at a time, and mean nothing here.
 _PLUMBING = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "PRECALL", "RESUME", "CACHE"})
+# Code in these packages is never read: it is run if its arguments are constants, or implemented.
+_FOREIGN = sys.stdlib_module_names | {
+    *("numpy", "scipy", "pandas", "xarray", "sympy", "mpmath", "numba", "matplotlib", "sklearn"),
+    *("torch", "jax", "jaxlib", "tensorflow", "cupy", "casadi", "tqdm", "ensemblegpu"),
+    *("networkx", "astropy", "pint", "lmfit", "control", "cantera", "qutip", "CoolProp"),
+}
+_SELFTEST_MODELS = "ensemblegpu.commands.known_answers"
+_LIBRARY_FOLDER = (getattr(functools, "__file__", None) or "").rpartition("functools")[0]
+
+
+def is_foreign(module: str | None) -> bool:
+    package = str(module).partition(".")[0]
+    if package not in _FOREIGN or module == _SELFTEST_MODELS:
+        return False
+    if package not in sys.stdlib_module_names:
+        return True
+    # A module of the user's may have the name of one in the standard library.
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return file is None or not file.endswith(".py") or file.startswith(_LIBRARY_FOLDER)
+
+
+def is_users(function: Any) -> bool:
+    return type(function) is FunctionType and not is_foreign(function.__globals__.get("__name__"))
 
 
 class Definition:

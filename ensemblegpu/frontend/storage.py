@@ -7,18 +7,21 @@ and code that changes them asks for `writable(it)`, which also logs the change s
 from __future__ import annotations
 
 import weakref
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .. import ir
-from .trace import current, refuse
+from .reach import is_opaque
+from .registry import dispatch
+from .trace import Specialise, current, refuse
 from .values import BOOL, COMPLEX, DTYPE_KINDS, LOST, NUMPY_TYPES, Array, Kind, Scalar, describe
 
 T = TypeVar("T")
 
 UNBORN = object()
+_PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
 class Stored(Array):
@@ -110,6 +113,11 @@ def _same_view(view: np.ndarray, root: np.ndarray, shadow: Array) -> Array:
             "an array is written to while a view of another type shares its memory",
             "Write to a copy of it",
         )
+    if type(view) not in _PLAIN_ARRAYS:
+        refuse(
+            f"an array is written to while a `{type(view).__name__}` shares its memory",
+            "Use the plain array throughout, or give each a copy of its own",
+        )
     size = view.itemsize
     start = shadow.items[(_address(view) - _address(root)) // size :]
     strides = [stride // size * start.itemsize for stride in view.strides]
@@ -117,17 +125,45 @@ def _same_view(view: np.ndarray, root: np.ndarray, shadow: Array) -> Array:
 
 
 def live(value: Any) -> Any:
-    """What holds the value's contents now."""
-    stand_ins = current().stand_ins
-    if not stand_ins:
+    """What holds the value's contents now. A library's object must still hold its own."""
+    trace = current()
+    stand_ins = trace.stand_ins
+    if not (stand_ins or trace.inputs.wanted):
         return value
     view = value.example if type(value) is Stored else value
     if isinstance(view, np.ndarray):
         root = root_of(view)
         entry = stand_ins.get(id(root))
+        if view is value and (trace.displaced or root.base is not None):
+            _require_one_root(view, root)
         return value if entry is None else _same_view(view, root, entry[1])
     entry = stand_ins.get(id(value))
+    if entry is None and is_opaque(type(value)):
+        dispatch(live, value)
     return value if entry is None else entry[1]
+
+
+def _require_one_root(view: np.ndarray, root: np.ndarray) -> None:
+    """Writes are followed by the array that owns the memory, so there must be no second one."""
+    trace = current()
+    written = trace.displaced
+    if root.base is not None:
+        roots = (each for each, _ in trace.stand_ins.values() if isinstance(each, np.ndarray))
+        written = [*written, *((each, None) for each in roots)]
+    for memory, buffer in written:
+        if (buffer or memory is not root) and np.shares_memory(view, memory):
+            _merge_roots([buffer])
+
+
+def _merge_roots(buffers: list[Any]) -> NoReturn:
+    """Read the model again with these inputs as the user's own arrays, if that can be done."""
+    cells = {(buffer, -1) for buffer in buffers}
+    if None not in buffers and current().inputs.can_fix(cells):
+        raise Specialise(cells)
+    refuse(
+        "an array is written to while a buffer, a tensor or an input shares its memory",
+        "Use one of them throughout, or give each a copy of its own",
+    )
 
 
 def born(container: T) -> T:
@@ -236,8 +272,31 @@ def writable(container: Any) -> Any:
     root = root_of(items)
     if id(root) in trace.lasting_writes:
         trace.lasting_writes[id(root)] = (trace.lasting_writes[id(root)][0], trace.builder.origin)
+    elif id(root) not in trace.logged and any(
+        type(each) is Array and root_of(each.items) is root for each in trace.bound.values()
+    ):
+        trace.lasting_writes[id(root)] = (root, trace.builder.origin)
     touch(root)
     return container
+
+
+def _claim(array: Any, root: np.ndarray) -> None:
+    """Before the first write to memory of the user's, find the inputs that are views of it."""
+    trace, buffer = current(), array.buffer if type(array) is Stored else None
+    memory = trace.input_arrays[buffer] if buffer else root
+    if not buffer and not root.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    sharing = [
+        name
+        for name, held in trace.input_arrays.items()
+        if name != buffer
+        and (name, -1) not in trace.inputs.fixed
+        and np.shares_memory(held, memory)
+    ]
+    if sharing:
+        _merge_roots([*sharing, buffer] if buffer else sharing)
+    if buffer or root.base is not None:
+        trace.displaced.append((memory, buffer))
 
 
 def _shadowed(array: Any) -> Array:
@@ -247,6 +306,8 @@ def _shadowed(array: Any) -> Array:
     view = array.example if type(array) is Stored else array
     root = root_of(view)
     if id(root) not in trace.stand_ins:
+        if id(root) not in trace.fresh:
+            _claim(array, root)
         flat = root.ravel(order="K")
         if not np.may_share_memory(flat, root) and root.size:
             refuse("an array with an unusual layout is written to", "Write to a `.copy()` of it")

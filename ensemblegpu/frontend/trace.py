@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from contextvars import ContextVar
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
@@ -19,6 +22,21 @@ MOST_STEPS = 200_000
 
 _active: ContextVar[Trace] = ContextVar("trace")
 current = _active.get
+_lock = threading.RLock()
+
+
+def exclusively() -> threading.RLock:
+    """Held to look at the user's objects, which change for a moment while a function rehearses."""
+    return _lock
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class PathEnded(BaseException):
@@ -84,6 +102,15 @@ class Trace:
         bound: The lists and arrays that were made to hold the inputs.
         false_views: By the `id` of an array's memory, the copies that stand for views of it.
         fresh: By `id`, the containers that this call made, which no later call can see.
+        displaced: Memory that was written to under another root, and the input's buffer if any.
+        roots: The function that is read and its arguments, which lead to all that is the user's.
+        holdings: By `id`, what each of a library's objects holds.
+        made_on: By `id`, the path and the depth of loops on which a library made an object.
+        harmless_calls: The names of the library's calls that were seen to return a new value.
+        dropped: The name and place of each call that only reports, and is left out.
+        reporters: The functions and methods that those calls are of.
+        wrappers: Numba's functions and the caches, whose Python function was read instead.
+        cached: Where Python would keep the value of each `cached_property` that was read.
         catchers: The enclosing `except` clauses, innermost last.
         loops: For each enclosing IR loop, the block that it will be added to, and its own.
         counters: The values of counted IR loops as integers, with their least and greatest.
@@ -109,6 +136,14 @@ class Trace:
         self.bound: dict[int, Any] = {}
         self.false_views: dict[int, list[Any]] = {}
         self.fresh: dict[int, Any] = {}
+        self.displaced: list[tuple[np.ndarray, str | None]] = []
+        self.roots: tuple[Any, ...] = ()
+        self.holdings: dict[int, Any] = {}
+        self.made_on: dict[int, tuple[tuple[ir.Node, ...], int]] = {}
+        self.harmless_calls: set[str] = set()
+        self.reporters: list[Any] = []
+        self.wrappers: dict[int, Any] = {}
+        self.cached: list[tuple[dict[str, Any], Any]] = []
         self.lasting_writes: dict[int, tuple[Any, ir.Origin | None]] = {}
         self.catchers: list[tuple[Any, Junction, int]] = []
         self.loops: list[tuple[ir.Block, ir.Block]] = []
@@ -138,6 +173,31 @@ class Trace:
     @property
     def predicate(self) -> ir.Node:
         return conjunction(self.conditions)
+
+    @cached_property
+    def parts(self) -> list[Any]:
+        """Every part of the arguments and of the named variables."""
+        found = [*self.inputs.args, *(part for _, part in self.inputs.others)]
+        seen = set(map(id, found))
+        for part in found:
+            inner = getattr(part, "parts", ())
+            for each in inner.values() if isinstance(inner, dict) else inner:
+                if id(each) not in seen:
+                    seen.add(id(each))
+                    found.append(each)
+        return found
+
+    @cached_property
+    def input_arrays(self) -> dict[str, np.ndarray]:
+        """By buffer, the user's arrays whose numbers are read from one."""
+        return {part.buffer: part.value for part in self.parts if hasattr(part, "buffer")}
+
+    @cached_property
+    def varied_arrays(self) -> list[tuple[str, np.ndarray]]:
+        """By name, the user's arrays that are swept or differentiated, or of which a part is."""
+        found = list(self.inputs.originals.items())
+        found += [(name, part.value) for name, (part, _) in self.inputs._named.items()]
+        return [(name, value) for name, value in found if isinstance(value, np.ndarray)]
 
     def catcher(self, error: type[BaseException]) -> Junction | None:
         for caught, junction, loops in reversed(self.catchers):

@@ -1,0 +1,185 @@
+"""The boundary with code that is run, not read, such as the methods of a library's objects.
+
+That code sees the user's real memory, while the model's writes and inputs are in stand-ins. So it
+is never given an object whose contents differ between the two, and may change nothing that lasts.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .constants import specialised
+from .reach import (
+    Snapshot,
+    arrays_among,
+    attributes_of,
+    is_opaque,
+    names_in,
+    namespaces_of,
+    package_of,
+    reach,
+)
+from .registry import find_method, implements
+from .source import is_users
+from .storage import live
+from .trace import current, refuse
+from .values import MISSING, Array, Symbolic, number_kind
+
+
+class Holdings(NamedTuple):
+    objects: dict[int, Any]
+    arrays: list[np.ndarray]
+    functions: list[types.FunctionType]
+
+
+def holdings_of(holder: Any) -> Holdings:
+    known = current().holdings
+    if id(holder) not in known:
+        objects = reach(holder)
+        functions = [each for each in objects.values() if is_users(each)]
+        known[id(holder)] = Holdings(objects, list(arrays_among(objects.values())), functions)
+    return known[id(holder)]
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """Whether a stand-in is as good as the original. Numbers in `args` become constants if so."""
+    if new is old:
+        return True
+    if isinstance(new, list | tuple):
+        is_alike = type(old) is type(new) and len(old) == len(live(new))
+        return is_alike and all(map(_is_same, old, live(new)))
+    if isinstance(new, Symbolic):
+        known, new = specialised(new)
+        if not known:
+            return False
+    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
+        return np.array_equal(old, new, equal_nan=old.dtype.kind in "fc")
+    is_comparable = number_kind(old) is not None or type(old) is str
+    return is_comparable and type(old) is type(new) and repr(old) == repr(new)
+
+
+def _changed_keys(table: dict[Any, Any], keys: Iterable[Any] | None = None) -> list[Any]:
+    new = live(table)
+    if new is table:
+        return []
+    keys = {**dict(dict.items(table)), **new} if keys is None else keys
+    return [k for k in keys if not _is_same(dict.get(table, k, MISSING), new.get(k, MISSING))]
+
+
+def _is_unknown_to(holder: Any, name: str) -> bool:
+    """Whether an attribute is only a note that the model has stuck on a library's object."""
+    is_plain = type(holder).__setattr__ is object.__setattr__
+    return is_plain and is_opaque(type(holder)) and not hasattr(holder, name)
+
+
+def differences(holder: Any) -> Iterator[str]:
+    """Each way in which what the object really holds is not what the model takes it to hold."""
+    trace = current()
+    if not (trace.stand_ins or trace.inputs.wanted):
+        return
+    objects, arrays, functions = holdings_of(holder)
+    for array in arrays:
+        for name, varied in trace.varied_arrays:
+            if np.shares_memory(array, varied):
+                yield f"the same array as the input {name!r}, which is swept or differentiated"
+        if isinstance(contents := live(array), Array) and not _is_same(array, contents):
+            yield "an array that the model writes to"
+    for identity in objects.keys() & trace.stand_ins.keys():
+        container = objects[identity]
+        if isinstance(container, list) and not _is_same(container, live(container)):
+            yield "a list that the model writes to"
+        elif isinstance(container, dict) and "__builtins__" not in container:
+            for key in _changed_keys(container):
+                if container is not attributes_of(holder) or not _is_unknown_to(holder, key):
+                    yield f"`{key}`, which the model sets or takes as an input"
+    for identity in objects.keys() & trace.side_tables.keys():
+        owner, table = trace.side_tables[identity]
+        for key in _changed_keys(table):
+            what = "a closure variable" if type(owner) is types.CellType else f"`{key}`"
+            yield f"{what}, which the model sets or takes as an input"
+    for function in functions:
+        for namespace in namespaces_of(function):
+            for key in _changed_keys(namespace, sorted(names_in(function.__code__))):
+                yield f"a function that reads `{key}`, which the model sets or takes as an input"
+
+
+def require_unchanged(holder: Any) -> None:
+    for difference in differences(holder):
+        refuse(
+            f"a `{type(holder).__name__}` holds {difference}. Its code is run, not compiled,"
+            " so it would go on using the old values",
+            "Compute this with NumPy on the values themselves (`np.fft` for an FFT plan,"
+            " `np.interp` or `np.polyval` for a curve), or give the object a copy of its own",
+        )
+
+
+def hands_over(holder: Any) -> bool:
+    """A graph's subscripts and loops give its dicts themselves, and the evaluator reads those."""
+    return package_of(type(holder)) == "networkx"
+
+
+@implements(live, always=True)
+def _before_use(holder: Any) -> None:
+    if not hands_over(holder):
+        require_unchanged(holder)
+
+
+def as_written(holder: Any, name: str) -> Any:
+    """The attribute of what stands in for a library's object, or None if that is unchanged."""
+    if hands_over(holder) or not any(differences(holder)):
+        return None
+    rule = find_method(holder, "__written__")
+    attribute = getattr(rule.run(holder), name, None) if rule else None
+    if attribute is None or isinstance(attribute, types.MethodWrapperType):
+        require_unchanged(holder)
+    return attribute
+
+
+def is_lent_by(holder: Any, value: Any) -> bool:
+    """Whether a value is a view of memory that the object holds, and not a copy."""
+    if not isinstance(value, np.ndarray) or _changed_keys(attributes_of(holder) or {}):
+        return False
+    return any(np.may_share_memory(value, array) for array in holdings_of(holder).arrays)
+
+
+def outlives_the_call(containers: Iterable[Any]) -> bool:
+    """Whether any of these is the user's. What the model has made is only ever in a stand-in."""
+    objects, arrays, _ = holdings_of(current().roots)
+    return any(
+        id(each) in objects
+        or (isinstance(each, np.ndarray) and any(np.may_share_memory(each, x) for x in arrays))
+        for each in containers
+    )
+
+
+def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) -> Any:
+    """Make a library's call, but undo and refuse one that is made to change what is the user's.
+
+    Such a call returns nothing new. Any other changes caches at most, and is watched only once.
+    """
+    trace = current()
+    if not holders or name in trace.harmless_calls:
+        return action()
+    before = Snapshot(reach(*holders).values())
+    result = action()
+    is_buffer = isinstance(result, np.ndarray) and any(
+        np.may_share_memory(result, array) for array in before.arrays
+    )
+    if not (result is None or is_buffer or any(result is each for each in holders)):
+        trace.harmless_calls.add(name)
+    elif changed := before.changed():
+        here = (trace.conditions, len(trace.loops))
+        is_made_here = trace.made_on.get(id(holders[0]), ((), 0)) == here
+        if outlives_the_call(changed) or not is_made_here:
+            before.restore()
+            refuse(
+                f"`{name}` changes an object in a way that cannot be followed",
+                "Call it before the solve, or compute a new array with NumPy (`np.fft` for an FFT"
+                " plan)",
+            )
+        trace.holdings.clear()
+    return result
