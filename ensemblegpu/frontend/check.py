@@ -16,13 +16,14 @@ from .packing import flattened
 from .rehearsal import Rehearsal
 from .source import origin_of
 from .trace import located
+from .values import NUMBER_KINDS
 
 if TYPE_CHECKING:
     from .reader import Traced
 
 Sample = tuple[Any, Any, Mapping[str, Any]]
 
-# The model may use float32 arrays, which the reading does not round to.
+# NumPy's float32 functions are not correctly rounded.
 _NOISE = 2e-7
 _TOLERANCE = 1e-5
 
@@ -45,13 +46,10 @@ class _Noisy(ir.Rewriter):
 def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:
     own, errors, is_compared = _own_values(inputs), [], False
     for t, y, rows in samples:
-        buffers = {
-            name: values if swept is None else flattened(rows.get(swept, values))
-            for name, (values, swept) in inputs.buffers.items()
-        } | (own or {})
+        buffers = _buffers(inputs, {**inputs.swept, **rows, **(own or {})})
         operands = [] if traced.call.states is None else [t, *flattened(_state(traced, y))]
         *values, failed = ir.interpret(traced.function, operands, buffers)
-        # A loop that the kernel gives up on might never end in Python. The member says that it fails.
+        # A loop that the kernel gives up on might never end in Python, and no failure is silent.
         if failed:
             continue
         results = []
@@ -82,26 +80,31 @@ def _origin(traced: Traced) -> ir.Origin | None:
     return origin_of(traced.call.function) or traced.trace.builder.origin
 
 
+def _buffers(inputs: Inputs, rows: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    buffers = {}
+    for name, held in inputs.buffers.items():
+        row = held.values if held.swept is None else rows[held.swept]
+        buffers[name] = flattened(held.derive(np.asarray(row)[None]) if held.derive else row)
+    return buffers
+
+
 def _own_values(inputs: Inputs) -> dict[str, np.ndarray] | None:
     """What the real function finds in the swept globals and attributes, if that could be a row."""
-    outside = {
-        each.name
-        for root, names in inputs.wanted.values()
-        if root.kind != "argument"
-        for each in names
-    }
-    buffers = {}
-    for name, (_, swept) in inputs.buffers.items():
-        if swept in outside:
-            example = np.asarray(inputs.swept[swept])
-            try:
-                own = np.asarray(inputs.originals[swept])
-            except ValueError:
-                return None
-            if own.shape != example.shape or not np.can_cast(own.dtype, example.dtype, "same_kind"):
-                return None
-            buffers[name] = flattened(np.asarray(own, np.result_type(example.dtype, float)))
-    return buffers
+    outside = (names for root, names in inputs.wanted.values() if root.kind != "argument")
+    rows = {}
+    for name in (each.name for names in outside for each in names if each.is_swept):
+        own, example = inputs.originals[name], np.asarray(inputs.swept[name])
+        numbers = own if type(own) in (list, tuple) else [own]
+        if type(own) is not np.ndarray and not all(type(x) in NUMBER_KINDS for x in numbers):
+            return None
+        own = np.asarray(own)
+        is_widened = own.dtype in (np.int64, np.float64) and np.can_cast(own.dtype, example.dtype)
+        # Python's booleans are not NumPy's, and narrow types wrap.
+        is_alike = is_widened or (own.dtype == example.dtype and own.dtype != bool)
+        if own.shape != example.shape or not is_alike:
+            return None
+        rows[name] = own.astype(example.dtype)
+    return rows
 
 
 def _real_result(traced: Traced, function: Any, t: Any, y: Any, args: list[Any]) -> np.ndarray:

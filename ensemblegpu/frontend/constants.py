@@ -14,7 +14,6 @@ from .trace import Specialise, current, refuse
 from .values import (
     COMPLEX,
     NUMBER_KINDS,
-    NUMPY_TYPES,
     PYTHON_TYPES,
     Array,
     Choice,
@@ -23,6 +22,7 @@ from .values import (
     Scalar,
     Symbolic,
     Wrapper,
+    dtype_of,
 )
 
 _ATOMS = frozenset({*NUMBER_KINDS, str, type(None), type, range})
@@ -39,7 +39,7 @@ def _plain(value: Any) -> Any:
     if isinstance(contents, Array):
         if type(contents) is not Array or not _ATOMS.issuperset(map(type, contents.items.flat)):
             raise _Computed
-        contents = contents.items.astype(NUMPY_TYPES[contents.kind])
+        contents = contents.items.astype(dtype_of(contents))
     if isinstance(contents, Symbolic | Maybe):
         raise _Computed
     if isinstance(contents, np.ndarray):
@@ -141,10 +141,10 @@ def _known(value: Any) -> Any:
     if type(value) is Scalar:
         parts = [_number(node) for node in nodes_in(value)]
         number = complex(*parts) if value.kind is COMPLEX else parts[0]
-        return (NUMPY_TYPES if value.numpy else PYTHON_TYPES)[value.kind](number)
+        return (dtype_of(value).type if value.numpy else PYTHON_TYPES[value.kind])(number)
     if isinstance(value, Array):
         known = [_known(x) for x in value.items.flat]
-        return _plain(np.array(known, NUMPY_TYPES[value.kind]).reshape(value.shape))
+        return _plain(np.array(known, dtype_of(value)).reshape(value.shape))
     if isinstance(value, Symbolic | Maybe):
         raise _Computed
     return _plain(value) if isinstance(value, np.ndarray) else _mapped(_known, value)

@@ -10,7 +10,7 @@ import gc
 import io
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,18 +29,22 @@ _OWN_PACKAGES = (__name__.rpartition(".")[0], "ensemblegpu.ir")
 _MOST_OBJECTS_IN_AN_ARRAY = 4096
 
 
+def _by_type(test: Callable[[type], bool]) -> Callable[[type], bool]:
+    return functools.lru_cache(maxsize=1024)(test)
+
+
 def package_of(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-@functools.lru_cache(maxsize=1024)
+@_by_type
 def is_reporter(kind: type) -> bool:
     """Whether objects of this type are where reports go: files, loggers and progress bars."""
     libraries = {package_of(base) for base in kind.__mro__}
     return issubclass(kind, io.IOBase) or not libraries.isdisjoint(("logging", "tqdm"))
 
 
-@functools.lru_cache(maxsize=1024)
+@_by_type
 def is_opaque(kind: type) -> bool:
     """Whether objects of this type are used through code that is run, not read."""
     if issubclass(kind, _FOLLOWED) or str(kind.__module__).startswith(_OWN_PACKAGES):

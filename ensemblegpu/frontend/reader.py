@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from .._labels import axis_labels
 from .._warn import warn
 from ..errors import ModelError
 from ..ir.cleanup import remove_dead_code
@@ -19,6 +20,7 @@ from .arrays import asarray, collapsed
 from .calls import call
 from .check import Sample, compare
 from .constants import sources
+from .core.labelled import Series
 from .inputs import Inputs
 from .names import leading_names
 from .packing import Input, Location
@@ -31,6 +33,7 @@ from .trace import (
     Specialise,
     TooLarge,
     Trace,
+    current,
     exclusively,
     located,
     refuse,
@@ -75,6 +78,7 @@ class Traced:
     is_bool: bool
     call: Call
     trace: Trace
+    labels: tuple[tuple[Any, ...], ...] = ()
 
 
 def _evaluate(target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]) -> Any:
@@ -105,7 +109,13 @@ def _flatten(result: Any) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
 def _returned(result: Any) -> Array:
     if result is None:
         raise TypeError("it returns None, not numbers. It may lack a `return`")
-    return asarray(result.contents if isinstance(result, Wrapper) else result)
+    if isinstance(result, Wrapper):
+        labels, result = result.labels if isinstance(result, Series) else None, result.contents
+    else:
+        labels = axis_labels(result, 0)
+    if labels is not None:
+        current().result_labels[tuple(labels)] = None
+    return asarray(result)
 
 
 class ModelReader:
@@ -296,7 +306,8 @@ class ModelReader:
         body = [*trace.reads.values(), *trace.builder.block]
         remove_dead_code([body], results)
         function = ir.Function("model", params, body, results)
-        return Traced(function, shape, kind is COMPLEX, kind is BOOL, target, trace)
+        labels = tuple(trace.result_labels)
+        return Traced(function, shape, kind is COMPLEX, kind is BOOL, target, trace, labels)
 
     def _run(
         self, trace: Trace, target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]

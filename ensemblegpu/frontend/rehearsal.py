@@ -141,6 +141,7 @@ class Rehearsal(contextlib.ExitStack):
 
     def _replace(self, substitute: Callable[[Any], Any]) -> None:
         """Substitute in every variable, attribute and entry that the function can reach."""
+        places: list[tuple[Any, Any]]
         for owner in reach(*self._trace.roots).values():
             if is_users(owner):
                 places = [(each, key) for each in namespaces_of(owner) for key in list(each)]

@@ -13,10 +13,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .. import ir
+from .dtypes import Held
 from .reach import is_opaque
 from .registry import dispatch
 from .trace import Specialise, current, refuse
-from .values import BOOL, COMPLEX, DTYPE_KINDS, LOST, NUMPY_TYPES, Array, Kind, Scalar, describe
+from .trace import require_no_unit as require_no_unit
+from .values import BOOL, COMPLEX, DTYPE_KINDS, LOST, Array, Kind, Scalar, describe, dtype_of
 
 T = TypeVar("T")
 
@@ -37,6 +39,10 @@ class Stored(Array):
     def example(self) -> np.ndarray:
         """The same view of the numbers that the buffer holds now."""
         return self._items
+
+    @property
+    def held(self) -> Held:
+        return current().inputs.narrow.get(self.buffer, self.kind)
 
     @property
     def offset(self) -> int:
@@ -66,7 +72,9 @@ def input_scalar(buffer: str, index: int, kind: Kind, numpy: bool = True) -> Sca
             flag = ir.Node("ne", ir.BOOL, (node, ir.const(0, trace.real)))
             trace.reads[buffer, ~index] = flag
         node = flag
-    return Scalar(node, kind, trace.read(buffer, index + 1) if kind is COMPLEX else None, numpy)
+    scalar = Scalar(node, kind, trace.read(buffer, index + 1) if kind is COMPLEX else None, numpy)
+    scalar.narrow = trace.inputs.narrow.get(buffer)
+    return scalar
 
 
 def _address(array: np.ndarray) -> int:
@@ -89,7 +97,7 @@ def boxed(array: np.ndarray) -> Array:
     if kind is None:
         raise TypeError(f"an array of {array.dtype} cannot hold computed numbers")
     current().spend(array.size // 8)
-    flat = np.asarray(array, NUMPY_TYPES[kind]).flat
+    flat = np.asarray(array, dtype_of(array)).flat
     items = np.fromiter(flat, object, array.size).reshape(array.shape)
     return Array(ordered_as(items, array), kind)
 
@@ -114,6 +122,7 @@ def _same_view(view: np.ndarray, root: np.ndarray, shadow: Array) -> Array:
             "Write to a copy of it",
         )
     if type(view) not in _PLAIN_ARRAYS:
+        require_no_unit(view)
         refuse(
             f"an array is written to while a `{type(view).__name__}` shares its memory",
             "Use the plain array throughout, or give each a copy of its own",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from .. import ir
+from .._bare import lost_unit
 from ..errors import ModelError
 
 if TYPE_CHECKING:
@@ -91,6 +92,19 @@ def refuse(cause: str, remedy: str, error: type[ModelError] = ModelError) -> NoR
     raise error(located(current().builder.origin, message))
 
 
+def require_no_unit(value: Any) -> None:
+    """Refuse a quantity, or a unit, where it would be taken for its bare numbers."""
+    if loss := lost_unit(value):
+        cause, _, remedy = loss.partition(". ")
+        refuse(f"a `{type(value).__name__}` {cause}", remedy)
+    libraries = {str(base.__module__).partition(".")[0] for base in type(value).__mro__}
+    if not (libraries.isdisjoint(("astropy", "pint", "unyt")) or hasattr(value, "shape")):
+        refuse(
+            f"a computed value cannot carry a unit, nor meet a `{type(value).__name__}`",
+            'Work in plain numbers: `x.to_value("m")` in astropy, or `x.m_as("m")` in pint',
+        )
+
+
 class Trace:
     """Everything that changes while a model is read.
 
@@ -117,6 +131,10 @@ class Trace:
         windows: The masks of the slices whose bounds are computed and a constant distance apart.
         cautions: What the user is warned of, each with its place.
         decisions: Every condition that a branch or loop was taken on.
+        complex_powers: By node, the powers of Python's floats, each with the condition that it is
+            complex there.
+        cleanups: How many generators are paused inside a `try` that has a `finally`.
+        result_labels: The labels of each series that the function returns, on any path.
         has_gaps: Some list or dict has an entry that exists on some paths only.
     """
 
@@ -158,6 +176,9 @@ class Trace:
         self.proxies: dict[int, Any] = {}
         self.oracle: Any = None
         self.native_call: Any = None
+        self.complex_powers: dict[ir.Node, ir.Node] = {}
+        self.cleanups = 0
+        self.result_labels: dict[tuple[Any, ...], None] = {}
         self.has_gaps = False
         self.depth = 0
         self.steps = 0
@@ -263,6 +284,8 @@ class Trace:
 
     def data(self, array: np.ndarray) -> ir.Memory:
         """A read-only buffer of constants, which stay out of the kernel's source."""
+        if type(array) is not np.ndarray:
+            require_no_unit(array)
         return ir.buffer(self.inputs.add_data(array), self.real)
 
     def texture(self, array: np.ndarray) -> ir.Node:
