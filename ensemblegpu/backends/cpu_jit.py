@@ -6,24 +6,21 @@ import ctypes
 import itertools
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
+from .._forking import fork_safe_lock
 from ..codegen.simd import Target
 from ..codegen.simd.support import PYTHON_SYMBOLS
 from ..errors import BackendError
 from .cache import cached
 
 # LLVM's state is not thread-safe, and a child must not be forked in the middle of a change to it.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+# Every call into llvmlite takes a lock of its own, so each is made under this one.
+_lock = fork_safe_lock()
 _library_numbers = itertools.count()
 
 # For comparing instruction sets on one machine.
@@ -34,7 +31,15 @@ _X86_LEVELS = {
 }
 
 
+@contextmanager
+def _locked() -> Iterator[None]:
+    """As a decorator, it also covers the freeing of the function's LLVM objects."""
+    with _lock:
+        yield
+
+
 @cache
+@_locked()
 def _llvm() -> Any:
     try:
         from llvmlite import binding
@@ -43,13 +48,13 @@ def _llvm() -> Any:
             f"the cpu backend needs llvmlite, which failed to load ({error}). "
             "Install it with `pip install llvmlite`."
         ) from error
-    with _lock:
-        binding.initialize_all_targets()
-        binding.initialize_all_asmprinters()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
     return binding
 
 
 @cache
+@_locked()
 def _host() -> Target:
     llvm = _llvm()
     try:
@@ -97,10 +102,10 @@ def _in_given_order() -> Iterator[None]:
         _llvm().set_option("", "-enable-misched=true")
 
 
+@_locked()
 def _emit(text: str, target: Target, *, as_assembly: bool) -> Any:
     llvm = _llvm()
     with (
-        _lock,
         _machine(target) as machine,
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from .._forking import fork_safe_lock
 from .._install import install_command
 from .._warn import warn
 from ..errors import BackendError
@@ -48,7 +48,7 @@ class Availability:
     broken: Mapping[Device, str] = field(default_factory=dict)
 
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 _found: dict[str, Availability] = {}
 _faults: dict[Device, str | None] = {}
 _opened: dict[Device, Runtime] = {}
@@ -293,8 +293,6 @@ def _remark(passed_over: list[Device], float64: bool) -> str | None:
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()  # The thread that held it, if any, is gone.
     _inherited.update(name for name, found in _found.items() if found.devices and name != "cpu")
     _chosen.clear()
 
