@@ -264,6 +264,15 @@ def _on_grid(grid: Any, axes: list[Axis], method: str) -> Callable[..., Any]:
     spline = getattr(grid, "_spline", None)
     if method == grid.method and method in ("cubic", "quintic") and spline is not None:
         return tensor_spline(spline.t, spline.c, spline.k, clamp=False)
+    degree = {"cubic": 3, "quintic": 5}.get(method.removesuffix("_legacy"))
+    # SciPy 1.12, and later ones with "_legacy", keep no spline but fit each axis at each call.
+    if degree and (method.endswith("_legacy") or not hasattr(grid, "_construct_spline")):
+        knots, coefficients = [], grid.values
+        for i, points in enumerate(grid.grid):
+            spline = interpolate.make_interp_spline(points, coefficients, degree, axis=i)
+            coefficients = np.moveaxis(spline.c, 0, i)
+            knots.append(spline.t)
+        return tensor_spline(knots, data_of(coefficients), [degree] * len(axes), clamp=False)
     if method not in ("linear", "slinear", "nearest"):
         refuse(
             f"`RegularGridInterpolator` cannot be compiled with method={method!r} here",

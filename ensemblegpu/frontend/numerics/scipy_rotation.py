@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -68,7 +70,15 @@ def _vector(values: Any, length: int) -> Any:
     return vector
 
 
-@implements(Rotation.from_quat, last_resort=True)
+def _constructor(function: Any) -> Callable[[Callable[..., Computed]], Any]:
+    """Before SciPy 1.17 each is a class method, which is a new object at every access."""
+    if not inspect.ismethod(function):
+        return implements(function, last_resort=True)
+    register = implements(function.__func__, last_resort=True)
+    return lambda make: register(lambda _, *args, **kwargs: make(*args, **kwargs))
+
+
+@_constructor(Rotation.from_quat)
 def _from_quat(quat: Any, *, scalar_first: bool = False) -> Computed:
     quat = np.roll(_vector(quat, 4), -1 if scalar_first else 0)
     size = np.linalg.norm(quat)
@@ -76,7 +86,7 @@ def _from_quat(quat: Any, *, scalar_first: bool = False) -> Computed:
     return Computed(quat / size)
 
 
-@implements(Rotation.from_rotvec, last_resort=True)
+@_constructor(Rotation.from_rotvec)
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Computed:
     vector = _vector(np.radians(asarray(rotvec)) if degrees else rotvec, 3)
     square = vector @ vector
@@ -89,7 +99,7 @@ def _from_rotvec(rotvec: Any, degrees: bool = False) -> Computed:
     return Computed(np.append(scale * vector, scalar))
 
 
-@implements(Rotation.from_euler, last_resort=True)
+@_constructor(Rotation.from_euler)
 def _from_euler(seq: Any, angles: Any, degrees: bool = False) -> Computed:
     seq = concrete(seq, "the axes of a rotation")
     Rotation.from_euler(seq, np.zeros(len(seq)))  # SciPy says which sequences are valid.
