@@ -10,10 +10,15 @@ from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
+from .._warn import warn
+from .private_folder import NotPrivate, is_private, private_folder
+
 _MOST_BYTES = 512 << 20
 _DIGEST_SIZE = 20
 # The folder may be one that holds other things too: only files named like this are ever removed.
 _OWN_FILE = re.compile(r"[0-9a-f]{40}\.kernel(\.[0-9]+-[0-9]+)?")
+
+_warned_of: set[Path] = set()
 
 
 def folder() -> Path:
@@ -28,10 +33,12 @@ def folder() -> Path:
 
 def cached(key_parts: Sequence[str], produce: Callable[[], bytes]) -> bytes:
     """What `produce` returns. The key names all that it depends on: source, compiler, target."""
+    if (home := _usable(folder())) is None:
+        return produce()
     key = blake2b(digest_size=_DIGEST_SIZE)
     for part in key_parts:
         key.update(f"{len(part)}:{part}".encode(errors="backslashreplace"))
-    path = folder() / f"{key.hexdigest()}.kernel"
+    path = home / f"{key.hexdigest()}.kernel"
     content = _read(path)
     if content is None:
         content = produce()
@@ -46,6 +53,22 @@ def clear() -> int:
     return sum(size for _, size, path in _entries() if _remove(path))
 
 
+def _usable(named: Path) -> Path | None:
+    try:
+        return private_folder(named)
+    except NotPrivate as reason:
+        if named not in _warned_of:
+            _warned_of.add(named)
+            warn(
+                f"the kernel cache {named} is not used, since it holds code to run and {reason}. "
+                "To keep kernels between runs, set ENSEMBLEGPU_CACHE_DIR to a folder that only "
+                "you can change"
+            )
+    except OSError:
+        pass
+    return None
+
+
 def _checksum(path: Path, content: bytes) -> bytes:
     # With the name in it, a sound file under another kernel's name is not taken for that kernel.
     return blake2b(content, digest_size=_DIGEST_SIZE, key=path.name.encode()).digest()
@@ -53,6 +76,8 @@ def _checksum(path: Path, content: bytes) -> bytes:
 
 def _read(path: Path) -> bytes | None:
     try:
+        if not is_private(path.lstat()):  # It may be from a time when the folder was open.
+            return None
         stored = path.read_bytes()
     except OSError:
         return None
@@ -65,10 +90,10 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}")
     try:
-        partial.write_bytes(_checksum(path, content) + content)
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(_checksum(path, content) + content)
         partial.replace(path)
     finally:
         _remove(partial)
