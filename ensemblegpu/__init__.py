@@ -10,10 +10,10 @@ from .errors import BackendError, EnsembleError, ModelError, SolverError, Solver
 from .events import Event, StepEvent, TimedEvent
 from .fusion import elementwise
 from .gradients import vjp
+from .planning.tallying import ensemble_statistics
 from .problem import ODEProblem, SDEProblem
 from .solution import Solution
 from .solve import compile_solver, kernel_source, solve_ensemble
-from .statistics import ensemble_statistics
 from .status import Status
 from .summaries import Integral, Max, Mean, Min, TimeOfMax, TimeOfMin
 from .sweep import grid, sample

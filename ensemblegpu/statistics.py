@@ -66,11 +66,3 @@ class Statistics:
         from .results.plotting import plot_statistics
 
         return plot_statistics(self, what, ax, style)
-
-
-def __getattr__(name: str) -> Any:
-    if name != "ensemble_statistics":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .planning.tallying import ensemble_statistics
-
-    return ensemble_statistics
