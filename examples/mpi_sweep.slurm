@@ -7,6 +7,6 @@
 #SBATCH --cpus-per-task=4
 #SBATCH --time=00:15:00
 
-# Load your site's MPI here, and activate an environment with ensemblegpu[cuda13,mpi,plot].
+# Load your site's MPI here, and activate an environment with the extras cuda13, mpi and plot.
 # With one rank for each GPU, no binding is needed: each rank picks its own.
 srun python mpi_sweep.py

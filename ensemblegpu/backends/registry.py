@@ -23,7 +23,7 @@ from .base import Device, Runtime, fork_error
 
 # In the order in which "auto" tries them.
 _INSTALL = {
-    "cuda": 'pip install "ensemblegpu[cuda13]" (or [cuda12], for a driver older than 580)',
+    "cuda": install_command("cuda13") + " (or [cuda12], for a driver older than 580)",
     "rocm": install_command("rocm"),
     "opencl": install_command("opencl"),
     "cpu": "pip install llvmlite",

@@ -26,6 +26,11 @@ from .functions import (
 GAIN = 2.0
 
 
+def assert_same(found, wanted, atol):
+    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+    assert_allclose(found, wanted, atol=atol)
+
+
 def normal(*shapes):
     rng = np.random.default_rng(0)
     return [rng.standard_normal(shape) for shape in shapes]
@@ -73,10 +78,10 @@ def test_device_arrays_stay_on_their_device(backend):
 def test_broadcasting_and_sums_over_its_axes(shapes):
     *arrays, cotangent = normal(*shapes, np.broadcast_shapes(*shapes))
     value, pullback = eg.elementwise(affine_sine).vjp(*arrays)
-    assert_allclose(value, affine_sine(*arrays), atol=1e-14, strict=True)
+    assert_same(value, affine_sine(*arrays), atol=1e-14)
     expected = affine_sine_gradients(*arrays, np.asarray(cotangent))
     for found, wanted in zip(pullback(cotangent), expected, strict=True):
-        assert_allclose(found, wanted, atol=1e-12, strict=True)
+        assert_same(found, wanted, atol=1e-12)
 
 
 def test_views_lists_and_a_cotangent_that_is_a_number():
@@ -86,7 +91,7 @@ def test_views_lists_and_a_cotangent_that_is_a_number():
     assert_allclose(value, affine_sine(*arrays), atol=1e-14)
     expected = affine_sine_gradients(*arrays, np.full((33, 300), 2.0))
     for found, wanted in zip(pullback(2), expected, strict=True):
-        assert_allclose(found, wanted, atol=1e-12, strict=True)
+        assert_same(found, wanted, atol=1e-12)
 
 
 @pytest.mark.parametrize("wide", [False, True])

@@ -1,8 +1,10 @@
 """The package works outside the checkout, and costs little to import."""
 
 import json
+import re
 import shutil
 import tarfile
+import tomllib
 
 import numpy as np
 import pytest
@@ -72,3 +74,21 @@ def test_importing_loads_nothing_but_numpy(tmp_path):
         " - set(sys.stdlib_module_names) - {'numpy'})"
     )
     assert python("-c", script, cwd=tmp_path).split() == ["ensemblegpu"]
+
+
+def test_no_install_command_names_the_project():
+    """It is not on PyPI, where its name would find nothing, or a stranger's package."""
+    by_name = re.compile(r"""ensemblegpu\[|pip3? install( +-\S+)* +\\?["']?ensemblegpu""")
+    files = [ROOT / "Makefile", *ROOT.glob("*.md")]
+    for folder in ("ensemblegpu", "docs", "examples", "benchmarks"):
+        files += [p for p in (ROOT / folder).rglob("*") if p.suffix in (".py", ".md", ".slurm")]
+    assert not [path for path in files if by_name.search(path.read_text(encoding="utf-8"))]
+
+
+def test_every_requirement_has_an_oldest_version_to_test():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    pins = python(ROOT / ".ci" / "oldest.py", *extras, cwd=ROOT).split()
+    assert len(pins) > len(extras)
+    assert not [pin for pin in pins if not re.fullmatch(r"[\w\[\]-]+==[\d.]+", pin)]
