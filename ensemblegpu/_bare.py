@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import sys
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
@@ -75,7 +76,7 @@ def _parts(value: Any) -> Iterator[Any]:
         if not kinds <= {list, tuple}:
             nested = []
             for each in level:
-                if isinstance(each, list | tuple):
+                if isinstance(each, list | tuple | deque):
                     nested.append(each)
                 elif type(each) is np.ndarray and each.dtype.kind in "biufc":
                     continue
@@ -107,11 +108,20 @@ def _has_missing(value: Any) -> bool:
             return _has_nulls(sys.modules["pyarrow"].array(value))
         is_nullable = getattr(dtype, "na_value", None) is pandas.NA
         return value is pandas.NA or (is_nullable and bool(value.isna().any()))
-    if library == "polars" and hasattr(value, "explode") and hasattr(value, "dtype"):
-        if value.null_count():
-            return True
-        return hasattr(value.dtype, "inner") and _has_missing(value.explode())
-    return library == "pyarrow" and _has_nulls(value)
+    if library == "polars":
+        return _has_polars_nulls(value)
+    return library == "pyarrow" and any(map(_has_nulls, getattr(value, "columns", [value])))
+
+
+def _has_polars_nulls(value: Any) -> bool:
+    polars = sys.modules["polars"]
+    if not isinstance(value, polars.Series):
+        return isinstance(value, polars.DataFrame) and any(map(_has_polars_nulls, value))
+    if value.null_count():
+        return True
+    if value.dtype == polars.Struct:
+        return _has_polars_nulls(value.struct.unnest())
+    return value.dtype.is_nested() and _has_polars_nulls(value.explode())
 
 
 def _has_nulls(array: Any) -> bool:

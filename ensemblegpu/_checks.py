@@ -61,7 +61,7 @@ def numeric_array(name: str, value: Any) -> np.ndarray:
         is_short = array.size == 0 or (array.size <= 3 and not hasattr(value, "__array__"))
         shown = repr(value) if is_short else f"items such as {array.item(0)!r}"
         is_text = array.dtype.kind in "SUT" and name.startswith("sweep")
-        hint = ". Leave a column of labels out of the sweep, or make it a DataFrame's index"
+        hint = ". Convert the text to numbers; if it labels rows, make it a DataFrame's index"
         raise TypeError(f"{name} must be numeric, not {shown}{hint if is_text else ''}")
     return array
 

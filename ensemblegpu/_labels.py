@@ -14,6 +14,12 @@ import numpy as np
 
 Names = tuple[str, ...]
 
+_UNLABELLED = (np.ndarray, list, tuple, float, type(None))
+
+
+class Fields(tuple[str, ...]):
+    """The names of a named tuple. It is a sequence too, so they need not be those of the states."""
+
 
 def is_from(value: Any, module: str, *classes: str) -> bool:
     found = sys.modules.get(module)
@@ -22,7 +28,7 @@ def is_from(value: Any, module: str, *classes: str) -> bool:
 
 def axis_labels(value: Any, axis: int) -> Any:
     """The pandas index along an axis of a Series, DataFrame or DataArray, if it has one."""
-    if type(value) in (np.ndarray, list, tuple, float):
+    if type(value) in _UNLABELLED:
         return None
     if is_from(value, "pandas", "Series", "DataFrame"):
         return value.axes[axis] if axis < value.ndim else None
@@ -33,7 +39,17 @@ def axis_labels(value: Any, axis: int) -> Any:
 
 def axis_names(value: Any, axis: int) -> Names | None:
     """The labels along an axis, if they are names. Numbers, such as pandas' default, are none."""
+    if isinstance(value, tuple) and axis == 0 and hasattr(value, "_fields"):
+        return Fields(value._fields)
+    if type(value) in _UNLABELLED:
+        return None
     labels = axis_labels(value, axis)
+    if axis == 1 and is_from(value, "polars", "Series") and hasattr(value.dtype, "fields"):
+        labels = value.struct.fields
+    elif axis == 1 and is_from(value, "polars", "DataFrame"):
+        labels = value.columns
+    elif axis == 1 and is_from(value, "pyarrow", "Table", "RecordBatch"):
+        labels = value.schema.names
     if labels is None or not len(labels) or not all(isinstance(each, str) for each in labels):
         return None
     return tuple(map(str, labels))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _checks as check
-from ._labels import Names, axis_labels, axis_names, is_from, named_items, order_of
+from ._labels import Fields, Names, axis_labels, axis_names, is_from, named_items, order_of
 from .backends import is_device_array
 
 # A column of a file that is mapped read-only stays in the file if it is larger than this.
@@ -20,6 +20,8 @@ _MOST_BYTES_FROM_A_FILE = 2**30
 def columns_of(table: Any) -> tuple[dict[Any, Any], Any]:
     """The columns by name, and a pandas index of the rows if the table as a whole has one."""
     index = None
+    if is_from(table, "dask.dataframe", "DataFrame"):
+        table = table.compute()  # Column by column, its rows might come in different orders.
     if isinstance(table, dict | Mapping):
         names = list(table)
     elif is_from(table, "pyarrow", "Table", "RecordBatch"):
@@ -83,8 +85,10 @@ def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
     if not isinstance(name, str):
         raise TypeError(f'sweep names must be strings, such as "rho" or "args[0]", not {name!r}')
     label, index, items = f"sweep[{name!r}]", axis_labels(given, 0), axis_names(given, 1)
-    if isinstance(given, list | tuple) and given and (items := named_items(label, given[0])[1]):
-        given = [_in_order(f"{label}[{i}]", row, items) for i, row in enumerate(given)]
+    if isinstance(given, list | tuple) and given:
+        items = named_items(label, given[0])[1]
+        if items and not (isinstance(items, Fields) and len(set(map(type, given))) == 1):
+            given = [_in_order(f"{label}[{i}]", row, items) for i, row in enumerate(given)]
     values = given
     if not is_device_array(given):
         values = _kept(check.numeric_array(label, given), is_new=type(given) in (list, tuple))
@@ -98,8 +102,8 @@ def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
 
 def _in_order(label: str, row: Any, names: Names) -> np.ndarray:
     items, labels = named_items(label, row)
-    order = order_of(label, labels or (), names, "the labels of the first row")
-    return check.numeric_array(label, items)[order]
+    array = check.numeric_array(label, items)
+    return array[order_of(label, labels, names, "the labels of the first row")] if labels else array
 
 
 def _kept(array: np.ndarray, *, is_new: bool) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from . import _checks as check
 from ._dynamo import untraced
 from ._habits import explaining, unknown_keyword
-from ._labels import Names, axis_names, named_items, order_of
+from ._labels import Fields, Names, axis_names, named_items, order_of
 from ._tables import read_only
 from ._warn import warn
 from .events import AnyEvent, as_events
@@ -194,6 +194,7 @@ class Problem:
         Without `state_names`, a labelled y0 tells the order, and other labels are no error.
         """
         names = self.state_names or self._labels.get(("y0", 0), ())
+        is_strict = is_strict and not isinstance(labels, Fields)
         if sorted(labels) == sorted(names) or (is_strict and self.state_names):
             return order_of(name, labels, names, "state_names")
         if isinstance(given, Mapping):
@@ -224,7 +225,7 @@ class Problem:
         root, steps = self._input(name)
         if root is None:
             return None
-        fields = axis_names(root.value, 0) or getattr(type(root.value), "_fields", ())
+        fields = axis_names(root.value, 0) or ()
         if steps or sorted(fields) != sorted(labels):
             return None
         return order_of(f"sweep[{name!r}]", labels, fields, "its fields")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _checks as check
+from ._bare import require_bare
 from ._labels import Names, RowLabels, are_same, positions
 from ._tables import columns_of, read_column, read_only
 from .backends import to_numpy
@@ -163,6 +164,8 @@ def sample(
 def _quantile_function(name: str, distribution: Any, n: int) -> Any:
     quantile = getattr(distribution, "ppf", None) or getattr(distribution, "icdf", None)
     if quantile is not None:
+        given = [*getattr(distribution, "args", ()), *getattr(distribution, "kwds", {}).values()]
+        require_bare(f"the distribution of {name!r}", given)
         try:
             median = quantile(np.array([0.5]))
         except TypeError as error:

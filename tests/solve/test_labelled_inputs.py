@@ -78,6 +78,12 @@ def test_y0_is_matched_to_the_state_names(y0, backend):
     assert ends(STILL._with_shared({"y0": y0})) == [[99, 1]]
 
 
+def test_a_named_tuple_is_matched_if_its_fields_are_the_states():
+    same, other = namedtuple("Y", "I S")(1, 99), namedtuple("Y", "s0 i0")(99, 1)
+    for y0 in same, other:
+        assert ends(y0=y0) == ends(sweep={"y0": [y0]}) == [[99, 1]]
+
+
 def test_names_may_come_later_or_from_y0_alone():
     nameless = STILL.replace(y0=START, state_names=None)
     assert ends(nameless) == [[1, 99]]

@@ -1,9 +1,11 @@
 """Tables as people save them are sweeps, and no unit or missing value is dropped on the way in."""
 
 import decimal
+from collections import deque
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import ensemblegpu as eg
 
@@ -63,6 +65,12 @@ def test_polars_frames():
     assert_solves(frame.with_columns(pl.col("y0").list.to_array(2)))
 
 
+def test_a_dask_frame_keeps_its_index():
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    frame = dd.from_pandas(pd.DataFrame({"b": [1.0, 2.0]}, [7, 9]), npartitions=2)
+    assert solved(frame).to_dataframe()["y_final[0]"].round(9).to_dict() == {7: 1, 9: 2}
+
+
 def test_a_fits_file(tmp_path):
     tables, fits = pytest.importorskip("astropy.table"), pytest.importorskip("astropy.io.fits")
     tables.Table(COLUMNS).write(path := tmp_path / "sweep.fits")
@@ -87,8 +95,16 @@ def test_a_missing_value_is_refused(table_of, values):
 
 
 def test_a_column_of_text_is_refused_with_a_remedy(table_of):
-    with pytest.raises(TypeError, match=r"sweep\['id'\] must be numeric.*'p'.* Leave a column"):
+    with pytest.raises(TypeError, match=r"sweep\['id'\] must be numeric.*'p'.* DataFrame's index"):
         solved(table_of({"b": [1, 2], "id": ["p", "q"]}))
+
+
+def test_a_table_as_y0_is_matched_and_may_miss_nothing(table_of):
+    named = LINES.replace(state_names=["S", "I"])
+    starts = named.replace(sweep={"y0": table_of({"I": [1.5], "S": [99.5]})}).sweep["y0"]
+    assert starts.tolist() == [[99.5, 1.5]]
+    with pytest.raises(ValueError, match="has missing"):
+        named.replace(sweep={"y0": table_of({"I": [1.5, None], "S": [99.5, 1]})})
 
 
 def test_a_mask_is_found_wherever_it_is():
@@ -122,6 +138,8 @@ PLACES = {
     "list": lambda q: solved({"b": [1, q(2)]}),
     "rows": lambda q: solved({"y0": [q([1, 2]), q([1, 2])]}),
     "objects": lambda q: solved({"b": np.fromiter([1.0, q(2)], object)}),
+    "deque": lambda q: solved({"b": deque([q(2)])}),
+    "distribution": lambda q: eg.sample(4, {"b": scipy.stats.norm(0, scale=q(1))}),
     "grid": lambda q: eg.grid(b=q([1, 2])),
     "sample": lambda q: eg.sample(4, {"b": (q(1), q(2))}),
     "y0": lambda q: LINES.replace(y0=[q(1), 0]),
