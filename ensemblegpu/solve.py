@@ -134,7 +134,7 @@ class Solver:
             return plan
 
         with closing(ranks_of(options.get("comm"))) as ranks:
-            plan = Spread(ranks, compiled).plan
+            plan = Spread(ranks, compiled, "compile_solver").plan
         self._problem = problem
         self._options = plan.options
         self._kept = [_Kept(_form(problem), keep_inputs(plan.translation), has_own_args=True)]
