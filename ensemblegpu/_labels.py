@@ -14,7 +14,7 @@ import numpy as np
 
 Names = tuple[str, ...]
 
-_UNLABELLED = (np.ndarray, list, tuple, float, type(None))
+UNLABELLED = (np.ndarray, list, tuple, float, type(None))
 
 
 class Fields(tuple[str, ...]):
@@ -23,12 +23,14 @@ class Fields(tuple[str, ...]):
 
 def is_from(value: Any, module: str, *classes: str) -> bool:
     found = sys.modules.get(module)
-    return any(isinstance(value, getattr(found, name, ())) for name in classes)
+    return found is not None and any(
+        isinstance(value, getattr(found, name, ())) for name in classes
+    )
 
 
 def axis_labels(value: Any, axis: int) -> Any:
     """The pandas index along an axis of a Series, DataFrame or DataArray, if it has one."""
-    if type(value) in _UNLABELLED:
+    if type(value) in UNLABELLED:
         return None
     if is_from(value, "pandas", "Series", "DataFrame"):
         return value.axes[axis] if axis < value.ndim else None
@@ -41,7 +43,7 @@ def axis_names(value: Any, axis: int) -> Names | None:
     """The labels along an axis, if they are names. Numbers, such as pandas' default, are none."""
     if isinstance(value, tuple) and axis == 0 and hasattr(value, "_fields"):
         return Fields(value._fields)
-    if type(value) in _UNLABELLED:
+    if type(value) in UNLABELLED:
         return None
     labels = axis_labels(value, axis)
     if axis == 1 and is_from(value, "polars", "Series") and hasattr(value.dtype, "fields"):
@@ -57,6 +59,8 @@ def axis_names(value: Any, axis: int) -> Names | None:
 
 def named_items(name: str, value: Any) -> tuple[Any, Names | None]:
     """The items of a sequence, a Series or a dict, and their names if they have any."""
+    if type(value) in UNLABELLED:
+        return value, None
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise TypeError(f"the keys of {name} must be names of states, not {list(value)}")

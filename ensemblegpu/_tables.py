@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
@@ -19,10 +20,12 @@ _MOST_BYTES_FROM_A_FILE = 2**30
 
 def columns_of(table: Any) -> tuple[dict[Any, Any], Any]:
     """The columns by name, and a pandas index of the rows if the table as a whole has one."""
+    if type(table) is dict:
+        return _checked(table), None
     index = None
     if is_from(table, "dask.dataframe", "DataFrame"):
         table = table.compute()  # Column by column, its rows might come in different orders.
-    if isinstance(table, dict | Mapping):
+    if isinstance(table, Mapping):
         names = list(table)
     elif is_from(table, "pyarrow", "Table", "RecordBatch"):
         names, index = _arrow_layout(table)
@@ -40,9 +43,7 @@ def columns_of(table: Any) -> tuple[dict[Any, Any], Any]:
         )
     if len(set(names)) < len(names):
         raise ValueError(f"sweep has two columns of the same name: {names}")
-    columns = {name: table[name] for name in names}
-    _check_dimensions(columns)
-    return columns, index
+    return _checked({name: table[name] for name in names}), index
 
 
 def _arrow_layout(table: Any) -> tuple[list[str], Any]:
@@ -65,7 +66,10 @@ def _arrow_layout(table: Any) -> tuple[list[str], Any]:
     return names, table.select(levels or names[:1]).to_pandas().index
 
 
-def _check_dimensions(columns: dict[Any, Any]) -> None:
+def _checked(columns: dict[Any, Any]) -> dict[Any, Any]:
+    """DataArrays must agree on which dimension counts the rows."""
+    if "xarray" not in sys.modules:
+        return columns
     dims = {name: x.dims for name, x in columns.items() if is_from(x, "xarray", "DataArray")}
     for name, own in dims.items():
         for other, others in dims.items():
@@ -74,6 +78,7 @@ def _check_dimensions(columns: dict[Any, Any]) -> None:
                     f"sweep[{name!r}] has its rows along {own[0]!r}, and sweep[{other!r}] along "
                     f"{others[0]!r}: transpose them so that the same dimension comes first"
                 )
+    return columns
 
 
 def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
@@ -84,7 +89,10 @@ def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
     """
     if not isinstance(name, str):
         raise TypeError(f'sweep names must be strings, such as "rho" or "args[0]", not {name!r}')
-    label, index, items = f"sweep[{name!r}]", axis_labels(given, 0), axis_names(given, 1)
+    label = f"sweep[{name!r}]"
+    if type(given) is np.ndarray and given.ndim and given.dtype.kind == "f":
+        return _kept(given, is_new=False), None, None
+    index, items = axis_labels(given, 0), axis_names(given, 1)
     if isinstance(given, list | tuple) and given:
         items = named_items(label, given[0])[1]
         if items and not (isinstance(items, Fields) and len(set(map(type, given))) == 1):

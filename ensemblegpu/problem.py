@@ -11,7 +11,7 @@ import numpy as np
 from . import _checks as check
 from ._dynamo import untraced
 from ._habits import explaining, unknown_keyword
-from ._labels import Fields, Names, axis_names, named_items, order_of
+from ._labels import UNLABELLED, Fields, Names, axis_names, named_items, order_of
 from ._tables import read_only
 from ._warn import warn
 from .events import AnyEvent, as_events
@@ -157,7 +157,8 @@ class Problem:
                     "The model's inputs go in args or sweep, and options in solve_ensemble"
                 )
             vars(self)[name] = self._FIELDS[name](value)
-        if self._labels or "y0" in fields or "mass_matrix" in fields:
+        is_plain = type(fields.get("y0")) in UNLABELLED and fields.get("mass_matrix") is None
+        if self._labels or not is_plain:
             self._match_states(fields)
         if self.sweep.labels is not None and "sweep" in fields:
             self._warn_of_an_index_that_is_an_input(self.sweep.labels.index)
