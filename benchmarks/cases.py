@@ -371,6 +371,19 @@ _ALL = [
         reference=references.relaxation_mean,
         observe=np.asarray,
     ),
+    Case(
+        "quantiles",
+        "`statistics` in float64 at 10,000 times, with and without three quantiles",
+        models.relaxation,
+        {"rate": 1.0, "source": 1.0},
+        lambda n: {},
+        y0=(0.0,),
+        t_span=(0.0, 0.25),
+        options={"t_eval": np.linspace(0, 0.25, 10**4)},
+        sizes=(2**14, 2**16),
+        reference=references.relaxation_mean,
+        observe=np.asarray,
+    ),
     _lorenz("mpi", "`lorenz-adaptive` over MPI ranks of one thread each", sizes=(2**18, 2**18)),
 ]
 CASES = {case.name: case for case in _ALL}

@@ -183,6 +183,7 @@ WORKLOADS = {
         Entry("statistics", OURS, scales=(1 / 256, 1 / 16), process="statistics"),
         Entry("statistics", OURS, process="statistics", minor=True),
     ],
+    "quantiles": [Entry("quantiles", OURS, {"quantiles": wanted}) for wanted in (False, True)],
     "mpi": [Entry("mpi", OURS, {"ranks": k}, process=f"{k} ranks", **_CPU_ONLY) for k in (1, 2)],
     "gpu-code": [
         *(

@@ -266,6 +266,7 @@ def _overhead_targets():
     yield Target("growth", "time for a member at 10 N over N", _time_growth, "≤", 1.2)
     yield Target("growth", "memory over inputs plus outputs", _memory_growth, "≤", 1.5)
     yield Target("statistics", "peak memory", _statistics_memory, "≤", 500, unit=" MB")
+    yield _cost("quantiles", "over plain statistics", 5, {"quantiles": True}, {"quantiles": False})
     measure = partial(_ratio, case="mpi", over={"ranks": 1}, under={"ranks": 2})
     yield Target("mpi", "speed of two ranks over one", measure, "≥", 1.7)
 

@@ -150,15 +150,23 @@ def _growth(case, n, options):
     return Trial(_solve(case, n, options).call, _final_states, sizes)
 
 
-def _statistics(case, n, options):
-    def statistics(size):
-        rows = 2 ** int(math.log2(size) / 2)
-        rate, source = (1 + (np.arange(k) + 0.5) / k for k in (rows, size // rows))
-        problem = problem_of(case, 1).replace(sweep=eg.grid(rate=rate, source=source))
-        return eg.ensemble_statistics(problem, t_eval=case.t_span[1:], **options)
+def _statistics_of_a_grid(case, size, **options):
+    rows = 2 ** int(math.log2(size) / 2)
+    rate, source = (1 + (np.arange(k) + 0.5) / k for k in (rows, size // rows))
+    problem = problem_of(case, 1).replace(sweep=eg.grid(rate=rate, source=source))
+    return eg.ensemble_statistics(problem, **options)
 
+
+def _statistics(case, n, options):
+    statistics = functools.partial(_statistics_of_a_grid, case, t_eval=case.t_span[1:], **options)
     statistics(64)
     return Trial(lambda: statistics(n), lambda result: result.mean[-1], repeats=0)
+
+
+def _quantiles(case, n, options, quantiles):
+    shares = (0.05, 0.5, 0.95) if quantiles else ()
+    call = functools.partial(_statistics_of_a_grid, case, n, quantiles=shares, **options)
+    return Trial(call, lambda result: result.mean[-1])
 
 
 def _mpi(case, n, options, ranks):
@@ -183,6 +191,7 @@ _SPECIAL = {
     "call-overhead": _overhead,
     "growth": _growth,
     "statistics": _statistics,
+    "quantiles": _quantiles,
     "mpi": _mpi,
 }
 
