@@ -12,8 +12,9 @@ from ._warn import warn
 from .execution.ranks import ranks_of
 from .planning.failures import Failures
 from .planning.gathering import gather
+from .planning.keeping import keep_inputs
 from .planning.options import Options
-from .planning.plan import Plan, make_plan
+from .planning.plan import Plan, Translation, has_textures
 from .planning.spreading import Spread
 from .planning.work import Work
 from .problem import Problem, SDEProblem
@@ -33,7 +34,10 @@ def solve_batches(
     """
 
     def plan(place: Any) -> Plan:
-        made = make_plan(problem, place(Options.parse(problem, method, options)))
+        parsed = place(Options.parse(problem, method, options))
+        translation = Translation(problem, parsed, textures=has_textures(parsed))
+        # The batches are solved later, when the caller's arrays may have changed.
+        made = Plan(keep_inputs(translation), problem, parsed.seed)
         if check.whole_number("start", start, 0) > made.size:
             raise ValueError(f"start={start} is past the end: there are {made.size:,} members")
         if start and options.get("seed") is None and isinstance(problem, SDEProblem):
@@ -41,9 +45,8 @@ def solve_batches(
         return made
 
     with closing(ranks_of(options.get("comm"))) as ranks:
-        return _batches(
-            Spread(ranks, plan, "solve_batches", lambda: {"start": int(start)}), int(start)
-        )
+        spread = Spread(ranks, plan, "solve_batches", lambda: {"start": int(start)})
+    return _batches(spread, int(start))
 
 
 def _batches(spread: Spread, start: int) -> Iterator[Solution]:

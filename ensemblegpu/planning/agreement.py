@@ -11,7 +11,8 @@ from .plan import Plan
 
 # These say where and how fast a rank works. Any other option must be the same on all.
 _OWN_OPTIONS = ("backend", "device", "threads", "progress", "output", "comm", "executor")
-_UNLABELLED = ("_columns", "_watched", "axes", "rows")
+# The rest of a sweep's attributes are its labels.
+_UNLABELLED = ("_columns", "axes", "plain", "rows")
 _MOST_NAMED = 6
 
 _CALL = "Call the same functions in the same order on every rank"

@@ -80,3 +80,16 @@ def test_a_forked_child_solves_on_the_cpu():
         finally:
             os._exit(0 if is_same else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_an_array_that_changes_between_batches_is_not_seen():
+    data = np.ones(5000)
+
+    def model(t, y, k, data):
+        return data[0] + np.interp(y, np.arange(5000), data)
+
+    problem = eg.ODEProblem(model, (0, 1), 0, (0, data), sweep={"y0": [0, 1]})
+    batches = eg.solve_batches(problem, backend="cpu", batch_size=1)
+    first = next(batches)
+    data[:] = 3
+    assert [first.y_final.item(), next(batches).y_final.item()] == pytest.approx([2, 3])
