@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ._labels import are_same, axis_labels
 from .planning.options import Options
 from .problem import Problem
 from .solution import Solution
-from .sweep import Sweep
+from .sweep import Sweep, as_sweep, updated
 
 # Each takes what was found, and how the framework makes a constant of it.
 TRACKED_OPTION = (
@@ -50,20 +52,43 @@ class Call:
                 raise TypeError(f"{name} is no option here: the results go where the inputs are")
         if not isinstance(shared, Mapping | None):
             raise TypeError('shared must map names to values, as in shared={"rho": rho}')
-        if sweep is not None and (isinstance(sweep, Sweep) or not isinstance(sweep, Mapping)):
-            problem, sweep = problem.replace(sweep=sweep), None
-        elif sweep is not None:
-            problem = problem.replace(sweep=None)
-        sweep, shared = sweep or {}, shared or {}
+        shared = shared or {}
+        if sweep is not None:
+            old = _without(problem.sweep, shared)
+            is_plain = isinstance(sweep, Sweep) or not (isinstance(sweep, Mapping) and sweep)
+            problem = problem.replace(sweep=updated(old, sweep) if is_plain else old)
+            sweep = None if is_plain else sweep
+        sweep = sweep or {}
         if both := sweep.keys() & shared.keys():
             raise ValueError(f"{both.pop()!r} is both swept and shared: give it once")
         call = Call(problem, method, options, (*sweep, *shared), len(sweep))
         return call, [*sweep.values(), *shared.values()]
 
-    def problem_with(self, values: Sequence[Any]) -> Problem:
+    def by_name(self, values: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The swept values and the shared ones."""
         named = list(zip(self.names, values, strict=True))
-        sweep = dict(named[: self.swept]) or self.problem.sweep
-        return self.problem.replace(sweep=sweep)._with_shared(dict(named[self.swept :]))
+        return dict(named[: self.swept]), dict(named[self.swept :])
+
+    def problem_of(self, swept: Mapping[str, Any], shared: Mapping[str, Any]) -> Problem:
+        if not swept:
+            return self.problem._with_shared(shared)
+        given = as_sweep(swept)
+        sweep = updated(self.problem.sweep, given)
+        # Row i of a gradient belongs to row i of the sweep, so an array's rows must not move.
+        if given.labels and sweep.labels and not are_same(given.labels.index, sweep.labels.index):
+            for name in (name for name, x in swept.items() if axis_labels(x, 0) is None):
+                raise ValueError(
+                    f"sweep has a Series in another order than the problem's rows, and "
+                    f"sweep[{name!r}] has no labels to tell which it follows: reindex the Series"
+                )
+        return self.problem.replace(sweep=sweep)._with_shared(shared)
+
+
+def _without(sweep: Sweep, names: Mapping[str, Any]) -> Sweep:
+    """For `updated`, which need not keep a column that is given one value for all members."""
+    rest = copy.copy(sweep)
+    rest._columns = {name: each for name, each in sweep._columns.items() if name not in names}
+    return rest
 
 
 def split(solution: Solution) -> tuple[Solution, list[Any]]:

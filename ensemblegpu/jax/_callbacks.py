@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
@@ -11,15 +12,38 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from .._frameworks import TRACKED_IN_THE_MODEL
+from ..errors import ModelError
+from ._meshes import varying_like
+
+TRACER_ERRORS = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.UnexpectedTracerError,
+)
+
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def call_on_host(
-    function: Callable[..., Any], describe: Callable[[], Any], *operands: Any, vmap_method: str
-) -> Any:
+@contextmanager
+def explaining_tracers() -> Iterator[None]:
+    """Give the remedy if the user's functions take the numbers out of a tracer."""
+    try:
+        yield
+    except ModelError as error:
+        if not isinstance(error.__cause__, TRACER_ERRORS):
+            raise
+        remedy = "do the same, or make it with NumPy"
+        raise TypeError(TRACKED_IN_THE_MODEL.format("a value that JAX traces", remedy)) from error
+
+
+def call_on_host(function: Callable[..., Any], describe: Callable[[], Any], *operands: Any) -> Any:
     """Apply a pure function from pytrees of NumPy arrays to another.
+
+    Each `vmap` puts an axis in front of every array, of length one where it is not mapped.
 
     Args:
         describe: Gives the shapes and dtypes of the results. It is called only while tracing:
@@ -43,12 +67,39 @@ def call_on_host(
     # with few cores that never ends.
     callback = partial(
         jax.lax.platform_dependent,
-        cpu=buffer_callback(in_place, described, vmap_method=vmap_method),
-        default=partial(jax.pure_callback, returning, described, vmap_method=vmap_method),
+        cpu=buffer_callback(in_place, described, vmap_method="expand_dims"),
+        default=partial(jax.pure_callback, returning, described, vmap_method="expand_dims"),
     )
     guarded = jax.custom_jvp(lambda *arrays: callback(*arrays))
     guarded.defjvp(_refuse_second_derivatives)
-    return guarded(*operands)
+    return varying_like(guarded(*operands), operands)
+
+
+def call_for_each_item(
+    function: Callable[..., Any], describe: Callable[[], Any], *operands: Any
+) -> Any:
+    """As `call_on_host`, for a function that knows nothing of `vmap`.
+
+    JAX's own sequential method cannot map over an axis that is sharded.
+    """
+    if not is_traced(operands):
+        return call_on_host(function, describe, *operands)
+    described, rank = describe(), jnp.ndim(jax.tree.leaves(operands)[0])
+
+    def looped(*arrays: Any) -> Any:
+        leaves, tree = jax.tree.flatten(arrays)
+        if not (mapped := leaves[0].ndim - rank):
+            return function(*arrays)
+        batch = np.broadcast_shapes(*(x.shape[:mapped] for x in leaves))
+        leaves = [np.broadcast_to(x, batch + x.shape[mapped:]) for x in leaves]
+        results = jax.tree.map(lambda x: np.empty(batch + x.shape, x.dtype), described)
+        for index in np.ndindex(batch):
+            found = function(*jax.tree.unflatten(tree, [x[*index, ...] for x in leaves]))
+            for result, item in zip(jax.tree.leaves(results), jax.tree.leaves(found), strict=True):
+                result[index] = item
+        return results
+
+    return call_on_host(looped, lambda: described, *operands)
 
 
 def _refuse_second_derivatives(primals: Any, tangents: Any) -> NoReturn:

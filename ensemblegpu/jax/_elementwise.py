@@ -14,7 +14,8 @@ from jax.custom_derivatives import SymbolicZero
 from ..fusion import Fused
 from ..fusion.operands import working_dtype
 from ..fusion.reading import read
-from ._callbacks import call_on_host, shape_and_dtype
+from ._callbacks import call_on_host, explaining_tracers, is_traced, shape_and_dtype
+from ._meshes import axes_of, on_whole_arrays
 
 
 def elementwise(f: Callable[..., Any], backend: str = "auto") -> Fused:
@@ -33,8 +34,13 @@ class _JaxFused(Fused):
         dtype = working_dtype([result_type])
         given = [x if x.dtype.kind in "biu" else x.astype(dtype) for x in given]
         # With equal ranks, the axis that `vmap` puts in front of each broadcasts like any other.
-        aligned = (jnp.expand_dims(x, range(rank - x.ndim)) for x in given)
-        return _apply(self, *aligned).astype(result_type)
+        aligned = [jnp.expand_dims(x, range(rank - x.ndim)) for x in given]
+        with explaining_tracers():
+            if not is_traced(aligned):
+                return self._with_partials(aligned, ())[0].astype(result_type)
+            dimensions = zip(*map(axes_of, aligned), strict=True)
+            axes = [next(filter(None, each), None) for each in dimensions]
+            return on_whole_arrays(lambda x: _apply(self, *x), aligned, axes).astype(result_type)
 
     def vjp(self, *arrays: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
         return jax.vjp(self, *arrays)
@@ -52,7 +58,7 @@ class _JaxFused(Fused):
             return [shape_and_dtype(shape, dtype)] * (1 + len(wrt))
 
         dtype = working_dtype([x.dtype for x in arrays])
-        return call_on_host(on_host, describe, *arrays, vmap_method="expand_dims")
+        return call_on_host(on_host, describe, *arrays)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -26,18 +26,19 @@ def _flatten(solution: Solution) -> tuple[tuple[Any, ...], Hashable]:
         tuple((name, column.repeat) for name, column in sweep._columns.items()),
         sweep.rows,
         sweep.axes is not None,
+        sweep.labels,
     )
 
 
 def _unflatten(static: Any, children: Any) -> Solution:
-    (arrays, swept), (labels, indices, repeats, rows, is_grid) = children, static
+    (arrays, swept), (labels, indices, repeats, rows, is_grid, index) = children, static
     columns = {name: Column(x, repeat) for (name, repeat), x in zip(repeats, swept, strict=True)}
     restored: list[Any] = [np.array(x, np.int64) if isinstance(x, tuple) else x for x in indices]
     return Solution(
         **arrays,
         **dict(zip(_LABELS, labels, strict=True)),
         **dict(zip(_INDICES, restored, strict=True)),
-        _sweep=Sweep(columns, rows, is_grid=is_grid),
+        _sweep=Sweep(columns, rows, is_grid=is_grid, labels=index),
         _has_checked_records=is_traced(arrays["n_events"]),
     )
 

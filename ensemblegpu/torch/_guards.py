@@ -12,9 +12,7 @@ from torch.overrides import TorchFunctionMode
 from .._frameworks import TRACKED_IN_THE_MODEL
 from ..frontend.trace import current
 
-_TO_NUMBERS = frozenset(
-    {"item", "tolist", "numpy", "__float__", "__complex__", "__array__", "__dlpack__"}
-)
+_TO_NUMBERS = frozenset({"item", "tolist", "numpy", "__float__", "__complex__", "__array__"})
 
 
 def refuse_second_derivatives(name: str) -> None:

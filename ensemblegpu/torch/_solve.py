@@ -41,7 +41,8 @@ def solve(
     If any tensor is on a GPU, the solve runs on that GPU and its results stay there.
 
     Args:
-        sweep: By name, tensors with a row for each row of the sweep. It replaces the problem's own.
+        sweep: By name, tensors with a row for each row of the sweep. Some of the problem's swept
+            names replace those columns, and all or none of them its whole sweep.
         shared: By name, tensors that give an input one new value for all members.
     """
     options = {name: _plain_option(name, option) for name, option in options.items()}
@@ -76,7 +77,7 @@ class _Run:
                 options.update(backend=gpu_backend(), device=self.device.index)
             options["output"] = "device"
         with on_current_stream(self.device):
-            problem = call.problem_with([to_array(x) for x in values])
+            problem = call.problem_of(*call.by_name([to_array(x) for x in values]))
             with refusing_lost_gradients(self.is_recording):
                 if self.wrt:
                     names = [call.names[i] for i in self.wrt]

@@ -45,7 +45,8 @@ def test_transformations(transform):
     found, expected = (transform(f)(*arrays) for f in (elementwise(affine_sine), native))
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         assert isinstance(a, jax.Array)
-        assert_allclose(a, b, rtol=1e-5, atol=1e-5, strict=True)
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        assert_allclose(a, b, rtol=1e-5, atol=1e-5)
 
 
 def test_integers_and_numbers_are_real():

@@ -29,7 +29,8 @@ def three_levels(f):
 def assert_trees_close(found, expected):
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         assert isinstance(a, jax.Array)
-        assert_allclose(a, b, rtol=1e-5, atol=1e-6, strict=True)
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        assert_allclose(a, b, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +137,62 @@ def test_sharing_what_the_problem_sweeps_is_refused_while_tracing():
     problem = RELAXATION.replace(sweep={"k": [1.0, 2.0]})
     with pytest.raises(ValueError, match="'k' is both swept and shared"):
         jax.jit(lambda k: eg.jax.solve(problem, shared={"k": k}))(1.0)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_inputs(dtype):
+    inputs = jnp.array([0.5, 2.0], dtype), jnp.array(0.75, dtype)
+
+    def exact(k, level):
+        return relaxed(jnp, k.astype(float), level.astype(float))
+
+    for transform in (lambda f: f, jax.jit, lambda f: jax.grad(loss_of(f), (0, 1))):
+        assert_trees_close(transform(solved)(*inputs), transform(exact)(*inputs))
+    plain = eg.solve_ensemble(RELAXATION.replace(sweep={"k": inputs[0]}, args=(1.0, 0.75)))
+    assert_allclose(plain.y_final, exact(*inputs), 1e-5)
+
+
+def test_nested_maps_of_which_one_is_empty():
+    def mapped(f):
+        return jax.vmap(jax.vmap(jax.value_and_grad(loss_of(f)), (0, None)), (None, 0))
+
+    for levels in (jnp.array([0.1, 0.7, 2.0]), jnp.zeros(0)):
+        inputs = jnp.array([[0.5], [2.0]]), levels
+        exact = mapped(lambda k, level: relaxed(jnp, k, level))
+        assert_trees_close(mapped(solved)(*inputs), exact(*inputs))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [jax.jit, jax.value_and_grad, lambda f: jax.value_and_grad(jax.jit(f))],
+    ids=["jit", "grad", "grad-jit"],
+)
+def test_a_solve_keeps_the_model_and_arrays_that_it_was_called_with(transform):
+    def total(k):
+        level, y0, gain, results = 0.0, np.zeros(1), np.full(1, 1.25), []
+        problem = eg.ODEProblem(lambda t, y, k, g: k * (level - y) * g, (0, 0.8), 0, (1.0, gain))
+        for value in (1.0, 2.0):
+            level, y0[0] = value, 3 * value
+            results.append(solve(problem, shared={"k": k, "y0": y0}, **TIGHT).y_final.sum())
+        level = y0[0] = gain[0] = 5.0
+        return sum(results)
+
+    assert_trees_close(transform(total)(0.5), transform(lambda k: 3 + 6 * jnp.exp(-k))(0.5))
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.grad])
+def test_a_tracer_that_is_not_given_by_name_is_refused(transform):
+    def read(w, **inputs):
+        problem = eg.ODEProblem(lambda t, y: -float(w) * y, (0, 1), 1)
+        return solve(problem, **inputs, **TIGHT).y_final.sum()
+
+    with pytest.raises(TypeError, match=r"t_eval is traced by JAX.*make it with NumPy"):
+        transform(lambda t: solve(RELAXATION, t_eval=[0.5, t]).y.sum())(1.0)
+    for function in (read, lambda w: eg.jax.elementwise(lambda x: x * float(w))(w)):
+        with pytest.raises(TypeError, match=r"the model reads a value that JAX traces.*shared="):
+            transform(function)(1.0)
+    named = transform(lambda w: read(w, shared={"w": w}))
+    assert_trees_close(named(2.0), transform(lambda w: jnp.exp(-w) + np.float32(0))(2.0))
 
 
 def test_a_second_derivative_is_refused_by_name():

@@ -32,12 +32,30 @@ def stepped(k):
     return k * gradient
 
 
+def whole_program(k):
+    kick = eg.TimedEvent([0.5], lambda t, y, *args: y + 1, record=1)
+    problem = RELAXATION.replace(y0=[1.0, 3.0], events=[kick])
+    solution = eg.torch.solve(problem, sweep={"k": k}, t_eval=np.linspace(0, 1, 2), **TIGHT)
+    return solution[solution.success].y[:, 1] + solution.t_events[0].detach()
+
+
+def without_autograd(k):
+    value, pullback = eg.elementwise(np.exp).vjp(k.detach())
+    final = eg.solve_ensemble(RELAXATION.replace(sweep={"k": k.detach()}), **TIGHT).y_final
+    return k * torch.as_tensor(pullback(value)[0] * (final[:, 0] - 0.5))
+
+
 def given_up_on(k):
     return torch.compiler.disable(solved, recursive=False)(k)
 
 
 CASES = {
     "solve": (solved, lambda k: relaxed(torch, k, 0.5)),
+    "whole program": (
+        whole_program,
+        lambda k: relaxed(torch, k, 0.5) + torch.exp(-k / 2)[:, None] + 0.5,
+    ),
+    "without autograd": (without_autograd, lambda k: k * torch.exp(k).detach() / 2),
     "below code that is not traced": (given_up_on, lambda k: relaxed(torch, k, 0.5)),
     "fused": (fused, torch.exp),
     "fused inside": (lambda k: eg.torch.elementwise(np.sin)(k), torch.sin),

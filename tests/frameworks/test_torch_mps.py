@@ -5,7 +5,7 @@ import pytest
 
 import ensemblegpu as eg
 
-from .problems import RELAXATION, ROTATION, TIGHT, relaxed
+from .problems import FALL, RELAXATION, ROTATION, TIGHT, relaxed
 
 torch = pytest.importorskip("torch")
 solve, assert_close = eg.torch.solve, torch.testing.assert_close
@@ -101,6 +101,15 @@ def test_lists_that_mix_tensors_and_numbers():
     final.sum().backward()
     assert_on_mps(x.grad, torch.tensor(np.exp(-2)))
     assert solve(RELAXATION, sweep={"k": [x.detach(), 0.1]}).y_final.device == MPS
+
+
+def test_a_solution_can_be_selected_and_shown():
+    solution = solve(FALL, sweep={"g": leaf([2.0, 8.0])})
+    assert_on_mps(solution.t_events[0][:, 0], torch.tensor([1, 0.5]))
+    assert_on_mps(solution[solution.t_final < 0.75].t_final, torch.tensor([0.5]))
+    assert "2 TERMINATED" in repr(solution)
+    pytest.importorskip("pandas")
+    assert solution.to_dataframe()["t_final"].tolist() == pytest.approx([1, 0.5])
 
 
 def test_complex_states():

@@ -200,6 +200,8 @@ def test_half_precision_inputs(dtype):
     both = found[:, 0], relaxed(torch, k.double(), level.double(), 0.5)
     assert_close(*both)
     assert_close(*(torch.autograd.grad(y.sum(), (k, level)) for y in both))
+    plain = eg.solve_ensemble(RELAXATION.replace(sweep={"k": k.detach()}), **TIGHT)
+    assert_close(torch.from_numpy(plain.y_final), relaxed(torch, k.double(), 0.5))
     listed = solve(RELAXATION, sweep={"k": list(k.detach())}, shared={"level": level}, **TIGHT)
     assert_close(listed.y_final, relaxed(torch, k.double(), level.double()))
 
