@@ -205,7 +205,8 @@ class TimeTrigger:
         else:
             *times, failed = ir.inline(function)
             member.fail_if(failed, Status.MODEL_ERROR)
-            self._times, self._order = _sorted(times)
+            self._times, self._order, is_missing = _sorted(times)
+            member.fail_if(is_missing, Status.NOT_FINITE)
             count = ir.const(len(times), ir.I32)
             self.timeline = Timeline(clock, count, lambda i: [self._times[i]])
         self.timeline.consume(clock.start - clock.slack(clock.start))
@@ -225,12 +226,16 @@ class TimeTrigger:
         return shifts
 
 
-def _sorted(times: list[ir.Node]) -> tuple[ir.Memory, ir.Memory]:
-    """The times in rising order, and where each was. NaN, which pads a short list, never comes."""
+def _sorted(times: list[ir.Node]) -> tuple[ir.Memory, ir.Memory, ir.Node]:
+    """The times in rising order, where each was, and whether any is NaN."""
     count, real = len(times), times[0].type
     given, ordered, order = ir.array(real, count), ir.array(real, count), ir.array(ir.I32, count)
     for place, time in enumerate(times):
-        given[place] = ir.minimum(time, math.inf)
+        given[place] = time
+    has_nan = ir.variable(ir.FALSE)
+    with ir.loop(0, count) as i:
+        has_nan.set(has_nan.get() | ir.unequal(given[i], given[i]))
+        given[i] = ir.minimum(given[i], math.inf)
     with ir.loop(0, count) as i:
         time, rank = given[i], ir.variable(0, ir.I32)
         with ir.loop(0, count) as j:
@@ -239,4 +244,4 @@ def _sorted(times: list[ir.Node]) -> tuple[ir.Memory, ir.Memory]:
             rank.set(rank.get() + ir.cast(comes_first, ir.I32))
         ordered[rank.get()] = time
         order[rank.get()] = i
-    return ordered, order
+    return ordered, order, has_nan.get()
