@@ -48,7 +48,11 @@ class Reading:
             problem.args,
             _functions(problem, options),
             tfirst=problem.tfirst,
-            swept={name: row for name, row in self._rows.items() if not is_start_name(name)},
+            swept={
+                name: row.tolist() if name in problem.sweep.plain else row
+                for name, row in self._rows.items()
+                if not is_start_name(name)
+            },
             differentiated=[name for name in differentiated if not is_start_name(name)],
             textures=textures,
         )
@@ -137,6 +141,11 @@ class Reading:
         )
 
     def _as_state(self, traced: Any, role: str) -> ir.Function:
+        if traced.labels and (order := self.problem._order_of_result(role, traced.labels)):
+            width = 2 if traced.is_complex else 1
+            picks = [width * i + part for i in order for part in range(width)]
+            function = _rearranged(traced.function, lambda values: [values[i] for i in picks])
+            traced = replace(traced, function=function)
         if traced.is_complex and not self.is_complex:
             raise ComplexResult(
                 f"{role} returns complex values, but y0 is real and would lose their imaginary "
@@ -243,7 +252,8 @@ def form(problem: Problem) -> Hashable:
     """What a reading depends on, beside the functions and `args`."""
     y0 = problem.y0 if callable(problem.y0) else (problem.y0.size, problem.y0.dtype.kind)
     columns = problem.sweep._columns.items()
-    return y0, *((name, tuple(c.values.shape[1:]), c.values.dtype) for name, c in columns)
+    shapes = ((name, tuple(c.values.shape[1:]), c.values.dtype) for name, c in columns)
+    return y0, problem.sweep.plain, *shapes
 
 
 def _functions(problem: Problem, options: Options) -> list[Callable[..., Any]]:
