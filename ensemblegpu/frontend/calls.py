@@ -19,17 +19,25 @@ from .arrays import collapsed
 from .constants import plain, resolved, specialised
 from .containers import ENDLESS, Stream, elements, set_item
 from .frames import Closure
-from .holders import as_written, differences, hands_over, require_unchanged, without_effects
-from .objects import class_attribute, new_instance, store_attribute
+from .holders import (
+    as_written,
+    differences,
+    follow_loans,
+    hands_over,
+    require_unchanged,
+    without_effects,
+)
+from .layouts import laid_out
+from .objects import class_attribute, new_instance, own_array, store_attribute
 from .paths import distribute
 from .reach import is_opaque, is_reporter, package_of
 from .registry import Handler, dispatch, find, find_method, implements
 from .replay import is_replayed, replay
 from .source import definition_of, is_foreign, is_users
 from .statements import run_function
-from .storage import born, live
-from .trace import current, refuse
-from .values import MISSING, NUMBER_KINDS, Array, Bound, Choice, Symbolic
+from .storage import born, live, root_of
+from .trace import current, has_unit, refuse, require_no_unit
+from .values import MISSING, NUMBER_KINDS, Array, Bound, Choice, Symbolic, Wrapper
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -250,9 +258,13 @@ def _run_natively(function: Any, args: Args, kwargs: Kwargs, *, is_pure: bool = 
         _refuse_foreign(function)
     args, kwargs = values
     given = (getattr(function, "__self__", function), *args, *kwargs.values())
-    holders = [x for x in given if not is_pure and (type(x) is list or is_opaque(type(x)))]
+    holders = [x for x in given if type(x) is list or is_opaque(type(x))]
+    # Fortran writes to an array even if it is read-only.
+    holders += [root_of(x) for x in given if isinstance(x, np.ndarray)]
     name = _name(function) + ("(inplace=...)" if "inplace" in kwargs else "")
-    return without_effects(lambda: _natively(function, args, kwargs), name, holders)
+    return without_effects(
+        lambda: _natively(function, args, kwargs), name, [] if is_pure else holders
+    )
 
 
 def _handed_over(value: Any, *, is_nested: bool = False) -> Any:
@@ -274,6 +286,7 @@ def _handed_over(value: Any, *, is_nested: bool = False) -> Any:
 
 def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
     trace, owner = current(), getattr(function, "__self__", function)
+    lent = list(trace.lent.values())
     if id(getattr(function, "__func__", function)) not in _BLIND:
         if not hands_over(owner) or str in map(type, (*args, *kwargs.values())):
             require_unchanged(owner)
@@ -292,6 +305,8 @@ def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
             refuse(f"`{_name(function)}` changes an array in place", "Assign to the array instead")
     finally:
         trace.native_call = caller
+    if lent:
+        follow_loans(result, lent)
     if isinstance(result, np.ndarray):
         return born(result) if result.base is None or result.flags.writeable else result
     if isinstance(result, Iterator) and not isinstance(result, ENDLESS):
@@ -299,6 +314,11 @@ def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if type(result) is list or is_opaque(type(result)):
         trace.made_on[id(result)] = (trace.conditions, len(trace.loops))
     return born(result) if isinstance(function, type) else result
+
+
+def _is_special(kind: type) -> bool:
+    """Whether values of a type may be more than their numbers, as with a unit or labels."""
+    return is_opaque(kind) or (kind is not np.ndarray and issubclass(kind, np.ndarray | Wrapper))
 
 
 def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -314,15 +334,24 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
             if type(value) is Choice:
                 return _call_for_each_option(function, args, kwargs, i)
             args = (*args[:i], value, *args[i + 1 :])
+    args = tuple(map(own_array, args))
+    special = [x for x in (*args, *kwargs.values()) if _is_special(type(x))]
     if not (handler.aliases and any(isinstance(live(x), Array) for x in args)):
-        known, values = (specialised if handler.last_resort else plain)((args, kwargs))
+        is_last_resort = handler.last_resort or any(map(has_unit, special))
+        known, values = (specialised if is_last_resort else plain)((args, kwargs))
         if known:
             return _natively(function, *values)
+    for value in special:
+        require_no_unit(value)
+        rule = find_method(value, "__array_function__")
+        if rule and (result := rule.run(function, args, kwargs)) is not NotImplemented:
+            return result
     args, kwargs = resolved((args, kwargs))
     try:
         if handler.per_element:
             return dispatch(np.ufunc.__call__, handler, *args, **kwargs)
-        return handler.run(*args, **kwargs)
+        result = handler.run(*args, **kwargs)
+        return result if handler.aliases else laid_out(result, function, args, kwargs)
     except (TypeError, AttributeError, NameError, NotImplementedError) as error:
         if isinstance(error, ModelError):
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -45,25 +46,28 @@ class _Noisy(ir.Rewriter):
 
 def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:
     own, errors, is_compared = _own_values(inputs), [], False
-    for t, y, rows in samples:
-        buffers = _buffers(inputs, {**inputs.swept, **rows, **(own or {})})
-        operands = [] if traced.call.states is None else [t, *flattened(_state(traced, y))]
-        *values, failed = ir.interpret(traced.function, operands, buffers)
-        # A loop that the kernel gives up on might never end in Python, and no failure is silent.
-        if failed:
-            continue
+    for _, member in itertools.groupby(samples, lambda sample: id(sample[2])):
+        points = list(member)
+        buffers = _buffers(inputs, {**inputs.swept, **points[0][2], **(own or {})})
+        readings = []
+        for t, y, _rows in points:
+            operands = [] if traced.call.states is None else [t, *flattened(_state(traced, y))]
+            *values, failed = ir.interpret(traced.function, operands, buffers)
+            # A loop that the kernel gives up on might never end in Python. No failure is silent.
+            if not failed:
+                readings.append((t, y, operands, np.array(values)))
         results = []
         with Rehearsal(traced.trace, buffers, sets_variables=own is None) as rehearsal:
             function, *args = rehearsal.open()
-            try:
-                # The second call shows what the first has left behind.
-                for _ in range(2):
-                    results.append(_real_result(traced, function, t, y, args))
-            except Exception as error:
-                # Python raises where the kernel goes on with an infinity, as in a division by zero.
-                errors.append(f"{type(error).__name__}: {error}".rstrip(":. "))
-        for expected in results:
-            _require_close(traced, operands, buffers, np.array(values), expected)
+            # The first point comes again at the end, to show what the calls have left behind.
+            for t, y, *reading in readings + readings[:1]:
+                try:
+                    results.append((*reading, _real_result(traced, function, t, y, args)))
+                except Exception as error:
+                    # Python raises where the kernel goes on, as in a division by zero.
+                    errors.append(f"{type(error).__name__}: {error}".rstrip(":. "))
+        for operands, computed, expected in results:
+            _require_close(traced, operands, buffers, computed, expected)
             is_compared = True
     if errors and not is_compared:
         message = (

@@ -39,7 +39,8 @@ def _plain(value: Any) -> Any:
     if isinstance(contents, Array):
         if type(contents) is not Array or not _ATOMS.issuperset(map(type, contents.items.flat)):
             raise _Computed
-        contents = contents.items.astype(dtype_of(contents))
+        source, contents = contents, contents.items.astype(dtype_of(contents))
+        current().lent[id(contents)] = (contents, source)
     if isinstance(contents, Symbolic | Maybe):
         raise _Computed
     if isinstance(contents, np.ndarray):
@@ -70,6 +71,8 @@ def _mapped(function: Any, value: Any) -> Any:
 
 def plain(value: Any) -> tuple[bool, Any]:
     """Whether nothing in the value is computed, and if so the value as ordinary Python."""
+    if lent := current().lent:
+        lent.clear()
     try:
         return True, _plain(value)
     except _Computed:

@@ -25,7 +25,7 @@ from .reach import (
 )
 from .registry import find_method, implements
 from .source import is_users
-from .storage import live
+from .storage import live, root_of, view_through
 from .trace import current, refuse
 from .values import MISSING, Array, Symbolic, number_kind
 
@@ -146,6 +146,14 @@ def is_lent_by(holder: Any, value: Any) -> bool:
     return any(np.may_share_memory(value, array) for array in holdings_of(holder).arrays)
 
 
+def follow_loans(result: Any, lent: list[tuple[np.ndarray, Array]]) -> None:
+    """If a call's result has kept a copy that it was lent, the original stands in for that."""
+    kept = {id(root_of(array)) for array in arrays_among(reach(result).values())}
+    for copy, source in lent:
+        if id(copy) in kept:
+            current().stand_ins[id(copy)] = (copy, view_through(copy.ravel("K"), copy, source))
+
+
 def outlives_the_call(containers: Iterable[Any]) -> bool:
     """Whether any of these is the user's. What the model has made is only ever in a stand-in."""
     objects, arrays, _ = holdings_of(current().roots)
@@ -164,7 +172,7 @@ def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) ->
     trace = current()
     if not holders or name in trace.harmless_calls:
         return action()
-    before = Snapshot(reach(*holders).values())
+    before, lent = Snapshot(reach(*holders).values()), [copy for copy, _ in trace.lent.values()]
     result = action()
     is_buffer = isinstance(result, np.ndarray) and any(
         np.may_share_memory(result, array) for array in before.arrays
@@ -174,7 +182,8 @@ def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) ->
     elif changed := before.changed():
         here = (trace.conditions, len(trace.loops))
         is_made_here = trace.made_on.get(id(holders[0]), ((), 0)) == here
-        if outlives_the_call(changed) or not is_made_here:
+        is_lost = any(np.may_share_memory(x, y) for x in arrays_among(changed) for y in lent)
+        if is_lost or not is_made_here or outlives_the_call(changed):
             before.restore()
             refuse(
                 f"`{name}` changes an object in a way that cannot be followed",

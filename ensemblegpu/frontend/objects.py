@@ -6,6 +6,7 @@ import functools
 import inspect
 import operator
 import types
+from collections.abc import MutableSequence, MutableSet
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ def class_attribute(owner: type, name: str) -> Any:
 def users_method(instance: Any, name: str) -> Any:
     """A special method, if the user wrote it or the model has written into a library's object."""
     owner = type(instance)
+    if name == "__setitem__" and isinstance(instance, Wrapper) and hasattr(owner, "set_item"):
+        return instance.set_item
     if not is_opaque(owner) and (
         owner.__module__ in ("builtins", "numpy") or isinstance(instance, Symbolic)
     ):
@@ -59,16 +62,24 @@ def users_method(instance: Any, name: str) -> Any:
         return Bound(function, instance)
     if function is MISSING or name in ("__get__", "__getattribute__") or not is_opaque(owner):
         return None
-    if (
-        name in _IN_PLACE
-        and outlives_the_call(holdings_of(instance).arrays)
-        and outlives_the_call([instance])
-    ):
+    is_changed = name in _IN_PLACE and (
+        isinstance(instance, MutableSet | MutableSequence) or holdings_of(instance).arrays
+    )
+    if is_changed and outlives_the_call([instance]):
         refuse(
             f"a `{owner.__name__}` that outlives the call is changed in place",
             "Write `x = x + ...` for `x += ...`, which makes a new one",
         )
     return as_written(instance, name)
+
+
+def own_array(value: Any) -> Any:
+    """What NumPy takes one of the user's objects for, if it has `__array__`."""
+    kind = type(value)
+    if kind.__module__ in ("builtins", "numpy") or hasattr(kind, "__array_ufunc__"):
+        return value
+    method = class_attribute(kind, "__array__")
+    return dispatch(operator.call, method, value) if is_users(method) else value
 
 
 def fields(instance: Any, name: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import gc
 import io
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -102,6 +103,10 @@ def _parts(value: Any) -> list[Any]:
     if issubclass(kind, types.ModuleType | types.FrameType | enum.Enum) or is_reporter(kind):
         return []
     if str(kind.__module__).startswith(_OWN_PACKAGES) or (kind is dict and "__builtins__" in value):
+        return []
+    if kind in weakref.ProxyTypes:
+        with contextlib.suppress(ReferenceError):
+            return [value.__init__.__self__]
         return []
     if package_of(kind) == "numba":
         return [getattr(value, "py_func", None)]

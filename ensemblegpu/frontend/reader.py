@@ -23,6 +23,7 @@ from .constants import sources
 from .core.labelled import Series
 from .inputs import Inputs
 from .names import leading_names
+from .objects import own_array
 from .packing import Input, Location
 from .paths import attempt, distribute, under
 from .source import origin_of
@@ -115,7 +116,7 @@ def _returned(result: Any) -> Array:
         labels = axis_labels(result, 0)
     if labels is not None:
         current().result_labels[tuple(labels)] = None
-    return asarray(result)
+    return asarray(own_array(result))
 
 
 class ModelReader:

@@ -7,12 +7,15 @@ that it does to them still goes through the evaluator.
 from __future__ import annotations
 
 import builtins
+import dis
 import enum
+import functools
+import itertools
 import operator
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,7 +26,8 @@ from .frames import cell_table, defaults_of
 from .objects import get_attribute
 from .paths import Junction, decided, require, same
 from .registry import dispatch
-from .storage import born, live, writable
+from .source import code_objects, is_users
+from .storage import born, live, restore, writable
 from .trace import TooLarge, current, refuse
 from .values import ARITHMETIC, BOOL, MISSING, NUMBER_KINDS, Scalar
 
@@ -80,11 +84,21 @@ class Proxy:
         return format(self._target, specification)
 
     def __enter__(self) -> None:
-        if not isinstance(self._target, np.errstate):
+        if (
+            not isinstance(self._target, np.errstate)
+            or "raise" in sys._getframe(1).f_code.co_consts
+        ):
             _through(refuse, "this `with` cannot be compiled", "Move it out of the model")
 
     def __exit__(self, *_: object) -> None:
         pass
+
+
+@Sequence.register
+class _SequenceProxy(Proxy):
+    """A `match` takes this for a sequence."""
+
+    __slots__ = ()
 
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -115,17 +129,23 @@ def _wrapped(value: Any) -> Any:
         return value
     if type(value) is tuple:
         return tuple(map(_wrapped, value))
+    is_flag = type(value) is Scalar and value.kind is BOOL and not value.numpy
+    if is_flag and current().oracle.needs_real_flags:
+        return current().oracle(value)
     # One proxy for each object, so that `is` works.
     proxies = current().proxies
     if id(value) not in proxies:
-        proxies[id(value)] = Proxy(value)
+        proxies[id(value)] = (_SequenceProxy if isinstance(value, list | tuple) else Proxy)(value)
     return proxies[id(value)]
 
 
 def _unwrapped(value: Any, copies: list[tuple[Any, Any]]) -> Any:
     """The value for the evaluator. The function's own lists and dicts are copied, and listed."""
-    if type(value) is Proxy:
+    if type(value) in (Proxy, _SequenceProxy):
         return value._target
+    for own, copy in copies if type(value) in (list, dict) else ():
+        if own is value:
+            return copy
     if type(value) is tuple:
         return tuple(_unwrapped(item, copies) for item in value)
     if type(value) is slice:
@@ -147,9 +167,10 @@ def _through(action: Any, /, *args: Any, **kwargs: Any) -> Any:
     while frame.f_back is not None and type(frame.f_globals) is not _Globals:
         frame = frame.f_back
     trace.builder.origin = ir.Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-    copies: list[tuple[Any, Any]] = []
+    scope = frame.f_globals if type(frame.f_globals) is _Globals else None
     try:
         trace.spend()
+        copies = scope.publish() if scope is not None else []
         args = _unwrapped(args, copies)
         kwargs = {name: _unwrapped(value, copies) for name, value in kwargs.items()}
         before = [copy.copy() for _, copy in copies]
@@ -161,17 +182,61 @@ def _through(action: Any, /, *args: Any, **kwargs: Any) -> Any:
             own.update((k, _wrapped(v)) for k, v in copy.items() if old.get(k, MISSING) is not v)
         elif len(copy) != len(old) or not all(map(operator.is_, copy, old)):
             own[:] = map(_wrapped, copy)
+    if scope is not None:
+        scope.refresh(copies if action is _call and _may_keep(args[0]) else None)
     for own, copy in copies:
         if copy is result:
             return own
     return _wrapped(result)
 
 
+def _may_keep(function: Any) -> bool:
+    """Whether a call may keep its arguments for later."""
+    name = getattr(function, "__name__", None) if callable(function) else None
+    is_storing = name in ("setattr", "setitem", "append", "insert", "SimpleNamespace")
+    is_class = isinstance(function, type) and function.__module__ != "builtins"
+    return is_storing or is_class or is_users(getattr(function, "__func__", function))
+
+
 class _Globals(dict[str, Any]):
+    """One run's globals, which hold only what it has assigned since the evaluator last ran.
+
+    Attributes:
+        cells: Each closure variable, and the run's own cell for it.
+        kept: Each of the run's own lists and dicts that something else may hold a copy of.
+    """
+
     def __init__(self, function: types.FunctionType) -> None:
         hooks = {**vars(builtins), "__import__": _import}
         super().__init__(__builtins__=hooks, __name__=function.__globals__.get("__name__"))
         self.function = function
+        self.cells = [(cell_table(cell), types.CellType()) for cell in function.__closure__ or ()]
+        self.kept: list[tuple[Any, Any]] = []
+        self.refresh(None)
+
+    def publish(self) -> list[tuple[Any, Any]]:
+        """Let the evaluator see what the run has written. Returns the copies that it has."""
+        copies = list(self.kept)
+        for own, copy in self.kept:
+            keys = own if type(own) is dict else range(len(own))
+            now = {key: _unwrapped(own[key], copies) for key in keys}
+            old = copy if type(own) is dict else dict(enumerate(copy))
+            if now.keys() != old.keys() or not all(same(now[key], old[key]) for key in now):
+                restore(writable(copy), now if type(own) is dict else list(now.values()))
+        for name in self.keys() - {"__builtins__", "__name__"}:
+            writable(self.function.__globals__)[name] = _unwrapped(self.pop(name), copies)
+        for (table, cell), given in zip(self.cells, self._given, strict=True):
+            if cell.cell_contents is not given:
+                writable(table)["value"] = _unwrapped(cell.cell_contents, copies)
+        self.refresh(copies)
+        return copies
+
+    def refresh(self, kept: list[tuple[Any, Any]] | None) -> None:
+        """Let the run see what the evaluator has written."""
+        self.kept = self.kept if kept is None else list(kept)
+        self._given = [_wrapped(live(table)["value"]) for table, _ in self.cells]
+        for (_, cell), value in zip(self.cells, self._given, strict=True):
+            cell.cell_contents = value
 
     def __missing__(self, name: str) -> Any:
         value = live(self.function.__globals__).get(name, MISSING)
@@ -190,19 +255,18 @@ def is_replayed(function: types.FunctionType) -> bool:
 
 
 def _run_once(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    clone, tables = function, []
+    clone = function
     if not is_replayed(function):
-        code = function.__code__
-        tables = [cell_table(cell) for cell in function.__closure__ or ()]
-        cells = tuple(types.CellType(_wrapped(live(table)["value"])) for table in tables)
+        code, scope = function.__code__, _Globals(function)
+        cells = tuple(cell for _, cell in scope.cells)
         names = code.co_varnames[: code.co_argcount]
         defaults = {name: _wrapped(v) for name, v in defaults_of(function, names).items()}
         trailing = tuple(defaults[name] for name in names if name in defaults)
-        clone = types.FunctionType(code, _Globals(function), None, trailing, cells)
+        clone = types.FunctionType(code, scope, None, trailing, cells)
         clone.__kwdefaults__ = defaults
     try:
         result = clone(*_wrapped(args), **{name: _wrapped(v) for name, v in kwargs.items()})
-        result = _unwrapped(result, [])
+        result = _unwrapped(result, cast(_Globals, clone.__globals__).publish())
     except _Refused as refused:
         raise refused.args[0] from None
     except (ModelError, RecursionError):
@@ -213,20 +277,16 @@ def _run_once(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[
                 f"this cannot be compiled without the function's source ({error})",
                 "Define the function in a file or a notebook",
             )
+        cast(_Globals, clone.__globals__).publish()
         current().throw(error)
-    if clone is not function:
-        for name in clone.__globals__.keys() - {"__builtins__", "__name__"}:
-            writable(function.__globals__)[name] = _unwrapped(clone.__globals__[name], [])
-        for table, cell in zip(tables, clone.__closure__ or (), strict=True):
-            if not same(value := _unwrapped(cell.cell_contents, []), live(table)["value"]):
-                writable(table)["value"] = value
     return result
 
 
 class _Oracle:
     """Answers each test of a computed value, so that every sequence of answers is given once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, needs_real_flags: bool) -> None:
+        self.needs_real_flags = needs_real_flags
         self.script: list[bool] = []
         self.asked = 0
 
@@ -261,12 +321,25 @@ def _refuse_paths() -> None:
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _blind_spots(code: types.CodeType) -> tuple[bool, bool]:
+    """What no proxy can answer: whether code has `is True`, and a pattern of a class or mapping."""
+    ops = [op for each in code_objects(code) for op in dis.get_instructions(each)]
+    pairs = itertools.pairwise(ops)
+    has_identity = any(type(a.argval) is bool and b.opname == "IS_OP" for a, b in pairs)
+    return has_identity, any(op.opname in ("MATCH_CLASS", "MATCH_MAPPING") for op in ops)
+
+
 def replay(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, code = current(), function.__code__
     outer, origin = trace.oracle, trace.builder.origin
     if trace.depth >= _MOST_DEPTH:
         raise RecursionError
-    junction, oracle = Junction(), _Oracle()
+    has_identity, has_pattern = _blind_spots(code)
+    if has_pattern:
+        trace.builder.origin = ir.Origin(code.co_filename, code.co_firstlineno, code.co_name)
+        refuse("a `match` on a class or a mapping cannot be compiled", "Use `if` and `isinstance`")
+    junction, oracle = Junction(), _Oracle(needs_real_flags=has_identity)
     trace.oracle, trace.depth = oracle, trace.depth + 1
     try:
         for _ in range(MOST_PATHS):

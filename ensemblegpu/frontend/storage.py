@@ -228,6 +228,19 @@ def as_view(copy: Array, source: Any) -> None:
     )
 
 
+def view_through(view: np.ndarray, copy: np.ndarray, source: Array) -> Array:
+    """The view of `source` that `view` is of `copy`, a new array with the same order in memory."""
+    items = source.items
+    flat = Array(items.ravel("K"), source.kind)
+    if type(source) is Array and np.may_share_memory(flat.items, items):
+        return _same_view(view, copy, flat)
+    positions = np.empty_like(copy, object)
+    positions[...] = items
+    result = _same_view(view, copy, Array(positions.ravel("K"), source.kind))
+    as_view(result, source)
+    return result
+
+
 def may_share(copy: Array, source: Any) -> None:
     """Mark a copy that may be the very same array. A write to one makes the other unusable."""
     trace, source = current(), live(source)

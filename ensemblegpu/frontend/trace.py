@@ -92,16 +92,23 @@ def refuse(cause: str, remedy: str, error: type[ModelError] = ModelError) -> NoR
     raise error(located(current().builder.origin, message))
 
 
-def require_no_unit(value: Any) -> None:
-    """Refuse a quantity, or a unit, where it would be taken for its bare numbers."""
-    if loss := lost_unit(value):
-        cause, _, remedy = loss.partition(". ")
-        refuse(f"a `{type(value).__name__}` {cause}", remedy)
+def has_unit(value: Any) -> bool:
+    """Whether this is a unit, or a quantity that is more than its bare numbers."""
     libraries = {str(base.__module__).partition(".")[0] for base in type(value).__mro__}
-    if not (libraries.isdisjoint(("astropy", "pint", "unyt")) or hasattr(value, "shape")):
+    if libraries.isdisjoint(("astropy", "pint", "unyt", "pandas", "xarray")):
+        return False
+    is_unit = any(base.__name__ in ("UnitBase", "Unit") for base in type(value).__mro__)
+    return is_unit or lost_unit(value) is not None
+
+
+def require_no_unit(value: Any) -> None:
+    if type(value) is not np.ndarray and has_unit(value):
+        cause, _, remedy = (lost_unit(value) or "is a unit, which no computed value has").partition(
+            ". "
+        )
         refuse(
-            f"a computed value cannot carry a unit, nor meet a `{type(value).__name__}`",
-            'Work in plain numbers: `x.to_value("m")` in astropy, or `x.m_as("m")` in pint',
+            f"a `{type(value).__name__}` {cause}",
+            remedy or 'Work in plain numbers: `x.to_value("m")` in astropy, `x.m_as("m")` in pint',
         )
 
 
@@ -118,6 +125,7 @@ class Trace:
         fresh: By `id`, the containers that this call made, which no later call can see.
         displaced: Memory that was written to under another root, and the input's buffer if any.
         roots: The function that is read and its arguments, which lead to all that is the user's.
+        lent: By `id`, each plain copy of an `Array` that `plain` last made, and that array.
         holdings: By `id`, what each of a library's objects holds.
         made_on: By `id`, the path and the depth of loops on which a library made an object.
         harmless_calls: The names of the library's calls that were seen to return a new value.
@@ -156,6 +164,7 @@ class Trace:
         self.fresh: dict[int, Any] = {}
         self.displaced: list[tuple[np.ndarray, str | None]] = []
         self.roots: tuple[Any, ...] = ()
+        self.lent: dict[int, tuple[np.ndarray, Any]] = {}
         self.holdings: dict[int, Any] = {}
         self.made_on: dict[int, tuple[tuple[ir.Node, ...], int]] = {}
         self.harmless_calls: set[str] = set()
@@ -284,8 +293,9 @@ class Trace:
 
     def data(self, array: np.ndarray) -> ir.Memory:
         """A read-only buffer of constants, which stay out of the kernel's source."""
-        if type(array) is not np.ndarray:
-            require_no_unit(array)
+        require_no_unit(array)
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            refuse("a masked array is read at a computed index", "Fill it first, with `.filled()`")
         return ir.buffer(self.inputs.add_data(array), self.real)
 
     def texture(self, array: np.ndarray) -> ir.Node:

@@ -158,3 +158,19 @@ def test_a_function_that_python_cannot_run_is_named():
     with pytest.warns(SolverWarning, match="cannot be compared.*ZeroDivisionError"):
         read.reader.check(read.traced, [(1.0, [2.0, 3.0], {})])
     assert not SCRATCH.any()
+
+
+def test_memory_in_a_cache_is_found():
+    class Stale:
+        @functools.cached_property
+        def start(self):
+            return self.time
+
+        def rhs(self, t, y):
+            self.time = t
+            return y * self.start
+
+    stale = Stale()
+    with pytest.raises(eg.ModelError, match="would not match"):
+        eg.solve_ensemble(eg.ODEProblem(stale.rhs, (1, 2), [0.125] * 3), backend="cpu")
+    assert not vars(stale)

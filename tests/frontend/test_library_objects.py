@@ -9,6 +9,7 @@ import types
 import numpy as np
 import pytest
 from scipy import integrate, interpolate, sparse
+from scipy.linalg import blas
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import ensemblegpu as eg
@@ -254,7 +255,15 @@ def test_a_function_that_a_library_calls_back_sees_the_models_writes():
 
 
 def test_a_call_that_changes_the_users_object_is_undone_and_refused():
-    matrix, times = sparse.csr_array(PATTERN), [1.0, 3.0]
+    matrix, times, total, seen = sparse.csr_array(PATTERN), [1.0, 3.0], np.ones(3), {1}
+
+    def accumulates(t, y):
+        return blas.daxpy(np.ones(3), total) * y
+
+    def unites(t, y):
+        same = seen
+        same |= {2}
+        return y * len(same)
 
     def sets_a_diagonal(t, y):
         if t > 1:
@@ -285,11 +294,19 @@ def test_a_call_that_changes_the_users_object_is_undone_and_refused():
             own.setdiag(1.0)
         return own @ y
 
-    for model in (sets_a_diagonal, scales, inserts, changes_its_own_on_one_path):
+    for model in (
+        sets_a_diagonal,
+        scales,
+        inserts,
+        accumulates,
+        unites,
+        changes_its_own_on_one_path,
+    ):
         with pytest.raises(eg.ModelError, match=r"cannot be followed|in place"):
             Model(model, 3)
     assert_same_as_python(changes_its_own, 3)
     assert (matrix.toarray() == PATTERN).all() and times == [1, 3]
+    assert (total == 1).all() and seen == {1}
 
 
 def test_the_attributes_of_a_graph_are_scratch_space():

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..calls import call
 from ..objects import get_attribute, is_foreign, new_instance, store_attribute
+from ..reach import is_opaque
 from ..storage import born, live
 from ..trace import current, refuse
 from ..values import (
@@ -22,10 +23,17 @@ from ..values import (
 from .python import always
 
 
+def _is_routine(value: Any) -> bool:
+    """A library's callable object, such as a spline, has data of its own and is not one."""
+    return is_foreign(type(value).__module__) and not is_opaque(type(value))
+
+
 def _copied(value: Any, inner: Callable[[Any], Any]) -> Any:
     contents = live(value)
     if isinstance(value, Wrapper):
         return value.holding(call(np.copy, value.contents))
+    if isinstance(contents, np.ndarray) and type(contents) is not np.ndarray:
+        return born(copy.deepcopy(contents))
     if isinstance(contents, Array | np.ndarray | Masked):
         return call(np.copy, contents)
     if type(value) is list:
@@ -34,7 +42,7 @@ def _copied(value: Any, inner: Callable[[Any], Any]) -> Any:
         return born({key: inner(item) for key, item in contents.items()})
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(inner, value))
-    if type(value) is Scalar or (callable(value) and is_foreign(type(value).__module__)):
+    if type(value) is Scalar or (callable(value) and _is_routine(value)):
         return value
     if is_foreign(type(value).__module__) or not hasattr(value, "__dict__"):
         if (
@@ -43,7 +51,7 @@ def _copied(value: Any, inner: Callable[[Any], Any]) -> Any:
             or contents is not value
         ):
             refuse(f"a `{type(value).__name__}` cannot be copied here", "Make a new one")
-        return born(copy.deepcopy(value))
+        return born(copy.deepcopy(value) if inner is _deep_copy else copy.copy(value))
     duplicate = new_instance(type(value))
     for name, item in live(vars(value)).items():
         store_attribute(duplicate, name, inner(item))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..calls import call
 from ..constants import concrete
-from ..containers import dict_entry, elements, get_item
+from ..containers import dict_entry, elements, get_item, set_item
 from ..objects import get_attribute
 from ..operators import BINARY, binary
 from ..registry import implements, method, on_import
@@ -20,8 +20,40 @@ from ..trace import current
 from ..values import BOOL, Array, Bound, Masked, Wrapper, kind_of, number_kind, real_node
 from .python import helper
 
-_WITHOUT_NAN = {"sum": np.nansum, "mean": np.nanmean, "max": np.nanmax, "min": np.nanmin}
-_KEEP_LABELS = {"abs": np.abs, "astype": np.ndarray.astype, "clip": np.clip, "copy": np.copy}
+
+def _running(function: Any, identity: int, values: Any) -> Any:
+    is_missing = call(np.isnan, values)
+    totals = call(function, call(np.where, is_missing, identity, values))
+    return call(np.where, is_missing, values, totals)
+
+
+def _spread(power: float, values: Any, ddof: int = 0) -> Any:
+    count = call(np.sum, ~call(np.isnan, values))
+    squares = call(np.nansum, (values - call(np.nanmean, values)) ** 2)
+    return call(np.divide, squares, count - ddof) ** power
+
+
+def _place_of(extreme: Any, values: Any) -> Any:
+    return call(np.argmax, values == call(extreme, values))
+
+
+# pandas passes over NaN, also when NumPy's function of the same name is called on a series.
+_WITHOUT_NAN: dict[str, Any] = {
+    **{name: getattr(np, f"nan{name}") for name in ("sum", "prod", "mean", "max", "min")},
+    "argmax": helper(functools.partial(_place_of, np.nanmax)),
+    "argmin": helper(functools.partial(_place_of, np.nanmin)),
+}
+_KEEP_LABELS: dict[str, Any] = {
+    **{"abs": np.abs, "astype": np.ndarray.astype, "clip": np.clip, "copy": np.copy},
+    "round": np.round,
+    "cumsum": helper(functools.partial(_running, np.cumsum, 0)),
+    "cumprod": helper(functools.partial(_running, np.cumprod, 1)),
+}
+# The method that each of NumPy's functions calls on a series.
+_METHODS = {
+    **{getattr(np, name): name for name in (*_WITHOUT_NAN, "clip", "round", "cumsum", "cumprod")},
+    **{np.amax: "max", np.amin: "min", np.around: "round", np.var: "var", np.std: "std"},
+}
 
 
 class Series(Wrapper):
@@ -47,8 +79,17 @@ class Series(Wrapper):
             self.unsupported("a lookup by label")
         return born(dict(zip(self.labels, elements(self.contents), strict=True)))
 
-    def _place_of(self, extreme: str) -> Any:
-        return call(np.argmax, self.contents == call(_WITHOUT_NAN[extreme], self.contents))
+    def applied(self, function: Any, *args: Any) -> Series:
+        others = (_aligned(self.labels, each) for each in args)
+        return self.holding(call(function, self.contents, *others))
+
+    def set_item(self, key: Any, value: Any) -> None:
+        if not _is_mask(key):
+            places = self.real_type()(np.arange(len(self.labels)), self.labels)
+            key = np.asarray(places[concrete(key, "the label that is written to")])[()]
+        if isinstance(value, Series) or kind_of(value) > kind_of(self.contents):
+            self.unsupported("this assignment")
+        set_item(self.contents, _aligned(self.labels, key), value)
 
     def item(self, key: Any) -> Any:
         if _is_mask(key):
@@ -70,13 +111,15 @@ class Series(Wrapper):
             return self.contents
         if name in ("shape", "size", "ndim", "tolist", "item", "any", "all"):
             return get_attribute(self.contents, name)
-        if name in ("to_numpy", "dot"):
-            return Bound(np.asarray if name == "to_numpy" else np.dot, self.contents)
+        if name == "to_numpy":
+            return Bound(np.asarray, self.contents)
+        if name == "dot":
+            return Bound(operator.matmul, self)
         if name in _KEEP_LABELS:
-            function = _KEEP_LABELS[name]
-            return helper(lambda *args: self.holding(call(function, self.contents, *args)))
+            return helper(functools.partial(self.applied, _KEEP_LABELS[name]))
         if name in ("idxmin", "idxmax") and self.labels is not None:
-            return helper(lambda: get_item(tuple(self.labels), self._place_of(name[3:])))
+            place = _WITHOUT_NAN[f"arg{name[3:]}"]
+            return helper(lambda: get_item(tuple(self.labels), place(self.contents)))
         if name in _WITHOUT_NAN:
             return Bound(_WITHOUT_NAN[name], self.contents)
         if name in ("keys", "items", "get"):
@@ -135,9 +178,15 @@ def _is_mask(key: Any) -> bool:
     return isinstance(key, Series | Array) and kind_of(key) is BOOL
 
 
+def _is_series(value: Any) -> bool:
+    return isinstance(value, Series | sys.modules["pandas"].Series)
+
+
 def _aligned(labels: Any, other: Any) -> Any:
     """The values of an operand, whose labels, if it has any, must be these."""
-    if not isinstance(other, Series | sys.modules["pandas"].Series):
+    if isinstance(other, sys.modules["pandas"].DataFrame):
+        Series(None, None).unsupported("arithmetic with a `DataFrame`")
+    if not _is_series(other):
         return other
     other = _wrapped(other)
     is_selection = labels is None and type(other.contents) is Masked
@@ -193,12 +242,36 @@ def _combined(name: str, order: int, series: Any, other: Any) -> Any:
     return result if name == "matmul" else series.holding(result)
 
 
+def _in_numpy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The functions of NumPy that mind a series' labels, or its missing values."""
+    if isinstance(function, np.ufunc) and any(map(_is_series, args)):
+        series = _wrapped(next(filter(_is_series, args)))
+        result = call(function, *(_aligned(series.labels, each) for each in args), **kwargs)
+        return result if function is np.matmul else series.holding(result)
+    name = _METHODS.get(function)
+    if name is None or not (args and _is_series(args[0])):
+        return NotImplemented
+    options = {key: value for key, value in kwargs.items() if key != "axis"}
+    if name in ("var", "std"):
+        return _spread(1 if name == "var" else 0.5, _wrapped(args[0]).contents, **options)
+    if name == "clip":
+        bounds = [options.pop(f"a_{end}", options.pop(end, None)) for end in ("min", "max")]
+        args = (*args, *bounds[len(args) - 1 :])
+    elif name == "round":
+        args = (*args, *([options.pop("decimals")] if "decimals" in options else []))
+    else:
+        args = args[:1]
+    return _wrapped(args[0]).attribute(name)(*args[1:], **options)
+
+
 @on_import("pandas")
 def _register(library: str) -> None:
     pandas = sys.modules[library]
     series = pandas.Series([0.0])
     implements(pandas.Series)(_series)
     method(pandas.Series, "__getitem__")(_by_label)
+    for owner in (pandas.Series, Series):
+        method(owner, "__array_function__")(_in_numpy)
     method(pandas.DataFrame, "__getitem__")(_of_table)
     for indexer in (series.loc, series.iloc, series.at, series.iat):
         method(type(indexer), "__getitem__")(_located)
