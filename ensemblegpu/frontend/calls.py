@@ -276,6 +276,8 @@ def _handed_over(value: Any, *, is_nested: bool = False) -> Any:
     if type(value) in (list, tuple):
         parts = [_handed_over(part, is_nested=True) for part in value]
         return value if all(map(operator.is_, parts, value)) else type(value)(parts)
+    if type(value) is dict:
+        return {key: _handed_over(part, is_nested=True) for key, part in value.items()}
     if callable(value) and not is_opaque(type(value)):
         return Bound(value) if any(differences(value)) else value
     # The user's own objects in a list are only counted or rearranged.

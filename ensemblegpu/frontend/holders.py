@@ -39,7 +39,7 @@ class Holdings(NamedTuple):
 def holdings_of(holder: Any) -> Holdings:
     known = current().holdings
     if id(holder) not in known:
-        objects = reach(holder)
+        objects = reach(holder) or {id(holder): holder}
         functions = [each for each in objects.values() if is_users(each)]
         known[id(holder)] = Holdings(objects, list(arrays_among(objects.values())), functions)
     return known[id(holder)]
@@ -139,11 +139,19 @@ def as_written(holder: Any, name: str) -> Any:
     return attribute
 
 
-def is_lent_by(holder: Any, value: Any) -> bool:
-    """Whether a value is a view of memory that the object holds, and not a copy."""
-    if not isinstance(value, np.ndarray) or _changed_keys(attributes_of(holder) or {}):
-        return False
-    return any(np.may_share_memory(value, array) for array in holdings_of(holder).arrays)
+def is_held_by(holder: Any, value: Any) -> bool:
+    """Whether a value is a part of the object, or a view of one, and not worked out from it."""
+    attributes = attributes_of(holder) or {}
+    replaced = [attributes.get(key) for key in _changed_keys(attributes)]
+    return _has(holdings_of(holder), value) and not any(
+        _has(holdings_of(x), value) for x in replaced
+    )
+
+
+def _has(holdings: Holdings, value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return any(np.may_share_memory(value, array) for array in holdings.arrays)
+    return id(value) in holdings.objects
 
 
 def follow_loans(result: Any, lent: list[tuple[np.ndarray, Array]]) -> None:
@@ -156,12 +164,7 @@ def follow_loans(result: Any, lent: list[tuple[np.ndarray, Array]]) -> None:
 
 def outlives_the_call(containers: Iterable[Any]) -> bool:
     """Whether any of these is the user's. What the model has made is only ever in a stand-in."""
-    objects, arrays, _ = holdings_of(current().roots)
-    return any(
-        id(each) in objects
-        or (isinstance(each, np.ndarray) and any(np.may_share_memory(each, x) for x in arrays))
-        for each in containers
-    )
+    return any(_has(holdings_of(current().roots), each) for each in containers)
 
 
 def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .holders import as_written, holdings_of, is_lent_by, outlives_the_call
+from .holders import as_written, holdings_of, is_held_by, outlives_the_call
 from .paths import distribute, presence, require
 from .reach import is_opaque
 from .registry import dispatch, find, implements
@@ -182,7 +182,7 @@ def _derived(instance: Any, name: str, value: Any) -> Any:
     trace = current()
     if not (trace.stand_ins or trace.inputs.wanted) or not is_opaque(type(instance)):
         return value
-    if value is MISSING or name in _STRUCTURE or is_lent_by(instance, value):
+    if value is MISSING or name in _STRUCTURE or is_held_by(instance, value):
         return value
     written = as_written(instance, name)
     return value if written is None else written

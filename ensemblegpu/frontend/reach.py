@@ -55,6 +55,12 @@ def is_opaque(kind: type) -> bool:
     return not (is_unwrapped or is_reporter(kind)) and any(map(_is_unread, bases))
 
 
+@_by_type
+def is_librarys(kind: type) -> bool:
+    """As `is_opaque`, but not for a subclass of the user's, whose own methods are read."""
+    return is_opaque(kind) and _is_unread(kind)
+
+
 def _is_unread(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     return is_foreign(kind.__module__) or file.endswith((".so", ".pyd"))

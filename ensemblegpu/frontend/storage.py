@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from .. import ir
 from .dtypes import Held
-from .reach import is_opaque
+from .reach import is_librarys
 from .registry import dispatch
 from .trace import Specialise, current, refuse
 from .trace import require_no_unit as require_no_unit
@@ -147,7 +147,7 @@ def live(value: Any) -> Any:
             _require_one_root(view, root)
         return value if entry is None else _same_view(view, root, entry[1])
     entry = stand_ins.get(id(value))
-    if entry is None and is_opaque(type(value)):
+    if entry is None and is_librarys(type(value)):
         dispatch(live, value)
     return value if entry is None else entry[1]
 
@@ -305,6 +305,8 @@ def writable(container: Any) -> Any:
 def _claim(array: Any, root: np.ndarray) -> None:
     """Before the first write to memory of the user's, find the inputs that are views of it."""
     trace, buffer = current(), array.buffer if type(array) is Stored else None
+    if buffer and buffer not in trace.input_arrays:
+        return
     memory = trace.input_arrays[buffer] if buffer else root
     if not buffer and not root.flags.writeable:
         raise ValueError("assignment destination is read-only")

@@ -220,7 +220,8 @@ class Trace:
     @cached_property
     def input_arrays(self) -> dict[str, np.ndarray]:
         """By buffer, the user's arrays whose numbers are read from one."""
-        return {part.buffer: part.value for part in self.parts if hasattr(part, "buffer")}
+        arrays = (part for part in self.parts if hasattr(part, "buffer"))
+        return {p.buffer: p.value for p in arrays if self.inputs.buffers[p.buffer].swept is None}
 
     @cached_property
     def varied_arrays(self) -> list[tuple[str, np.ndarray]]:

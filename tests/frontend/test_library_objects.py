@@ -355,3 +355,41 @@ def test_a_plan_of_fftw_is_refused():
             Model(model, 4, swept={"k": np.array(1.0)})
     assert (x == 1).all() and not spectrum.any()
     assert_same_as_python(only_aligned)
+
+
+def test_a_subclass_of_a_librarys_class_keeps_its_own_inputs():
+    class Rates(collections.abc.Mapping):
+        def __init__(self, **held):
+            self.held = held
+
+        def __getitem__(self, key):
+            return self.held[key]
+
+        def __iter__(self):
+            return iter(self.held)
+
+        def __len__(self):
+            return len(self.held)
+
+    rates = Rates(k=1.0)
+
+    def model(t, y):
+        rates.held["k"] = t
+        return rates["k"] * len(rates) * y
+
+    assert_same_as_python(model, 1)
+
+
+def test_a_torch_module_may_count_its_calls():
+    torch = pytest.importorskip("torch")
+
+    class Decay(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls, self.rate = 0, torch.nn.Parameter(torch.tensor(2.0))
+
+        def forward(self, t, y):
+            self.calls += 1
+            return -self.rate.item() * y
+
+    assert_same_as_python(Decay().forward, 1)
