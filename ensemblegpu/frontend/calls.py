@@ -204,7 +204,7 @@ def _call_foreign(function: Any, owner: Any, name: str, args: Args, kwargs: Kwar
 
 
 def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
-    if name == "item" and hasattr(owner, "to_concrete_value"):
+    if hasattr(type(owner), "to_concrete_value") and function == owner.item:
         owner.tolist()  # A JAX tracer: this raises, where `item` would drop its gradient.
     module = getattr(function, "__module__", None) or ""
     generators = (random.Random, np.random.RandomState, np.random.Generator)

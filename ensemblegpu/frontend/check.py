@@ -38,6 +38,10 @@ class _Noisy(ir.Rewriter):
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
         new = super().node(old, args)
+        if old.op == "read" and old.type is ir.F64:
+            # Python holds an integer past 2**53 whole. Whether that matters is judged elsewhere.
+            error = 1 + self._random.uniform(-1e-15, 1e-15)
+            return ir.select(abs(new) < 2.0**53, new, new * error)
         if old.type is not ir.F64 or old.op not in ir.OPERATIONS:
             return new
         error = 1 + _NOISE * self._random.uniform(-1, 1)
@@ -56,7 +60,7 @@ def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:
             # A loop that the kernel gives up on might never end in Python. No failure is silent.
             if not failed:
                 readings.append((t, y, operands, np.array(values)))
-        results = []
+        results: list[tuple[Any, ...]] = []
         with Rehearsal(traced.trace, buffers, sets_variables=own is None) as rehearsal:
             function, *args = rehearsal.open()
             # The first point comes again at the end, to show what the calls have left behind.
