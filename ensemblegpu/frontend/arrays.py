@@ -9,23 +9,22 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from .conversions import convert
+from .dtypes import Held, kind_held, promoted
 from .paths import first_of, presence, require_options
 from .registry import implements
-from .scalars import convert
-from .storage import boxed, live, ordered_as
+from .storage import boxed, live, ordered_as, require_no_unit
 from .trace import current, refuse
 from .values import (
     BOOL,
-    REAL,
     Array,
     Choice,
-    Kind,
     Masked,
     Maybe,
     Scalar,
     Wrapper,
     describe,
-    kind_of,
+    held_as,
     number_kind,
 )
 
@@ -45,23 +44,28 @@ class Flat(Array):
     def items(self) -> np.ndarray:
         return asarray(self.base).items.ravel()
 
+    @property
+    def held(self) -> Held:
+        return held_as(self.base)
+
 
 def from_elements(
-    elements: Iterable[Any], shape: tuple[int, ...], kind: Kind | None = None
+    elements: Iterable[Any], shape: tuple[int, ...], held: Held | None = None
 ) -> Array:
-    """A new array of these numbers, promoted to a common kind unless one is given."""
+    """A new array of these numbers, promoted to a common type unless one is given."""
     elements = list(elements)
-    if kind is None:
-        kind = max(map(kind_of, elements), default=REAL)
-    items = np.fromiter((convert(x, kind) for x in elements), object, len(elements))
-    return Array(items.reshape(shape), kind)
+    if held is None:
+        held = promoted(map(held_as, elements))
+    items = np.fromiter((convert(x, held) for x in elements), object, len(elements))
+    return Array(items.reshape(shape), kind_held(held))
 
 
-def astype(array: Array, kind: Kind) -> Array:
-    if array.kind is kind:
+def astype(array: Array, held: Held) -> Array:
+    if array.held == held:
         return array
     items = array.items
-    return Array(ordered_as(from_elements(items.flat, array.shape, kind).items, items), kind)
+    converted = from_elements(items.flat, array.shape, held)
+    return Array(ordered_as(converted.items, items), converted.kind)
 
 
 def unwrap(array: Array) -> Any:
@@ -94,6 +98,7 @@ def asarray(x: Any) -> Array:
         return x.array
     if type(x) is Masked or type(x) is Maybe:
         refuse("the length of this array depends on computed values", MASK_REMEDY)
+    require_no_unit(x)
     if isinstance(x, np.matrix | np.ma.MaskedArray):
         refuse(f"this use of `np.{type(x).__name__}` cannot be compiled", "Use `np.array` and `@`")
     if isinstance(x, np.ndarray) and x.dtype == object:
@@ -115,9 +120,9 @@ def _nested(rows: Sequence[Any]) -> Array:
     if len({part.shape for part in parts}) > 1:
         shapes = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise ValueError(f"the items of a sequence have different shapes: {shapes}")
-    kind = max(part.kind for part in parts)
+    held = promoted(part.held for part in parts)
     return (
-        Array(np.array([astype(part, kind).items for part in parts], object), kind)
+        Array(np.array([astype(part, held).items for part in parts], object), kind_held(held))
         if (parts[0].ndim)
         else from_elements(map(unwrap, parts), (len(parts),))
     )
@@ -167,12 +172,11 @@ def selection(x: Any) -> Array | Masked:
     return asarray(x)
 
 
-def elementwise(function: Callable[..., Any], *operands: Any, kind: Kind | None = None) -> Any:
+def elementwise(function: Callable[..., Any], *operands: Any, kind: Held | None = None) -> Any:
     """Broadcast a function of numbers, which it gets as NumPy's scalars or as `Scalar`s."""
-    kinds = [number_kind(x) for x in operands]
-    if None not in kinds:
-        result = function(*map(convert, operands, kinds))  # type: ignore[arg-type]
-        return convert(result, kind_of(result) if kind is None else kind)
+    if None not in map(number_kind, operands):
+        result = function(*(convert(x, held_as(x)) for x in operands))
+        return convert(result, held_as(result) if kind is None else kind)
     arrays = [selection(x) for x in operands]
     masks = {x.mask for x in arrays if isinstance(x, Masked)}
     if masks:
@@ -182,13 +186,13 @@ def elementwise(function: Callable[..., Any], *operands: Any, kind: Kind | None 
     current().spend(1, math.prod(shape))
     columns = [x.flat if x.shape == shape else np.broadcast_to(x, shape).flat for x in items]
     if kind is None and 0 in shape:
-        kind = kind_of(function(*(convert(1, x.kind) for x in arrays)))
+        kind = held_as(function(*(convert(1, x.held) for x in arrays)))
     result = from_elements(map(function, *columns), shape, kind)
     return unwrap(Array(ordered_as(result.items, *items), result.kind))
 
 
 def _masked_elementwise(
-    function: Callable[..., Any], arrays: list[Any], masks: set[Any], kind: Kind | None
+    function: Callable[..., Any], arrays: list[Any], masks: set[Any], kind: Held | None
 ) -> Any:
     ranks = {x.array.ndim for x in arrays if type(x) is Masked}
     whole = [x for x in arrays if type(x) is not Masked and x.size > 1]

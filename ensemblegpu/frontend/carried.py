@@ -15,7 +15,9 @@ import numpy as np
 
 from .. import ir
 from .arrays import asarray, collapsed, from_elements
+from .dtypes import Held, IntegerWhere, Narrow, Unsure, either, kind_held
 from .paths import first_of, maybe, presence, same
+from .scalars import where_integer
 from .storage import born, live
 from .trace import refuse
 from .values import (
@@ -23,17 +25,17 @@ from .values import (
     COMPLEX,
     LOST,
     MISSING,
+    REAL,
     UNUSED,
     Array,
     Choice,
-    Kind,
     Maybe,
     Scalar,
     bool_node,
     complex_nodes,
     describe,
+    held_as,
     is_numpy,
-    kind_of,
     number_kind,
     real_node,
 )
@@ -46,14 +48,26 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Number:
-    kind: Kind
+    """`mixed` says that it is an integer on some passes and a float on others."""
+
+    held: Held
     numpy: bool
+    mixed: bool = False
+
+    @classmethod
+    def of(cls, held: Held, numpy: bool) -> Number:
+        return cls(REAL, numpy, True) if isinstance(held, IntegerWhere) else cls(held, numpy)
+
+    def joined(self, other: Number) -> Number:
+        held = either(self.held, other.held)
+        mixed = held is REAL and any(x.mixed or kind_held(x.held) < REAL for x in (self, other))
+        return Number(held, self.numpy or other.numpy, mixed)
 
 
 @dataclass(frozen=True)
 class Grid:
     shape: tuple[int, ...]
-    kind: Kind
+    element: Number
 
 
 @dataclass(frozen=True)
@@ -117,9 +131,9 @@ def _form_of(value: Any) -> Any:
     if (absent := _absence(value)) is not UNUSED and value is not UNUSED:
         return Optional(_form_of(_split(value, absent)[1]), absent)
     if number_kind(value) is not None:
-        return Number(kind_of(value), is_numpy(value))
+        return Number.of(held_as(value), is_numpy(value))
     if isinstance(value, Array | np.ndarray):
-        return Grid(value.shape, kind_of(value))
+        return Grid(value.shape, Number.of(held_as(live(value)), True))
     if isinstance(value, tuple) or type(value) is list:
         return Items(type(value), tuple(map(_form_of, live(value))))
     return _ANY if value is UNUSED else _LOST
@@ -148,9 +162,9 @@ def _joined(a: Any, b: Any, value: Any) -> Any:
         a, b = (x.form if type(x) is Optional and x.absent is absent else x for x in (a, b))
         return Optional(_joined(a, b, value), absent)
     if type(a) is type(b) is Number:
-        return Number(max(a.kind, b.kind), a.numpy or b.numpy)
+        return a.joined(b)
     if type(a) is type(b) is Grid and a.shape == b.shape:
-        return Grid(a.shape, max(a.kind, b.kind))
+        return Grid(a.shape, a.element.joined(b.element))
     if type(a) is type(b) is Items and a.type is b.type and len(a.forms) == len(b.forms):
         return Items(
             a.type, tuple(_joined(*pair, value) for pair in zip(a.forms, b.forms, strict=True))
@@ -173,14 +187,16 @@ def nodes_of(form: Any, value: Any) -> Iterator[ir.Node]:
         yield from nodes_of(form.form, value)
     elif type(form) is Number:
         value = False if value is UNUSED else value
-        if form.kind is COMPLEX:
+        if kind_held(form.held) is COMPLEX:
             yield from complex_nodes(value)
         else:
-            yield bool_node(value) if form.kind is BOOL else real_node(value)
+            yield bool_node(value) if form.held is BOOL else real_node(value)
+        if form.mixed:
+            yield where_integer(value)
     elif type(form) is Grid:
         items = [UNUSED] * math.prod(form.shape) if value is UNUSED else asarray(value).items.flat
         for item in items:
-            yield from nodes_of(Number(form.kind, True), item)
+            yield from nodes_of(form.element, item)
     elif type(form) is Items:
         value = _flattened(value)
         for i, each in enumerate(form.forms):
@@ -195,13 +211,15 @@ def value_of(form: Any, nodes: Iterator[ir.Node], made: list[Any]) -> Any:
             return maybe(exists, value)
         return Choice([(exists, value), (ir.TRUE, form.absent)])
     if type(form) is Number:
-        return Scalar(
-            next(nodes), form.kind, next(nodes) if form.kind is COMPLEX else None, form.numpy
-        )
+        kind = kind_held(form.held)
+        number = Scalar(next(nodes), kind, next(nodes) if kind is COMPLEX else None, form.numpy)
+        number.integer = next(nodes) if form.mixed else None
+        number.narrow = form.held if isinstance(form.held, Narrow | Unsure) else None
+        return number
     if type(form) is Grid:
-        element = Number(form.kind, True)
-        items = [value_of(element, nodes, made) for _ in range(math.prod(form.shape))]
-        made.append(from_elements(items, form.shape, form.kind))
+        items = [value_of(form.element, nodes, made) for _ in range(math.prod(form.shape))]
+        held = held_as(items[0]) if items else form.element.held
+        made.append(from_elements(items, form.shape, held))
         return made[-1]
     if type(form) is Items:
         items = [value_of(each, nodes, made) for each in form.forms]

@@ -14,9 +14,11 @@ from .. import ir
 from . import indexing
 from .arrays import MASK_REMEDY, Flat, asarray, from_elements, is_window, unwrap
 from .constants import concrete, is_concrete, specialised
+from .dtypes import Narrow, Unsure, either
 from .objects import users_method
 from .paths import branch, distribute, first_of, maybe, merge, presence, require
 from .registry import dispatch, find_method, implements
+from .scalars import where_integer, where_python
 from .storage import born, live, side_table, writable
 from .trace import current, refuse
 from .values import (
@@ -24,6 +26,7 @@ from .values import (
     DTYPE_KINDS,
     INT,
     MISSING,
+    REAL,
     Array,
     Choice,
     Masked,
@@ -32,13 +35,17 @@ from .values import (
     Wrapper,
     bool_node,
     boolean,
+    held_as,
     is_numpy,
     kind_of,
     number_kind,
+    real_node,
 )
 
 ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
 _END = object()
+# A longer list of integers and floats is data, and its items all count as floats.
+_MOST_TYPED = 64
 _FLAT = (Flat, np.flatiter)
 
 
@@ -58,7 +65,10 @@ class Stream:
 
     def _advance(self) -> Any:
         trace, before = current(), self._conditions
-        if trace.conditions[: len(before)] != before or len(trace.loops) != self._loops:
+        is_on_its_path = trace.conditions[: len(before)] == before or {*before} <= {
+            *trace.conditions
+        }
+        if not is_on_its_path or len(trace.loops) != self._loops:
             refuse(
                 "how far this iterator has advanced would depend on computed values",
                 "Make it a list, or make it where it is used",
@@ -254,9 +264,30 @@ def _sequence_item(sequence: Any, key: Any) -> Any:
         found = indexing.get_item(table, index)
         if type(found) is not Scalar:
             return found
-        return Scalar(found.node, found.kind, found.imag, any(map(is_numpy, sequence)))
+        return _as_listed(found, sequence, index)
     position = indexing.checked_index(index, len(sequence))
     return first_of((ir.equal(position, i), item) for i, item in enumerate(sequence))
+
+
+def _as_listed(found: Scalar, sequence: Any, index: Any) -> Scalar:
+    """An item that was read from an array of a sequence's numbers, with the type that it had."""
+    item = Scalar(found.node, found.kind, found.imag, any(map(is_numpy, sequence)))
+    if isinstance(held := either(*map(held_as, sequence)), Narrow | Unsure):
+        item.narrow = held
+    elif item.kind is REAL and len(sequence) <= _MOST_TYPED:
+        item.integer = _picked(map(where_integer, sequence), index, len(sequence))
+        if item.integer is not None and item.numpy:
+            item.python = _picked(map(where_python, sequence), index, len(sequence))
+    return item
+
+
+def _picked(conditions: Iterable[ir.Node], index: Any, length: int) -> ir.Node | None:
+    """The condition at an index, or None if none ever holds."""
+    position, picked = real_node(index), ir.FALSE
+    for i, condition in enumerate(conditions):
+        if condition is not ir.FALSE:
+            picked = picked | (condition & (ir.equal(position, i) | ir.equal(position, i - length)))
+    return None if picked is ir.FALSE else picked
 
 
 def _known_index(key: Any) -> tuple[bool, Any]:

@@ -15,11 +15,12 @@ import numpy as np
 from .. import ir
 from .arrays import asarray, elementwise, from_elements
 from .constants import plain
+from .conversions import convert, tagged
+from .dtypes import Held, kind_held, to_dtype
 from .memory import Layout
-from .scalars import convert
 from .storage import Stored
 from .trace import current, refuse
-from .values import COMPLEX, INT, Array, Kind, Scalar, complex_nodes, kind_of, number_kind
+from .values import COMPLEX, INT, Array, Kind, Scalar, complex_nodes, held_as, kind_of, number_kind
 
 # Arrays with more elements than this are not unrolled, unless they already have been.
 MOST_UNROLLED = 1500
@@ -176,23 +177,36 @@ def _is_worth_deferring(values: Sequence[Any]) -> bool:
     return size > max([MOST_UNROLLED, *(x.size for x in arrays if _is_unrolled(x))])
 
 
-def _result_kind(function: Callable[..., Any], operands: Sequence[Any]) -> Kind:
+def _result_type(function: Callable[..., Any], operands: Sequence[Any]) -> Held:
     trace = current()
     failed, unknown = trace.failed, Scalar(ir.Node("param", trace.real))
     with trace.builder.nested([]):
-        samples = [x.flat[0] if x.size == 1 else convert(unknown, kind_of(x)) for x in operands]
-        kind = kind_of(function(*samples))
+        samples = [
+            x.flat[0] if x.size == 1 else tagged(convert(unknown, kind_of(x)), held_as(x))
+            for x in operands
+        ]
+        held = held_as(function(*samples))
     trace.failed = failed
-    return kind
+    return held
 
 
-def broadcast(function: Callable[..., Any], *values: Any, kind: Kind | None = None) -> Any:
+def may_defer(held: Held) -> bool:
+    """Whether an array of this type may be computed in loops, which use the default types.
+
+    Single precision may: in NumPy too, its last bit depends on the order of a sum.
+    """
+    return type(held) is Kind or to_dtype(held) in (np.float32, np.float64, np.complex64)
+
+
+def broadcast(function: Callable[..., Any], *values: Any, kind: Held | None = None) -> Any:
     """As `elementwise`, but a large result is deferred."""
     if _is_worth_deferring(values):
         operands = [operand(x) for x in values]
-        kind = _result_kind(function, operands) if kind is None else kind
+        held = _result_type(function, operands) if kind is None else kind
         # Arithmetic on integers can fail, which it must do here and now.
-        if kind is not INT:
+        if held is not INT and may_defer(held):
             shape = np.broadcast_shapes(*(x.shape for x in operands))
-            return Deferred(shape, kind, operands, lambda get, at: function(*(g(at) for g in get)))
+            return Deferred(
+                shape, kind_held(held), operands, lambda get, at: function(*(g(at) for g in get))
+            )
     return elementwise(function, *values, kind=kind)

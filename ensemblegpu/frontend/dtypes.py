@@ -40,7 +40,7 @@ class Unsure:
     high: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class IntegerWhere:
     """A default integer where the condition holds, and a float elsewhere."""
 

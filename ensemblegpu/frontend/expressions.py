@@ -6,7 +6,7 @@ import ast
 import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .operators import binary, contains, identical, unary
 from .paths import branch, distribute, maybe, presence, under
 from .registry import dispatch
 from .source import nested_definition
-from .storage import born, live, writable
+from .storage import born, live
 from .trace import refuse
 from .values import BOOL, LOST, MISSING, UNUSED, Array, Choice, Scalar, boolean, number_kind
 
@@ -300,10 +300,8 @@ def _formatted(node: ast.JoinedStr, frame: Frame) -> Any:
     return text
 
 
-def _yield(node: Any, frame: Frame) -> None:
-    value = node.value and evaluate(node.value, frame)
-    made = list(entries(value)) if isinstance(node, ast.YieldFrom) else [value]
-    writable(frame.yielded).extend(made)
+def refuse_inner_yield(node: Any, frame: Frame) -> NoReturn:
+    refuse("this `yield` is part of a larger expression", "Make it a statement of its own")
 
 
 def assign(target: Any, value: Any, frame: Frame) -> None:
@@ -358,6 +356,6 @@ _RULES: dict[type, Callable[[Any, Frame], Any]] = {
     ast.Lambda: make_closure,
     ast.NamedExpr: _named,
     ast.JoinedStr: _formatted,
-    ast.Yield: _yield,
-    ast.YieldFrom: _yield,
+    ast.Yield: refuse_inner_yield,
+    ast.YieldFrom: refuse_inner_yield,
 }

@@ -53,7 +53,6 @@ class Frame:
         self.trace = current()
         self.leave: Callable[[Any], None] = lambda value: None
         self.loops: list[tuple[Callable[[], None], Junction]] = []
-        self.yielded: list[Any] = []
 
     def _home(self, name: str) -> tuple[dict[str, Any], str, bool]:
         """The dict that holds a variable, its key there, and whether that is a frame's."""
@@ -84,7 +83,7 @@ class Frame:
         return value
 
     def store(self, name: str, value: Any) -> None:
-        if self.is_comprehension or name in self.definition.locals:
+        if self.is_comprehension or name in self.definition.locals or name[0] == "<":
             if id(self.variables) not in self.trace.logged:
                 touch(self.variables)
             self.variables[name] = value

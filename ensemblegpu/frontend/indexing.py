@@ -22,9 +22,11 @@ from .arrays import (
     unwrap,
 )
 from .constants import concrete, plain, sources, specialised
+from .conversions import stored, tagged
 from .deferred import is_pending, with_new_axes
+from .dtypes import Held, IntegerWhere, kind_held
 from .memory import Layout
-from .scalars import choose, convert, where
+from .scalars import choose, where
 from .storage import Stored, as_view, input_scalar, live, writable
 from .trace import conjunction, current, refuse
 from .values import (
@@ -35,6 +37,7 @@ from .values import (
     Array,
     Masked,
     Scalar,
+    held_as,
     kind_of,
     number_kind,
     real_node,
@@ -141,7 +144,7 @@ def _alternatives(shape: Sequence[int], index: Sequence[Any]) -> list[tuple[ir.N
 
 def _gather(array: Any, key: tuple[Any, ...]) -> Any:
     plan = _Plan(array.shape, key)
-    kind = kind_of(array)
+    kind, held = kind_of(array), held_as(array)
     if plan.candidates <= _MOST_SELECTED and array.size <= 8 * _MOST_SELECTED:
         items, elements = asarray(array).items, []
         for index in plan.indices:
@@ -153,7 +156,7 @@ def _gather(array: Any, key: tuple[Any, ...]) -> Any:
     else:
         layout = Layout(array)
         elements = [Layout.scalar(layout.load(index), kind) for index in plan.indices]
-    result = from_elements(elements, plan.shape, kind)
+    result = from_elements((tagged(x, held) for x in elements), plan.shape, held)
     if result.ndim and not any(np.ndim(part) for part in key if not isinstance(part, slice)):
         as_view(result, array)
     return unwrap(result)
@@ -278,16 +281,18 @@ def get_item(array: Any, key: Any) -> Any:
     return Array(picked, array.kind) if type(picked) is np.ndarray else picked
 
 
-def _fitted(value: Any, kind: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _fitted(value: Any, held: Held, shape: tuple[int, ...]) -> np.ndarray:
     """The elements to store, as NumPy casts and broadcasts them."""
     array = asarray(value)
-    if array.kind is COMPLEX and kind in (INT, REAL):
+    if array.kind is COMPLEX and kind_held(held) in (INT, REAL):
         refuse(
             "a complex value is stored in a real array, which would drop its imaginary part",
             "Make the array with `dtype=complex`, and `y0` too if the state is complex",
         )
     fitted = np.empty(shape, object)
-    fitted[...] = astype(array, kind).items
+    if isinstance(held, IntegerWhere):
+        array = from_elements((stored(x, held) for x in array.items.flat), array.shape, held)
+    fitted[...] = astype(array, held).items
     return fitted
 
 
@@ -300,15 +305,15 @@ def set_item(array: Any, key: Any, value: Any) -> None:
         _scatter(array, key, value)
         return
     target = writable(array)
-    kind = number_kind(value)
+    kind, held = number_kind(value), target.held
     if kind is not None and kind <= target.kind:
-        target.items[key] = convert(value, target.kind)
+        target.items[key] = stored(value, held)
         return
     place = target.items[key]
     if type(place) is np.ndarray:
-        target.items[key] = _fitted(value, target.kind, place.shape)
+        target.items[key] = _fitted(value, held, place.shape)
     else:
-        target.items[key] = _fitted(value, target.kind, ())[()]
+        target.items[key] = _fitted(value, held, ())[()]
 
 
 def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
@@ -330,10 +335,11 @@ def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
             value = value.array
         elif asarray(value).size > 1 and asarray(value).ndim >= len(plan.shape):
             refuse("an array of fixed length is assigned through a computed mask", MASK_REMEDY)
-    values = _fitted(value, kind_of(array), plan.shape)
+    held = held_as(array)
+    values = _fitted(value, held, plan.shape)
     per_row = values.size // max(len(mask or ()), 1)
     items = writable(array).items
     for i, (index, new) in enumerate(zip(plan.indices, values.flat, strict=True)):
         chosen = ir.TRUE if mask is None else mask[i // per_row]
         for condition, place in _alternatives(array.shape, index):
-            items[place] = where(chosen & condition, new, items[place])
+            items[place] = tagged(where(chosen & condition, new, items[place]), held)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,12 +16,17 @@ from .storage import side_table, stand_in
 from .trace import NoDerivative, current, refuse
 
 
+def _picked(held: Input, index: int) -> np.ndarray:
+    return held.values if index < 0 else held.values[index]
+
+
 class Inputs(Packing):
     """The buffers of one problem, and which of their numbers its kernel takes as constants.
 
     Attributes:
         fixed: The cells that the model is read with as constants. Index -1 is a whole buffer.
         relied: The cells whose present values some function was specialised to.
+        observed: What else some function relies on: for a cell and a function of it, the result.
     """
 
     def __init__(
@@ -35,6 +40,7 @@ class Inputs(Packing):
         self.textures: dict[str, np.ndarray] = {}
         self.fixed: set[Cell] = set()
         self.relied: set[Cell] = set()
+        self.observed: dict[tuple[str, int, Callable[[np.ndarray], Any]], Any] = {}
         self._data: dict[Any, tuple[str, np.ndarray]] = {}
         self._differentiated = {
             cell: name for name in differentiated for cell in self.locate(name, True).cells
@@ -63,15 +69,32 @@ class Inputs(Packing):
             self.buffers[self._data[key][0]] = Input(flattened(array), None)
         return self._data[key][0]
 
+    def is_real_row(self, buffer: str) -> bool:
+        """Whether the buffer holds a member's row of a swept column of real arrays."""
+        name = self.buffers[buffer].swept if buffer in self.buffers else None
+        return name is not None and np.ndim(self.swept[name]) > 0 and np.isrealobj(self.swept[name])
+
+    def add_derived(self, buffer: str, derive: Callable[[np.ndarray], np.ndarray]) -> str:
+        """A buffer that the host fills from the swept rows of another, by `derive`."""
+        swept = self.buffers[buffer].swept
+        for name, held in self.buffers.items():
+            if (held.swept, held.derive) == (swept, derive):
+                return name
+        name = f"input_derived{len(self.buffers)}"
+        self.buffers[name] = Input(derive(self.buffers[buffer].values[None]), swept, derive)
+        return name
+
     @contextmanager
     def scratch(self) -> Iterator[None]:
         """Forget the data that is added meanwhile."""
         kept = self.buffers, self._data
         self.buffers, self._data = dict(self.buffers), dict(self._data)
+        observed = dict(self.observed)
         try:
             yield
         finally:
             self.buffers, self._data = kept
+            self.observed = observed
 
     def add_texture(self, array: np.ndarray) -> str:
         name = next((name for name, held in self.textures.items() if held is array), None)
@@ -108,6 +131,15 @@ class Inputs(Packing):
         self.relied.add(cell)
         return self.buffers[cell[0]].values[cell[1]]
 
+    def observe(self, buffer: str, index: int, summary: Callable[[np.ndarray], Any]) -> Any:
+        """A fact about a cell, which new `args` must share. It is None if the cell is swept."""
+        held = self.buffers.get(buffer)
+        if held is None or held.swept is not None:
+            return None
+        if (buffer, index, summary) not in self.observed:
+            self.observed[buffer, index, summary] = summary(_picked(held, index))
+        return self.observed[buffer, index, summary]
+
     def whole_exponent(self, node: ir.Node, most: int) -> int | None:
         if node.op != "read" or node.args[1].op != "const":
             return None
@@ -142,10 +174,12 @@ class Inputs(Packing):
             return None
         buffers = {**self.buffers, **other.buffers}
         for name, index in self.relied:
-            picked = slice(None) if index < 0 else index
             if (
-                buffers[name].values[picked].tobytes()
-                != self.buffers[name].values[picked].tobytes()
+                _picked(buffers[name], index).tobytes()
+                != _picked(self.buffers[name], index).tobytes()
             ):
+                return None
+        for (name, index, summary), fact in self.observed.items():
+            if name in other.buffers and summary(_picked(buffers[name], index)) != fact:
                 return None
         return {name: held.values for name, held in buffers.items()}

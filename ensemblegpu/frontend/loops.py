@@ -30,7 +30,7 @@ _MOST_UNROLLED_EARLY = 150
 # In a model that is large already, a loop with this many passes left is worth rolling.
 _LEAST_ROLLED = 16
 _MOST_COUNTED_PASSES = 1_000_000
-_MOST_GUARDED_PASSES = 64
+MOST_GUARDED_PASSES = 64
 
 
 class Progression(NamedTuple):
@@ -222,7 +222,7 @@ class _Loop:
                     TooLarge,
                 )
             guarded += is_open
-            if refusal is not None and guarded > _MOST_GUARDED_PASSES:
+            if refusal is not None and guarded > MOST_GUARDED_PASSES:
                 raise refusal
             branch(condition, lambda: None, self._finish)
             self.one_pass()

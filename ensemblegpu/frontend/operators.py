@@ -10,16 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import ir
-from . import scalars
+from . import narrow, scalars
 from .arrays import collapsed
 from .constants import concrete, plain, specialised
 from .containers import Stream, dict_entry, entries, set_item, solid, truth
+from .dtypes import IntegerWhere
 from .objects import users_method
-from .paths import distribute, merge, presence
+from .paths import branch, distribute, merge, presence
 from .registry import dispatch, find_method, implements
 from .storage import born, live, writable
-from .trace import current, refuse
+from .trace import conjunction, current, refuse
 from .values import (
+    BOOL,
     LOST,
     NUMBER_KINDS,
     REAL,
@@ -28,8 +30,10 @@ from .values import (
     Masked,
     Scalar,
     Wrapper,
+    bool_node,
     boolean,
     describe,
+    held_as,
     kind_of,
     number_kind,
 )
@@ -70,7 +74,19 @@ UNARY = {
     "abs": Operator(operator.abs, np.absolute, scalars.absolute),
 }
 _ARRAYS = (Array, np.ndarray, Masked)
+_UNLIKE_FOR_BOOLEANS = (scalars.add, scalars.subtract, scalars.negative, scalars.invert)
 _REAL_OPS = frozenset({"add", "sub", "mul"})
+
+
+def _on_numbers(rule: Operator, *numbers: Any) -> Any:
+    if any(map(narrow.is_narrow, numbers)):
+        return narrow.apply(rule.numpy, rule.on_numbers, *numbers)
+    if rule.on_numbers in _UNLIKE_FOR_BOOLEANS and all(kind_of(x) is BOOL for x in numbers):
+        python = conjunction(map(scalars.where_python, numbers))
+        if python.op != "const":
+            own = [boolean(bool_node(x)) for x in numbers]
+            return branch(python, lambda: rule.python(*own), lambda: rule.on_numbers(*numbers))
+    return rule.on_numbers(*numbers)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
@@ -80,17 +96,17 @@ def binary(name: str, a: Any, b: Any) -> Any:
             type_b is Scalar
             and a.kind is b.kind is REAL
             and name in _REAL_OPS
-            and a.integer is None
+            and a.integer is a.narrow is b.narrow is None
         ):
             node = current().builder.pure(name, a.node.type, (a.node, b.node))
             return Scalar(node, REAL, None, a.numpy or b.numpy)
         if (type_b is Scalar or type_b in NUMBER_KINDS) and rule.on_numbers:
-            return rule.on_numbers(a, b)
+            return _on_numbers(rule, a, b)
     elif type_a in NUMBER_KINDS:
         if type_b in NUMBER_KINDS:
             return rule.python(a, b)
         if type_b is Scalar and rule.on_numbers:
-            return rule.on_numbers(a, b)
+            return _on_numbers(rule, a, b)
     return _general_binary(name, collapsed(a), collapsed(b))
 
 
@@ -121,7 +137,7 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
         if handler is not None:
             return handler.run(owner, live(other))
     if number_kind(a) is not None and number_kind(b) is not None and rule.on_numbers:
-        return rule.on_numbers(a, b)
+        return _on_numbers(rule, a, b)
     foreign = [x for x in (a, b) if x is None or isinstance(x, str) or callable(x)]
     if foreign and name in ("eq", "ne"):
         return name == "ne"
@@ -132,6 +148,8 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
             known, operands = specialised((a, b))
             if known:
                 return rule.python(*operands)
+            if hasattr(x, "__dlpack__"):  # PyTorch's or JAX's
+                return binary(name, *(np.asarray(each) if each is x else each for each in (a, b)))
             refuse(f"{describe(x)} is combined with a computed value", "Make it a NumPy array")
     return dispatch(operator.call, rule.numpy, a, b)
 
@@ -181,8 +199,14 @@ def in_place(name: str, target: Any, value: Any) -> Any:
             target.unsupported("a change of type or shape in place")
         set_item(target.contents, ..., result)
         return target
-    if type(target) is Masked and not target.array.items.flags.writeable:
+    if type(target) is Masked:
         writable(target.array)
+        result = binary(name, target, value)
+        rows = result.array if type(result) is Masked else result
+        if kind_of(rows) > target.array.kind or rows.shape != target.array.shape:
+            raise TypeError("the result has another type or shape, and cannot be written in place")
+        set_item(target.array, ..., rows)
+        return target
     if isinstance(target, Array | np.ndarray):
         result = binary(name, target, value)
         if kind_of(result) > kind_of(target) or np.shape(result) != target.shape:
@@ -190,6 +214,8 @@ def in_place(name: str, target: Any, value: Any) -> Any:
                 f"the {kind_of(result).name.lower()} result of shape {np.shape(result)} cannot be"
                 f" written in place to {describe(target)} of {kind_of(target).name.lower()}s"
             )
+        if isinstance(held := held_as(live(target)), IntegerWhere):
+            current().fail(held.condition & ~_where_integers(result), TypeError)
         set_item(target, ..., result)
         return target
     own = users_method(target, f"__i{name}__")
@@ -206,10 +232,15 @@ def in_place(name: str, target: Any, value: Any) -> Any:
     return result
 
 
+def _where_integers(x: Any) -> ir.Node:
+    held = held_as(x)
+    return held.condition if isinstance(held, IntegerWhere) else ir.FALSE
+
+
 def unary(name: str, value: Any) -> Any:
     rule = UNARY[name]
     if type(value) is Scalar:
-        return rule.on_numbers(value)
+        return _on_numbers(rule, value)
     if type(value) in NUMBER_KINDS:
         return rule.python(value)
     value = collapsed(value)
@@ -232,8 +263,8 @@ def identical(a: Any, b: Any) -> Any:
     for x, y in ((a, b), (b, a)):
         if type(x) is Choice:
             return distribute(x, functools.partial(identical, y))
-        if type(x) is Scalar and type(y) is bool and x.kind is kind_of(y) and not x.numpy:
-            return scalars.equal(x, y)
+        if type(x) is Scalar and type(y) is bool and x.kind is BOOL:
+            return boolean(scalars.where_python(x) & (x.node if y else ~x.node))
     return a is b
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .dtypes import Narrow
+from .dtypes import Narrow, from_dtype
 from .names import Attribute, Names, Root
 from .objects import is_foreign
 from .parts import ArrayPart, Cell, NumberPart, Part, RecordPart, SequencePart, SeriesPart
-from .values import BOOL, COMPLEX, DTYPE_KINDS, INT, MISSING, NUMBER_KINDS, REAL, describe
+from .values import BOOL, COMPLEX, DTYPE_KINDS, INT, MISSING, NUMBER_KINDS, REAL, Kind, describe
 
 NUMBERS = "input_numbers"
 # A larger array is data: it stays a plain array, so that NumPy does the work that is constant.
@@ -26,13 +26,15 @@ _PLAIN_BASES = (object, dict, types.SimpleNamespace)
 
 
 class Input(NamedTuple):
+    """The numbers of a buffer.
+
+    Attributes:
+        derive: If the buffer does not hold the swept rows themselves, it maps them to its own.
+    """
+
     values: np.ndarray
     swept: str | None
-
-    @property
-    def derive(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        """What maps the swept rows to the buffer's own, unless it holds those rows themselves."""
-        return None
+    derive: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 class Location(NamedTuple):
@@ -129,9 +131,13 @@ class Packing:
         if self._numbers:
             self.buffers[NUMBERS] = Input(np.array(self._numbers), None)
 
-    def _buffer(self, values: Any, swept: str | None = None) -> str:
+    def _buffer(self, values: Any, swept: str | None = None, kind: Kind | None = None) -> str:
+        """An array keeps its narrow type if it is read as its own `kind`."""
         name = f"input{len(self.buffers)}"
         self.buffers[name] = Input(flattened(values), swept)
+        is_own_kind = kind is not None and kind is DTYPE_KINDS[values.dtype.kind]
+        if is_own_kind and isinstance(held := from_dtype(values.dtype), Narrow):
+            self.narrow[name] = held
         return name
 
     def _part(
@@ -157,25 +163,22 @@ class Packing:
         return part
 
     def _swept(self, name: str, value: Any, deeper: Sequence[Wanted], real: bool) -> Part:
-        row = np.asarray(self.swept[name])
+        row, is_numpy = np.asarray(self.swept[name]), hasattr(self.swept[name], "dtype")
         kind = DTYPE_KINDS[row.dtype.kind]
         kind = REAL if real and kind is INT else kind
-        buffer = self._buffer(np.array(row), name)
+        buffer = self._buffer(np.array(row), name, kind)
         self.originals[name] = value
         if not row.ndim:
             if deeper:
                 raise ValueError(
                     f"{deeper[0].name!r} is part of {name!r}, which is swept as a number"
                 )
-            return NumberPart(
-                row[()] if isinstance(value, np.generic) else row.item(), (buffer, 0), kind
-            )
+            return NumberPart(row[()] if is_numpy else row.item(), (buffer, 0), kind)
         array = ArrayPart(row, buffer, self.buffers[buffer].values, kind)
         is_flat = isinstance(value, list | tuple) and row.shape == (len(value),)
         if is_flat and not any(each.is_swept for each in deeper):
-            parts: list[Part] = [
-                NumberPart(x, array.cell(i), kind) for i, x in enumerate(row.tolist())
-            ]
+            items = row if is_numpy else row.tolist()
+            parts: list[Part] = [NumberPart(x, array.cell(i), kind) for i, x in enumerate(items)]
             for each in deeper:
                 self._named[each.name] = (parts[self._key(value, each)], ...)
             return SequencePart(value, parts)
@@ -226,9 +229,8 @@ class Packing:
     def _array(self, value: np.ndarray, wanted: Sequence[Wanted], real: bool) -> Part:
         kind = DTYPE_KINDS[value.dtype.kind]
         kind = REAL if kind is INT and (real or not all(w.is_swept for w in wanted)) else kind
-        buffer = self._buffer(
-            value.copy() if value.size <= MOST_SYMBOLIC or value.base is not None else value
-        )
+        is_copied = value.size <= MOST_SYMBOLIC or value.base is not None
+        buffer = self._buffer(value.copy() if is_copied else value, None, kind)
         self.structure.append((value.shape, value.dtype))
         if kind is INT:
             self.integers.add((buffer, -1))
@@ -252,7 +254,7 @@ class Packing:
                     )
                 kind, buffer = DTYPE_KINDS[row.dtype.kind], self._buffer(np.array(row), name)
                 self.originals[name] = array.value.flat[positions]
-                array.kind = max(array.kind, kind)
+                array.admit(row.dtype)
                 for i, position in enumerate(np.ravel(positions).tolist()):
                     cell = (buffer, i * (2 if kind is COMPLEX else 1))
                     array.patches[position] = NumberPart(row.flat[i], cell, kind)

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from .conversions import convert, tagged
+from .dtypes import Held, from_dtype, kind_held, promoted, to_dtype
 from .objects import fields
 from .registry import dispatch
-from .scalars import convert
 from .storage import Stored, input_scalar, stand_in
-from .values import COMPLEX, NUMPY_TYPES, PYTHON_TYPES, Array, Kind
+from .values import COMPLEX, PYTHON_TYPES, Array, Kind
 
 Cell = tuple[str, int]
 
@@ -46,19 +47,30 @@ def _number_at(buffers: Mapping[str, np.ndarray], cell: Cell, kind: Kind) -> Any
     return complex(*values[index : index + 2]) if kind is COMPLEX else values[index]
 
 
+def _type_read(dtype: np.dtype[Any], kind: Kind) -> Held:
+    """An input's own type, unless it is read as another kind, to be differentiated."""
+    held = from_dtype(dtype)
+    return held if kind_held(held) is kind else kind
+
+
 class NumberPart(Part):
     def __init__(self, value: Any, cell: Cell, kind: Kind) -> None:
         self.value, self.cell, self.kind = value, cell, kind
         self.numpy = isinstance(value, np.generic)
 
+    @property
+    def held(self) -> Held:
+        return _type_read(self.value.dtype, self.kind) if self.numpy else self.kind
+
     def symbolic(self, fixed: Container[Cell], made: dict[int, Any]) -> Any:
         if self.cell in fixed:
             return self.value
-        return input_scalar(self.cell[0], self.cell[1], self.kind, self.numpy)
+        number = input_scalar(self.cell[0], self.cell[1], self.kind, self.numpy)
+        return tagged(number, self.held) if self.numpy else number
 
     def example(self, buffers: Mapping[str, np.ndarray]) -> Any:
         number = _number_at(buffers, self.cell, self.kind)
-        return (NUMPY_TYPES if self.numpy else PYTHON_TYPES)[self.kind](number)
+        return (to_dtype(self.held).type if self.numpy else PYTHON_TYPES[self.kind])(number)
 
     def cells(self) -> np.ndarray | None:
         return None if self.kind is COMPLEX else _cell_array([self.cell], ())
@@ -71,6 +83,16 @@ class ArrayPart(Part):
         self.value, self.buffer, self.kind, self.own_kind = value, buffer, kind, kind
         self.view = (values.view(complex) if kind is COMPLEX else values).reshape(value.shape)
         self.patches: dict[int, NumberPart] = {}
+        self._patch_types: list[Held] = []
+
+    @property
+    def held(self) -> Held:
+        return promoted([_type_read(self.value.dtype, self.own_kind), *self._patch_types])
+
+    def admit(self, dtype: np.dtype[Any]) -> None:
+        """Make room for swept elements of this type, which must not be truncated."""
+        self._patch_types.append(from_dtype(dtype))
+        self.kind = kind_held(self.held)
 
     def cell(self, position: int) -> Cell:
         return self.buffer, position * (2 if self.own_kind is COMPLEX else 1)
@@ -86,19 +108,19 @@ class ArrayPart(Part):
         stored = Stored(self.view, self.own_kind, self.buffer)
         if not self.patches and not any(buffer == self.buffer for buffer, _ in fixed):
             return stored
-        items = stored.items
+        items, held = stored.items, self.held
         for i in range(items.size):
             if i in self.patches:
                 items.flat[i] = self.patches[i].symbolic((), {})
             elif self.cell(i) in fixed:
                 items.flat[i] = self.value.flat[i]
-            items.flat[i] = convert(items.flat[i], self.kind)
+            items.flat[i] = convert(items.flat[i], held)
         return Array(items, self.kind)
 
     def example(self, buffers: Mapping[str, np.ndarray]) -> Any:
         values = buffers[self.buffer]
         values = values.view(complex) if self.own_kind is COMPLEX else values
-        array = values.astype(NUMPY_TYPES[self.kind]).reshape(self.value.shape)
+        array = values.astype(to_dtype(self.held)).reshape(self.value.shape)
         for i, patch in self.patches.items():
             array.flat[i] = patch.example(buffers)
         return array

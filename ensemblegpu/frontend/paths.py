@@ -10,10 +10,10 @@ import numpy as np
 
 from .. import ir
 from ..errors import ModelError
-from .scalars import choose, where_integer
+from .scalars import choose, where_integer, where_python
 from .storage import UNBORN, born, restore, touch
 from .trace import PathEnded, conjunction, current, refuse
-from .values import LOST, MISSING, REAL, UNUSED, Choice, Maybe, Scalar, kind_of, number_kind
+from .values import BOOL, LOST, MISSING, REAL, UNUSED, Choice, Maybe, Scalar, kind_of, number_kind
 
 # What an operation raises when the model, not the front end, is at fault.
 PYTHON_ERRORS = (ArithmeticError, LookupError, ValueError, TypeError, AttributeError, NameError)
@@ -180,7 +180,7 @@ def same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if type(a) is Scalar:
-        return a.node is b.node and a.imag is b.imag and (a.kind, a.numpy) == (b.kind, b.numpy)
+        return all(getattr(a, name) == getattr(b, name) for name in Scalar.__slots__)
     return (number_kind(a) is not None or type(a) in (str, range)) and repr(a) == repr(b)
 
 
@@ -194,6 +194,10 @@ def merge(condition: ir.Node, a: Any, b: Any) -> Any:
         merged = choose(condition, a, b)
         if kind_of(merged) is REAL and any(where_integer(x) is not ir.FALSE for x in (a, b)):
             merged.integer = ir.select(condition, where_integer(a), where_integer(b))
+        can_show = kind_of(merged) is BOOL or merged.integer is not None or current().catchers
+        if type(merged) is Scalar and merged.numpy and can_show:
+            python = ir.select(condition, where_python(a), where_python(b))
+            merged.python = None if python is ir.FALSE else python
         return merged
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
         return tuple.__new__(type(a), [merge(condition, x, y) for x, y in zip(a, b, strict=True)])

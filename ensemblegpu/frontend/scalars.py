@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .. import ir
+from .bounds import exact_limit, is_exact, is_never_negative, magnitude, may_be_a_zero_input
+from .conversions import convert as convert
+from .dtypes import Narrow, Unsure, either
 from .numerics import complex_math
 from .trace import current
 from .values import (
@@ -22,6 +23,7 @@ from .values import (
     bool_node,
     boolean,
     complex_nodes,
+    held_as,
     is_numpy,
     kind_of,
     real_node,
@@ -31,22 +33,6 @@ from .values import (
 _MOST_MULTIPLIED = 64
 
 
-def convert(x: Any, kind: Kind) -> Any:
-    """The number as NumPy stores it in an array of that kind."""
-    own = kind_of(x)
-    if own is COMPLEX and kind in (INT, REAL):
-        real_node(x)
-    if type(x) is not Scalar:
-        return NUMPY_TYPES[kind](x)
-    if own is kind:
-        return x if x.numpy and x.integer is None else Scalar(x.node, kind, x.imag)
-    if kind is BOOL:
-        return Scalar(bool_node(x), BOOL)
-    if kind is COMPLEX:
-        return from_parts(complex_nodes(x))
-    return Scalar(ir.op("trunc", x.node) if own > kind else real_node(x), kind)
-
-
 def where_integer(x: Any) -> ir.Node:
     """The condition that Python holds the number as an `int` or a `bool`."""
     if type(x) is Scalar and x.integer is not None:
@@ -54,10 +40,19 @@ def where_integer(x: Any) -> ir.Node:
     return ir.TRUE if kind_of(x) <= INT else ir.FALSE
 
 
+def where_python(x: Any) -> ir.Node:
+    """The condition that the number is one of Python's own."""
+    if type(x) is Scalar and x.python is not None:
+        return x.python
+    return ir.FALSE if is_numpy(x) else ir.TRUE
+
+
 def _typed_as(result: Scalar, a: Any, b: Any = 0) -> Scalar:
     """The new result of an operation that gives an `int` where its operands are."""
     if any(type(x) is Scalar and x.integer is not None for x in (a, b)):
         result.integer = where_integer(a) & where_integer(b)
+        python = where_python(a) & where_python(b)
+        result.python = None if python.op == "const" else python
     return result
 
 
@@ -83,8 +78,12 @@ def choose(condition: ir.Node, a: Any, b: Any) -> Any:
         return boolean(_select(condition, bool_node(a), bool_node(b)), numpy)
     if kind is COMPLEX:
         (ar, ai), (br, bi) = complex_nodes(a), complex_nodes(b)
-        return from_parts((_select(condition, ar, br), _select(condition, ai, bi)), numpy)
-    return Scalar(_select(condition, real_node(a), real_node(b)), kind, None, numpy)
+        result = from_parts((_select(condition, ar, br), _select(condition, ai, bi)), numpy)
+    else:
+        result = Scalar(_select(condition, real_node(a), real_node(b)), kind, None, numpy)
+    if numpy and isinstance(held := either(held_as(a), held_as(b)), Narrow | Unsure):
+        result.narrow = held
+    return result
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
@@ -98,8 +97,20 @@ def _promoted(a: Any, b: Any) -> tuple[Kind, bool]:
 def _arithmetic(op: str, a: Any, b: Any, kind: Kind, numpy: bool) -> Scalar:
     trace = current()
     node = trace.builder.pure(op, trace.real, (real_node(a), real_node(b)))
+    if kind is INT and numpy and op == "mul" and magnitude(node) >= 2.0**63:
+        trace.fail(abs(node) >= 2.0**63, BaseException)  # NumPy wraps, to digits that are lost.
     result = Scalar(node, max(kind, INT), None, numpy)
     return result if op in ("div", "pow") else _typed_as(result, a, b)
+
+
+def _require_told_apart(a: Any, b: Any, digits: float) -> None:
+    """Fail the member where two rounded integers agree in this share of their digits."""
+    if kind_of(a) is INT and kind_of(b) is INT:
+        x, y, limit = real_node(a), real_node(b), exact_limit()
+        are_large = x is not y and min(magnitude(x), magnitude(y)) >= limit
+        if are_large and not (is_exact(x) and is_exact(y)):
+            are_close = abs(x - y) <= abs(x) * (4 / limit**digits)
+            current().fail((abs(x) >= limit) & are_close, BaseException)
 
 
 def add(a: Any, b: Any) -> Any:
@@ -120,6 +131,7 @@ def subtract(a: Any, b: Any) -> Any:
         return from_parts((ar - br, ai - bi), numpy)
     if kind is BOOL and numpy:
         raise TypeError("NumPy's booleans cannot be subtracted")
+    _require_told_apart(a, b, 0.5)
     return _arithmetic("sub", a, b, kind, numpy)
 
 
@@ -136,16 +148,26 @@ def multiply(a: Any, b: Any) -> Any:
     return _arithmetic("mul", a, b, kind, numpy)
 
 
-def _raises_on_zero(divisor: Any, kind: Kind, numpy: bool) -> None:
-    """Python's numbers raise. That costs a test, so floats do only where the model catches it."""
+def _raises_on_zero(dividend: Any, divisor: Any, kind: Kind, numpy: bool) -> None:
+    """Python's numbers raise. A float is tested only if that is caught, or costs a step nothing."""
     trace = current()
-    if not numpy and (kind <= INT or (trace.catchers and trace.catcher(ZeroDivisionError))):
+    if numpy:
+        python = where_python(dividend) & where_python(divisor) if trace.catchers else ir.FALSE
+        if python is not ir.FALSE and trace.catcher(ZeroDivisionError):
+            trace.fail(python & ~bool_node(divisor), ZeroDivisionError)
+        return
+    is_caught = trace.catchers and trace.catcher(ZeroDivisionError)
+    if (
+        kind <= INT
+        or is_caught
+        or (kind_of(divisor) < COMPLEX and may_be_a_zero_input(real_node(divisor)))
+    ):
         trace.fail(~bool_node(divisor), ZeroDivisionError)
 
 
 def divide(a: Any, b: Any) -> Any:
     kind, numpy = _promoted(a, b)
-    _raises_on_zero(b, REAL, numpy)
+    _raises_on_zero(a, b, REAL, numpy)
     if kind is not COMPLEX:
         return _arithmetic("div", a, b, REAL, numpy)
     if kind_of(b) is COMPLEX:
@@ -158,14 +180,14 @@ def _exact_integer(x: Any) -> ir.Node:
     """Where every digit of an integer matters, one too long for a float fails its member."""
     node, trace = real_node(x), current()
     if kind_of(x) is INT and node.op != "trunc":
-        trace.fail(abs(node) >= 2.0 ** (np.finfo(trace.real.dtype).nmant + 1), BaseException)
+        trace.fail(abs(node) >= exact_limit(), BaseException)
     return node
 
 
 def _truncated_division(a: Any, b: Any) -> tuple[ir.Node, ir.Node, ir.Node, ir.Node]:
     """The operands, C's remainder, and whether Python rounds the other way."""
     kind, numpy = _promoted(a, b)
-    _raises_on_zero(b, kind, numpy)
+    _raises_on_zero(a, b, kind, numpy)
     x, y = (_exact_integer(v) if kind is INT else real_node(v) for v in (a, b))
     rest = ir.op("fmod", x, y)
     return x, y, rest, ir.select(y < 0, rest > 0, rest < 0)
@@ -180,14 +202,14 @@ def _zero_for_integers(a: Any, b: Any, result: ir.Node) -> Scalar:
 
 def remainder(a: Any, b: Any) -> Scalar:
     _, y, rest, other_way = _truncated_division(a, b)
-    return _zero_for_integers(a, b, ir.select(other_way, rest + y, rest))
+    return _typed_as(_zero_for_integers(a, b, ir.select(other_way, rest + y, rest)), a, b)
 
 
 def floor_divide(a: Any, b: Any) -> Scalar:
     x, y, rest, other_way = _truncated_division(a, b)
     whole = ir.op("rint", (x - rest) / y)
     whole = ir.select(other_way, whole - 1, whole)
-    return _zero_for_integers(a, b, ir.select(ir.equal(y, 0), x / y, whole))
+    return _typed_as(_zero_for_integers(a, b, ir.select(ir.equal(y, 0), x / y, whole)), a, b)
 
 
 def _whole_power(x: Any, exponent: int) -> Any:
@@ -199,6 +221,55 @@ def _whole_power(x: Any, exponent: int) -> Any:
 
 
 def power(a: Any, b: Any) -> Any:
+    (kind, numpy), trace = _promoted(a, b), current()
+    is_caught = not numpy and kind is not COMPLEX and trace.catchers
+    if is_caught and trace.catcher(ZeroDivisionError):
+        trace.fail(~bool_node(a) & (real_node(b) < 0), ZeroDivisionError)
+    result = _power(a, b)
+    if type(result) is not Scalar or result.kind is not REAL:
+        return result
+    base, exponent, node = real_node(a), real_node(b), result.node
+    if kind is INT:
+        result = Scalar(node, REAL, None, numpy)
+        result.integer = None if exponent.op == "const" and exponent.attr < 0 else exponent >= 0
+        if numpy and math.log2(magnitude(base) + 1) * magnitude(exponent) >= 63:
+            trace.fail(abs(node) >= 2.0**63, BaseException)
+    elif not numpy:
+        if is_caught and trace.catcher(OverflowError):
+            were_finite = ir.is_finite(base) & ir.is_finite(exponent)
+            trace.fail(were_finite & ir.equal(abs(node), math.inf), OverflowError)
+        is_fraction = ir.op("floor", exponent) < exponent if kind_of(b) is REAL else ir.FALSE
+        if node is not base and is_fraction is not ir.FALSE and not is_never_negative(base):
+            trace.complex_powers[node] = (base < 0) & is_fraction
+    return result
+
+
+def require_real(*numbers: Any) -> None:
+    """Fail the member where a number is NaN in place of one of Python's complex powers.
+
+    A NaN that reaches the model's results fails it anyway, so only a test of one must call this.
+    """
+    trace = current()
+    powers = trace.complex_powers
+    for x in numbers if powers else ():
+        if type(x) is not Scalar:
+            continue
+        seen, pending, is_complex = {x.node: None}, [x.node], ir.FALSE
+        while pending:
+            node = pending.pop()
+            if node in powers:
+                is_complex = is_complex | powers[node]
+            if node.op in ir.OPERATIONS and powers.get(node) is not ir.FALSE:
+                parts = [part for part in node.args if part.type.is_float and part not in seen]
+                seen.update(dict.fromkeys(parts))
+                pending += parts
+        if is_complex is ir.FALSE:
+            powers.update(dict.fromkeys(seen, ir.FALSE))
+        else:
+            trace.fail(is_complex & ir.unequal(x.node, x.node), BaseException)
+
+
+def _power(a: Any, b: Any) -> Any:
     kind, numpy = _promoted(a, b)
     trace = current()
     if type(b) is Scalar and b.kind in (INT, REAL):
@@ -264,6 +335,8 @@ def right_shift(a: Any, b: Any) -> Any:
 def _ordering(op: str, swapped: bool) -> Callable[[Any, Any], Any]:
     def compare(a: Any, b: Any) -> Any:
         x, y = real_node(a), real_node(b)
+        require_real(a, b)
+        _require_told_apart(a, b, 1)
         node = current().builder.pure(op, ir.BOOL, (y, x) if swapped else (x, y))
         return boolean(node, is_numpy(a) or is_numpy(b))
 
@@ -278,6 +351,8 @@ def equal(a: Any, b: Any) -> Any:
     kind, numpy = _promoted(a, b)
     if kind is BOOL:
         return boolean(~(bool_node(a) ^ bool_node(b)), numpy)
+    require_real(a, b)
+    _require_told_apart(a, b, 1)
     (ar, ai), (br, bi) = complex_nodes(a), complex_nodes(b)
     return boolean(ir.equal(ar, br) & ir.equal(ai, bi), numpy)
 

@@ -28,14 +28,14 @@ from .expressions import (
     unsupported,
 )
 from .frames import Frame, bind_arguments
-from .generators import generate
+from .generators import generator, refuse_cleanup
 from .loops import run_for, run_while
 from .objects import get_attribute, set_attribute
 from .operators import binary, identical, in_place
 from .paths import Junction, attempt, branch, under
 from .registry import dispatch, implements
 from .source import EXITS, Definition, has_node
-from .storage import born, writable
+from .storage import writable
 from .trace import PathEnded, TooLarge, current, refuse
 from .values import Array, Masked, boolean
 
@@ -62,9 +62,7 @@ def run_function(
     mark, origin = len(trace.log), trace.builder.origin
     frame = Frame(definition, function, variables, parent)
     if definition.is_generator:
-        born(frame.yielded)
-        if not has_node(definition.body, ast.Return):
-            return Stream(generate(frame, execute))
+        return generator(frame, execute, _lowered)
     end = Junction(None if definition.is_captured else variables)
     frame.leave = end.arrive
     trace.depth += 1
@@ -73,11 +71,13 @@ def run_function(
     finally:
         trace.depth -= 1
         trace.builder.origin = origin or trace.builder.origin
+    if trace.cleanups and not trace.depth:
+        refuse_cleanup()
     if not definition.is_captured:
         trace.log[mark:] = [entry for entry in trace.log[mark:] if entry[0] is not variables]
         del trace.fresh[id(variables)]
         trace.logged.discard(id(variables))
-    return Stream(frame.yielded) if definition.is_generator else result
+    return result
 
 
 def _run_body(body: list[Any], frame: Frame) -> Any:
@@ -240,7 +240,7 @@ def _try_except(node: ast.Try, frame: Frame) -> None:
     end.join()
 
 
-def _with(node: ast.With, frame: Frame) -> None:
+def _without_with(node: ast.With, frame: Frame) -> list[ast.stmt]:
     body = node.body
     for item in reversed(node.items):
         manager = item.context_expr
@@ -252,7 +252,23 @@ def _with(node: ast.With, frame: Frame) -> None:
         raises = any(getattr(n, "value", None) == "raise" for n in ast.walk(manager))
         if maker not in (np.errstate, warnings.catch_warnings) or item.optional_vars or raises:
             unsupported(node, frame)
-    execute(body, frame)
+    return body
+
+
+def _lowered(node: ast.With | ast.Match, frame: Frame) -> list[ast.stmt]:
+    """Simpler statements that do the same, which are all that a generator can pause in."""
+    if isinstance(node, ast.With):
+        return _without_with(node, frame)
+    chosen, cases, rest = ast.Name(f"<case {node.lineno}>"), [], list[ast.stmt]()
+    for i, case in reversed(list(enumerate(node.cases))):
+        note = ast.copy_location(ast.Assign([chosen], ast.Constant(i)), node)
+        cases.append(ast.match_case(case.pattern, case.guard, [note]))
+        is_chosen = ast.Compare(chosen, [ast.Eq()], [ast.Constant(i)])
+        rest = [
+            ast.copy_location(ast.If(ast.copy_location(is_chosen, node), case.body, rest), node)
+        ]
+    frame.store(chosen.id, -1)
+    return [ast.copy_location(ast.Match(node.subject, cases[::-1]), node), *rest]
 
 
 def _matches(pattern: ast.pattern, subject: Any, frame: Frame) -> ir.Node:
@@ -333,10 +349,10 @@ def _sum_as_loop(node: Any, frame: Frame) -> Any:
     if not hasattr(node, "as_loop"):
         total = ast.BinOp(ast.Name("<total>"), ast.Add(), node.elt)
         loop: ast.stmt = ast.Assign([ast.Name("<total>")], total)
-        for generator in reversed(node.generators):
-            for condition in reversed(generator.ifs):
+        for clause in reversed(node.generators):
+            for condition in reversed(clause.ifs):
                 loop = ast.If(condition, [ast.copy_location(loop, node)], [])
-            loop = ast.For(generator.target, generator.iter, [ast.copy_location(loop, node)], [])
+            loop = ast.For(clause.target, clause.iter, [ast.copy_location(loop, node)], [])
         node.as_loop = ast.copy_location(loop, node)
     frame.store("<total>", 0)
     execute([node.as_loop], frame)
@@ -361,7 +377,7 @@ _RULES: dict[type, Callable[[Any, Frame], Any]] = {
     ast.Raise: _raise,
     ast.Assert: _assert,
     ast.Try: _try,
-    ast.With: _with,
+    ast.With: lambda node, frame: execute(_without_with(node, frame), frame),
     ast.Match: _match,
     ast.FunctionDef: _define,
     ast.Import: _import,

@@ -115,9 +115,11 @@ class Scalar(Symbolic):
         numpy: It is one of NumPy's scalars, whose booleans add and invert unlike Python's.
         integer: For a float that Python holds as an `int` on some paths, the condition of those.
         narrow: Its type, unless that is the default of its kind.
+        python: For one of NumPy's that is Python's on some paths, the condition of those. It is
+            kept only where that can show.
     """
 
-    __slots__ = ("imag", "integer", "kind", "narrow", "node", "numpy")
+    __slots__ = ("imag", "integer", "kind", "narrow", "node", "numpy", "python")
 
     def __init__(
         self, node: ir.Node, kind: Kind = REAL, imag: ir.Node | None = None, numpy: bool = True
@@ -128,6 +130,7 @@ class Scalar(Symbolic):
         self.numpy = numpy
         self.integer: ir.Node | None = None
         self.narrow: Narrow | Unsure | None = None
+        self.python: ir.Node | None = None
 
     def __repr__(self) -> str:
         return f"<computed {self.kind.name.lower()}>"

@@ -192,8 +192,9 @@ def test_reports_are_dropped_with_one_warning(capsys):
 
 
 def test_the_check_finds_what_the_reading_gets_wrong():
-    wraps_around = lambda t, y: (y.astype(np.int8) * np.int8(100)) * 1.0  # noqa: E731
-    model = Model(wraps_around, 1)
+    rates = [2.0]
+    model = Model(lambda t, y: rates[0] * y, 1)
+    rates[0] = 3.0
     with pytest.raises(ModelError, match="would not match"):
         model.reader.check(model.traced, [(0.0, [3.0], {})])
 

@@ -312,3 +312,43 @@ def returns_from_a_loop_over_it(t, y):
 def test_what_would_differ_is_refused(function, message):
     with pytest.raises(ModelError, match=message):
         Model(function, 4)
+
+
+def test_a_piece_of_piecewise_sees_all_of_its_elements():
+    pieces = [lambda v: v - v.mean(), len, np.sin]
+    assert_same_as_python(lambda t, y: np.piecewise(y, [y > 0, y < -1], pieces))
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [np.ndarray.conj, np.conj, lambda a: np.diff(a, 0), lambda a: np.nan_to_num(a)],
+)
+@pytest.mark.parametrize("dtype", [float, bool])
+def test_a_result_is_its_operand_only_where_it_is_in_numpy(derive, dtype):
+    def model(t, y):
+        array = (y * (y > 0)).astype(dtype)
+        derive(array)[0] = 1
+        return array
+
+    assert_same_as_python(model)
+
+
+def test_an_array_with_no_axes_changes_in_place():
+    def model(t, y):
+        total = same = np.array(y[0])
+        total += 1
+        return same
+
+    assert_same_as_python(model)
+
+
+def test_a_selection_and_a_diagonal_change_in_place():
+    def model(t, y):
+        picked = same = y[y > 0]
+        kept = picked.copy()
+        picked *= 2
+        matrix = np.outer(y, y)
+        np.einsum("ii->i", matrix)[:] += t
+        return [same.sum(), kept.sum(), matrix.sum()]
+
+    assert_same_as_python(model)

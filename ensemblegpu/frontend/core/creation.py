@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,32 @@ from ..arrays import Flat, asarray, astype, elementwise, pack, selection, unwrap
 from ..calls import call
 from ..constants import concrete
 from ..containers import elements, get_item, length, set_item
+from ..conversions import convert
+from ..dtypes import Held, IntegerWhere, Unsure, from_dtype, to_dtype
+from ..narrow import result_type
+from ..paths import distribute, merge
 from ..registry import implements
-from ..storage import as_view, born
-from ..trace import current
+from ..storage import as_view, born, live
+from ..trace import current, refuse
 from ..values import (
     COMPLEX,
-    DTYPE_KINDS,
     NUMBER_KINDS,
-    NUMPY_TYPES,
     REAL,
     Array,
-    Kind,
+    Choice,
     Masked,
     Scalar,
     Wrapper,
-    kind_of,
+    dtype_of,
+    held_as,
 )
 from .numba_arrays import numpy_dtype
 from .python import python_number
 
 
-def dtype_kind(dtype: Any) -> Kind:
-    dtype = np.dtype(numpy_dtype(dtype))
-    if dtype.kind not in DTYPE_KINDS or dtype == np.float16 or dtype.kind == "u":
-        raise TypeError(f"computed values cannot be held as {dtype}: use `int` or `float`")
-    return DTYPE_KINDS[dtype.kind]
+def named_type(dtype: Any) -> Held:
+    """The type that a `dtype` argument names."""
+    return from_dtype(np.dtype(numpy_dtype(dtype)))
 
 
 @implements(np.asarray, np.asanyarray, np.asarray_chkfinite, aliases=True)
@@ -44,7 +46,7 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
     if isinstance(array, Masked):
         return Masked(_asarray(array.array, dtype), array.mask)
     if dtype is not None and dtype is not object:
-        array = astype(array, dtype_kind(dtype))
+        array = astype(array, named_type(dtype))
     if order in ("C", "F") and not array.layout.flags[order]:
         return Array(array.items.copy(order), array.kind)
     return array
@@ -54,25 +56,34 @@ implements(np.ascontiguousarray, aliases=True)(functools.partial(_asarray, order
 implements(np.asfortranarray, aliases=True)(functools.partial(_asarray, order="F"))
 
 
-@implements(np.array, np.ndarray.astype, aliases=True)
+@implements(np.array, aliases=True)
 def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = None, ndmin: int = 0
 ) -> Any:
     array = _asarray(object, dtype, order)
     if isinstance(array, Masked):
-        return array
+        return Masked(_array(array.array, copy=copy), array.mask)
     items = array.items.copy("K") if copy else array.items
-    if type(object) is Scalar and not ndmin:
-        return items[()]
     return Array(items.reshape((1,) * (ndmin - array.ndim) + array.shape), array.kind)
 
 
+@implements(np.ndarray.astype, aliases=True)
+def _astype(a: Any, dtype: Any, **options: Any) -> Any:
+    array = _array(a, dtype, **options)
+    return unwrap(array) if type(a) is Scalar else array
+
+
 implements(np.copy, aliases=True)(lambda a, order="K", subok=False: _array(a, order=order))
-implements(np.ndarray.copy, aliases=True)(lambda a, order="C": _array(a, order=order))
+implements(np.ndarray.copy, aliases=True)(lambda a, order="C": _astype(a, None, order=order))
+
+
+def _as_type(dtype: Any, x: Any) -> Any:
+    return convert(x, named_type(dtype)) if type(x) is Scalar else unwrap(_asarray(x, dtype))
+
 
 for _type in NUMBER_KINDS:
     if issubclass(_type, np.generic):
-        implements(_type)(lambda x, dtype=_type: unwrap(_asarray(x, dtype)))
+        implements(_type)(functools.partial(_as_type, _type))
 
 
 def _shape(x: Any) -> tuple[Any, ...]:
@@ -82,12 +93,20 @@ def _shape(x: Any) -> tuple[Any, ...]:
 
 implements(np.shape, np.ndarray.shape, aliases=True)(_shape)
 implements(np.ndim, np.ndarray.ndim, aliases=True)(lambda x: len(_shape(x)))
-implements(np.ndarray.dtype)(
-    lambda x: np.dtype(NUMPY_TYPES[kind_of(getattr(x, "array", x) if type(x) is Masked else x)])
-)
+
+
+def _dtype(held: Held) -> Any:
+    if isinstance(held, Unsure):
+        refuse("the type of this integer depends on computed values", "Convert it with `int`")
+    if isinstance(held, IntegerWhere):
+        return merge(held.condition, np.dtype(int), np.dtype(float))
+    return to_dtype(held)
+
+
+implements(np.ndarray.dtype)(lambda x: _dtype(held_as(x)))
 implements(np.result_type)(
-    lambda *xs: np.result_type(
-        *(x if isinstance(x, type | np.dtype) else NUMPY_TYPES[kind_of(x)] for x in xs)
+    lambda *xs: _dtype(
+        result_type(*(np.ones(1, x) if isinstance(x, type | np.dtype | str) else x for x in xs))
     )
 )
 
@@ -119,9 +138,9 @@ def _tolist(a: Any) -> Any:
 @implements(np.ndarray.view, aliases=True)
 def _view(a: Any, dtype: Any = None) -> Array:
     array = asarray(a)
-    if dtype is None or np.dtype(dtype) == NUMPY_TYPES[array.kind]:
+    if dtype is None or np.dtype(dtype) == dtype_of(array):
         return array
-    if {np.dtype(dtype), np.dtype(NUMPY_TYPES[array.kind])} != {np.dtype(float), np.dtype(complex)}:
+    if {np.dtype(dtype), dtype_of(array)} != {np.dtype(float), np.dtype(complex)}:
         raise TypeError("only views between float64 and complex128 are supported")
     if array.kind is COMPLEX:
         view = call(np.stack, [array.real, array.imag], axis=-1).reshape(*array.shape[:-1], -1)
@@ -131,10 +150,19 @@ def _view(a: Any, dtype: Any = None) -> Array:
     return view
 
 
-def _new(make: Any, shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> np.ndarray:
+def _new(make: Any, shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:
+    if type(dtype) is Choice:
+        return distribute(dtype, lambda option: _new(make, shape, option, *args, **kwargs))
+    if isinstance(dtype, IntegerWhere | Unsure):
+        return astype(asarray(_new(make, shape, float, *args, **kwargs)), dtype)
     shape, args, kwargs = concrete((shape, args, kwargs), "the shape of an array")
     current().spend(int(np.prod(shape)) // 100)
     return born(make(shape, numpy_dtype(dtype), *args, **kwargs))
+
+
+def _type_like(x: Any) -> Any:
+    held = held_as(live(x))
+    return held if isinstance(held, IntegerWhere | Unsure) else to_dtype(held)
 
 
 def _like(
@@ -143,7 +171,7 @@ def _like(
     if type(prototype) is Masked:
         return Masked(asarray(_like(make, prototype.array, dtype)), prototype.mask)
     array = prototype if isinstance(prototype, np.ndarray | Array) else asarray(prototype)
-    dtype = NUMPY_TYPES[kind_of(array)] if dtype is None else dtype
+    dtype = _type_like(array) if dtype is None else dtype
     if order in ("K", "A"):
         order = "F" if np.isfortran(array.layout if isinstance(array, Array) else array) else "C"
     return _new(make, array.shape if shape is None else shape, dtype, order)
@@ -157,7 +185,7 @@ for _name, _make in (("zeros", np.zeros), ("ones", np.ones), ("empty", np.zeros)
 
 @implements(np.full)
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    array = _new(np.zeros, shape, NUMPY_TYPES[kind_of(fill_value)] if dtype is None else dtype)
+    array = _new(np.zeros, shape, _type_like(fill_value) if dtype is None else dtype)
     set_item(array, ..., fill_value)
     return array
 
@@ -198,8 +226,11 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 
 @implements(np.fromiter, always=True)
 def _from_iterator(iter: Any, dtype: Any, count: Any = -1) -> Any:
-    values, count = list(elements(iter)), concrete(count, "a count")
-    return call(np.array, values if count < 0 else values[:count], dtype)
+    count = concrete(count, "a count")
+    values = list(itertools.islice(elements(iter), None if count < 0 else count))
+    if len(values) < count:
+        raise ValueError("the iterator is too short")
+    return call(np.array, values, dtype)
 
 
 @implements(np.linspace)
@@ -211,7 +242,7 @@ def _linspace(
     retstep: bool = False,
     dtype: Any = None,
 ) -> Any:
-    if dtype is not None and dtype_kind(dtype) is not REAL:
+    if dtype is not None and named_type(dtype) is not REAL:
         raise NotImplementedError(f"points of type {np.dtype(dtype)}")
     count = concrete(num, "the number of points")
     start, stop = (call(np.multiply, x, 1.0) for x in (start, stop))

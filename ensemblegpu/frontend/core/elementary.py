@@ -11,12 +11,14 @@ import numpy as np
 
 from ... import ir
 from ...ir import Node, op, select
-from .. import scalars
-from ..arrays import asarray, astype, elementwise
+from .. import narrow, scalars
+from ..arrays import asarray, astype, elementwise, pack
 from ..calls import call
 from ..constants import concrete, specialised
 from ..containers import elements, get_item, set_item
+from ..conversions import tagged
 from ..deferred import broadcast
+from ..dtypes import from_dtype, kind_held
 from ..numerics import complex_math
 from ..operators import BINARY, UNARY
 from ..registry import Handler, find, implements, ufunc
@@ -33,10 +35,12 @@ from ..values import (
     bool_node,
     boolean,
     complex_nodes,
+    dtype_of,
+    held_as,
     kind_of,
     real_node,
 )
-from .creation import dtype_kind
+from .creation import named_type
 from .python import python_number
 
 _LARGEST_EXPONENT = math.log(np.finfo(float).max)
@@ -47,7 +51,7 @@ def per_element(handler: Handler) -> Callable[..., Any]:
 
     def apply(*numbers: Any) -> Any:
         if Scalar in map(type, numbers):
-            return handler.run(*numbers)
+            return narrow.on_any_types(handler.original, handler.run, numbers)
         with np.errstate(all="ignore"):
             return handler.original(*numbers)
 
@@ -66,8 +70,8 @@ def _broadcast(handler: Handler, *args: Any, dtype: Any = None, **options: Any) 
     if options.keys() - {"casting", "order", "subok"}:
         raise TypeError(f"it does not take {', '.join(options)}")
     if dtype is not None:
-        args = tuple(astype(asarray(x), dtype_kind(dtype)) for x in args)
-    return broadcast(per_element(handler), *args)
+        args = tuple(astype(asarray(x), named_type(dtype)) for x in args)
+    return broadcast(per_element(handler), *narrow.adapted(handler.original, args))
 
 
 for _rule in (*BINARY.values(), *UNARY.values()):
@@ -116,8 +120,19 @@ for _name in (*_OUTSIDE_DOMAIN, *_OVERFLOWS, "cbrt", "sin", "cos", "tan", "atan"
         (_OVERFLOWS[_name], OverflowError) if _name in _OVERFLOWS else (_OUTSIDE_DOMAIN.get(_name),)
     )
     implements(getattr(math, _name))(_of_math(functools.partial(op, _name), *_raises))
-for _name in ("erf", "erfc", "atan2", "copysign"):
+for _name in ("erf", "erfc"):
     implements(getattr(math, _name))(_of_math(functools.partial(op, _name)))
+
+
+def _of_signs(name: str, numpy: bool, *numbers: Any) -> Scalar:
+    """A function that tells -0.0 from 0.0, of which an integer is never the first."""
+    nodes = (real_node(x) + 0.0 if kind_of(x) is INT else real_node(x) for x in numbers)
+    return Scalar(op(name, *nodes), REAL, None, numpy)
+
+
+for _function, _name in ((np.arctan2, "atan2"), (np.copysign, "copysign")):
+    ufunc(_function)(functools.partial(_of_signs, _name, True))
+    implements(getattr(math, _name))(functools.partial(_of_signs, _name, False))
 
 _natural_log = _of_math(functools.partial(op, "log"), _OUTSIDE_DOMAIN["log"])
 
@@ -197,8 +212,7 @@ ufunc(np.fabs)(_real(abs))
 ufunc(np.degrees, np.rad2deg)(_real(lambda x: x * (1 / _DEGREE)))
 ufunc(np.radians, np.deg2rad)(_real(lambda x: x * _DEGREE))
 ufunc(np.ldexp)(_real(_scaled))
-for _function, _name in ((np.arctan2, "atan2"), (np.hypot, "hypot"), (np.copysign, "copysign")):
-    ufunc(_function)(_real(functools.partial(op, _name)))
+ufunc(np.hypot)(_real(functools.partial(op, "hypot")))
 
 
 def _to_whole(name: str, x: Any) -> Any:
@@ -216,15 +230,16 @@ ufunc(np.rint)(_real(functools.partial(op, "rint")))
 def _round(a: Any, decimals: Any = 0) -> Any:
     digits = concrete(decimals, "the number of decimals")
     if kind_of(a) <= INT and digits >= 0:
-        return call(np.positive, a)
+        return pack(a)
     scale = 10.0 ** abs(digits)
     if digits >= 0:
         return call(np.rint, call(np.multiply, a, scale)) / scale
-    return elementwise(lambda x: call(np.rint, x / scale) * scale, a, kind=kind_of(a))
+    return elementwise(lambda x: call(np.rint, x / scale) * scale, a, kind=held_as(a))
 
 
 def _classifier(name: str, test: Callable[[Node], Node], both: bool = False) -> None:
     def classify(x: Any) -> Any:
+        scalars.require_real(x)
         re, im = map(test, complex_nodes(x))
         return boolean(re & im if both else re | im, True)
 
@@ -247,10 +262,15 @@ for _name in ("and", "or", "xor"):
 ufunc(np.logical_not)(lambda x: boolean(~bool_node(x), True))
 ufunc(np.square)(lambda x: scalars.power(x, 2))
 ufunc(np.float_power)(lambda a, b: scalars.power(convert(a, max(kind_of(a), REAL)), b))
-ufunc(np.fmod)(
-    lambda a, b: _real(functools.partial(op, "fmod"), max(kind_of(a), kind_of(b), INT))(a, b)
-)
 implements(np.divmod)(lambda a, b: (call(np.floor_divide, a, b), call(np.remainder, a, b)))
+
+
+@ufunc(np.fmod)
+def _fmod(a: Any, b: Any) -> Scalar:
+    rest = op("fmod", real_node(a), real_node(b))
+    if max(kind_of(a), kind_of(b)) > INT:
+        return Scalar(rest)
+    return Scalar(select(bool_node(b), rest, 0), INT)
 
 
 @ufunc(np.reciprocal)
@@ -258,9 +278,14 @@ def _reciprocal(x: Any) -> Any:
     return convert(scalars.divide(1.0, x), max(kind_of(x), INT))
 
 
-@ufunc(np.conjugate, np.ndarray.conj, np.ndarray.conjugate)
+@ufunc(np.conjugate)
 def _conjugate(x: Scalar) -> Scalar:
     return x if x.imag is None else from_parts((x.node, -x.imag))
+
+
+implements(np.ndarray.conj, np.ndarray.conjugate, aliases=True)(
+    lambda x: call(np.conjugate, x) if kind_held(held_as(x)) is COMPLEX else x
+)
 
 
 @ufunc(np.sign)
@@ -282,6 +307,8 @@ def _heaviside(x: Any, at_zero: Any) -> Scalar:
 def _extremum(is_greater: bool, keeps_nan: bool, a: Any, b: Any) -> Any:
     if type(a) is not Scalar:
         a, b = b, a
+    if not keeps_nan:
+        scalars.require_real(a, b)
     x, y = real_node(a), real_node(b)
     if y.op == "const" and y.attr == y.attr and keeps_nan:
         return choose(x < y if is_greater else x > y, b, a)
@@ -322,7 +349,8 @@ def _complex_part(index: int, x: Any) -> Any:
     if kind_of(x) is not COMPLEX:
         return call(np.zeros_like, x)[()] if index else x
     if type(x) is Scalar:
-        return Scalar(complex_nodes(x)[index], REAL, None, x.numpy)
+        part = Scalar(complex_nodes(x)[index], REAL, None, x.numpy)
+        return part if x.narrow is None else tagged(part, from_dtype(np.dtype(np.float32)))
     part = elementwise(
         lambda z: _complex_part(index, z) if type(z) is Scalar else (z.real, z.imag)[index], x
     )
@@ -342,7 +370,7 @@ implements(np.isscalar)(lambda x: type(x) is Scalar)
 
 @implements(np.isclose)
 def _close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
-    a, b = asarray(a), astype(asarray(b), max(kind_of(b), REAL))
+    a, b = asarray(a), asarray(b) * 1.0
     return ((abs(a - b) <= atol + rtol * abs(b)) & call(np.isfinite, b)) | (a == b)
 
 
@@ -357,8 +385,8 @@ def _nan_to_num(
         set_item(x, ..., _nan_to_num(x, True, nan, posinf, neginf))
         return x
     if kind_of(x) in (BOOL, INT):
-        return x
-    largest = float(np.finfo(current().real.dtype).max)
+        return pack(x)
+    largest = min(float(np.finfo(each).max) for each in (current().real.dtype, dtype_of(x)))
     x = call(np.where, call(np.isposinf, x), largest if posinf is None else posinf, x)
     x = call(np.where, call(np.isneginf, x), -largest if neginf is None else neginf, x)
     return call(np.where, call(np.isnan, x), nan, x)

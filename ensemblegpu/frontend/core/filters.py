@@ -13,6 +13,7 @@ from ..calls import call
 from ..constants import concrete, is_concrete
 from ..registry import implements, method, on_import
 from ..trace import current
+from ..values import INT, REAL
 from .reductions import trapezoid
 
 # Each function is affine in one argument: the first, unless its position follows the name.
@@ -46,6 +47,13 @@ def _by_probing(function: Any, position: int, *args: Any, **kwargs: Any) -> Any:
     if len(args) <= position:
         raise TypeError("the computed values must be given by position")
     array = asarray(args[position])
+    # These give their result the type of the data, and so truncate it to integers.
+    if array.kind < REAL and function.__module__.startswith("scipy.ndimage"):
+        raise NotImplementedError("the data are integers: convert them with `astype(float)`")
+    if function.__name__ in _CONVOLUTIONS and array.kind < REAL and array.held is not INT:
+        raise NotImplementedError(
+            "the data are booleans or narrow integers: convert them to floats"
+        )
     before, after, kwargs = concrete(
         (args[:position], args[position + 1 :], kwargs), "every argument but the data"
     )

@@ -21,10 +21,13 @@ from ..storage import born
 from ..trace import PathEnded, current, refuse
 from ..values import (
     MISSING,
+    REAL,
     Array,
     Bound,
     Maybe,
+    Scalar,
     boolean,
+    real_node,
 )
 from .python import helper
 
@@ -55,9 +58,18 @@ def _product(values: Any, *, start: Any = 1) -> Any:
 
 @implements(math.fsum, always=True)
 def _exact_sum(values: Any) -> Any:
+    """Each addition's rounding error is kept, which doubles the precision."""
     values = list(entries(values))
     known, numbers = plain(values)
-    return math.fsum(numbers) if known else call(float, _sum(values))
+    if known:
+        return math.fsum(numbers)
+    total = lost = real_node(0.0)
+    for entry in values:
+        term = real_node(merge(*presence(entry), 0.0))
+        before, total = total, total + term
+        share = total - before
+        lost = lost + ((before - (total - share)) + (term - share))
+    return Scalar(ir.select(ir.is_finite(total), total + lost, total), REAL, None, False)
 
 
 @implements(functools.reduce, always=True)

@@ -12,11 +12,13 @@ from ... import ir
 from ..arrays import asarray, from_elements, unwrap
 from ..calls import Promoting, call
 from ..containers import elements, get_item
+from ..conversions import stored
+from ..dtypes import Held, IntegerWhere
 from ..registry import implements
 from ..scalars import where_integer
 from ..trace import current, refuse
-from ..values import REAL, Array, kind_of, real_node
-from .creation import dtype_kind
+from ..values import REAL, Array, held_as, kind_of, real_node
+from .creation import named_type
 from .python import python_number
 
 implements(np.vectorize, always=True)(np.vectorize)
@@ -40,14 +42,16 @@ def _fail_where_truncated(results: Any) -> None:
 
 def _gathered(function: Any, number: int, results: Any, arrays: list[np.ndarray]) -> Any:
     """One of a vectorized function's outputs. Its type is the first element's, unless given."""
+    kind: Held | None
     if function.otypes:
-        kind = dtype_kind(function.otypes[number])
+        kind = named_type(function.otypes[number])
     elif type(function) is Promoting or len(results) == 1:
         kind = None
     else:
-        kind = kind_of(results[0])
-        if kind is REAL:
+        kind = held_as(results[0])
+        if kind_of(results[0]) is REAL:
             _fail_where_truncated(results)
+            kind = REAL if isinstance(kind, IntegerWhere) else kind
     return unwrap(from_elements(results, np.broadcast(*arrays, 0).shape, kind))
 
 
@@ -72,7 +76,10 @@ def _call_vectorized(function: Any, *args: Any, **kwargs: Any) -> Any:
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     moved = call(np.moveaxis, asarray(arr), axis, -1)
     rows = elements(moved.reshape(-1, moved.shape[-1]))
-    results = asarray([call(func1d, row, *args, **kwargs) for row in rows])
+    parts = [asarray(call(func1d, row, *args, **kwargs)) for row in rows]
+    # As in `vectorize`, the first result gives its type to all.
+    held, stacked = parts[0].held, asarray(parts)
+    results = from_elements((stored(x, held) for x in stacked.items.flat), stacked.shape, held)
     items = results.items.reshape(moved.shape[:-1] + results.shape[1:])
     added, start = np.arange(results.ndim - 1), axis % moved.ndim
     return Array(np.moveaxis(items, added + moved.ndim - 1, added + start), results.kind)

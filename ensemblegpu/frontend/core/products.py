@@ -15,7 +15,9 @@ from ... import ir
 from ..arrays import asarray, from_elements, unwrap
 from ..calls import call
 from ..constants import concrete
-from ..deferred import MOST_UNROLLED, Deferred, Getter, operand
+from ..deferred import MOST_UNROLLED, Deferred, Getter, is_pending, may_defer, operand
+from ..dtypes import promoted
+from ..narrow import as_result, in_default_type
 from ..registry import implements
 from ..trace import current
 from ..values import (
@@ -25,6 +27,7 @@ from ..values import (
     Masked,
     Scalar,
     complex_nodes,
+    held_as,
     kind_of,
 )
 from .elementary import on_numbers
@@ -35,6 +38,14 @@ _MOST_UNROLLED = 600
 
 def contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> Any:
     """`np.einsum` with explicit labels. An axis of length 1 broadcasts."""
+    held = promoted(map(held_as, operands))
+    if not may_defer(held):
+        return as_result(_contract(labels, result, list(map(in_default_type, operands))), held)
+    product = _contract(labels, result, operands)
+    return product if is_pending(product) else as_result(product, held)
+
+
+def _contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> Any:
     sizes: dict[str, int] = {}
     for names, array in zip(labels, operands, strict=True):
         for name, size in zip(names, array.shape, strict=True):
@@ -64,7 +75,7 @@ def contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> Any
         product = Deferred(shape, kind, operands, element)
         return product if product.size > MOST_UNROLLED else unwrap(Array(product.items, kind))
     current().spend(1, math.prod(sizes.values()))
-    items = [asarray(array).items for array in operands]
+    items = [in_default_type(asarray(array)).items for array in operands]
     elements = []
     for outer in np.ndindex(shape):
         terms = []
@@ -124,7 +135,7 @@ if hasattr(np, "vecdot"):
     implements(np.vecdot)(lambda a, b, axis=-1: call(np.sum, call(np.conj, a) * b, axis))
 
 
-@implements(np.einsum)
+@implements(np.einsum, aliases=True)
 def _einsum(subscripts: Any, *values: Any, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
         raise NotImplementedError("np.einsum with lists of axes")
@@ -138,7 +149,16 @@ def _einsum(subscripts: Any, *values: Any, optimize: Any = False) -> Any:
         batch = max(batch, hidden, key=len)
     if not arrow:
         result = "..." + "".join(sorted(n for n in given if n.isalpha() and given.count(n) == 1))
-    return contract(labels, result.replace("...", batch), operands)
+    result = result.replace("...", batch)
+    if (
+        len(operands) == 1
+        and set(labels[0]) == set(result)
+        and result
+        and not is_pending(operands[0])
+    ):
+        array = asarray(values[0])  # With nothing to sum, NumPy gives a view.
+        return Array(np.einsum(f"{labels[0]}->{result}", array.items), array.kind)
+    return contract(labels, result, operands)
 
 
 @implements(np.trace, np.ndarray.trace)

@@ -20,11 +20,10 @@ from ..objects import get_attribute, lookup
 from ..operators import binary, unary
 from ..paths import distribute, merge, presence
 from ..registry import implements
-from ..trace import refuse
+from ..trace import current, refuse
 from ..values import (
     LOST,
     MISSING,
-    NUMPY_TYPES,
     PYTHON_TYPES,
     REAL,
     Array,
@@ -35,6 +34,7 @@ from ..values import (
     Wrapper,
     boolean,
     complex_nodes,
+    dtype_of,
     real_node,
 )
 
@@ -73,7 +73,11 @@ def python_number(x: Any) -> Any:
         if array.size != 1:
             raise ValueError("only an array of one element can be made a number")
         x = array.items.flat[0]
-    return Scalar(x.node, x.kind, x.imag, False) if type(x) is Scalar else x.item()
+    if type(x) is not Scalar:
+        return x.item()
+    number = Scalar(x.node, x.kind, x.imag, False)
+    number.integer = x.integer
+    return number
 
 
 implements(range)(lambda *bounds: range(*concrete(bounds, "the length of this `range`")))
@@ -99,8 +103,18 @@ def _complex(real: Any = 0.0, imag: Any = 0.0) -> Scalar:
 def _round(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return scalars.rounded("rint", number)
-    result = call(np.round, number, ndigits)
-    return result if getattr(number, "numpy", True) else python_number(result)
+    if getattr(number, "numpy", True):
+        return call(np.round, number, ndigits)
+    digits = concrete(ndigits, "the number of decimals")
+    if number.kind is not REAL or digits <= 0 or current().real is not ir.F64:
+        return python_number(call(np.round, number, digits))
+    # Python rounds the exact product, which may lie to one side of what looks like a tie.
+    scale = 10.0**digits
+    product = number.node * scale
+    lost, nearest = ir.op("fma", number.node, scale, -product), ir.op("rint", product)
+    is_tie = ir.equal(abs(product - nearest), 0.5) & ir.unequal(lost, 0)
+    whole = ir.select(is_tie, ir.op("rint", product + ir.op("copysign", 0.5, lost)), nearest)
+    return Scalar(whole / scale, REAL, None, False)
 
 
 always(bool, operator.truth)(lambda x=False: boolean(truth(x)))
@@ -139,18 +153,32 @@ def _seterr(*args: Any, **kwargs: Any) -> Any:
 
 def _type_of(x: Any) -> type:
     if type(x) is Scalar:
-        return (NUMPY_TYPES if x.numpy else PYTHON_TYPES)[x.kind]
+        return dtype_of(x).type if x.numpy else PYTHON_TYPES[x.kind]
     if isinstance(x, Wrapper):
         return x.real_type()
     return np.ndarray if isinstance(x, Array | Masked) else type(x)
 
 
-always(type)(_type_of)
+def _by_type(x: Any, ask: Callable[[type], Any]) -> Any:
+    """What `ask` says of a value's type, which may be an integer's on some paths."""
+    scalars.require_real(x)
+    if type(x) is not Scalar:
+        return ask(_type_of(x))
+    python = scalars.where_python(x)
+    own = merge(python, ask(PYTHON_TYPES[x.kind]), ask(_type_of(x)))
+    return (
+        own if x.integer is None else merge(x.integer, merge(python, ask(int), ask(np.int64)), own)
+    )
+
+
+always(type)(lambda x: _by_type(x, lambda own: own))
 
 
 @always(isinstance)
-def _isinstance(x: Any, types: Any) -> bool:
-    return isinstance(x, types) if _type_of(x) is type(x) else issubclass(_type_of(x), types)
+def _isinstance(x: Any, types: Any) -> Any:
+    if _type_of(x) is type(x):
+        return isinstance(x, types)
+    return _by_type(x, lambda own: issubclass(own, types))
 
 
 @always(getattr)

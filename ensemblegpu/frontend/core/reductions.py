@@ -15,6 +15,8 @@ from ..calls import call
 from ..constants import concrete
 from ..containers import get_item, set_item
 from ..deferred import is_pending
+from ..dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
+from ..narrow import as_result, in_default_type
 from ..paths import maybe, merge, presence, require
 from ..registry import implements
 from ..scalars import convert
@@ -22,26 +24,37 @@ from ..values import (
     BOOL,
     INT,
     MISSING,
-    NUMPY_TYPES,
+    REAL,
     Array,
-    Kind,
     Masked,
     bool_node,
+    held_as,
     kind_of,
     real_node,
 )
-from .creation import dtype_kind
+from .creation import named_type
 from .elementary import on_numbers
 from .iteration import fold
 from .products import contract
 
+_UNSIGNED = named_type(np.uint64)
 
-def _accumulator(function: Any, kind: Kind, dtype: Any) -> Kind:
+
+def _accumulator(function: Any, held: Held, dtype: Any) -> Held:
     if dtype is not None:
-        return dtype_kind(dtype)
+        return named_type(dtype)
     if function.__name__.startswith("logical"):
         return BOOL
-    return max(kind, INT) if function in (np.add, np.multiply) else kind
+    if function in (np.add, np.multiply) and kind_held(held) <= INT:
+        low = -1 if held is BOOL else limits(held)[0]
+        return INT if low else Unsure(0, limits(INT)[1]) if type(held) is Unsure else _UNSIGNED
+    return held
+
+
+def _cast(array: Array | Masked, held: Held) -> Any:
+    if isinstance(array, Masked):
+        return Masked(astype(array.array, held), array.mask)
+    return astype(array, held)
 
 
 def _along(a: Any, axis: Any, keepdims: bool, where: Any, reduce: Callable[[Any], Any]) -> Any:
@@ -94,7 +107,10 @@ def _reduce(
     if is_pending(array) and function is np.add and initial is MISSING and where is True:
         return _deferred_sum(array * 1.0 if array.kind is BOOL else array, axis, keepdims)
     array, combine = selection(array), on_numbers(function)
-    kind = _accumulator(function, (array.array if isinstance(array, Masked) else array).kind, dtype)
+    held = kind = _accumulator(function, held_as(array), dtype)
+    if function is np.add and kind_held(held) >= INT and not isinstance(held, IntegerWhere):
+        # Wrapping once is the same, and the rounding of a sum depends on its order anyway.
+        array, kind = array if dtype is None else _cast(array, held), kind_held(held)
     empty = MISSING if function.identity is None else convert(function.identity, kind)
 
     def reduce(row: tuple[Any, ...]) -> Any:
@@ -104,7 +120,7 @@ def _reduce(
         total = _in_pairs(combine, row) if function is np.add else fold(combine, row)
         return require(total, ValueError(f"{function.__name__} of no values"))
 
-    return _along(call(np.asarray, array, NUMPY_TYPES[kind]), axis, keepdims, where, reduce)
+    return as_result(_along(_cast(array, kind), axis, keepdims, where, reduce), held)
 
 
 def _deferred_sum(array: Array, axis: Any, keepdims: bool) -> Any:
@@ -149,7 +165,11 @@ def _count_nonzero(a: Any, axis: Any = None, **options: Any) -> Any:
 @implements(np.mean, np.ndarray.mean)
 def _mean(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, **options: Any) -> Any:
     count = call(np.sum, call(np.ones_like, selection(a), float), axis, **options)
-    return call(np.divide, call(np.sum, a, axis, dtype, **options), count - ddof)
+    held = held_as(selection(a)) if dtype is None else named_type(dtype)
+    mean = call(np.divide, call(np.sum, in_default_type(a), axis, dtype, **options), count - ddof)
+    if dtype is not None and kind_held(held) is INT:
+        return call(np.array, mean, dtype)[()]
+    return as_result(mean, held) if kind_held(held) >= REAL and type(held) is Narrow else mean
 
 
 @implements(np.var, np.ndarray.var)
@@ -168,7 +188,7 @@ implements(np.ptp)(lambda a, axis=None: call(np.max, a, axis) - call(np.min, a, 
 def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     if weights is None:
         return _mean(a, axis)
-    a, weights = asarray(a), asarray(weights)
+    a, weights = in_default_type(asarray(a)), asarray(weights)
     if weights.shape != a.shape:
         weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
     return call(np.sum, a * weights, axis) / call(
@@ -195,7 +215,7 @@ implements(np.argmin, np.ndarray.argmin)(functools.partial(_position_of, False))
 @implements(np.ufunc.accumulate)
 def _accumulate(function: Any, array: Any, axis: Any = 0, dtype: Any = None) -> Array:
     array = asarray(call(np.ravel, array) if axis is None else array)
-    array = astype(array, _accumulator(function, array.kind, dtype))
+    array = astype(array, _accumulator(function, array.held, dtype))
     running = np.frompyfunc(on_numbers(function), 2, 1).accumulate(array.items, axis or 0)
     return from_elements(running.flat, running.shape)
 
@@ -247,13 +267,15 @@ def _part(a: Any, axis: int, start: Any, stop: Any) -> Any:
 
 @implements(np.diff)
 def _diff(a: Any, n: Any = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    array = asarray(a)
+    array, n = asarray(a), concrete(n, "the order of a difference")
+    if not n:
+        return array
     edge = (*array.shape[: axis % array.ndim], 1, *array.shape[axis % array.ndim + 1 :])
     pieces = [asarray(x) for x in (prepend, array, append) if x is not None]
     array = call(
         np.concatenate, [x if x.ndim else call(np.broadcast_to, x, edge) for x in pieces], axis
     )
-    for _ in range(concrete(n, "the order of a difference")):
+    for _ in range(n):
         difference = np.not_equal if kind_of(array) is BOOL else np.subtract
         array = call(difference, _part(array, axis, 1, None), _part(array, axis, None, -1))
     return array

@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
 
 from ... import ir
+from ...errors import ModelError
 from ..arrays import asarray, conditions_of, elementwise, from_elements, selection
 from ..calls import call
-from ..constants import concrete
+from ..constants import concrete, nodes_in
 from ..containers import elements, get_item, set_item
+from ..conversions import convert, stored, tagged
 from ..deferred import broadcast
-from ..paths import branch, merge
+from ..dtypes import Narrow, Unsure, kind_held, limits
+from ..narrow import as_result, is_narrow, result_type
+from ..paths import Junction, branch, merge, roll_back
 from ..registry import implements
 from ..scalars import where
 from ..trace import current
-from ..values import INT, Array, Masked, bool_node, kind_of, real_node
+from ..values import BOOL, INT, Array, Masked, Scalar, bool_node, held_as, number_kind, real_node
 
 
-def _kind(x: Any) -> Any:
-    x = x if isinstance(x, np.ndarray) else selection(x)
-    return kind_of(x.array if isinstance(x, Masked) else x)
+def _typed(x: Any) -> Any:
+    return x if isinstance(x, np.ndarray) or number_kind(x) is not None else selection(x)
 
 
 @implements(np.where)
 def _where(condition: Any, *values: Any) -> Any:
     if not values:
         return _nonzero(condition)
-    return broadcast(where, condition, *values, kind=max(map(_kind, values)))
+    held = result_type(*map(_typed, values))
+    if isinstance(held, Narrow | Unsure):
+        values = tuple(x if number_kind(x) is None else convert(x, held) for x in values)
+    return broadcast(where, condition, *values, kind=held)
 
 
 @implements(np.nonzero, np.ndarray.nonzero)
@@ -48,17 +55,53 @@ implements(np.extract)(lambda condition, arr: get_item(arr, asarray(condition) !
 
 @implements(np.select)
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    choicelist = list(elements(choicelist))
+    held = result_type(*map(_typed, (*choicelist, default)))
     result = default
-    for condition, value in reversed(
-        list(zip(elements(condlist), elements(choicelist), strict=True))
-    ):
+    for condition, value in reversed(list(zip(elements(condlist), choicelist, strict=True))):
         result = _where(condition, value, result)
-    return result
+    return as_result(result, held)
 
 
 @implements(np.choose, np.ndarray.choose)
 def _choose(a: Any, choices: Any) -> Any:
-    return elementwise(lambda i, *options: get_item(options, i), a, *elements(choices))
+    choices = list(elements(choices))
+    held = result_type(*map(_typed, choices))
+    return elementwise(lambda i, *options: get_item(options, i), a, *choices, kind=held)
+
+
+def _mixes(piece: Any, array: Array, args: Any, kwargs: Any) -> bool:
+    """Whether what a function gives for one element depends on which others it is given."""
+    if not callable(piece):
+        return False
+    trace = current()
+    mask = tuple(ir.Node("param", ir.BOOL) for _ in range(2))
+    probe = Masked(
+        from_elements(
+            [
+                tagged(convert(Scalar(ir.Node("param", trace.real)), array.kind), array.held)
+                for _ in mask
+            ],
+            (2,),
+            array.held,
+        ),
+        mask,
+    )
+    before, trial = (trace.failed, trace.conditions, trace.waiting, trace.catchers), Junction()
+    trace.catchers = []
+    with trace.builder.nested([]), contextlib.suppress(ModelError):
+        trial.follow((), lambda: call(piece, probe, *args, **kwargs))
+    roll_back(trial.mark)
+    trace.failed, trace.conditions, trace.waiting, trace.catchers = before
+    results = [
+        each.value.array if type(each.value) is Masked else each.value for each in trial.arrivals
+    ]
+    seen, pending = set(), list(nodes_in(results))
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += node.args
+    return not seen.isdisjoint(mask)
 
 
 @implements(np.piecewise, always=True)
@@ -67,6 +110,17 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
     conditions = asarray(condlist).items.reshape(-1, array.size)
     if len(pieces) not in (len(conditions), len(conditions) + 1):
         raise ValueError("np.piecewise needs a function for each condition, and may have one more")
+
+    if array.size > 1 and any(_mixes(piece, array, args, kwargs) for piece in pieces):
+        result, masks = (
+            call(np.zeros_like, array),
+            [Array(row.reshape(array.shape), BOOL) for row in conditions],
+        )
+        masks.append(~call(np.any, masks, 0))
+        for mask, piece in zip(masks, pieces, strict=False):
+            own = call(piece, get_item(array, mask), *args, **kwargs) if callable(piece) else piece
+            set_item(result, mask, own)
+        return result
 
     def value(i: int, k: int) -> Any:
         """Element i, given that no condition after the k-th holds. The last that holds wins."""
@@ -84,15 +138,23 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
         )
 
     values = [value(i, len(conditions) - 1) for i in range(array.size)]
-    return from_elements(values, array.shape, array.kind)[()]
+    return from_elements((stored(x, array.held) for x in values), array.shape, array.held)[()]
+
+
+def _is_beyond(bound: Any, a: Any, function: Any) -> bool:
+    """Whether a bound lies beyond all that the array's integer type holds, and so does nothing."""
+    if type(bound) is not int or not is_narrow(a) or kind_held(held := held_as(a)) is not INT:
+        return False
+    return bound < limits(held)[0] if function is np.maximum else bound > limits(held)[1]
 
 
 @implements(np.clip, np.ndarray.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    given = a
     for function, *bounds in ((np.maximum, a_min, min), (np.minimum, a_max, max)):
         for bound in bounds:
-            a = a if bound is None else call(function, a, bound)
-    return a
+            a = a if bound is None or _is_beyond(bound, a, function) else call(function, a, bound)
+    return call(np.copy, a) if a is given and number_kind(a) is None else a
 
 
 def _before(a: Any, b: Any) -> ir.Node:
@@ -113,7 +175,8 @@ def _sorted(part: int, a: Any, axis: Any = -1, kind: Any = None, stable: Any = N
                 pairs[i : i + 2] = merge(_before(high[0], low[0]), (high, low), (low, high))
             current().spend()
         result += [pair[part] for pair in pairs]
-    ordered = from_elements(result, rows.shape, INT if part else array.kind)
+    held = INT if part else array.held
+    ordered = from_elements((tagged(x, held) for x in result), rows.shape, held)
     return Array(np.moveaxis(ordered.items, -1, axis or 0), ordered.kind)
 
 

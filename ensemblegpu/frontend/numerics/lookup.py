@@ -21,14 +21,13 @@ from ..arrays import asarray, elementwise, from_elements, unwrap
 from ..constants import plain
 from ..memory import Layout
 from ..scalars import from_parts
-from ..storage import Stored
 from ..trace import current, refuse
 from ..values import Array, Scalar, real_node
+from .knots import checked
 
 # Steps land on the knots of a continuous table up to this size, so no narrow peak is missed.
 MOST_KNOTS_TO_LAND_ON = 512
 _MOST_KNOTS_TO_SCAN = 8
-_MOST_KNOTS_TO_CHECK = 64
 
 
 def data_of(x: Any) -> Any:
@@ -43,20 +42,18 @@ class Axis:
     Attributes:
         repeats: Some knot is known to be repeated.
         strict: None is, for sure. Knots that are computed or come from an input are never sure.
+        padded: They may end in NaN, which stands for no knot. Only `may_pad` allows that.
     """
 
-    def __init__(self, knots: Any) -> None:
+    def __init__(self, knots: Any, *, may_pad: bool = False) -> None:
         if knots.ndim != 1:
             raise ValueError(f"the knots must be one-dimensional, not of shape {knots.shape}")
+        _, self.repeats, self.padded = checked(knots, may_pad)
+        is_constant = isinstance(knots, np.ndarray)
+        if is_constant and self.padded:
+            knots, self.padded = knots[~np.isnan(knots)], False
         self.knots, self.size = knots, knots.size
-        known = knots.example if isinstance(knots, Stored) else knots
-        self.repeats = isinstance(known, np.ndarray) and not (known[1:] > known[:-1]).all()
-        if self.repeats and not (known[1:] >= known[:-1]).all():
-            refuse("the knots of this lookup are not in increasing order", "Sort them first")
-        self.strict = isinstance(knots, np.ndarray) and not self.repeats
-        if isinstance(knots, Array) and self.size <= _MOST_KNOTS_TO_CHECK:
-            for i in range(1, self.size):
-                current().fail(self.knot(i) < self.knot(i - 1), ValueError)
+        self.strict = is_constant and not self.repeats
 
     @cached_property
     def _even(self) -> np.ndarray | None:
@@ -82,9 +79,16 @@ class Axis:
         return Layout(self.knots).load([index])[0]
 
     @property
+    def last(self) -> Node | int:
+        """The index of the last knot before any padding, or 0 if there is none."""
+        if not self.padded:
+            return self.size - 1
+        return ir.maximum(self.count(ir.const(math.inf, current().real), "right") - 1, 0)
+
+    @property
     def ends(self) -> tuple[Node, Node]:
         if self._even is None:
-            return self.knot(0), self.knot(self.size - 1)
+            return self.knot(0), self.knot(self.last)
         header = current().data(self._even)
         return header[0], header[1]
 
@@ -110,7 +114,9 @@ class Axis:
         """As `np.searchsorted`. Among the `inner` knots alone, that is the index of x's cell."""
 
         def passed(index: Node | int) -> Node:
-            return ~(x < self.knot(index) if side == "right" else x <= self.knot(index))
+            knot = self.knot(index)
+            is_past = ~(x < knot if side == "right" else x <= knot)
+            return is_past & ir.equal(knot, knot) if self.padded else is_past
 
         first, length = (1, self.size - 2) if inner else (0, self.size)
         if length <= _MOST_KNOTS_TO_SCAN:
@@ -139,7 +145,8 @@ class Axis:
     def index(self, x: Node) -> Node:
         """The cell that x is in or nearest to; at a knot, either of its two."""
         if self._even is None:
-            return self.count(x, "right", inner=True)
+            index = self.count(x, "right", inner=True)
+            return ir.maximum(ir.minimum(index, self.last - 1), 0) if self.padded else index
         return self._whole(self._position(x), 0, self.size - 2)
 
     def cell(self, x: Node, *, clamp: bool) -> tuple[Node, Node]:
@@ -167,7 +174,7 @@ class Stencil(NamedTuple):
     continuity: Continuity
 
 
-def step(index: Node, x: Node | None = None) -> Stencil:
+def step(index: Node | int, x: Node | None = None) -> Stencil:
     """One item, or NaN if `x` is given and is NaN."""
 
     def combine(items: list[Node]) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from ...ir import Node
 from ..arrays import asarray, pack
 from ..constants import concrete
 from ..registry import implements
-from ..scalars import choose
-from ..values import INT, Scalar
-from .lookup import Axis, at_each, data_of, gather, linear
+from ..scalars import choose, convert
+from ..trace import current
+from ..values import INT, REAL, Scalar, kind_of, real_node
+from .lookup import Axis, at_each, data_of, gather, linear, step
 
 
 @implements(np.interp)
@@ -26,7 +28,12 @@ def interp(
     if period is not None:
         x, xp, fp = _periodic(x, concrete(xp, "periodic knots"), fp, concrete(period, "the period"))
         left = right = None
-    axis, last = Axis(xp), fp[-1]
+    axis = Axis(xp, may_pad=True)
+    if not axis.size:
+        raise ValueError("xp holds nothing but NaN")
+    if axis.padded:
+        current().fail(ir.unequal(axis.knot(0), axis.knot(0)), ValueError)
+    last = gather([step(axis.last)], fp) if axis.padded else fp[axis.last]
 
     def at(x: Node) -> Any:
         if axis.strict and axis.size > 1 and left is None and right is None:
@@ -35,7 +42,8 @@ def interp(
         value = gather([linear(axis, x, clamp=False)], fp) if axis.size > 1 else last * 1.0
         value = choose(x >= high, last, value)
         value = value if right is None else choose(x > high, right, value)
-        return choose(x < low, fp[0] if left is None else left, value)
+        value = choose(x < low, fp[0] if left is None else left, value)
+        return convert(value, max(kind_of(value), REAL))
 
     return at_each(at, [x])
 
@@ -43,7 +51,7 @@ def interp(
 def _periodic(x: Any, xp: np.ndarray, fp: Any, period: float) -> tuple[Any, np.ndarray, Any]:
     if period == 0:
         raise ValueError("period must be a non-zero value")
-    period = abs(period)
+    period, xp = abs(period), xp[: len(np.trim_zeros(~np.isnan(xp), "b"))]
     order = np.argsort(xp % period)
     order = np.concatenate([order[-1:], order, order[:1]])
     knots = (xp % period)[order].astype(float)
@@ -51,8 +59,7 @@ def _periodic(x: Any, xp: np.ndarray, fp: Any, period: float) -> tuple[Any, np.n
     return pack(x) % period, knots, data_of(fp[order])
 
 
-def _counts(knots: Any, values: Any, side: str) -> Any:
-    axis = Axis(knots)
+def _counts(axis: Axis, values: Any, side: str) -> Any:
     return at_each(lambda x: Scalar(ir.cast(axis.count(x, side), x.type), INT), [values])
 
 
@@ -60,12 +67,37 @@ def _counts(knots: Any, values: Any, side: str) -> Any:
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', not {side!r}")
-    return _counts(data_of(a if sorter is None else asarray(a)[sorter]), v, side)
+    return _counts(
+        Axis(data_of(a if sorter is None else asarray(a)[sorter]), may_pad=True), v, side
+    )
 
 
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     bins, side = data_of(bins), "left" if concrete(right, "`right`") else "right"
     if isinstance(bins, np.ndarray) and bins.size and bins[-1] < bins[0]:
-        return bins.size - _counts(bins[::-1].copy(), x, side)
-    return _counts(bins, x, side)
+        return bins.size - _counts(Axis(bins[::-1].copy()), x, side)
+    axis = Axis(bins, may_pad=True)
+    if axis.padded or axis.size < bins.size:
+        # NumPy takes bins that do not rise before their first NaN to be falling.
+        rises = axis.knot(0) < axis.knot(axis.last) if axis.size else ir.FALSE
+        current().fail(~rises & ir.unequal(end := real_node(bins[-1]), end), BaseException)
+    return _counts(axis, x, side)
+
+
+def bisection(a: Any, x: Any, side: str) -> Node:
+    """As `bisect`, whose search to the right goes on past a NaN."""
+    knots = data_of(a)
+    axis, point = Axis(knots, may_pad=True), real_node(x)
+    count = axis.count(point, side)
+    if side == "right" and (axis.padded or axis.size < knots.size):
+        real = axis.count(ir.const(math.inf, point.type), side)
+        low, high = ir.const(0, ir.I32), ir.const(knots.size, ir.I32)
+        for _ in range(knots.size.bit_length()):
+            middle = ir.op("shr", low + high, 1)
+            is_beyond = (low < high) & ((middle < count) | (middle >= real))
+            low, high = ir.select(is_beyond, middle + 1, low), ir.select(is_beyond, high, middle)
+        count = low
+    if side == "left":
+        count = ir.select(ir.equal(point, point), count, 0)
+    return ir.cast(count, point.type)

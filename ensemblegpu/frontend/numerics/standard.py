@@ -16,7 +16,7 @@ from ..scalars import from_parts
 from ..trace import current
 from ..values import INT, REAL, Scalar, boolean, complex_nodes, real_node
 from . import complex_math
-from .searching import searchsorted
+from .searching import bisection
 from .special import gammas
 
 
@@ -98,9 +98,9 @@ def _is_infinite(z: Any) -> Any:
 
 @implements(bisect.bisect_left)
 def _bisect_left(a: Any, x: Any) -> Scalar:
-    return Scalar(real_node(searchsorted(a, x, "left")), INT, None, numpy=False)
+    return Scalar(bisection(a, x, "left"), INT, None, numpy=False)
 
 
 @implements(bisect.bisect_right)
 def _bisect_right(a: Any, x: Any) -> Scalar:
-    return Scalar(real_node(searchsorted(a, x, "right")), INT, None, numpy=False)
+    return Scalar(bisection(a, x, "right"), INT, None, numpy=False)
