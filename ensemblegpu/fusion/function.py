@@ -21,7 +21,7 @@ from .broadcast import Shape
 from .launcher import ItemFailed, Launcher
 from .operands import Operands, as_array, gather
 from .partials import linearize, products
-from .reading import name_of, read
+from .reading import Reading, name_of, read
 from .recycling import Recycler
 
 
@@ -78,10 +78,16 @@ class Fused:
             map(_scalar_if_0d, pullback(cotangent))
         )
 
-    def _linearize(self, arrays: Sequence[Any], wrt: Sequence[int]) -> tuple[Any, Pullback]:
-        """The values, and the pullback to the arrays at the positions `wrt`."""
+    def _linearize(
+        self, arrays: Sequence[Any], wrt: Sequence[int], reading: Reading | None = None
+    ) -> tuple[Any, Pullback]:
+        """The values, and the pullback to the arrays at the positions `wrt`.
+
+        Args:
+            reading: Of the function as it was earlier, to be used in place of a new one.
+        """
         operands = gather(arrays, self._backend)
-        function, data = read(self._f, operands.arrays, operands.dtype)
+        function, data = reading or read(self._f, operands.arrays, operands.dtype)
         function, partials = linearize(function, tuple(wrt)) if wrt else (function, ())
         # The value, and a partial and a gradient for each array, of this call and the last.
         self._recycler.most = 2 * (2 * len(arrays) + 1)
