@@ -25,6 +25,12 @@ python -m benchmarks --backend cuda --quick    # from a checkout, with the peers
 python -m benchmarks --workload robertson      # one workload; --help lists them
 python -m benchmarks.publish RUN.json          # merge a run into this page
 ```
+
+A *peer* is another solver that is timed on the same problem, and N is the number of members. Each
+ratio stands beside the two figures that it is the quotient of, most often in the column "From".
+We race a peer at its own error, so our time in a ratio may come from another tolerance or method
+than the row "ensemblegpu" shows. "From" then names it. [Method](#method) has the rules, and
+[Cases](#cases) has the problems.
 """
 
 _MISSES = """\
@@ -32,45 +38,50 @@ _MISSES = """\
 
 The counts are of AVX2 instructions.
 
-- **`lorenz-adaptive` over diffrax with a tuple.** Eight members' step is about 700 instructions,
-  and its 290 multiply-adds alone keep both of a core's units busy for more than half of its time.
-  Stages wait on each other and then on the error, and more lanes only spill more.
-- **`linear-sde` over Numba with `Generator`.** Nearly all the time goes to the noise. Philox and
-  Box-Muller cost more than a stateful generator with a ziggurat, and they are what makes a path
-  depend on the seed and the member alone, on every device.
-- **`ball-fixed`.** A plain step of this model is only 94 instructions. To prove that it holds no
-  root takes the interpolant and a bound on it, which make it about 390.
+- **`lorenz-adaptive` over diffrax with a tuple.** One step of eight members is about 700
+  instructions, of which 290 are multiply-adds. Those alone keep both of a core's arithmetic units
+  busy for more than half of the step's time. Each stage waits for the one before it, and the next
+  step waits for the error estimate. More lanes do not help, as their values overflow the registers.
+- **`linear-sde` over Numba with `Generator`.** Nearly all the time goes to the noise. Our generator
+  (Philox with the Box-Muller transform) costs more than NumPy's, which keeps a state and uses the
+  ziggurat method. In return, a path depends only on the seed and the member, on every device.
+- **`ball-fixed`.** A plain step of this model is only 94 instructions. To prove that no event lies
+  within the step, the kernel builds the interpolant and bounds it, which makes about 390.
 - **`network` over diffrax.** Both sides are vectorised here, and spend their time on `tanh` and the
-  two layers. A `vjp` is three passes: the solve, a second with a tangent under error control, and
-  its reverse. The plain solve alone takes longer than the target allows for all three.
+  two layers. A `vjp` makes three passes: the solve, a second solve that also controls the error of
+  a derivative, and the pass backward. The plain solve alone takes longer than the target allows
+  for all three.
 
-The targets for time on a GPU have not been measured. Nor has what bears on them been tuned: the 128
-threads of a block, saving in rows that are not coalesced, and a warp's wait for its longest member.
+The targets for time on a GPU have not been measured. Three things that bear on them have not been
+tuned either. A block has 128 threads, the writes of saved states are not coalesced, and the threads
+of a warp wait for its longest member.
 """
 
 _METHOD = f"""\
 ## Method
 
-- **Time** is that of the user's whole call, warm, with inputs and results in host memory. It is the
-  least of the calls that fit in half a second; a call that takes seconds is timed once. Rows marked
-  `resident`, and `hm-lstm` and `elementwise` on a GPU, keep their data on the device.
+- **Time** is that of the user's whole call, once compiled, with inputs and results in host memory.
+  It is the least of the calls that fit in half a second; a call that takes seconds is timed once.
+  Rows marked `resident`, and `hm-lstm` and `elementwise` on a GPU, keep their data on the device.
 - **Peers** run on the same cores or GPU, each in a process of its own, jitted and in the same
   precision. Their code is in `benchmarks/contenders/`. A slow peer runs a smaller ensemble, and its
-  best time for a member is scaled up.
+  best time for a member is multiplied by our N.
 - **Error** is the largest |answer − reference| / (1 + |reference|) over {PROBES} members,
   against SciPy at a tight tolerance or a closed form. For an SDE it is the relative error of the
   ensemble's mean and standard deviation, sampling noise included.
 - **A speed-up is claimed only at the peer's error or less**, within a factor of
-  {ERROR_ALLOWANCE}, since equal tolerances are not equal work. Ours is the fastest run that
-  qualifies from a ladder of tolerances, and for "our best" and "Our speed" of methods too.
-  Fixed steps are the same on both sides.
+  {ERROR_ALLOWANCE}, since equal tolerances are not equal work. We run at a series of
+  tolerances, and take the fastest run that is accurate enough. For "our best", the run may use
+  another method too. Fixed steps are the same on both sides. Against heyoka, each side takes its
+  fastest run whose error is below the one that the row names.
 - **Noise.** On shared virtual cores, a call can take twice as long for seconds on end. So each time
   here is the least over three rounds of the whole run (`--rounds 3`). A ratio can still move by a
   third between runs, and one near its target is no verdict.
 - **A first call** starts with every cache empty, and is reported apart.
 - **The CPU targets** were set for AVX2, and a GPU has only those that its table shows.
 - **GPU code** is compiled for sm_90 by NVRTC and for gfx90a by hipRTC, which needs no GPU.
-  "Step loop" counts the SASS instructions of one step in the loop that takes the steps.
+  "Step loop" counts the NVIDIA machine instructions (SASS) of one step in the loop that takes the
+  steps. VGPRs are AMD's vector registers. Spilled, stack and scratch bytes lie in slower memory.
 """
 
 

@@ -5,7 +5,7 @@ import math
 from . import targets
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
-from .targets import rounded, settings
+from .targets import duration, rounded, settings
 
 # Their peers run at many tolerances, or are not there to be raced: the targets speak for them.
 _NOT_RACED = ("lorenz-one-thread", "first-solve", "call-overhead")
@@ -18,13 +18,6 @@ def table(header, rows):
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
-
-
-def duration(seconds):
-    for unit, size in (("s", 1), ("ms", 1e-3)):
-        if seconds >= size:
-            return f"{rounded(seconds / size)} {unit}"
-    return f"{rounded(seconds * 1e6)} µs"
 
 
 def title(record):
@@ -43,7 +36,7 @@ def progress_line(record):
 
 
 def target_table(results):
-    header = "Case", "Figure", "Target", "Measured", "Verdict", "Note"
+    header = "Case", "Figure", "Target", "Measured", "Verdict", "From"
     return table(header, targets.evaluate(results))
 
 
@@ -61,14 +54,15 @@ def own_settings(results, case):
     return _series(record for name in timed for record in results.find(case, name, rtol=None))
 
 
-def _our_lead(results, records):
-    """Over one of a peer's variants, from its records at several sizes."""
+def _race(results, records):
+    """Of one variant's records at several sizes, the one to show, our lead over it, and a note."""
     last = records[-1]
     ours = results.find(last["case"], resident=None)
     if last["contender"] == OURS or "resident" in last["variant"] or not ours:
-        return ""
-    lead, _ = targets.lead(ours, records)
-    return "no claim" if math.isnan(lead) else f"{rounded(lead)}×" + " (we lose)" * (lead < 1)
+        return last, "", ""
+    lead, note = targets.lead(ours, records)
+    claim = "no claim" if math.isnan(lead) else f"{rounded(lead)}×" + " (we lose)" * (lead < 1)
+    return targets.comparable(records, ours[-1]["n"]), claim, note
 
 
 def peer_table(results):
@@ -80,12 +74,17 @@ def peer_table(results):
         ):
             continue
         for name, records in series.items():
-            last, first = records[-1], records[0]
+            first, (shown, *lead) = records[0], _race(results, records)
             compiling = duration(max(first["first_seconds"] - first["seconds"], 0))
-            error = f"{last['error']:.1e}" if "error" in last else ""
-            figures = f"{last['n']:,}", duration(last["seconds"]), error, compiling
-            rows.append([case, name, *figures, _our_lead(results, records)])
-    return table(("Case", "Solver", "N", "Time", "Error", "First call adds", "Our speed"), rows)
+            error = f"{shown['error']:.1e}" if "error" in shown else ""
+            figures = f"{shown['n']:,}", duration(shown["seconds"]), error, compiling
+            rows.append([case, name, *figures, *lead])
+    header = "Case", "Solver", "N", "Time", "Error", "First call adds", "Our best lead", "From"
+    return table(header, rows)
+
+
+def _with_ratio(over, under):
+    return duration(over), duration(under), f"{rounded(over / under)}×"
 
 
 def sensitivity_table(results):
@@ -93,10 +92,17 @@ def sensitivity_table(results):
     for record in results.find("sensitivities", mode="forward") if plain else ():
         k = record["variant"]["inputs"]
         code = results.find("sensitivities", "gpu-code", inputs=k)
-        ratio = targets.per_member(record) / targets.per_member(plain[-1])
+        alone = targets.per_member(plain[-1]) * record["n"]
         resources = [code[0]["registers"], code[0]["spill"]] if code else ["", ""]
-        rows.append([k, duration(record["seconds"]), f"{rounded(ratio)}×", *resources])
-    header = "Inputs", "Time", "Over a plain solve", "CUDA registers", "Spilled bytes"
+        rows.append([k, *_with_ratio(record["seconds"], alone), *resources])
+    header = (
+        "Inputs",
+        "With sensitivities",
+        "Plain solve",
+        "Ratio",
+        "CUDA registers",
+        "Spilled bytes",
+    )
     return table(header, sorted(rows))
 
 
@@ -106,9 +112,8 @@ def elementwise_table(results):
         k = record["variant"]["arguments"]
         for plain in results.find("elementwise", mode="plain", arguments=k):
             if plain["n"] == record["n"]:
-                times = duration(plain["seconds"]), duration(record["seconds"])
-                rows.append([k, *times, f"{rounded(record['seconds'] / plain['seconds'])}×"])
-    return table(("Arguments", "Value", "Value and gradients", "Ratio"), sorted(rows))
+                rows.append([k, *_with_ratio(record["seconds"], plain["seconds"])])
+    return table(("Arguments", "Value and gradients", "Value", "Ratio"), sorted(rows))
 
 
 def code_table(results):

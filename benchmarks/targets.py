@@ -14,6 +14,26 @@ _LORENZ_STEP_FLOPS = 6 * 8 + 21 * 3 * 2
 _FLOAT32_LORENZ = ("lorenz-fixed", {"method": "RK4"}), ("lorenz-fixed", {}), ("lorenz-float32", {})
 
 
+def rounded(value):
+    return f"{float(f'{value:.3g}'):,g}"
+
+
+def duration(seconds):
+    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= size:
+            return f"{rounded(seconds / size)} {unit}"
+    return f"{rounded(seconds * 1e9)} ns" if seconds else "0 s"
+
+
+def _megabytes(count):
+    return f"{rounded(count / 1e6)} MB"
+
+
+def _quotient(over, under, *remarks, show=duration):
+    """A ratio, and a note that begins with its two terms. Every ratio is made here."""
+    return over / under, "; ".join(filter(None, [f"{show(over)} / {show(under)}", *remarks]))
+
+
 def settings(record):
     """A record's variant in words."""
     words = [
@@ -31,7 +51,7 @@ def _fastest(records):
     return sorted(records, key=per_member)[0]
 
 
-def _comparable(records, n):
+def comparable(records, n):
     """The fastest at size `n`. If the peer stopped short of it, its best time for a member."""
     return _fastest([r for r in records if r["n"] == n] or records)
 
@@ -54,16 +74,26 @@ def speedup(results, case, peer, best_method=False, **theirs):
 
 def lead(ours, theirs):
     """How many times faster our records are than a peer's at its error, with a note."""
-    other = _comparable(theirs, ours[-1]["n"])
+    other = comparable(theirs, ours[-1]["n"])
     own = _matching(ours, other)
     if own is None:
         return math.nan, f"no run of ours reached its error of {other['error']:.1e}"
-    note = f"error {own['error']:.1e} against {other['error']:.1e}"
-    if settings(own):
-        note += f"; ours with {settings(own)}"
-    if other["n"] != own["n"]:
-        note += f"; the peer scaled from N={other['n']:,}"
-    return per_member(other) / per_member(own), note
+    return _over_ours(other, own)
+
+
+def _errors(own, other):
+    return f"our error {own['error']:.1e}, theirs {other['error']:.1e}"
+
+
+def _over_ours(other, own):
+    """A peer's time, scaled to our size, over ours."""
+    return _quotient(
+        per_member(other) * own["n"],
+        own["seconds"],
+        f"ours with {settings(own)}" if settings(own) else "",
+        f"theirs scaled from N={other['n']:,} to {own['n']:,}" if other["n"] != own["n"] else "",
+        _errors(own, other),
+    )
 
 
 def _ahead_of_heyoka(results, error):
@@ -71,23 +101,22 @@ def _ahead_of_heyoka(results, error):
         _fastest([r for r in results.find("lorenz-one-thread", who) if r["error"] <= error])
         for who in (OURS, "heyoka")
     )
-    return per_member(other) / per_member(own), f"ours with {settings(own)}"
+    return _over_ours(other, own)
 
 
 def _ratio(results, case, over, under):
     """Between two of our own variants."""
-    return results.largest(case, **over)["seconds"] / results.largest(case, **under)["seconds"], ""
+    return _quotient(*(results.largest(case, **variant)["seconds"] for variant in (over, under)))
 
 
 def _per_step(results, case, plain_case, **plain):
     records = results.largest(case), results.largest(plain_case, **plain)
-    first, second = (record["seconds"] / record["attempts"] * 1e9 for record in records)
-    return first / second, f"{first:.3g} against {second:.3g} ns"
+    return _quotient(*(record["seconds"] / record["attempts"] for record in records))
 
 
 def _reverse_growth(results, index, dt):
     vjp, plain = (results.find("network-fixed", mode=m, dt=dt)[index] for m in ("vjp", "plain"))
-    return vjp["seconds"] / plain["seconds"], f"N={vjp['n']:,}"
+    return _quotient(vjp["seconds"], plain["seconds"], f"N={vjp['n']:,}")
 
 
 def _share_of_peak(results):
@@ -99,9 +128,7 @@ def _share_of_peak(results):
 
 def _behind_cuda(results, case, **variant):
     own, other = (results.largest(case, who, **variant) for who in (OURS, "cuda"))
-    times = f"{own['seconds'] * 1e3:.3g} against {other['seconds'] * 1e3:.3g} ms"
-    errors = f"error {own['error']:.1e} against {other['error']:.1e}"
-    return per_member(own) / per_member(other), f"{times}; {errors}"
+    return _quotient(own["seconds"], per_member(other) * own["n"], _errors(own, other))
 
 
 def _instructions(results, case, **variant):
@@ -109,7 +136,7 @@ def _instructions(results, case, **variant):
         results.largest(case, "gpu-code", author=author, **variant)["loop_instructions"]
         for author in (OURS, "hand")
     )
-    return own / other, f"{own} against {other}"
+    return _quotient(own, other, show="{} instructions".format)
 
 
 def _float32_faults(results):
@@ -120,13 +147,13 @@ def _float32_faults(results):
 def _first_solve(results, cache):
     records = results.largest("first-solve", cache=cache), results.largest("first-solve", "diffrax")
     own, other = (record["import_seconds"] + record["first_seconds"] for record in records)
-    return other / own, f"{own:.2f} against {other:.2f} s"
+    return _quotient(other, own)
 
 
 def _overhead(results, compiled):
     own = results.largest("call-overhead", compiled=compiled)["seconds"]
     other = results.largest("call-overhead", "scipy")["seconds"]
-    return other / own, f"{own * 1e6:.0f} against {other * 1e6:.0f} µs"
+    return _quotient(other, own)
 
 
 def _ends(results, case):
@@ -136,21 +163,20 @@ def _ends(results, case):
 
 def _time_growth(results):
     small, large = _ends(results, "growth")
-    return per_member(large) / per_member(small), f"N={small['n']:,} and {large['n']:,}"
+    return _quotient(per_member(large), per_member(small), f"N={large['n']:,} and {small['n']:,}")
 
 
 def _memory_growth(results):
     _, large = _ends(results, "growth")
     used = large["peak_bytes"] - large["bytes_before"]
-    return used / large["data_bytes"], f"{used / 1e6:.0f} MB at N={large['n']:,}"
+    return _quotient(used, large["data_bytes"], f"N={large['n']:,}", show=_megabytes)
 
 
 def _statistics_memory(results):
     small, large = _ends(results, "statistics")
     note = f"N={large['n']:,} in {large['seconds']:.3g} s; "
-    return large[
-        "peak_bytes"
-    ] / 1e6, note + f"{small['peak_bytes'] / 1e6:.0f} MB at N={small['n']:,}"
+    note += f"{_megabytes(small['peak_bytes'])} at N={small['n']:,}"
+    return large["peak_bytes"] / 1e6, note
 
 
 @dataclass(frozen=True)
@@ -278,10 +304,6 @@ TARGETS = [
     *_code_targets(),
     *_overhead_targets(),
 ]
-
-
-def rounded(value):
-    return f"{float(f'{value:.3g}'):,g}"
 
 
 def evaluate(results):
