@@ -34,6 +34,7 @@ nav:
       - Command line: command-line.md
   - Look up:
       - API reference: reference.md
+      - Glossary: glossary.md
       - Limits: limits.md
   - Develop:
       - Architecture: architecture.md
