@@ -212,8 +212,11 @@ class Solver:
 
 
 def _form(problem: Problem) -> Hashable:
-    """The order of the swept names does not matter."""
-    return frozenset(cast(tuple[Hashable, ...], form(problem)))
+    """One reading serves the swept names in any order, and floats from a list or from an array."""
+    y0, plain, *columns = cast(tuple[Any, ...], form(problem))
+    return y0, frozenset(
+        (name, shape, dtype, name in plain and dtype.kind != "f") for name, shape, dtype in columns
+    )
 
 
 def compile_solver(problem: Problem, method: str | None = None, **options: Any) -> Solver:

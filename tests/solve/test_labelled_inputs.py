@@ -78,6 +78,29 @@ def test_y0_is_matched_to_the_state_names(y0, backend):
     assert ends(STILL._with_shared({"y0": y0})) == [[99, 1]]
 
 
+def test_a_series_that_a_function_returns_is_matched(backend):
+    def start(a, b):
+        return pd.Series({"I": b, "S": 99.0})
+
+    def flows(t, y, a, b):
+        return pd.Series({"I": 10 * b, "S": 0.0})
+
+    def jump(t, y, a, b):
+        return pd.Series({"I": 2 * y[1], "S": y[0]})
+
+    def either(a, b):
+        return start(a, b) if b > 1 else pd.Series({"S": 99.0, "I": b})
+
+    problem = STILL.replace(
+        fun=flows, y0=start, events=eg.TimedEvent([1], jump), sweep={"b": [1.0]}
+    )
+    close(ends(problem, backend), [[99, 22]], 1e-12)
+    with pytest.raises(ValueError, match="state_names are"):
+        ends(problem, state_names=["S", "R"])
+    with pytest.raises(ValueError, match="labels in different orders"):
+        ends(problem, y0=either)
+
+
 def test_a_named_tuple_is_matched_if_its_fields_are_the_states():
     same, other = namedtuple("Y", "I S")(1, 99), namedtuple("Y", "s0 i0")(99, 1)
     for y0 in same, other:

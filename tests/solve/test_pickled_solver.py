@@ -35,7 +35,7 @@ def test_a_spawned_worker_solves_the_model_as_it_was_read(monkeypatch):
         close(pool.submit(solver).result().y_final, [[11], [21]], 1e-12)
         solver(sweep={"y0[0]": [1.0]})
         for call, expected in [
-            ({"sweep": {"rate": [3.0]}, "y0": [1], "t_span": (0, 2)}, [[63]]),
+            ({"sweep": {"rate": np.array([3.0])}, "y0": [1], "t_span": (0, 2)}, [[63]]),
             ({"args": (1.0, {"leak": 2.0})}, [[14], [24]]),
             ({"sweep": {"y0[0]": [5.0]}}, [[16]]),
         ]:
