@@ -17,8 +17,12 @@ from types import FrameType
 from typing import Any
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_IMPORT_SYSTEM, _TQDM = "<frozen importlib", os.path.join("tqdm", "std.py")
 # The other thread may itself be waiting for the one that forks.
 _MOST_SECONDS = 60.0
+# The child may need a module that the user's own code is importing. But that import may be the
+# whole program, so a thread that outlasts this is not waited for again.
+_MOST_SECONDS_FOR_OTHERS = 5.0
 _PATIENCE_SECONDS, _POLL_SECONDS = 0.1, 0.01
 
 # Hooks run in reverse order of import, so those of these modules may take their locks before ours
@@ -33,6 +37,7 @@ _LOCKS_OF_LATER_HOOKS = {
 }
 
 _own_locks: list[Any] = []
+_endless_importers: set[int] = set()
 _taken = threading.local()
 
 
@@ -73,22 +78,29 @@ def _locks_of_a_solve() -> list[Any]:
     return [lock for lock in found if lock is not None]
 
 
-def _imports_for_us(frame: FrameType | None) -> bool:
-    """Whether the thread is in an import that this package began, or in one of this package."""
-    is_importing = False
+def _files(frame: FrameType | None) -> list[str]:
+    """A thread's stack, from the innermost call."""
+    files = []
     while frame is not None:
-        file = frame.f_code.co_filename
-        is_importing |= file.startswith("<frozen importlib")
-        if file.startswith(_PACKAGE) and (is_importing or frame.f_code.co_name == "<module>"):
-            return True
+        files.append(frame.f_code.co_filename)
         frame = frame.f_back
+    return files
+
+
+def _must_wait(*, for_others: bool) -> bool:
+    """Whether another thread is importing, or draws our bar under tqdm's shared semaphore."""
+    for thread, frame in sys._current_frames().items():
+        files = _files(frame) if thread != threading.get_ident() else []
+        is_busy = False
+        for file in files:
+            is_busy |= file.startswith(_IMPORT_SYSTEM) or file.endswith(_TQDM)
+            if is_busy and file.startswith(_PACKAGE):
+                return True
+        if thread not in _endless_importers and any(f.startswith(_IMPORT_SYSTEM) for f in files):
+            if for_others:
+                return True
+            _endless_importers.add(thread)
     return False
-
-
-def _others() -> list[FrameType]:
-    frames = sys._current_frames()
-    del frames[threading.get_ident()]
-    return list(frames.values())
 
 
 def _release(locks: list[Any]) -> None:
@@ -108,11 +120,11 @@ def _take_all(locks: list[Any]) -> bool:
 
 def _before() -> None:
     _taken.locks = None
-    if not _others():
+    if len(sys._current_frames()) == 1:
         return
-    deadline = time.monotonic() + _MOST_SECONDS
+    start = time.monotonic()
     _release(_locks_of_later_hooks(settled=False))
-    while time.monotonic() < deadline:
+    while (waited := time.monotonic() - start) < _MOST_SECONDS:
         theirs, ours = _locks_of_later_hooks(settled=True), _locks_of_a_solve()
         if _take_all(theirs + ours):
             _imp.acquire_lock()  # No import can begin or end.
@@ -120,7 +132,7 @@ def _before() -> None:
                 _locks_of_later_hooks(settled=True),
                 _locks_of_a_solve(),
             )
-            if is_current and not any(map(_imports_for_us, _others())):
+            if is_current and not _must_wait(for_others=waited < _MOST_SECONDS_FOR_OTHERS):
                 _taken.locks = ours
                 return
             _imp.release_lock()

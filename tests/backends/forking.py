@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 
 import numpy as np
@@ -26,7 +27,7 @@ def solve():
     sweep = eg.sample(4, {"k": (1, 2)}, seed=0) if place == "scipy" else {"k": [1, 2]}
     problem = eg.ODEProblem(decay, (0, 1), [1.0], args=(1.0,), sweep=sweep)
     solution = eg.solve_ensemble(problem, backend="cpu", progress=place == "progress")
-    np.testing.assert_allclose(solution.y_final[:, 0], np.exp(-solution.sweep["k"]), rtol=1e-4)
+    assert np.allclose(solution.y_final[:, 0], np.exp(-solution.sweep["k"]), rtol=1e-4)
 
 
 def is_the_place(frame, event):
@@ -40,6 +41,8 @@ def is_the_place(frame, event):
         return name == "find_spec" and frame.f_locals.get("fullname") == "tomllib"
     if place == "scipy":  # Further on it imports logging, which adds hooks of its own.
         return frame.f_code is SourceFileLoader.exec_module.__code__
+    if place == "the user's import":
+        return name == "<module>" and module == "tomllib"
     if place == "llvmlite":
         return module == "llvmlite.binding.ffi" and (name, event) == ("__enter__", "return")
     if place == "cached property":
@@ -60,6 +63,8 @@ def watch(frame, event, _):
 
 def first_solve():
     sys.setprofile(watch)
+    if place == "the user's import":
+        import_module("tomllib")
     solve()
 
 
