@@ -31,7 +31,7 @@ def is_supported(line):
     return over[0] / under[1] <= ratio[1] and ratio[0] <= over[1] / under[0]
 
 
-@pytest.mark.parametrize("page", ["docs/performance.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/performance.md"])
 def test_each_ratio_follows_from_the_figures_beside_it(page):
     lines = (ROOT / page).read_text(encoding="utf-8").splitlines()
     claims = [line for line in lines if RATIO.search(line)]
