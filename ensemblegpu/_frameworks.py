@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,7 +62,11 @@ class Call:
         if both := sweep.keys() & shared.keys():
             raise ValueError(f"{both.pop()!r} is both swept and shared: give it once")
         call = Call(problem, method, options, (*sweep, *shared), len(sweep))
-        return call, [*sweep.values(), *shared.values()]
+        if isinstance(y0 := shared.get("y0"), Mapping):
+            order = problem._by_state("shared['y0']", {name: i for i, name in enumerate(y0)})
+            values = list(y0.values())
+            shared = {**shared, "y0": [values[i] for i in order]}
+        return call, [listed(x) for x in (*sweep.values(), *shared.values())]
 
     def by_name(self, values: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The swept values and the shared ones."""
@@ -82,6 +86,14 @@ class Call:
                     f"sweep[{name!r}] has no labels to tell which it follows: reindex the Series"
                 )
         return self.problem.replace(sweep=sweep)._with_shared(shared)
+
+
+def listed(x: Any) -> Any:
+    """A generator, a `ParameterList` or the like as a list, in which tracked values are found."""
+    if isinstance(x, list | tuple | str | bytes | range | set | frozenset | Mapping):
+        return x
+    is_array = hasattr(x, "shape") or hasattr(x, "__array__")
+    return list(x) if isinstance(x, Iterable) and not is_array else x
 
 
 def _without(sweep: Sweep, names: Mapping[str, Any]) -> Sweep:

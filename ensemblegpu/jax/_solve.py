@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -120,6 +120,11 @@ def _as_operand(x: Any) -> Any:
     """What is not traced stays out of JAX: it keeps its 64 bits, and a callback may use it."""
     if not is_traced(x):
         return np.asarray(x)[()] if isinstance(x, jax.Array) else x
+    if any(isinstance(each, Mapping) for each in (x if isinstance(x, list | tuple) else [x])):
+        raise TypeError(
+            "traced values must be in an array or a list, not a dict: give each by its own name, "
+            """as in shared={"p['k']": k}"""
+        )
     x = jnp.asarray(x)
     # NumPy has no bfloat16, and float32 holds every narrower float.
     is_narrow = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4

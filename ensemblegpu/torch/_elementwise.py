@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .._dynamo import untraced
+from .._frameworks import listed
 from ..fusion import Fused
 from ._guards import refuse_second_derivatives, refusing_lost_gradients
 from ._tensors import as_inputs, device_of, on_current_stream, stacked, to_array, to_tensor
@@ -24,6 +25,7 @@ def elementwise(f: Callable[..., Any], backend: str = "auto") -> Fused:
 class _TorchFused(Fused):
     @untraced
     def __call__(self, *tensors: Any) -> Any:
+        tensors = tuple(map(listed, tensors))
         inputs, wrt = as_inputs(tensors)
         return _Apply.apply(_Run(self, wrt, device_of(tensors), torch.is_grad_enabled()), *inputs)
 

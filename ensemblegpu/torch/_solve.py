@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._dynamo import untraced
-from .._frameworks import TRACKED_OPTION, Call, join, pullback_arguments, split
+from .._frameworks import TRACKED_OPTION, Call, join, listed, pullback_arguments, split
 from ..gradients import vjp
 from ..problem import Problem, SDEProblem
 from ..solution import Solution
@@ -57,7 +57,9 @@ def solve(
 
 
 def _plain_option(name: str, option: Any) -> Any:
-    if needs_gradient(option):
+    if type(option) in (int, float, str):
+        return option
+    if needs_gradient(option := listed(option)):
         raise TypeError(TRACKED_OPTION.format(f"{name} requires a gradient", "detach it"))
     option = stacked(option)
     return to_array(option.cpu())[()] if torch.is_tensor(option) else option
@@ -77,7 +79,9 @@ class _Run:
                 options.update(backend=gpu_backend(), device=self.device.index)
             options["output"] = "device"
         with on_current_stream(self.device):
-            problem = call.problem_of(*call.by_name([to_array(x) for x in values]))
+            # With autograd on, a tensor that is hidden in some other container is refused.
+            with torch.set_grad_enabled(self.is_recording):
+                problem = call.problem_of(*call.by_name([to_array(x) for x in values]))
             with refusing_lost_gradients(self.is_recording):
                 if self.wrt:
                     names = [call.names[i] for i in self.wrt]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import _checks as check
 from .. import backends
 
 _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
@@ -49,11 +50,15 @@ def stacked(x: Any) -> Any:
         return x
     # PyTorch would round Python's floats to float32.
     items = [
-        each if torch.is_tensor(each) else torch.from_numpy(np.array(each))
+        each
+        if torch.is_tensor(each)
+        else torch.tensor(check.numeric_array("a list of tensors", each), device="cpu")
         for each in map(stacked, x)
     ]
     if len({each.shape for each in items}) > 1:
-        raise ValueError("the tensors in a list must all have one shape, to be stacked")
+        if needs_gradient(x):
+            raise ValueError("to get gradients, the tensors in a list must all have one shape")
+        return list(map(to_array, items))
     device, dtype = device_of(items), reduce(torch.promote_types, (each.dtype for each in items))
     home = device if device.type == "cuda" else "cpu"
     return torch.stack([each.to(home).to(dtype) for each in items])

@@ -1,6 +1,7 @@
 """A tensor that requires a gradient and would get none is an error, unless autograd is off."""
 
 import math
+from collections import deque
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ def decay(fun, y0=1.0, **more):
     [
         ("t_eval", lambda w: w[None]),
         ("t_eval", lambda w: [0.5, w]),
+        ("t_eval", lambda w: torch.nn.ParameterList([w])),
         ("dt", lambda w: w / 10),
         ("rtol", lambda w: w * 1e-6),
         ("atol", lambda w: [w * 1e-9, 1e-9]),
@@ -66,6 +68,22 @@ def test_a_tensor_that_is_not_given_by_name(place):
         place(w)
     with torch.no_grad():
         assert place(w).item() == pytest.approx(1 / math.e)
+
+
+@pytest.mark.parametrize("container", [torch.nn.ParameterList, iter, deque])
+def test_tensors_in_any_sequence_get_their_gradients(container):
+    w = torch.nn.Parameter(one())
+    final = solve(RELAXATION, sweep={"k": container([w])}, **TIGHT).y_final
+    total = final[0, 0] + eg.torch.elementwise(np.exp)(container([w]))[0]
+    assert torch.autograd.grad(total, w)[0].item() == pytest.approx(math.e - 0.5 / math.e)
+
+
+def test_tensors_by_the_names_of_the_states():
+    problem, a, b = RELAXATION.replace(state_names=["a", "b"]), one(), one()
+    final = solve(problem, shared={"y0": {"b": 2 * b, "a": a}}, **TIGHT).y_final
+    assert torch.autograd.grad(final[0, 1], (a, b)) == pytest.approx((0, 2 / math.e))
+    with pytest.raises(TypeError, match="PyTorch or JAX is tracking"):
+        solve(problem, sweep={"y0": [{"b": b, "a": a}]})
 
 
 def test_a_tensor_may_be_detached_or_compared():
