@@ -13,8 +13,8 @@ from .conversions import convert
 from .dtypes import Held, kind_held, promoted
 from .paths import first_of, presence, require_options
 from .registry import implements
-from .storage import boxed, live, ordered_as, require_no_unit
-from .trace import current, refuse
+from .storage import boxed, live, ordered_as
+from .trace import current, refuse, require_no_unit
 from .values import (
     BOOL,
     Array,

@@ -28,6 +28,7 @@ from .holders import (
     without_effects,
 )
 from .layouts import laid_out
+from .narrow import for_library
 from .objects import class_attribute, new_instance, own_array, store_attribute
 from .paths import distribute
 from .reach import is_opaque, is_reporter, package_of
@@ -348,7 +349,7 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
         rule = find_method(value, "__array_function__")
         if rule and (result := rule.run(function, args, kwargs)) is not NotImplemented:
             return result
-    args, kwargs = resolved((args, kwargs))
+    args, kwargs = for_library(function, *resolved((args, kwargs)))
     try:
         if handler.per_element:
             return dispatch(np.ufunc.__call__, handler, *args, **kwargs)

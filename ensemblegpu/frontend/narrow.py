@@ -22,6 +22,7 @@ from .values import (
     Kind,
     Masked,
     Scalar,
+    dtype_of,
     held_as,
     is_numpy,
     kind_of,
@@ -57,8 +58,23 @@ def _weak(operands: Sequence[Any]) -> list[bool]:
     ]
 
 
+def _by_value(operands: Sequence[Any]) -> Sequence[Any]:
+    """Before NumPy 2, any number beside an array took the least type that held its value."""
+    arrays = [] if _ADAPTS_TO_SCALARS else [x for x in operands if number_kind(x) is None]
+    if not any(map(is_narrow, arrays)):
+        return operands
+
+    def least(x: Any) -> Any:
+        if type(x) is Scalar:
+            return x if x.kind is BOOL else Scalar(x.node, x.kind, x.imag, False)
+        return x if number_kind(x) is None else np.result_type(*map(dtype_of, arrays), x).type(x)
+
+    return [least(x) for x in operands]
+
+
 def result_type(*operands: Any) -> Held:
     """As `np.result_type`."""
+    operands = tuple(_by_value(operands))
     weak = _weak(operands)
     types = [held_as(x) for x in operands]
     strong = promoted(held for held, is_weak in zip(types, weak, strict=True) if not is_weak)
@@ -88,6 +104,7 @@ def adapted(function: Any, operands: Sequence[Any]) -> Sequence[Any]:
     """The operands of a ufunc, with Python's numbers in the narrow type that they take."""
     if not isinstance(function, np.ufunc) or not any(map(is_narrow, operands)):
         return operands
+    operands = _by_value(operands)
     *types, result = _signature(function, operands)
     # Integers are compared as they are, even those that do not fit.
     return [

@@ -19,7 +19,7 @@ from .objects import users_method
 from .paths import branch, distribute, merge, presence
 from .registry import dispatch, find_method, implements
 from .storage import born, live, writable
-from .trace import conjunction, current, refuse
+from .trace import conjunction, current, refuse, require_no_unit
 from .values import (
     BOOL,
     LOST,
@@ -150,6 +150,7 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
                 return rule.python(*operands)
             if hasattr(x, "__dlpack__"):  # PyTorch's or JAX's
                 return binary(name, *(np.asarray(each) if each is x else each for each in (a, b)))
+            require_no_unit(x)
             refuse(f"{describe(x)} is combined with a computed value", "Make it a NumPy array")
     return dispatch(operator.call, rule.numpy, a, b)
 

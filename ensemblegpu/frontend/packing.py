@@ -85,7 +85,7 @@ def _fingerprint(value: Any) -> Any:
     """Equal for two values that hold no inputs only if a model must read them alike."""
     if isinstance(value, str | bool | np.bool_ | None):
         return (value,)
-    if isinstance(value, np.ndarray) and value.dtype != object:
+    if type(value) is np.ndarray and value.dtype != object:
         return (value.shape, value.dtype, value.tobytes())
     return object() if hasattr(value, "__setitem__") else id(value)
 

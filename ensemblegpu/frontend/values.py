@@ -290,7 +290,8 @@ def number_kind(x: Any) -> Kind | None:
     if type(x) is Scalar:
         return x.kind
     kind = NUMBER_KINDS.get(type(x))
-    if kind is None and isinstance(x, numbers.Complex):
+    # NumPy counts a duration among the integers.
+    if kind is None and isinstance(x, numbers.Complex) and not isinstance(x, np.timedelta64):
         if isinstance(x, numbers.Integral):
             return INT
         return REAL if isinstance(x, numbers.Real) else COMPLEX

@@ -18,7 +18,7 @@ from ..narrow import result_type
 from ..paths import distribute, merge
 from ..registry import implements
 from ..storage import as_view, born, live
-from ..trace import current, refuse
+from ..trace import current, refuse, require_no_unit
 from ..values import (
     COMPLEX,
     NUMBER_KINDS,
@@ -168,6 +168,7 @@ def _type_like(x: Any) -> Any:
 def _like(
     make: Any, prototype: Any, dtype: Any = None, shape: Any = None, order: str = "K", **_: Any
 ) -> Any:
+    require_no_unit(prototype)
     if type(prototype) is Masked:
         return Masked(asarray(_like(make, prototype.array, dtype)), prototype.mask)
     array = prototype if isinstance(prototype, np.ndarray | Array) else asarray(prototype)

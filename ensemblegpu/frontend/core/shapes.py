@@ -13,6 +13,8 @@ from ..calls import call
 from ..constants import concrete, specialised
 from ..containers import elements, get_item
 from ..deferred import View, is_pending
+from ..dtypes import kind_held, promoted
+from ..narrow import result_type
 from ..registry import implements, method, on_import
 from ..storage import Stored, born, root_of
 from ..trace import current
@@ -76,7 +78,7 @@ for _function in (np.meshgrid, np.broadcast_arrays):
 
 def _padded_with_zeros(function: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
     result = _rearranged(function, a, *args, **kwargs)
-    return from_elements(result.items.flat, result.shape, result.kind)
+    return from_elements(result.items.flat, result.shape, asarray(a).held)
 
 
 for _function in (np.diag, np.diagflat, np.tril, np.triu):
@@ -85,8 +87,8 @@ for _function in (np.diag, np.diagflat, np.tril, np.triu):
 
 def _promoted(values: Any) -> tuple[list[np.ndarray], Kind]:
     arrays = [asarray(value) for value in values]
-    kind = max(array.kind for array in arrays)
-    return [astype(array, kind).items for array in arrays], kind
+    held = promoted(array.held for array in arrays)
+    return [astype(array, held).items for array in arrays], kind_held(held)
 
 
 def _joined(function: Any, values: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
@@ -106,9 +108,9 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
 @implements(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
     array = asarray(arr)
-    added = astype(asarray(values), array.kind).items
+    added = astype(asarray(values), array.held).items
     result = np.insert(array.items, concrete(obj, "where to insert"), added, axis)
-    return from_elements(result.flat, result.shape, array.kind)
+    return from_elements(result.flat, result.shape, array.held)
 
 
 @on_import("scipy.linalg")
@@ -145,8 +147,11 @@ def _concatenated(joiner: Any, key: Any) -> Array:
             return x
         return asarray(np.r_[concrete(x, "a range")] if isinstance(x, slice) else x).items
 
-    result = joiner[tuple(map(piece, key if type(key) is tuple else (key,)))]
-    return from_elements(result.flat, result.shape)
+    parts = key if type(key) is tuple else (key,)
+    result = joiner[tuple(map(piece, parts))]
+    typed = [x for x in parts if not isinstance(x, str)]
+    held = None if slice in map(type, typed) else result_type(*typed)
+    return from_elements(result.flat, result.shape, held)
 
 
 @implements(np.pad)
@@ -160,7 +165,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> 
     elif mode not in ("edge", "wrap", "reflect", "symmetric") or options:
         raise NotImplementedError(f"padding by {mode!r}")
     picked = np.pad(numbering, widths, mode, **options)  # type: ignore[call-overload]
-    return from_elements((pool[i] for i in picked.flat), picked.shape, source.kind)
+    return from_elements((pool[i] for i in picked.flat), picked.shape, source.held)
 
 
 @implements(np.take, np.ndarray.take)

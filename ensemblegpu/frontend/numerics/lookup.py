@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import ir
+from ..._bare import require_bare
 from ..._frozen import freeze
 from ...ir import Node, op, select
 from ...ir.continuity import Continuity, marked
@@ -33,6 +34,8 @@ _MOST_KNOTS_TO_SCAN = 8
 def data_of(x: Any) -> Any:
     """An array-like as a NumPy array if it is constant, and as an `Array` otherwise."""
     is_constant, numbers = plain(x)
+    if is_constant:
+        require_bare("the data of this lookup", numbers)
     return np.asarray(numbers) if is_constant else asarray(x)
 
 

@@ -34,8 +34,19 @@ def smooth(function: Callable[..., Node]) -> Callable[..., Scalar]:
     return run
 
 
+def _with_its_poles(function: Any, elsewhere: Callable[[Node], Node]) -> Callable[[Node], Node]:
+    """SciPy 1.15 changed the values at the poles, so they are read from the one installed."""
+    negative, below, above = function(np.array([-1.0, -0.0, 0.0])).tolist()
+
+    def at(x: Node) -> Node:
+        at_zero = ir.select(ir.op("copysign", 1, x) < 0, ir.const(below, x.type), above)
+        return ir.select(gammas.is_pole(x), ir.select(x < 0, negative, at_zero), elsewhere(x))
+
+    return at
+
+
 _BY_NAME = {
-    gammas: "gamma rgamma gammaln digamma beta betaln binom gammainc gammaincc betainc",
+    gammas: "rgamma gammaln digamma beta betaln binom gammainc gammaincc betainc",
     integrals: "expi exp1 ellipk ellipkm1 ellipe wrightomega",
     statistical: "expit logit log_expit exprel xlogy xlog1py entr rel_entr kl_div boxcox cosm1 "
     "exp10 erfcx erfinv erfcinv erfi dawsn ndtr log_ndtr ndtri",
@@ -45,7 +56,9 @@ for _module, _names in _BY_NAME.items():
         ufunc(getattr(special, _name))(smooth(getattr(_module, _name)))
 for _name in ("erf", "erfc", "expm1", "log1p", "exp2", "cbrt"):
     ufunc(getattr(special, _name))(smooth(partial(ir.op, _name)))
-ufunc(special.gammasgn)(lambda x: Scalar(gammas.gammasgn(real_node(x))))
+ufunc(special.gamma)(smooth(_with_its_poles(special.gamma, gammas.gamma)))
+_gammasgn = _with_its_poles(special.gammasgn, gammas.gammasgn)
+ufunc(special.gammasgn)(lambda x: Scalar(_gammasgn(real_node(x))))
 ufunc(special.loggamma)(smooth(lambda x: ir.select(x < 0, math.nan, gammas.gammaln(x))))
 if hasattr(special, "softplus"):
     implements(special.softplus)(lambda x: -special.log_expit(-pack(x)))
