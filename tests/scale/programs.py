@@ -120,7 +120,7 @@ def check_differences(comm):
     frame = pandas.DataFrame({"k": rates}, [f"row {i + odd * (i == 2345)}" for i in range(5000)])
     with raises(ValueError, "in the sweep's labels."):
         eg.solve_ensemble(problem.replace(sweep=frame), comm=comm, **OPTIONS)
-    for other in calls[2:]:
+    for other in calls[1:]:
         with raises(ValueError, "the function that it called"):
             (other if odd else eg.solve_ensemble)(problem, comm=comm, **OPTIONS)
     with raises(ValueError, "in quantiles."):
