@@ -27,7 +27,7 @@ def main():
     print("| arguments |", " | ".join(columns), "| taken |")
     print("|" + " --- |" * 6)
     for count in range(1, 19):
-        function, _ = read(nested_tanh, np.ones(count), np.dtype(np.float32))
+        function = read(nested_tanh, np.ones(count), np.dtype(np.float32)).function
         wrt = tuple(range(count))
         sources = {m: source(in_mode(function, wrt, m).function) for m in MODES}
         cells = [count]

@@ -21,7 +21,7 @@ from .broadcast import Shape
 from .launcher import ItemFailed, Launcher
 from .operands import Operands, as_array, gather
 from .partials import linearize, products
-from .reading import Reading, name_of, read
+from .reading import Reading, check_precision, name_of, read
 from .recycling import Recycler
 
 
@@ -87,7 +87,8 @@ class Fused:
             reading: Of the function as it was earlier, to be used in place of a new one.
         """
         operands = gather(arrays, self._backend)
-        function, data = reading or read(self._f, operands.arrays, operands.dtype)
+        reading = reading or read(self._f, operands.arrays, operands.dtype)
+        function, data = reading.function, reading.data
         function, partials = linearize(function, tuple(wrt)) if wrt else (function, ())
         # The value, and a partial and a gradient for each array, of this call and the last.
         self._recycler.most = 2 * (2 * len(arrays) + 1)
@@ -96,6 +97,7 @@ class Fused:
             results = launcher.map(function, operands.arrays, operands.shape, data)
         except ItemFailed as failure:
             raise self._explain(failure.index, operands) from None
+        check_precision(self._f, reading, operands.arrays, operands.dtype)
         pullback = Pullback(
             launcher,
             [each if isinstance(each, float) else results[each] for each in partials],

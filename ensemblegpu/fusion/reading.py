@@ -13,13 +13,21 @@ from .. import ir
 from ..backends import to_numpy
 from ..errors import ModelError
 from ..frontend import ModelReader
+from ..precision.effects import Exact
+from ..precision.items import check_items
+from ..precision.magnitudes import has_long_integers
 
 
 class Reading(NamedTuple):
-    """`function` gives the value and a failure flag, and `data` holds the buffers that it reads."""
+    """`function` gives the value and a failure flag, and `data` holds the buffers that it reads.
+
+    Attributes:
+        rounded: The constants that the dtype has lost, as the Python function has them.
+    """
 
     function: ir.Function
     data: dict[str, np.ndarray]
+    rounded: tuple[float, ...]
 
 
 def read(f: Callable[..., Any], arrays: Sequence[Any], dtype: np.dtype[Any]) -> Reading:
@@ -44,7 +52,25 @@ def read(f: Callable[..., Any], arrays: Sequence[Any], dtype: np.dtype[Any]) -> 
         reader.check(traced, [(None, None, first)])
         slot[:] = [_with_parameters(traced.function, buffers)]
     inputs = reader.inputs.items()
-    return Reading(slot[0], {name: held.values for name, held in inputs if held.swept is None})
+    data = {name: held.values for name, held in inputs if held.swept is None}
+    return Reading(slot[0], data, tuple(traced.trace.builder.rounded))
+
+
+def check_precision(
+    f: Callable[..., Any], reading: Reading, arrays: Sequence[Any], dtype: np.dtype[Any]
+) -> None:
+    """Raise if the dtype has lost a number that matters."""
+    real = ir.Type.of(dtype)
+    if real is ir.F64 and not (reading.rounded or any(map(has_long_integers, arrays))):
+        return
+
+    def unrounded() -> tuple[ir.Function, dict[str, np.ndarray], Exact]:
+        if real is ir.F64:
+            return *reading[:2], {("const", float(n)): int(n) for n in reading.rounded}
+        return *(read(f, arrays, ir.F64.dtype) if reading.rounded else reading)[:2], {}
+
+    key = (reading.function, reading.rounded)
+    check_items(name_of(f), key, real, arrays, reading.data, unrounded)
 
 
 def name_of(f: Callable[..., Any]) -> str:

@@ -21,8 +21,9 @@ _REMEDIES = {
     Status.STEP_TOO_SMALL: "The solution may blow up there; if not, loosen rtol and atol",
     Status.NOT_FINITE: "Check its inputs, and the model for overflow, 0/0 and roots of negatives",
     Status.ZENO: "Events pile up there: end the member first with a terminal event",
-    Status.MODEL_ERROR: "The model raised, indexed out of range or looped without end: call it in "
-    "Python with that member's t_final, y_final and inputs",
+    Status.MODEL_ERROR: "The model raised, indexed out of range, looped without end or needed more "
+    "digits of an integer than the dtype has: call it in Python with that member's t_final, "
+    "y_final and inputs",
     Status.NO_CONVERGENCE: "Lower dt or leave it out; for a DAE, start nearer its constraints",
     Status.NOT_FINISHED: "The device's driver cut the kernel short: try another device or backend",
 }
@@ -100,13 +101,13 @@ def _remedy(code: Status, problem: Problem, options: Options) -> str:
         return more.capitalize()
     if code is Status.ZENO and options.method.family == "stochastic":
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
+    remedy = _REMEDIES[code]
+    if options.dtype == "float32" and code in (Status.STEP_TOO_SMALL, Status.NOT_FINITE):
+        remedy += ', or use dtype="float64"'
     if code is Status.NOT_FINITE and options.dt is not None:
-        return f"{_REMEDIES[code]}; dt may be too long to be stable"
+        return f"{remedy}; dt may be too long to be stable"
     if code is Status.NOT_FINITE and any(isinstance(e, TimedEvent) for e in problem.events):
-        return f"{_REMEDIES[code]}. A time of an event must not be NaN: inf means never"
+        return f"{remedy}. A time of an event must not be NaN: inf means never"
     if code is Status.NOT_FINITE and options.sensitivities:
-        return f"{_REMEDIES[code]}. A derivative may be infinite, or an unsettled limit such as 0·∞"
-    in_double = ', or use dtype="float64"' if options.dtype == "float32" else ""
-    return _REMEDIES[code] + (
-        in_double if code in (Status.STEP_TOO_SMALL, Status.NOT_FINITE) else ""
-    )
+        return f"{remedy}. A derivative may be infinite, or an unsettled limit such as 0·∞"
+    return remedy

@@ -17,7 +17,7 @@ from ..kernel.driver import build_kernel
 from ..kernel.results import outputs
 from ..kernel.spec import Spec
 from ..problem import Problem, SDEProblem
-from . import derivatives
+from . import derivatives, guarding
 from .options import Options
 from .reading import Reading
 from .values import Values
@@ -54,6 +54,9 @@ class Translation:
         self.groups = derivatives.group(self.reading, list(dict.fromkeys(cells)))
         self.outputs = list(map(self.outputs_of, self.groups))
         self.values = Values(self.reading, options)
+        is_narrow = options.real is ir.F32
+        self.guard = guarding.guard_of_float32(self.reading, options, names) if is_narrow else None
+        self.integers = [] if is_narrow else guarding.integers_of(self.reading)
 
     def outputs_of(self, group: derivatives.Group) -> dict[str, Output]:
         times = 0 if self.options.t_eval is None else self.options.t_eval.size
@@ -86,6 +89,11 @@ class Plan:
         self.seed = seed
         self.size = problem.sweep.rows * problem.paths
         self.values = translation.values.for_problem(problem, inputs or {}, seed)
+        self._guard = translation.guard
+        if self._guard is None and (translation.integers or translation.reading.rounded):
+            self._guard = guarding.guard_of_integers(
+                translation.reading, self.options, problem, self.values, translation.integers
+            )
         self.jobs = list(map(self.job, translation.groups, translation.outputs))
 
     def job(self, group: derivatives.Group, written: Mapping[str, Output]) -> Job:
@@ -111,6 +119,7 @@ class Plan:
             o.batch_size,
             o.threads,
             on_compile=self.check_model,
+            guard=self._guard,
         )
 
     def check_model(self) -> None:

@@ -35,6 +35,7 @@ class Reading:
         states: How many states the user sees. Complex ones take two items each in the kernel.
         swept_states, swept_ends: For items of y0 and of the span, the name that gives them.
         summaries: For each name, the number of its spec and whether the time is what is wanted.
+        rounded: The constants that the spec's type has lost, as the model has them.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class Reading:
         if isinstance(problem, SDEProblem):
             self.spec = self._with_noise(problem)
         self.key = self.spec.key()
+        self.rounded = tuple(x for traced in self._traced for x in traced.trace.builder.rounded)
         for name in self.reader.unread():
             warn(f"{name!r} is swept, but nothing reads it, so it changes no result", UserWarning)
 

@@ -12,6 +12,7 @@ from .. import backends, execution
 from ..backends import Device, to_numpy
 from ..job import Job
 from ..kernel.inputs import Binding
+from ..precision.members import Guard
 
 Buffers = dict[str, Any]
 
@@ -30,6 +31,7 @@ class Work:
     Attributes:
         bindings: Where the jobs' inputs are.
         first: The member that the jobs' rows for each member begin with.
+        guard: Checks that the dtype has lost no number that matters.
     """
 
     jobs: list[Job]
@@ -41,6 +43,7 @@ class Work:
     threads: int | None
     first: int = 0
     on_compile: Callable[[], None] | None = None
+    guard: Guard | None = None
 
     def runtimes(self) -> list[backends.Runtime]:
         return backends.select(self.backend, self.device, self.dtype)
@@ -60,6 +63,8 @@ class Work:
             )
             for job in jobs
         ]
+        if self.guard and members and "y_final" in results[0]:
+            self.guard.check(jobs[0], self.bindings, members, results[0], self.first)
         return Solved(results, [runtime.device for runtime in runtimes])
 
     def packed(self, members: range) -> Work:
@@ -81,7 +86,8 @@ class Work:
         A member keeps its index, which its noise depends on. So k rows in turn become a cycle of
         length k, rotated until each is where its members look for it.
         """
-        shared, cut = self.jobs[0].shared, {}
+        shared = self.jobs[0].shared
+        cut: dict[str, Any] = {}
         for name, binding in self.bindings.items():
             if binding.layout != "cycle":
                 continue

@@ -159,7 +159,7 @@ def test_both_modes_give_the_partials_of_many_arguments(count):
     x = np.random.default_rng(count).uniform(-1, 1, count)
     expected = [nested_tanh(*(x + 1e-30j * unit)).imag * 1e30 for unit in np.eye(count)]
     assert_allclose(eg.elementwise(nested_tanh).vjp(*x)[1](1), expected, 1e-11)
-    function, data = read(nested_tanh, x, x.dtype)
+    function, data, _ = read(nested_tanh, x, x.dtype)
     for mode in ("forward", "reverse"):
         linear, positions = in_mode(function, range(count), mode)
         assert_allclose(np.take(ir.interpret(linear, x, data), positions), expected, 1e-11)
@@ -167,7 +167,7 @@ def test_both_modes_give_the_partials_of_many_arguments(count):
 
 def test_the_cheaper_mode_is_taken():
     def cost(f, count):
-        function, _ = read(f, np.ones(count), np.dtype(float))
+        function = read(f, np.ones(count), np.dtype(float)).function
         derived = linearize(function, tuple(range(count))).function
         return ir.run_cost(derived.body) / ir.run_cost(function.body), derived
 

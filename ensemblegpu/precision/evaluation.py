@@ -1,0 +1,199 @@
+"""Evaluates IR at many points at once in a wide type, with or without a narrower type's losses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import ir
+from ..ir import Node
+
+# Where NumPy's long double is a double, nothing is found in float64.
+WIDER: dict[ir.Type, Any] = {ir.F32: np.float64, ir.F64: np.longdouble}
+_MOST_OPERATIONS = 200_000
+
+Hold = Callable[[Node, Any], Any]
+
+
+class Buffer(NamedTuple):
+    """An input: its rows, and the row of each point."""
+
+    values: np.ndarray
+    rows: Any = 0
+
+
+class TooLong(Exception):
+    """The model takes more operations than a check may spend."""
+
+
+def first_coarse(real: ir.Type) -> float:
+    """From here on, the type lacks some whole numbers."""
+    return 2 / real.eps
+
+
+class Losses:
+    """Rounds the numbers that `real` loses, and leaves all others as they are.
+
+    Args:
+        margin: Also lose the numbers that are within this factor of the range's ends.
+        only: Spare every other node.
+
+    Attributes:
+        seen: For each node that has lost a number, one such number and what became of it.
+    """
+
+    def __init__(self, real: ir.Type, margin: float = 1, only: Node | None = None) -> None:
+        self._real, self._margin, self._only = real, margin, only
+        self.seen: dict[Node, tuple[Any, Any]] = {}
+
+    def __call__(self, node: Node, x: Any) -> Any:
+        real, margin, size = self._real, self._margin, abs(x)
+        if real is ir.F64:
+            # The range of float64 is Python's own, and so is the rounding of what it computes.
+            outside = (size > first_coarse(real)) & (node.op in ("const", "read", "param"))
+        else:
+            outside = (size > first_coarse(real)) | (size < margin * real.tiny)
+        if not outside.any() or self._only not in (None, node):
+            return x
+        held = x.astype(real.dtype).astype(x.dtype)
+        if margin > 1 and real is ir.F32:
+            held = np.where(size < margin * real.tiny, 0, held)
+            held = np.where(size > np.finfo(real.dtype).max / margin, x * np.inf, held)
+        lost = outside & (held != x)
+        if not lost.any():
+            return x
+        self.seen.setdefault(node, (np.asarray(x)[lost][0], np.asarray(held)[lost][0]))
+        return np.where(lost, held, x)
+
+
+def evaluate(
+    function: ir.Function,
+    operands: Sequence[Any],
+    buffers: Mapping[str, Buffer],
+    count: int,
+    wide: Any,
+    hold: Hold,
+) -> np.ndarray:
+    """A row of `count` points for each result, with NaN where the function fails.
+
+    Args:
+        hold: Gives what is kept of each float that is read or computed.
+    """
+    run = _Run(buffers, count, wide, hold)
+    held = [hold(p, np.asarray(x, wide)) for p, x in zip(function.params, operands, strict=True)]
+    *values, failed = run.call(function, held, np.True_)
+    results = np.empty((len(values), count), wide)
+    for row, value in zip(results, values, strict=True):
+        row[:] = value
+    return np.where(failed, np.nan, results)
+
+
+class _Run:
+    """Both arms of a branch run, each under a mask, as in the lanes of the CPU."""
+
+    def __init__(self, buffers: Mapping[str, Buffer], count: int, wide: Any, hold: Hold) -> None:
+        self._buffers, self._wide, self._hold = buffers, wide, hold
+        self._points = np.arange(count)
+        self._values: dict[Node, Any] = {}
+        self._operations = 0
+
+    def call(self, function: ir.Function, operands: Sequence[Any], mask: Any) -> list[Any]:
+        self._values.update(zip(function.params, operands, strict=True))
+        self._block(function.body, mask)
+        return [self._value(result) for result in function.results]
+
+    def _block(self, block: ir.Block, mask: Any) -> None:
+        self._operations += len(block) + 1
+        if self._operations > _MOST_OPERATIONS:
+            raise TooLong
+        for node in block if mask.any() else ():
+            value = self._execute(node, [self._value(arg) for arg in node.args], mask)
+            is_new = node.type.is_float and node.op in ir.PURE
+            self._values[node] = self._hold(node, value) if is_new else value
+
+    def _value(self, node: Node) -> Any:
+        if node not in self._values:
+            if node.op != "const":
+                self._values[node] = self._buffers[node.attr]
+            elif node.type.is_float:
+                self._values[node] = self._hold(node, self._wide(node.attr))
+            else:
+                self._values[node] = node.type.dtype.type(node.attr)
+        return self._values[node]
+
+    def _execute(self, node: Node, args: list[Any], mask: Any) -> Any:
+        match node.op:
+            case "read":
+                values, rows = args[0]
+                found = values[rows, np.clip(args[1], 0, values.shape[1] - 1)]
+                return found.astype(self._dtype(node))
+            case "select":
+                return np.where(*args)
+            case "min" | "max":
+                a, b = args
+                return np.where(a < b if node.op == "min" else a > b, a, b)
+            case "fma":
+                return args[0] * args[1] + args[2]
+            case "cast":
+                return args[0].astype(self._dtype(node))
+            case "bitcast":
+                (source,) = node.args
+                if source.op == "bitcast" and source.args[0].type is node.type:
+                    return self._value(source.args[0])
+                bits = np.asarray(args[0], source.type.dtype).view(node.type.dtype)
+                return bits.astype(self._dtype(node))
+            case "erf" | "erfc" | "mulhi":
+                each = np.vectorize(ir.OPERATIONS[node.op].evaluate, [self._dtype(node)])
+                return each(*args)
+            case name if name in _NUMPY_NAMES:
+                return getattr(np, _NUMPY_NAMES[name])(*args)
+            case name if name in ir.OPERATIONS:
+                return ir.OPERATIONS[name].evaluate(*args)
+        return self._statement(node, args, mask)
+
+    def _statement(self, node: Node, args: list[Any], mask: Any) -> Any:
+        match node.op:
+            case "variable" | "get" | "lockstep_min":
+                return args[0]
+            case "set":
+                self._values[node.args[0]] = np.where(mask, args[1], args[0])
+            case "array":
+                assert isinstance(node, ir.Memory)
+                return np.zeros((node.size, len(self._points)), self._dtype(node))
+            case "load" | "store":
+                memory = args[0]
+                at = np.clip(args[1], 0, len(memory) - 1), self._points
+                if node.op == "load":
+                    return memory[at]
+                memory[at] = np.where(mask, args[2], memory[at])
+            case "if":
+                self._block(node.blocks[0], mask & args[0])
+                self._block(node.blocks[1], mask & ~args[0])
+            case "for":
+                self._values[node], stop = args
+                while (mask := mask & (self._values[node] < stop)).any():
+                    self._block(node.blocks[0], mask)
+                    self._values[node] = self._values[node] + node.type.dtype.type(1)
+            case "while":
+                while (mask := mask & self._values[node.args[0]]).any():
+                    self._block(node.blocks[0], mask)
+            case "call":
+                return self.call(node.attr, args, mask)
+            case "result":
+                return args[0][node.attr]
+            case _:
+                raise ValueError(f"cannot evaluate {node!r}")
+        return None
+
+    def _dtype(self, node: Node) -> Any:
+        return self._wide if node.type.is_float else node.type.dtype
+
+
+# The table of operations has these for one number at a time.
+_NUMPY_NAMES = {
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "sqrt", "cbrt")},
+    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
+}
