@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import operator
@@ -36,7 +37,7 @@ from .registry import Handler, dispatch, find, find_method, implements
 from .replay import is_replayed, replay
 from .source import definition_of, is_foreign, is_users
 from .statements import run_function
-from .storage import born, live, root_of
+from .storage import born, live
 from .trace import current, has_unit, refuse, require_no_unit
 from .values import MISSING, NUMBER_KINDS, Array, Bound, Choice, Symbolic, Wrapper
 
@@ -261,11 +262,18 @@ def _run_natively(function: Any, args: Args, kwargs: Kwargs, *, is_pure: bool = 
     given = (getattr(function, "__self__", function), *args, *kwargs.values())
     holders = [x for x in given if type(x) is list or is_opaque(type(x))]
     # Fortran writes to an array even if it is read-only.
-    holders += [root_of(x) for x in given if isinstance(x, np.ndarray)]
-    name = _name(function) + ("(inplace=...)" if "inplace" in kwargs else "")
+    holders += [_unlocked(x) for x in given if isinstance(x, np.ndarray)]
+    name = _name(function) + ("(inplace=True)" if kwargs.get("inplace") else "")
     return without_effects(
         lambda: _natively(function, args, kwargs), name, [] if is_pure else holders
     )
+
+
+def _unlocked(array: np.ndarray) -> np.ndarray:
+    view = np.asarray(array).view()
+    with contextlib.suppress(ValueError):
+        view.flags.writeable = True
+    return view
 
 
 def _handed_over(value: Any, *, is_nested: bool = False) -> Any:

@@ -30,6 +30,10 @@ from .trace import current, refuse
 from .values import MISSING, Array, Symbolic, number_kind
 
 
+# The names of the calls that are known to be made for their result.
+_harmless: set[str] = set()
+
+
 class Holdings(NamedTuple):
     objects: dict[int, Any]
     arrays: list[np.ndarray]
@@ -173,7 +177,7 @@ def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) ->
     Such a call returns nothing new. Any other changes caches at most, and is watched only once.
     """
     trace = current()
-    if not holders or name in trace.harmless_calls:
+    if not holders or name in _harmless:
         return action()
     before, lent = Snapshot(reach(*holders).values()), [copy for copy, _ in trace.lent.values()]
     result = action()
@@ -181,7 +185,7 @@ def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) ->
         np.may_share_memory(result, array) for array in before.arrays
     )
     if not (result is None or is_buffer or any(result is each for each in holders)):
-        trace.harmless_calls.add(name)
+        _harmless.add(name)
     elif changed := before.changed():
         here = (trace.conditions, len(trace.loops))
         is_made_here = trace.made_on.get(id(holders[0]), ((), 0)) == here
@@ -194,4 +198,6 @@ def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) ->
                 " plan)",
             )
         trace.holdings.clear()
+    elif is_buffer and not callable(holders[0]):
+        _harmless.add(name)
     return result

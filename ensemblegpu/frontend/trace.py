@@ -128,7 +128,6 @@ class Trace:
         lent: By `id`, each plain copy of an `Array` that `plain` last made, and that array.
         holdings: By `id`, what each of a library's objects holds.
         made_on: By `id`, the path and the depth of loops on which a library made an object.
-        harmless_calls: The names of the library's calls that were seen to return a new value.
         dropped: The name and place of each call that only reports, and is left out.
         reporters: The functions and methods that those calls are of.
         wrappers: Numba's functions and the caches, whose Python function was read instead.
@@ -167,7 +166,6 @@ class Trace:
         self.lent: dict[int, tuple[np.ndarray, Any]] = {}
         self.holdings: dict[int, Any] = {}
         self.made_on: dict[int, tuple[tuple[ir.Node, ...], int]] = {}
-        self.harmless_calls: set[str] = set()
         self.reporters: list[Any] = []
         self.wrappers: dict[int, Any] = {}
         self.cached: list[tuple[dict[str, Any], Any]] = []
