@@ -67,6 +67,7 @@ _REMEDIES = {
     "scipy.optimize.": "Write Newton's method as a `while` loop, make the unknown an algebraic"
     " state with `mass_matrix`, or tabulate the root in a `Table`",
     "scipy.integrate.quad": "Use `fixed_quad`, or make an integral over time a state",
+    **dict.fromkeys(("FFTW", "pyfftw."), "Use `np.fft` or `scipy.fft`"),
     "np.linalg.eig": "If the matrix is symmetric and the values are enough, use `eigvalsh`",
     "np.arange": "Loop over a `range`, whose length may be computed, or mask a constant array",
 }
@@ -261,6 +262,8 @@ def _run_natively(function: Any, args: Args, kwargs: Kwargs, *, is_pure: bool = 
     args, kwargs = values
     given = (getattr(function, "__self__", function), *args, *kwargs.values())
     holders = [x for x in given if type(x) is list or is_opaque(type(x))]
+    if type(function) is types.FunctionType and function.__closure__:
+        holders.append(function)
     # Fortran writes to an array even if it is read-only.
     holders += [_unlocked(x) for x in given if isinstance(x, np.ndarray)]
     name = _name(function) + ("(inplace=True)" if kwargs.get("inplace") else "")

@@ -114,7 +114,7 @@ def differences(holder: Any) -> Iterator[str]:
 def require_unchanged(holder: Any) -> None:
     for difference in differences(holder):
         refuse(
-            f"a `{type(holder).__name__}` holds {difference}. Its code is run, not compiled,"
+            f"this `{type(holder).__name__}` holds {difference}. Its code is run, not compiled,"
             " so it would go on using the old values",
             "Compute this with NumPy on the values themselves (`np.fft` for an FFT plan,"
             " `np.interp` or `np.polyval` for a curve), or give the object a copy of its own",

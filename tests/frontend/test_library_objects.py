@@ -331,7 +331,7 @@ def test_a_plan_of_fftw_is_refused():
     pyfftw = pytest.importorskip("pyfftw")
     x, spectrum = pyfftw.zeros_aligned(4, complex), pyfftw.zeros_aligned(4, complex)
     plan = pyfftw.FFTW(x, spectrum, flags=["FFTW_ESTIMATE"])
-    x[:], k = 1, 2.0
+    x[:], k, execute = 1, 2.0, plan.execute
 
     def writes(t, y):
         x[:] = y * k
@@ -340,17 +340,20 @@ def test_a_plan_of_fftw_is_refused():
 
     def by_property(t, y):
         plan.input_array[:] = y * k
-        plan.execute()
+        execute()
         return plan.output_array.real
 
     def only_reads(t, y):
         return plan().real * y * k
 
+    def calls(t, y):
+        return plan(y * k).real
+
     def only_aligned(t, y):
         x[:] = y * k
         return np.fft.fft(x).real
 
-    for model in (writes, by_property, only_reads):
+    for model in (writes, by_property, only_reads, calls):
         with pytest.raises(eg.ModelError, match=r"line \d+.*np.fft"):
             Model(model, 4, swept={"k": np.array(1.0)})
     assert (x == 1).all() and not spectrum.any()
