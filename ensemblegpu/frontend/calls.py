@@ -365,7 +365,8 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
         if handler.per_element:
             return dispatch(np.ufunc.__call__, handler, *args, **kwargs)
         result = handler.run(*args, **kwargs)
-        return result if handler.aliases else laid_out(result, function, args, kwargs)
+        is_by_numpy = handler.aliases and function is not np.einsum
+        return result if is_by_numpy else laid_out(result, function, args, kwargs)
     except (TypeError, AttributeError, NameError, NotImplementedError) as error:
         if isinstance(error, ModelError):
             raise

@@ -29,7 +29,6 @@ from .storage import live, root_of, view_through
 from .trace import current, refuse
 from .values import MISSING, Array, Symbolic, number_kind
 
-
 # The names of the calls that are known to be made for their result.
 _harmless: set[str] = set()
 

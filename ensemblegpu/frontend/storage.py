@@ -268,6 +268,22 @@ def _spoil_false_views(array: Any) -> None:
             copy.fill(LOST)
 
 
+def depends_on_order(*arrays: Any, now: bool) -> None:
+    """Note arrays whose order in memory shows now, or would through a write to one of them."""
+    trace = current()
+    # A buffer is in C order, so only the user's own array can stand for one that is not.
+    others = (name for name, held in trace.input_arrays.items() if not _is_in_c_order(held))
+    cells = {cell for name in others if trace.inputs.can_fix({cell := (name, -1)})}
+    if cells := cells - trace.inputs.fixed:
+        if now:
+            raise Specialise(cells)
+        trace.reshaped.update((_memory_of(array), array) for array in arrays)
+
+
+def _is_in_c_order(array: np.ndarray) -> bool:
+    return array.ndim < 2 or array.flags.c_contiguous
+
+
 def writable(container: Any) -> Any:
     """The list, dict or `Array` to change in place of this one."""
     trace = current()
@@ -279,6 +295,8 @@ def writable(container: Any) -> Any:
             container = stand_in(container)
         touch(container)
         return container
+    if trace.reshaped and isinstance(container, Array) and _memory_of(container) in trace.reshaped:
+        depends_on_order(now=True)
     if trace.false_views and isinstance(container, Array | np.ndarray):
         _spoil_false_views(container)
     if type(container) is Stored or isinstance(container, np.ndarray):

@@ -126,6 +126,7 @@ class Trace:
         displaced: Memory that was written to under another root, and the input's buffer if any.
         roots: The function that is read and its arguments, which lead to all that is the user's.
         lent: By `id`, each plain copy of an `Array` that `plain` last made, and that array.
+        reshaped: By the `id` of its memory, each array that is a view or not by an input's order.
         holdings: By `id`, what each of a library's objects holds.
         made_on: By `id`, the path and the depth of loops on which a library made an object.
         dropped: The name and place of each call that only reports, and is left out.
@@ -164,6 +165,7 @@ class Trace:
         self.displaced: list[tuple[np.ndarray, str | None]] = []
         self.roots: tuple[Any, ...] = ()
         self.lent: dict[int, tuple[np.ndarray, Any]] = {}
+        self.reshaped: dict[int, Any] = {}
         self.holdings: dict[int, Any] = {}
         self.made_on: dict[int, tuple[tuple[ir.Node, ...], int]] = {}
         self.reporters: list[Any] = []

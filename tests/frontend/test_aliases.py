@@ -70,6 +70,20 @@ def test_a_function_that_gives_a_view_gives_one(view, is_constant):
     assert_same_as_python(model, count=2)
 
 
+def test_an_array_in_args_keeps_its_order_in_memory():
+    def writes(t, y, matrix):
+        scaled = matrix * y[0]
+        scaled.ravel()[1] = t
+        scaled.T.reshape(-1)[2] = y[1]
+        return scaled
+
+    given = (np.asfortranarray(CUBE[0]),)
+    assert_same_as_python(writes, 2, given)
+    assert_same_as_python(lambda t, y, matrix: matrix.ravel("K") * t, 2, given)
+    reads = assert_same_as_python(lambda t, y, matrix: matrix.ravel() * t, 2, given)
+    assert reads.reader.rebind((2 * given[0],)) is not None
+
+
 def test_an_object_that_the_model_makes_keeps_the_array_that_it_is_given():
     def model(t, y):
         data = np.zeros(4)

@@ -16,7 +16,7 @@ from ..deferred import View, is_pending
 from ..dtypes import kind_held, promoted
 from ..narrow import result_type
 from ..registry import implements, method, on_import
-from ..storage import Stored, born, root_of
+from ..storage import Stored, born, depends_on_order, root_of
 from ..trace import current
 from ..values import Array, Kind, Scalar, bool_node
 
@@ -44,7 +44,7 @@ def _rearranged(function: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 for _name in (
-    *("reshape", "ravel", "flatten", "transpose", "swapaxes", "moveaxis", "rollaxis", "squeeze"),
+    *("transpose", "swapaxes", "moveaxis", "rollaxis", "squeeze"),
     *("expand_dims", "flip", "fliplr", "flipud", "rot90", "tile", "repeat", "diagonal"),
     *("split", "array_split", "hsplit", "vsplit", "dsplit", "delete", "broadcast_to", "unstack"),
     *("matrix_transpose",),
@@ -54,6 +54,19 @@ for _name in (
             implements(_function, aliases=True)(functools.partial(_rearranged, _function))
 for _function in (np.resize, np.lib.stride_tricks.sliding_window_view):
     implements(_function, aliases=True)(functools.partial(_rearranged, _function))
+
+
+def _reshaped(function: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
+    array = asarray(a)
+    result = _rearranged(function, array, *args, **kwargs)
+    if array.ndim > 1:
+        orders = [x for x in (*args, *kwargs.values()) if isinstance(x, str)]
+        depends_on_order(array, result, now=not {"K", "A"}.isdisjoint(orders))
+    return result
+
+
+for _function in (np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel, np.ndarray.flatten):
+    implements(_function, aliases=True)(functools.partial(_reshaped, _function))
 implements(np.ndarray.T)(functools.partial(_rearranged, np.transpose))
 
 
