@@ -179,3 +179,33 @@ def test_dates_are_refused_with_the_remedy():
     for dates in days, days.to_numpy(), days.tz_localize("UTC"), list(days), days.date:
         with pytest.raises(TypeError, match=r"t_eval holds dates.*x - start"):
             run(t_eval=dates)
+
+
+USES = {
+    "product": lambda t, y, p: p["x"] * y,
+    "result": lambda t, y, p: [p["x"], p["x"]],
+    "lookup": lambda t, y, p: np.interp(y, [0, 1], p["pair"]),
+}
+
+
+@pytest.mark.parametrize("model", USES.values(), ids=USES)
+def test_a_unit_in_args_is_refused_where_the_model_would_drop_it(model, with_unit):
+    problem = eg.ODEProblem(
+        model, (0, 1), [1, 1], ({"x": with_unit(5), "pair": with_unit([1, 2])},)
+    )
+    with pytest.raises(eg.ModelError, match=r"would be lost|timedelta64"):
+        eg.solve_ensemble(problem, backend="cpu")
+
+
+def test_a_model_may_convert_a_quantity_of_args_itself():
+    units = pytest.importorskip("astropy.units")
+    problem = eg.ODEProblem(lambda t, y, a: [a.to_value("rad")], (0, 1), [0], (180 * units.deg,))
+    solver = eg.compile_solver(problem, backend="cpu")
+    close(solver().y_final, np.pi, 1e-12)
+    close(solver(args=(180 * units.rad,)).y_final, 180, 1e-12)
+
+
+def test_a_lookup_in_a_masked_array_of_args_is_refused():
+    gappy = np.ma.array([1.0, -999], mask=[0, 1])
+    with pytest.raises(eg.ModelError, match="mask would be lost"):
+        eg.solve_ensemble(eg.ODEProblem(USES["lookup"], (0, 1), [1], ({"pair": gappy},)))
