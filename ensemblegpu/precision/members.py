@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from .magnitudes import MARGIN, extreme_rows, passed_by, reach_of, rows_near, si
 
 # A first look takes so many members, and as many mixtures of extreme rows. Memory may allow fewer.
 _SAMPLED, _MOST_VALUES = 512, 1 << 23
-_MOST_TIMES = 32
+_MOST_TIMES, _MOST_SEEDS = 32, 16
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -262,11 +262,31 @@ class _Solved:
             at = points(function, operands if function.params else (), repeats)
             if harm := find_harm(at, allowed, np.tile(counted, repeats), margin):
                 return role, harm
+
+        # A state that starts too small to be held stays 0, though it should grow to any size.
+        seeds = (y0 != 0) & (abs(y0) < model.real.tiny) & (y1 == 0) & counted
+        for i in map(int, np.flatnonzero(seeds.any(1))[:_MOST_SEEDS]):
+            rates = _growth_rates(points(model.spec.rhs, operands, times), i, np.tile(y0[i], times))
+            rates /= np.broadcast_to(_masses(model.spec), (len(y0), 1))[i]
+            exponent = rates.reshape(times, count).mean(0) * (t1 - t0) * (2 if margin > 1 else 1)
+            for k in np.flatnonzero(seeds[i] & (abs(y0[i]) * np.exp(exponent) > tolerance[i]))[:1]:
+                return "y0, which should grow,", Harm(start, int(k), i, float(y0[i, k]), 0.0)
         return None
 
     @staticmethod
     def _time(buffer: Buffer, count: int) -> np.ndarray:
         return np.broadcast_to(buffer.values[buffer.rows].sum(-1, dtype=float), count)
+
+
+def _growth_rates(model: Points, state: int, seed: np.ndarray) -> np.ndarray:
+    """The state's rate of change, for each unit of it, while it is as small as `seed`."""
+
+    def rate(value: Any) -> np.ndarray:
+        operands = list(model.operands)
+        operands[1 + state] = value
+        return replace(model, operands=operands).values()[state]
+
+    return (rate(seed) - rate(0.0)) / seed
 
 
 def _masses(spec: Spec) -> Any:

@@ -87,6 +87,7 @@ LOST = {
     "constant": (P(lambda t, y: -1e-46 * y * 1e26 * 1e20, (0, 1), [1]), "1e-46, a constant"),
     "divisor": (P(lambda t, y, m: [1e38 / m], (0, 1), [0], (1e39,)), r"1e\+39 in args.* inf"),
     "y0": (P(lambda t, y: 100 * y, (0, 1.1), [1e-46]), "1e-46 in y0"),
+    "a seed": (P(lambda t, y: [-y[0], 100 * y[1]], (0, 1.1), [1, 1e-46]), "1e-46 in y0.*grow"),
     "a swept state": (P(lambda t, y: -y, (0, 1), [1], sweep={"y0[0]": [1, 1e-50]}), "member 1"),
     "computed y0": (P(lambda t, y, a: -y, (0, 1), lambda a: [a * a * 1e30], (1e-25,)), "of y0"),
     "table": (tabled(), "float32 turns"),
@@ -151,6 +152,7 @@ KEPT = {
     "sigmoid": P(lambda t, y, x: [1 / (1 + np.exp(10 * x))], (0, 1), [0], sweep={"x": X}),
     "linspace": P(lambda t, y, k: [k / 1e9], (0, 1), [0], sweep={"k": np.linspace(0, 1e9, 3000)}),
     "threshold": P(lambda t, y, k: [k >= 1e8], (0, 1), [0], sweep={"k": [1e7, 1e8, 1e9 + 0.5]}),
+    "a seed that stays small": P(lambda t, y: [-y[0], 30 * y[1]], (0, 1), [1, 1e-46]),
     "almost zero": P(lambda t, y: 1 - y, (0, 1), [1e-50]),
     "balance": P(lambda t, y, p: p - 0.1 * y, (0, 2e4), [1e14], (1e13,)),
     "Arrhenius": P(
