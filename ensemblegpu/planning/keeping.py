@@ -26,6 +26,8 @@ def keep_inputs(translation: Translation) -> Translation:
     for name, held in inputs.items():
         if held.swept is None and not is_frozen(held.values):
             inputs[name] = held._replace(values=freeze(held.values.copy()))
+    if translation.guard is not None:
+        translation.guard.model()  # It may read the model again, which must be as it is now.
     return translation
 
 
