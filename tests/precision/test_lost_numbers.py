@@ -295,3 +295,14 @@ def test_elementwise_takes_a_loss_that_does_not():
 
     expected = np.exp(-X * X) + 1 / (1 + np.exp(10 * X))
     assert_allclose(eg.elementwise(f)(X.astype("float32"), 1e100), expected, 1e-4, 1e-30)
+
+
+def test_a_compiled_solver_is_judged_by_the_model_that_it_read():
+    known = {"s": 1e-46}
+    problem = P(lambda t, y: -(y * known["s"]) * 1e26 * 1e20, (0, 1), [1])
+    with pytest.raises(ValueError, match="1e-46"):
+        solve(problem)
+    solver = eg.compile_solver(problem, backend="cpu", dtype="float32")
+    known.clear()
+    with pytest.raises(ValueError, match="1e-46"):
+        solver()
