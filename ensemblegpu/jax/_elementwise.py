@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from ..fusion import Fused
 from ..fusion.operands import working_dtype
-from ..fusion.reading import read
+from ..fusion.reading import Reading, read
 from ._callbacks import call_on_host, explaining_tracers, is_traced, shape_and_dtype
 from ._meshes import axes_of, on_whole_arrays
 
@@ -35,25 +36,37 @@ class _JaxFused(Fused):
         given = [x if x.dtype.kind in "biu" else x.astype(dtype) for x in given]
         # With equal ranks, the axis that `vmap` puts in front of each broadcasts like any other.
         aligned = [jnp.expand_dims(x, range(rank - x.ndim)) for x in given]
-        with explaining_tracers():
-            if not is_traced(aligned):
-                return self._with_partials(aligned, ())[0].astype(result_type)
-            dimensions = zip(*map(axes_of, aligned), strict=True)
-            axes = [next(filter(None, each), None) for each in dimensions]
-            return on_whole_arrays(lambda x: _apply(self, *x), aligned, axes).astype(result_type)
+        if not is_traced(aligned):
+            with explaining_tracers():
+                return _Call(self, None).with_partials(aligned, ())[0].astype(result_type)
+        call = _Call(self, self._read_for(aligned))
+        dimensions = zip(*map(axes_of, aligned), strict=True)
+        axes = [next(filter(None, each), None) for each in dimensions]
+        return on_whole_arrays(lambda x: _apply(call, *x), aligned, axes).astype(result_type)
 
     def vjp(self, *arrays: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
         return jax.vjp(self, *arrays)
 
-    def _with_partials(self, arrays: Sequence[Any], wrt: Sequence[int]) -> list[Any]:
+    def _read_for(self, arrays: Sequence[Any]) -> Reading:
+        """The function as it is now: by the time of a callback, its globals may have changed."""
+        ones = [np.ones((), x.dtype) for x in arrays]
+        with explaining_tracers():
+            reading = read(self._f, ones, working_dtype([x.dtype for x in arrays]))
+        return reading._replace(data={name: x.copy() for name, x in reading.data.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class _Call:
+    fused: Fused
+    reading: Reading | None
+
+    def with_partials(self, arrays: Sequence[Any], wrt: Sequence[int]) -> list[Any]:
         def on_host(*arrays: np.ndarray) -> list[np.ndarray]:
-            value, pullback = self._linearize(arrays, wrt)
+            value, pullback = self.fused._linearize(arrays, wrt, self.reading)
             found = (x if isinstance(x, float) else pullback.deliver(x) for x in pullback.partials)
             return [value, *(np.broadcast_to(np.asarray(x, dtype), value.shape) for x in found)]
 
         def describe() -> list[Any]:
-            # Read now, so that a ModelError is raised as itself.
-            read(self._f, [np.ones((), x.dtype) for x in arrays], dtype)
             shape = np.broadcast_shapes(*(x.shape for x in arrays))
             return [shape_and_dtype(shape, dtype)] * (1 + len(wrt))
 
@@ -62,13 +75,13 @@ class _JaxFused(Fused):
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _apply(fused: _JaxFused, *arrays: Any) -> Any:
-    return fused._with_partials(arrays, ())[0]
+def _apply(call: _Call, *arrays: Any) -> Any:
+    return call.with_partials(arrays, ())[0]
 
 
-def _apply_with_tangent(fused: _JaxFused, arrays: Any, tangents: Any) -> tuple[Any, Any]:
+def _apply_with_tangent(call: _Call, arrays: Any, tangents: Any) -> tuple[Any, Any]:
     wrt = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
-    value, *partials = fused._with_partials(arrays, wrt)
+    value, *partials = call.with_partials(arrays, wrt)
     terms = (each * tangents[i] for i, each in zip(wrt, partials, strict=True))
     return value, sum(terms, next(terms)) if wrt else jnp.zeros_like(value)
 

@@ -60,6 +60,19 @@ def test_a_function_that_cannot_be_compiled_is_refused_while_tracing():
         jax.jit(elementwise(lambda x: [x, x]))(1.0)
 
 
+def test_a_call_keeps_the_function_as_it_was_traced():
+    def total(x):
+        scale, weights, results = 0.0, np.zeros(100), []
+        fused = elementwise(lambda x: scale * weights[int(x)] * x)
+        for value in (1.0, 2.0):
+            scale = weights[3] = value
+            results.append(fused(x))
+        scale = weights[3] = 7.0
+        return sum(results)
+
+    assert jax.value_and_grad(jax.jit(total))(3.5) == (17.5, 5)
+
+
 def test_a_second_derivative_is_refused():
     with pytest.raises(ValueError, match="first derivatives only"):
         jax.grad(jax.grad(elementwise(np.exp)))(1.0)

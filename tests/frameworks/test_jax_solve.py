@@ -188,7 +188,11 @@ def test_a_tracer_that_is_not_given_by_name_is_refused(transform):
 
     with pytest.raises(TypeError, match=r"t_eval is traced by JAX.*make it with NumPy"):
         transform(lambda t: solve(RELAXATION, t_eval=[0.5, t]).y.sum())(1.0)
-    for function in (read, lambda w: eg.jax.elementwise(lambda x: x * float(w))(w)):
+    for function in (
+        read,
+        lambda w: solve(RELAXATION.replace(args=(w, 0.5))).y_final.sum(),
+        lambda w: eg.jax.elementwise(lambda x: x * w.item())(w),
+    ):
         with pytest.raises(TypeError, match=r"the model reads a value that JAX traces.*shared="):
             transform(function)(1.0)
     named = transform(lambda w: read(w, shared={"w": w}))

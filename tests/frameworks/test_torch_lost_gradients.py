@@ -49,6 +49,8 @@ def dosed(times):
 
 PLACES = {
     "closure": lambda w: decay(lambda t, y: -float(w) * y),
+    "product": lambda w: decay(lambda t, y: -w * y),
+    "argument": lambda w: decay(lambda t, y, k: -k * y, args=(w,)),
     "computed": lambda w: decay(lambda t, y: -(w * w).item() * y),
     "branch": lambda w: decay(lambda t, y: -y if t < 0.5 else -w.tolist() * y),
     "args": lambda w: decay(lambda t, y, p: -math.sqrt(p["w"]) * y, args=({"w": w},)),
