@@ -14,7 +14,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from .._frameworks import TRACKED_IN_THE_MODEL
 from ..errors import ModelError
-from ._meshes import varying_like
+from ._meshes import on_mesh_of
 
 TRACER_ERRORS = (
     jax.errors.ConcretizationTypeError,
@@ -72,7 +72,7 @@ def call_on_host(function: Callable[..., Any], describe: Callable[[], Any], *ope
     )
     guarded = jax.custom_jvp(lambda *arrays: callback(*arrays))
     guarded.defjvp(_refuse_second_derivatives)
-    return varying_like(guarded(*operands), operands)
+    return on_mesh_of(guarded(*operands), operands)
 
 
 def call_for_each_item(

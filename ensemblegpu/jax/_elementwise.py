@@ -82,6 +82,8 @@ def _apply(call: _Call, *arrays: Any) -> Any:
 def _apply_with_tangent(call: _Call, arrays: Any, tangents: Any) -> tuple[Any, Any]:
     wrt = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
     value, *partials = call.with_partials(arrays, wrt)
+    for x in (x for x in arrays if not jax.typeof(x).sharding.mesh.empty):
+        value = jnp.where(x > 0, value, value)  # JAX 0.7 wants it on the same mesh as its tangent.
     terms = (each * tangents[i] for i, each in zip(wrt, partials, strict=True))
     return value, sum(terms, next(terms)) if wrt else jnp.zeros_like(value)
 

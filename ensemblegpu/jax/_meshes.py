@@ -23,13 +23,13 @@ def shards() -> int:
     return math.prod(mesh.shape[name] for name in mesh.manual_axes)
 
 
-def varying_like(results: Any, operands: Any) -> Any:
-    """Inside `shard_map`, the results typed as differing wherever any of the operands does."""
-    if not get_abstract_mesh().manual_axes or not (leaves := jax.tree.leaves(operands)):
-        return results
-    # XLA folds it away, and it is the one spelling that every version of JAX has.
-    true = reduce(operator.and_, (jnp.ones_like(x, bool, shape=()) for x in leaves))
-    return jax.tree.map(lambda x: jnp.where(true, x, x), results)
+def on_mesh_of(arrays: Any, operands: Any) -> Any:
+    """The arrays whole on the operands' mesh, and typed as differing by shard if any operand is."""
+    if get_abstract_mesh().manual_axes and (leaves := jax.tree.leaves(operands)):
+        # XLA folds it away, and it is the one spelling that every version of JAX has.
+        true = reduce(operator.and_, (jnp.ones_like(x, bool, shape=()) for x in leaves))
+        arrays = jax.tree.map(lambda x: jnp.where(true, x, x), arrays)
+    return _split(arrays, _explicit_mesh(operands), ())
 
 
 def axes_of(array: Any) -> tuple[Any, ...]:
@@ -40,17 +40,17 @@ def axes_of(array: Any) -> tuple[Any, ...]:
 
 def on_whole_arrays(function: Callable[[Any], Any], operands: Any, axes: Sequence[Any]) -> Any:
     """`function(operands)`, with its results' leading dimensions split over these explicit axes."""
-    meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(operands))
-    mesh = next((each for each in meshes if AxisType.Explicit in each.axis_types), None)
+    mesh = _explicit_mesh(operands)
     if mesh is None and not get_abstract_mesh().manual_axes:
         return function(operands)
+    # Outside `jit`, `shard_map` has no rule for symbolic zeros.
+    return jax.jit(lambda x: _split(function(on_mesh_of(x, x)), mesh, axes))(operands)
 
-    def placed(tree: Any, *spec: Any) -> Any:
-        return tree if mesh is None else reshard(tree, NamedSharding(mesh, PartitionSpec(*spec)))
 
-    # Outside `jit`, `shard_map` has no rule for symbolic zeros, and a mesh must be entered.
-    @jax.jit
-    def whole(operands: Any) -> Any:
-        return placed(function(placed(varying_like(operands, operands))), *axes)
+def _explicit_mesh(arrays: Any) -> Any:
+    meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(arrays))
+    return next((each for each in meshes if AxisType.Explicit in each.axis_types), None)
 
-    return whole(operands)
+
+def _split(arrays: Any, mesh: Any, axes: Sequence[Any]) -> Any:
+    return arrays if mesh is None else reshard(arrays, NamedSharding(mesh, PartitionSpec(*axes)))

@@ -51,8 +51,9 @@ TRANSFORMS = {
 }
 
 
-def check_transformations(k):
-    for name, transform in TRANSFORMS.items():
+def check_transformations(k, names):
+    for name in names:
+        transform = TRANSFORMS[name]
         expected = jax.tree.leaves(transform(exact)(k, jnp.float32(0.7)))
         for function in (solved, fused):
             found = jax.tree.leaves(transform(function)(k, jnp.float32(0.7)))
@@ -91,10 +92,13 @@ def test_sharded_arrays_and_shard_map():
 
 
 if __name__ == "__main__":
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("rows",))
+    k = jax.device_put(jnp.linspace(0.5, 2, 8), jax.sharding.NamedSharding(mesh, ROWS))
+    check_sweeps(k)
+    check_transformations(k, ["jit", "grad"])  # With no mesh entered.
     for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
         mesh = jax.make_mesh((2, 2), ("rows", "spare"), axis_types=(kind, kind))
         jax.sharding.set_mesh(mesh)
         k = jax.device_put(jnp.linspace(0.5, 2, 8), jax.sharding.NamedSharding(mesh, ROWS))
-        check_sweeps(k)
-        check_transformations(k)
+        check_transformations(k, TRANSFORMS)
         check_noise(k)

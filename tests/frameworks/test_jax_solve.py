@@ -30,7 +30,7 @@ def assert_trees_close(found, expected):
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         assert isinstance(a, jax.Array)
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        assert_allclose(a, b, rtol=1e-5, atol=1e-6)
+        assert_allclose(np.asarray(a, float), np.asarray(b, float), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(
