@@ -102,7 +102,8 @@ def has_unit(value: Any) -> bool:
 
 
 def require_no_unit(value: Any) -> None:
-    if type(value) is not np.ndarray and has_unit(value):
+    is_time = isinstance(value, np.timedelta64 | np.datetime64)
+    if is_time or (type(value) is not np.ndarray and has_unit(value)):
         cause, _, remedy = (lost_unit(value) or "is a unit, which no computed value has").partition(
             ". "
         )
