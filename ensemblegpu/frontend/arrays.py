@@ -11,6 +11,7 @@ import numpy as np
 from .. import ir
 from .conversions import convert
 from .dtypes import Held, kind_held, promoted
+from .failing import give_up
 from .paths import first_of, presence, require_options
 from .registry import implements
 from .storage import boxed, live, ordered_as
@@ -25,6 +26,7 @@ from .values import (
     Wrapper,
     describe,
     held_as,
+    kind_of,
     number_kind,
 )
 
@@ -94,7 +96,7 @@ def asarray(x: Any) -> Array:
     if isinstance(x, Wrapper):
         return asarray(x.as_array())
     if is_window(x):
-        current().fail(~x.mask[-1], IndexError)
+        give_up(~x.mask[-1])
         return x.array
     if type(x) is Masked or type(x) is Maybe:
         refuse("the length of this array depends on computed values", MASK_REMEDY)
@@ -157,7 +159,8 @@ def collapsed(value: Any) -> Any:
             for _, option in value.options
         }
         if len(shapes) == 1 and None not in shapes:
-            return collapse(value)
+            are_flags = {kind_of(option) is BOOL for _, option in value.options}
+            return collapse(value) if len(are_flags) == 1 else value
     return value
 
 

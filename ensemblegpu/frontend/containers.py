@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,20 @@ from . import indexing
 from .arrays import MASK_REMEDY, Flat, asarray, from_elements, is_window, unwrap
 from .constants import concrete, is_concrete, specialised
 from .dtypes import Narrow, Unsure, either
+from .failing import raise_if_caught
 from .objects import users_method
-from .paths import branch, distribute, first_of, maybe, merge, presence, require
+from .paths import (
+    branch,
+    decided,
+    distribute,
+    first_of,
+    lose_order,
+    maybe,
+    merge,
+    ordered,
+    presence,
+    require,
+)
 from .registry import dispatch, find_method, implements
 from .scalars import where_integer, where_python
 from .storage import born, live, side_table, writable
@@ -80,12 +92,25 @@ class Stream:
         return elements(self)
 
 
+def as_dict_view(snapshot: Any, present: Callable[[], Iterable[Any]]) -> Any:
+    """Mark a copy of a dict's keys, values or items. Going through it gives the present ones."""
+    side_table(snapshot)["<view>"] = present
+    return snapshot
+
+
+def _view_of(value: Any) -> Any:
+    noted = current().side_tables.get(id(value))
+    return noted and noted[1].get("<view>")
+
+
 def entries(value: Any) -> Iterable[Any]:
     """What iterating gives. An entry that is there only on some paths is a `Maybe`."""
     if type(value) is tuple or type(value) is range:
         return value
     if type(value) is Stream:
         return value.entries()
+    if (view := _view_of(value)) is not None:
+        return view()
     if type(value) in _FLAT:
         items = Stream(get_item(value, i) for i in range(value.base.size))
         return side_table(value).setdefault("items", items).entries()
@@ -106,7 +131,7 @@ def entries(value: Any) -> Iterable[Any]:
     if isinstance(value, list):
         return _list_entries(value)
     if isinstance(value, dict):
-        return [maybe(presence(entry)[0], key) for key, entry in live(value).items()]
+        return [maybe(presence(entry)[0], key) for key, entry in ordered(value).items()]
     if type(value) is Scalar:
         raise TypeError("a number is not iterable")
     if users_method(value, "__getitem__"):
@@ -168,9 +193,10 @@ def length(value: Any) -> Any:
     own = users_method(value, "__len__")
     if own is not None:
         return own()
-    if type(value) is Masked or (current().has_gaps and isinstance(value, list | dict)):
+    has_gaps = current().has_gaps and isinstance(value, list | dict)
+    if type(value) is Masked or has_gaps or _view_of(value):
         total = 0
-        for entry in entries(value):
+        for entry in live(value).values() if isinstance(value, dict) else entries(value):
             total = total + boolean(presence(entry)[0])
         return total
     if isinstance(value, Array):
@@ -259,6 +285,8 @@ def _sequence_item(sequence: Any, key: Any) -> Any:
     known, index = _known_index(key)
     if known:
         return sequence[index]
+    if number_kind(index) is REAL:
+        raise_if_caught(TypeError, lambda: ~where_integer(index))
     if not isinstance(sequence, str) and all(number_kind(x) is not None for x in sequence):
         table = np.array(sequence) if is_concrete(sequence) else asarray(sequence)
         found = indexing.get_item(table, index)
@@ -334,7 +362,11 @@ def dict_item(mapping: Any, key: Any) -> Any:
 
 @implements(dict.__setitem__, always=True)
 def set_dict_item(mapping: Any, key: Any, value: Any) -> None:
-    writable(mapping)[concrete(key, "the key of a new entry")] = value
+    key, contents = concrete(key, "the key of a new entry"), writable(mapping)
+    may_be_new = type(old := contents.get(key)) is Maybe and not decided(old.condition)
+    if may_be_new and key != next(reversed(contents)):
+        lose_order(contents)
+    contents[key] = value
 
 
 @implements(operator.setitem, always=True)

@@ -11,6 +11,7 @@ from .. import ir
 from ..ir.continuity import Continuity, marked
 from .bounds import exact_limit, magnitude
 from .dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
+from .failing import give_up
 from .trace import current
 from .values import (
     BOOL,
@@ -40,7 +41,7 @@ def convert(x: Any, held: Held) -> Any:
         return NUMPY_TYPES[held](x)
     if own is held:
         if held is INT and x.narrow is not None and limits(x.narrow)[1] > limits(INT)[1]:
-            current().fail(x.node >= 2.0**63, BaseException)
+            give_up(x.node >= 2.0**63)
         is_plain = x.numpy and x.integer is x.narrow is x.python is None
         return x if is_plain else Scalar(x.node, held, x.imag)
     if held is BOOL:
@@ -110,13 +111,13 @@ def _whole(x: Any, held: Narrow | Unsure) -> ir.Node:
         return node
     fits, span = (node >= float(low)) & (node < float(high + 1)), float(high - low + 1)
     if isinstance(held, Unsure) or kind_of(x) is REAL:
-        trace.fail(~fits, BaseException)
+        give_up(~fits)
         return node
     if not is_numpy(x):
         trace.fail(~fits, OverflowError)
         return node
     if magnitude(node) >= exact_limit():
-        trace.fail(~fits & (abs(node) >= exact_limit()), BaseException)
+        give_up(~fits & (abs(node) >= exact_limit()))
     turns = ir.op("floor", (node - float(low)) * (1 / span))
     return ir.select(fits, node, node - span * turns)
 

@@ -16,7 +16,7 @@ from .constants import concrete, plain, specialised
 from .containers import Stream, dict_entry, entries, set_item, solid, truth
 from .dtypes import IntegerWhere
 from .objects import users_method
-from .paths import branch, distribute, merge, presence
+from .paths import branch, distribute, maybe, merge, presence, under
 from .registry import dispatch, find_method, implements
 from .storage import born, live, writable
 from .trace import conjunction, current, refuse, require_no_unit
@@ -96,7 +96,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
             type_b is Scalar
             and a.kind is b.kind is REAL
             and name in _REAL_OPS
-            and a.integer is a.narrow is b.narrow is None
+            and a.integer is a.narrow is b.narrow is a.python is b.python is None
         ):
             node = current().builder.pure(name, a.node.type, (a.node, b.node))
             return Scalar(node, REAL, None, a.numpy or b.numpy)
@@ -148,9 +148,9 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
             known, operands = specialised((a, b))
             if known:
                 return rule.python(*operands)
+            require_no_unit(x)
             if hasattr(x, "__dlpack__"):  # PyTorch's or JAX's
                 return binary(name, *(np.asarray(each) if each is x else each for each in (a, b)))
-            require_no_unit(x)
             refuse(f"{describe(x)} is combined with a computed value", "Make it a NumPy array")
     return dispatch(operator.call, rule.numpy, a, b)
 
@@ -287,6 +287,12 @@ def contains(collection: Any, item: Any) -> Any:
     known, operands = plain((collection, item))
     if known and type(collection) is not Stream:
         return operator.contains(*operands)
+    if type(collection) is Stream:
+        matches = (
+            maybe(exists, under(exists, functools.partial(binary, "eq", value, item)))
+            for exists, value in map(presence, entries(collection))
+        )
+        return dispatch(any, Stream(matches))
     found = ir.FALSE
     for entry in entries(collection):
         current().spend()

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import ir
 from ..errors import ModelError
-from .scalars import choose, where_integer, where_python
-from .storage import UNBORN, born, restore, touch
+from .scalars import choose, is_python_known, may_be_python, where_integer, where_python
+from .storage import UNBORN, born, live, restore, side_table, touch
 from .trace import PathEnded, conjunction, current, refuse
 from .values import BOOL, LOST, MISSING, REAL, UNUSED, Choice, Maybe, Scalar, kind_of, number_kind
 
@@ -129,8 +129,40 @@ class Junction:
                 mine = arrival.changes[key].after if key in arrival.changes else before
                 contents = _merge_contents(selector, mine, contents)
             (born if before is UNBORN else touch)(container)
+            if type(contents) is dict and len(arrivals) > 1:
+                orders = [a.changes[key].after if key in a.changes else before for a in arrivals]
+                contents = _in_common_order(container, contents, orders)
             restore(container, contents)
         return first_of(zip(selectors, (arrival.value for arrival in arrivals), strict=True))
+
+
+def _in_common_order(container: Any, merged: dict[Any, Any], orders: list[Any]) -> dict[Any, Any]:
+    """A dict's entries in an order that fits every path. If none is found, its order is lost."""
+    orders = [list(each) for each in orders if each is not UNBORN]
+    for keys in (list(merged), *(each for each in orders if len(each) == len(merged))):
+        if all(own == keys or _is_within(own, iter(keys)) for own in orders):
+            return {key: merged[key] for key in keys}
+    lose_order(container)
+    return merged
+
+
+def _is_within(keys: list[Any], remaining: Iterator[Any]) -> bool:
+    return all(key in remaining for key in keys)
+
+
+def lose_order(contents: dict[Any, Any]) -> None:
+    side_table(contents)["<unordered>"] = True
+
+
+def ordered(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    """A dict's contents, for code that goes through them in order."""
+    contents = live(mapping)
+    if "<unordered>" in current().side_tables.get(id(contents), (None, ()))[1]:
+        refuse(
+            "the order of this dict's keys depends on computed values",
+            "Add the keys in the same order on every branch, or look them up by name",
+        )
+    return contents
 
 
 def _common_start(paths: Sequence[tuple[ir.Node, ...]]) -> tuple[ir.Node, ...]:
@@ -194,10 +226,12 @@ def merge(condition: ir.Node, a: Any, b: Any) -> Any:
         merged = choose(condition, a, b)
         if kind_of(merged) is REAL and any(where_integer(x) is not ir.FALSE for x in (a, b)):
             merged.integer = ir.select(condition, where_integer(a), where_integer(b))
-        can_show = kind_of(merged) is BOOL or merged.integer is not None or current().catchers
-        if type(merged) is Scalar and merged.numpy and can_show:
-            python = ir.select(condition, where_python(a), where_python(b))
-            merged.python = None if python is ir.FALSE else python
+        if type(merged) is Scalar and merged.numpy and (may_be_python(a) or may_be_python(b)):
+            is_worth_it = merged.kind is BOOL or merged.integer is not None or current().catchers
+            is_known = is_python_known(a, b)
+            merged.python = MISSING
+            if is_worth_it and is_known:
+                merged.python = ir.select(condition, where_python(a), where_python(b))
         return merged
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b):
         return tuple.__new__(type(a), [merge(condition, x, y) for x, y in zip(a, b, strict=True)])

@@ -10,12 +10,14 @@ from .. import ir
 from .bounds import exact_limit, is_exact, is_never_negative, magnitude, may_be_a_zero_input
 from .conversions import convert as convert
 from .dtypes import Narrow, Unsure, either
+from .failing import give_up, raise_if_caught
 from .numerics import complex_math
-from .trace import current
+from .trace import conjunction, current
 from .values import (
     BOOL,
     COMPLEX,
     INT,
+    MISSING,
     NUMPY_TYPES,
     REAL,
     Kind,
@@ -42,17 +44,27 @@ def where_integer(x: Any) -> ir.Node:
 
 def where_python(x: Any) -> ir.Node:
     """The condition that the number is one of Python's own."""
-    if type(x) is Scalar and x.python is not None:
+    if type(x) is Scalar and isinstance(x.python, ir.Node):
         return x.python
     return ir.FALSE if is_numpy(x) else ir.TRUE
+
+
+def is_python_known(*numbers: Any) -> bool:
+    """Whether `where_python` is right for all of them."""
+    return not any(type(x) is Scalar and x.python is MISSING for x in numbers)
+
+
+def may_be_python(x: Any) -> bool:
+    return x.python is not None or not x.numpy if type(x) is Scalar else not is_numpy(x)
 
 
 def _typed_as(result: Scalar, a: Any, b: Any = 0) -> Scalar:
     """The new result of an operation that gives an `int` where its operands are."""
     if any(type(x) is Scalar and x.integer is not None for x in (a, b)):
         result.integer = where_integer(a) & where_integer(b)
-        python = where_python(a) & where_python(b)
-        result.python = None if python.op == "const" else python
+    if result.numpy and may_be_python(a) and may_be_python(b):
+        is_known = is_python_known(a, b)
+        result.python = where_python(a) & where_python(b) if is_known else MISSING
     return result
 
 
@@ -98,7 +110,7 @@ def _arithmetic(op: str, a: Any, b: Any, kind: Kind, numpy: bool) -> Scalar:
     trace = current()
     node = trace.builder.pure(op, trace.real, (real_node(a), real_node(b)))
     if kind is INT and numpy and op == "mul" and magnitude(node) >= 2.0**63:
-        trace.fail(abs(node) >= 2.0**63, BaseException)  # NumPy wraps, to digits that are lost.
+        give_up(abs(node) >= 2.0**63)  # NumPy wraps, to digits that are lost.
     result = Scalar(node, max(kind, INT), None, numpy)
     return result if op in ("div", "pow") else _typed_as(result, a, b)
 
@@ -110,7 +122,7 @@ def _require_told_apart(a: Any, b: Any, digits: float) -> None:
         are_large = x is not y and min(magnitude(x), magnitude(y)) >= limit
         if are_large and not (is_exact(x) and is_exact(y)):
             are_close = abs(x - y) <= abs(x) * (4 / limit**digits)
-            current().fail((abs(x) >= limit) & are_close, BaseException)
+            give_up((abs(x) >= limit) & are_close)
 
 
 def add(a: Any, b: Any) -> Any:
@@ -152,9 +164,12 @@ def _raises_on_zero(dividend: Any, divisor: Any, kind: Kind, numpy: bool) -> Non
     """Python's numbers raise. A float is tested only if that is caught, or costs a step nothing."""
     trace = current()
     if numpy:
-        python = where_python(dividend) & where_python(divisor) if trace.catchers else ir.FALSE
-        if python is not ir.FALSE and trace.catcher(ZeroDivisionError):
-            trace.fail(python & ~bool_node(divisor), ZeroDivisionError)
+        if may_be_python(dividend) and may_be_python(divisor) and trace.catcher(ZeroDivisionError):
+            if not is_python_known(dividend, divisor):
+                give_up(~bool_node(divisor))
+            else:
+                python = where_python(dividend) & where_python(divisor)
+                trace.fail(python & ~bool_node(divisor), ZeroDivisionError)
         return
     is_caught = trace.catchers and trace.catcher(ZeroDivisionError)
     if (
@@ -178,9 +193,9 @@ def divide(a: Any, b: Any) -> Any:
 
 def _exact_integer(x: Any) -> ir.Node:
     """Where every digit of an integer matters, one too long for a float fails its member."""
-    node, trace = real_node(x), current()
+    node = real_node(x)
     if kind_of(x) is INT and node.op != "trunc":
-        trace.fail(abs(node) >= exact_limit(), BaseException)
+        give_up(abs(node) >= exact_limit())
     return node
 
 
@@ -222,9 +237,10 @@ def _whole_power(x: Any, exponent: int) -> Any:
 
 def power(a: Any, b: Any) -> Any:
     (kind, numpy), trace = _promoted(a, b), current()
-    is_caught = not numpy and kind is not COMPLEX and trace.catchers
-    if is_caught and trace.catcher(ZeroDivisionError):
-        trace.fail(~bool_node(a) & (real_node(b) < 0), ZeroDivisionError)
+    if not numpy and kind is not COMPLEX:
+        raise_if_caught(ZeroDivisionError, lambda: ~bool_node(a) & (real_node(b) < 0))
+    elif kind is INT:
+        raise_if_caught(ValueError, lambda: real_node(b) < 0)
     result = _power(a, b)
     if type(result) is not Scalar or result.kind is not REAL:
         return result
@@ -233,15 +249,20 @@ def power(a: Any, b: Any) -> Any:
         result = Scalar(node, REAL, None, numpy)
         result.integer = None if exponent.op == "const" and exponent.attr < 0 else exponent >= 0
         if numpy and math.log2(magnitude(base) + 1) * magnitude(exponent) >= 63:
-            trace.fail(abs(node) >= 2.0**63, BaseException)
+            give_up(abs(node) >= 2.0**63)
     elif not numpy:
-        if is_caught and trace.catcher(OverflowError):
-            were_finite = ir.is_finite(base) & ir.is_finite(exponent)
-            trace.fail(were_finite & ir.equal(abs(node), math.inf), OverflowError)
+        overflows_if_caught(node, base, exponent)
         is_fraction = ir.op("floor", exponent) < exponent if kind_of(b) is REAL else ir.FALSE
         if node is not base and is_fraction is not ir.FALSE and not is_never_negative(base):
             trace.complex_powers[node] = (base < 0) & is_fraction
     return result
+
+
+def overflows_if_caught(result: ir.Node, *operands: ir.Node) -> None:
+    raise_if_caught(
+        OverflowError,
+        lambda: conjunction([*map(ir.is_finite, operands), ir.equal(abs(result), math.inf)]),
+    )
 
 
 def require_real(*numbers: Any) -> None:
@@ -266,7 +287,7 @@ def require_real(*numbers: Any) -> None:
         if is_complex is ir.FALSE:
             powers.update(dict.fromkeys(seen, ir.FALSE))
         else:
-            trace.fail(is_complex & ir.unequal(x.node, x.node), BaseException)
+            give_up(is_complex & ir.unequal(x.node, x.node))
 
 
 def _power(a: Any, b: Any) -> Any:
@@ -319,7 +340,8 @@ def _shift_scale(a: Any, count: Any) -> Any:
     if kind > INT:
         raise TypeError("a shift takes integers, not floats")
     bits = real_node(count)
-    current().fail((bits < 0) | (bits > 62), ValueError)
+    current().fail(bits < 0, ValueError)
+    give_up(bits > 62)
     scale = ir.op("shl", 1, ir.cast(ir.clamp(bits, 0, 62), ir.I64))
     return Scalar(ir.cast(scale, current().real), INT, None, numpy)
 

@@ -37,7 +37,7 @@ from .registry import dispatch, implements
 from .source import EXITS, Definition, has_node
 from .storage import writable
 from .trace import PathEnded, TooLarge, current, refuse
-from .values import Array, Masked, boolean
+from .values import LOST, Array, Masked, boolean
 
 MOST_DEPTH = 40
 
@@ -157,7 +157,12 @@ def _raise(node: ast.Raise, frame: Frame) -> None:
         if is_call and not isinstance(error, type):
             error = evaluate(node.exc, frame)
         elif isinstance(error, type) and issubclass(error, BaseException):
-            error = error.__new__(error, *map(ast.unparse, getattr(node.exc, "args", ())))
+            parts = getattr(node.exc, "args", ())
+            if frame.trace.catcher(error):
+                given = [part.value if isinstance(part, ast.Constant) else LOST for part in parts]
+            else:
+                given = list(map(ast.unparse, parts))
+            error = error.__new__(error, *given)
     frame.trace.throw(error if isinstance(error, BaseException) else RuntimeError())
 
 

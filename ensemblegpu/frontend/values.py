@@ -116,7 +116,7 @@ class Scalar(Symbolic):
         integer: For a float that Python holds as an `int` on some paths, the condition of those.
         narrow: Its type, unless that is the default of its kind.
         python: For one of NumPy's that is Python's on some paths, the condition of those. It is
-            kept only where that can show.
+            `MISSING` for a float, whose condition is not worth its operations.
     """
 
     __slots__ = ("imag", "integer", "kind", "narrow", "node", "numpy", "python")
@@ -130,7 +130,7 @@ class Scalar(Symbolic):
         self.numpy = numpy
         self.integer: ir.Node | None = None
         self.narrow: Narrow | Unsure | None = None
-        self.python: ir.Node | None = None
+        self.python: ir.Node | Marker | None = None
 
     def __repr__(self) -> str:
         return f"<computed {self.kind.name.lower()}>"

@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 import functools
 import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ... import ir
 from ..calls import call
 from ..constants import concrete
-from ..containers import dict_entry, elements, entries, get_item, solid, truth
+from ..containers import as_dict_view, dict_entry, elements, entries, get_item, solid, truth
 from ..operators import binary
-from ..paths import first_of, maybe, merge, presence, require
+from ..paths import first_of, maybe, merge, ordered, presence, require
 from ..registry import implements
 from ..storage import born, live, writable
 from ..trace import current
@@ -58,7 +59,8 @@ def _sort(target: list[Any], **options: Any) -> None:
 
 always(list.reverse)(lambda target: writable(target).reverse())
 always(list.clear, dict.clear)(lambda target: writable(target).clear())
-always(list.copy, dict.copy)(lambda source: born(live(source).copy()))
+always(list.copy)(lambda source: born(live(source).copy()))
+always(dict.copy)(lambda source: born(ordered(source).copy()))
 
 
 def _matches(source: Any, value: Any) -> list[ir.Node]:
@@ -78,7 +80,7 @@ def _count(source: Any, value: Any) -> Any:
 
 def _pairs(source: Any) -> list[tuple[Any, Any]]:
     if isinstance(source, dict):
-        return list(dict.items(live(source)))
+        return list(dict.items(ordered(source)))
     if not isinstance(source, list | tuple) and hasattr(source, "keys"):
         return [(key, get_item(source, key)) for key in elements(call(source.keys))]
     rows = ((exists, *elements(row)) for exists, row in map(presence, entries(source)))
@@ -149,17 +151,24 @@ def _pop_last(target: Any) -> Any:
 
 @always(dict.keys, collections.OrderedDict.keys)
 def _keys(source: Any) -> Any:
-    contents = live(source)
+    contents = ordered(source)
     has_gaps = current().has_gaps and any(presence(v)[0] is not ir.TRUE for v in contents.values())
-    return born(list(entries(source))) if has_gaps else dict.fromkeys(contents).keys()
+    keys = born(list(entries(source))) if has_gaps else dict.fromkeys(contents).keys()
+    return as_dict_view(keys, lambda: entries(source))
+
+
+def _view(source: Any, pick: Callable[[Any, Any], Any]) -> list[Any]:
+    def present() -> Iterator[Any]:
+        return (pick(key, dict.__getitem__(live(source), key)) for key, _ in _pairs(source))
+
+    return as_dict_view(born(list(present())), present)
 
 
 @always(dict.values, collections.OrderedDict.values)
 def _values(source: Any) -> list[Any]:
-    return born([entry for _, entry in _pairs(source)])
+    return _view(source, lambda key, entry: entry)
 
 
 @always(dict.items, collections.OrderedDict.items)
 def _items(source: Any) -> list[Any]:
-    present = ((key, *presence(entry)) for key, entry in _pairs(source))
-    return born([maybe(exists, (key, value)) for key, exists, value in present])
+    return _view(source, lambda key, entry: maybe(presence(entry)[0], (key, presence(entry)[1])))

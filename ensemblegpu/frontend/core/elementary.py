@@ -19,12 +19,13 @@ from ..containers import elements, get_item, set_item
 from ..conversions import tagged
 from ..deferred import broadcast
 from ..dtypes import from_dtype, kind_held
+from ..failing import give_up, raise_if_caught
 from ..numerics import complex_math
 from ..operators import BINARY, UNARY
 from ..registry import Handler, find, implements, ufunc
 from ..scalars import choose, convert, from_parts
 from ..storage import as_view
-from ..trace import current
+from ..trace import conjunction, current
 from ..values import (
     BOOL,
     COMPLEX,
@@ -94,7 +95,15 @@ def _of_math(function: Callable[..., Node], raises: Any = None, error: Any = Val
         nodes = [real_node(x) for x in numbers]
         if raises is not None:
             current().fail(raises(*nodes), error)
-        return Scalar(function(*nodes), REAL, None, False)
+        result = function(*nodes)
+        if current().catchers:
+            # As `math` does for the errors that have no test above.
+            scalars.require_real(*numbers)
+            had_no_nan = conjunction(ir.equal(node, node) for node in nodes)
+            raise_if_caught(ValueError, lambda: had_no_nan & ir.unequal(result, result))
+            if raises is None:
+                scalars.overflows_if_caught(result, *nodes)
+        return Scalar(result, REAL, None, False)
 
     return apply
 
@@ -147,7 +156,9 @@ def _pow(x: Any, y: Any) -> Scalar:
     base, exponent = real_node(x), real_node(y)
     is_fraction = ir.op("floor", exponent) < exponent
     current().fail(((base < 0) & is_fraction) | (ir.equal(base, 0) & (exponent < 0)))
-    return Scalar(real_node(scalars.power(Scalar(base), python_number(y))), REAL, None, False)
+    result = real_node(scalars.power(Scalar(base), python_number(y)))
+    scalars.overflows_if_caught(result, base, exponent)
+    return Scalar(result, REAL, None, False)
 
 
 @implements(math.hypot)
@@ -161,7 +172,8 @@ def _factorial(n: Any) -> Any:
     if specialised(n)[0]:
         return math.factorial(concrete(n))
     current().fail(real_node(n) < 0)
-    value = get_item([float(math.factorial(k)) for k in range(171)], n)
+    give_up(real_node(n) > 170)
+    value = get_item([float(math.factorial(k)) for k in range(171)], call(min, n, 170))
     return Scalar(real_node(value), INT, None, False)
 
 

@@ -9,10 +9,12 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from ... import ir
 from ..calls import call
 from ..constants import concrete, plain
-from ..containers import Stream, elements, entries, solid, truth
+from ..containers import Stream, elements, entries, get_item, length, solid, truth
 from ..objects import users_method
 from ..operators import binary
 from ..paths import Junction, branch, first_of, maybe, merge, presence, require, under
@@ -181,7 +183,11 @@ def _enumerate(iterable: Any, start: Any = 0) -> Stream:
 @implements(reversed, always=True)
 def _reversed(values: Any) -> Any:
     own = users_method(values, "__reversed__")
-    return Stream(list(entries(values))[::-1]) if own is None else own()
+    if own is not None:
+        return own()
+    if isinstance(values, Array | np.ndarray) or (type(values) is list and not current().has_gaps):
+        return Stream(get_item(values, i) for i in reversed(range(length(values))))
+    return Stream(list(entries(values))[::-1])
 
 
 @implements(iter, always=True)
@@ -255,6 +261,17 @@ for _name in (
     "cycle",
 ):
     _rearranging(getattr(itertools, _name), slice(1))
+
+
+_rearranging(itertools.compress, slice(None))
+
+
+def _testing(function: Any, test: Any, values: Any) -> Stream:
+    return Stream(function(test and Bound(test), elements(values)))
+
+
+for _function in (itertools.takewhile, itertools.dropwhile, itertools.filterfalse):
+    implements(_function, always=True)(functools.partial(_testing, _function))
 
 
 @implements(itertools.repeat, always=True)

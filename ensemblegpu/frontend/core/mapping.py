@@ -14,6 +14,7 @@ from ..calls import Promoting, call
 from ..containers import elements, get_item
 from ..conversions import stored
 from ..dtypes import Held, IntegerWhere
+from ..failing import give_up
 from ..registry import implements
 from ..scalars import where_integer
 from ..trace import current, refuse
@@ -31,7 +32,7 @@ def _fail_where_truncated(results: Any) -> None:
         return
     nodes = map(real_node, results[1:])
     fractions = functools.reduce(operator.or_, (ir.unequal(x, ir.op("trunc", x)) for x in nodes))
-    trace.fail(is_integer & fractions, BaseException)
+    give_up(is_integer & fractions)
     trace.cautions.setdefault(
         "this vectorized function gives an integer on one branch and a float on another. NumPy"
         " truncates all of its results whenever the first is an integer, and a member fails"

@@ -16,6 +16,7 @@ from ..constants import concrete
 from ..containers import get_item, set_item
 from ..deferred import is_pending
 from ..dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
+from ..failing import raise_if_caught
 from ..narrow import as_result, in_default_type
 from ..paths import maybe, merge, presence, require
 from ..registry import implements
@@ -191,9 +192,10 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     a, weights = in_default_type(asarray(a)), asarray(weights)
     if weights.shape != a.shape:
         weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
-    return call(np.sum, a * weights, axis) / call(
-        np.sum, call(np.broadcast_to, weights, a.shape), axis
-    )
+    total = call(np.sum, a * weights, axis)
+    scale = call(np.sum, call(np.broadcast_to, weights, a.shape), axis)
+    raise_if_caught(ZeroDivisionError, lambda: ~bool_node(call(np.all, scale)))
+    return total / scale
 
 
 def _position_of(is_greater: bool, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:

@@ -66,6 +66,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 @implements(np.choose, np.ndarray.choose)
 def _choose(a: Any, choices: Any) -> Any:
     choices = list(elements(choices))
+    for index in asarray(a).items.flat:
+        current().fail((real_node(index) < 0) | (real_node(index) >= len(choices)), ValueError)
     held = result_type(*map(_typed, choices))
     return elementwise(lambda i, *options: get_item(options, i), a, *choices, kind=held)
 

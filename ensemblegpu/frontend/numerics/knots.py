@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import ir
+from ..failing import give_up
 from ..packing import NUMBERS
 from ..storage import Stored
 from ..trace import current, refuse
@@ -81,7 +82,7 @@ def checked(knots: Any, may_pad: bool) -> Order:
         order = inputs.observe(buffer, -1, run.order)
         if order is None and knots.size > _MOST_CHECKED and inputs.is_real_row(buffer):
             flag = inputs.add_derived(buffer, run)
-            trace.fail(ir.equal(trace.read(flag, 0), 0), ValueError)
+            give_up(ir.equal(trace.read(flag, 0), 0))
             return Order(True, False, may_pad)
     if order is None:
         return _checked_as_it_runs([real_node(x) for x in knots.items], may_pad)
@@ -99,7 +100,7 @@ def _checked_as_it_runs(knots: list[ir.Node], may_pad: bool) -> Order:
     holds = ir.TRUE if len(knots) > 1 and not may_pad else ir.equal(knots[0], knots[0]) | padding[0]
     for before, knot, may_be_nan in zip(knots, knots[1:], padding[1:], strict=False):
         holds = holds & ((knot >= before) | (may_be_nan & ir.unequal(knot, knot)))
-    current().fail(~holds, ValueError)
+    give_up(~holds)
     return Order(True, False, any(each is not ir.FALSE for each in padding))
 
 

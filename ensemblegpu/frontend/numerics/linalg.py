@@ -12,6 +12,7 @@ import numpy as np
 from ...ir.continuity import Continuity, marked
 from ..arrays import asarray, from_elements, pack, unwrap
 from ..constants import concrete, specialised
+from ..failing import give_up
 from ..registry import implements
 from ..trace import current, refuse
 from ..values import COMPLEX, LOST, Array, bool_node
@@ -167,7 +168,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None
     inverse = solve(np.triu(projector @ a, 1) + np.diag(asarray(lengths)), projector)
     cutoff = next((x for x in (rcond, rtol) if x is not None), 0.0)
     cutoff = np.maximum(cutoff, 5 * float(np.finfo(current().real.dtype).eps))
-    current().fail(~bool_node(norm(a) * norm(inverse) * cutoff < 1), BaseException)
+    give_up(~bool_node(norm(a) * norm(inverse) * cutoff < 1))
     return inverse
 
 

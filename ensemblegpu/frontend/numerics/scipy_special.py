@@ -15,9 +15,10 @@ from ...ir import Node
 from ...ir.continuity import Continuity, marked
 from ..arrays import asarray, elementwise, pack
 from ..constants import concrete
+from ..failing import give_up
 from ..registry import implements, ufunc
 from ..scalars import from_parts
-from ..trace import current, refuse
+from ..trace import refuse
 from ..values import INT, REAL, Scalar, kind_of, real_node
 from .polynomials import clenshaw
 from .special import bessel, gammas, integrals, statistical
@@ -152,7 +153,7 @@ def _lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> Any:
 
     def one(number: Any) -> Scalar:
         x = real_node(number)
-        current().fail((x < -1 / math.e) | (x > 0 if branch else ir.FALSE), ValueError)
+        give_up((x < -1 / math.e) | (x > 0 if branch else ir.FALSE))
         value = smooth(lambda x: integrals.lambertw(x, branch))(number)
         return from_parts((value.node, real_node(0.0)))
 

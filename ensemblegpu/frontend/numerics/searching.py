@@ -11,9 +11,9 @@ from ... import ir
 from ...ir import Node
 from ..arrays import asarray, pack
 from ..constants import concrete
+from ..failing import give_up
 from ..registry import implements
 from ..scalars import choose, convert
-from ..trace import current
 from ..values import INT, REAL, Scalar, kind_of, real_node
 from .lookup import Axis, at_each, data_of, gather, linear, step
 
@@ -32,7 +32,7 @@ def interp(
     if not axis.size:
         raise ValueError("xp holds nothing but NaN")
     if axis.padded:
-        current().fail(ir.unequal(axis.knot(0), axis.knot(0)), ValueError)
+        give_up(ir.unequal(axis.knot(0), axis.knot(0)))
     last = gather([step(axis.last)], fp) if axis.padded else fp[axis.last]
 
     def at(x: Node) -> Any:
@@ -81,7 +81,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     if axis.padded or axis.size < bins.size:
         # NumPy takes bins that do not rise before their first NaN to be falling.
         rises = axis.knot(0) < axis.knot(axis.last) if axis.size else ir.FALSE
-        current().fail(~rises & ir.unequal(end := real_node(bins[-1]), end), BaseException)
+        give_up(~rises & ir.unequal(end := real_node(bins[-1]), end))
     return _counts(axis, x, side)
 
 
