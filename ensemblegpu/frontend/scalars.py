@@ -6,8 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .. import ir
 from .bounds import exact_limit, is_exact, is_never_negative, magnitude, may_be_a_zero_input
+from .constants import sources
 from .conversions import convert as convert
 from .dtypes import Narrow, Unsure, either
 from .failing import give_up, raise_if_caught
@@ -115,12 +118,19 @@ def _arithmetic(op: str, a: Any, b: Any, kind: Kind, numpy: bool) -> Scalar:
     return result if op in ("div", "pow") else _typed_as(result, a, b)
 
 
+def _are_judged(*nodes: ir.Node) -> bool:
+    """Whether these are a solve's own numbers, whose loss `precision` judges in a wider float."""
+    if current().real is ir.F32:
+        return sources(nodes) is not None
+    return np.finfo(np.longdouble).nmant > 52 and all(n.op in ("read", "const") for n in nodes)
+
+
 def _require_told_apart(a: Any, b: Any, digits: float) -> None:
     """Fail the member where two rounded integers agree in this share of their digits."""
     if kind_of(a) is INT and kind_of(b) is INT:
         x, y, limit = real_node(a), real_node(b), exact_limit()
         are_large = x is not y and min(magnitude(x), magnitude(y)) >= limit
-        if are_large and not (is_exact(x) and is_exact(y)):
+        if are_large and not (is_exact(x) and is_exact(y)) and not _are_judged(x, y):
             are_close = abs(x - y) <= abs(x) * (4 / limit**digits)
             give_up((abs(x) >= limit) & are_close)
 

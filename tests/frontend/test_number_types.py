@@ -103,7 +103,15 @@ def test_new_args_that_are_large_integers_are_read_again():
     reader = Model(lambda t, y, a, b: a - b, 1, (5, 3)).reader
     assert reader.rebind((7, 2)) is not None
     assert reader.rebind((2**60 + 1, 2**60)) is None
-    assert Model(lambda t, y, a, b: a - b, 1, (2**60 + 1, 2**60))(0, [0]) is None
+    assert Model(lambda t, y, a: (a + 1) - a, 1, (2**60,))(0, [0]) is None
+
+
+def test_large_integers_that_are_held_exactly_may_be_subtracted(backend):
+    problem = eg.ODEProblem(lambda t, y, day: [day - 20240100], (0, 1), [0], (20240102,))
+    solution = eg.solve_ensemble(problem, backend=backend, dtype="float32")
+    assert solution.y_final[0, 0] == pytest.approx(2)
+    with pytest.raises(ValueError, match="float32 turns"):
+        eg.solve_ensemble(problem.replace(args=(20240101,)), backend=backend, dtype="float32")
 
 
 def written_into_what_may_be_integers(t, y):
