@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -238,9 +239,27 @@ def _generated(node: Any, frame: Frame, element: Callable[[Frame], Any]) -> Iter
     def guarded(condition: ir.Node, produce: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         if condition is ir.TRUE:
             yield from produce()
-        elif (made := under(condition, lambda: tuple(produce()))) is not UNUSED:
-            for exists, value in map(presence, made):
-                yield maybe(condition & exists, value)
+            return
+        if len(node.generators) > 1:
+            made: Any = one_by_one(condition, produce())
+        else:
+            made = under(condition, lambda: tuple(produce()))
+        for exists, value in map(presence, () if made is UNUSED else made):
+            yield maybe(condition & exists, value)
+
+    def one_by_one(condition: ir.Node, source: Iterator[Any]) -> Iterator[Any]:
+        """The inner loops go on with the variables of their own path, and not the merged ones."""
+        taken: list[Any] = []
+
+        def advance() -> None:
+            taken.extend((entry, dict(inner.variables)) for entry in itertools.islice(source, 1))
+
+        under(condition, advance)
+        while taken:
+            entry, variables = taken.pop()
+            writable(inner.variables).update(variables)
+            yield entry
+            under(condition, advance)
 
     def filtered(depth: int, tests: list[ast.expr]) -> Iterator[Any]:
         if tests:

@@ -39,6 +39,17 @@ def searches_stop_early(t, y):
     return [3 + int(y[0] > 0) in map(noted, y), len(few), len(calls)]
 
 
+def inner_loops_pause_under_a_filter(t, y):
+    total = [0.0]
+
+    def added(x):
+        total[0] += x
+        return total[0]
+
+    values = (added(y[:n].sum()) for x in y if x > 0 for n in (1, 2) if n * x < 3)
+    return sum(value * total[0] for value in values)
+
+
 def keys_added_on_one_branch(t, y):
     rates = {}
     if y[0] > 0:
@@ -58,7 +69,7 @@ def flags_on_one_branch(t, y):
     "model",
     [
         *(reversed_sees_writes, dict_views_see_writes, searches_stop_early),
-        *(keys_added_on_one_branch, flags_on_one_branch),
+        *(keys_added_on_one_branch, flags_on_one_branch, inner_loops_pause_under_a_filter),
     ],
 )
 def test_model(model):
