@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 import ensemblegpu as eg
-from ensemblegpu.kernel.methods import Method, all_methods
+from ensemblegpu.kernel.steppers.methods import Method, all_methods
 from tests.methods.problems import NONSTIFF, STIFF, Standard, relative_error
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"

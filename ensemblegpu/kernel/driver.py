@@ -14,24 +14,24 @@ import numpy as np
 
 from .. import ir
 from ..status import Status
-from .adaptive import AdaptivePace
+from .analysis.switches import find_crowd, find_switches
 from .clock import Clock
-from .events import Events
-from .extrema import Extremum
-from .fixed import FixedPace
+from .control.adaptive import AdaptivePace
+from .control.controller import Quiet
+from .control.fixed import FixedPace
+from .control.segments import Segments
+from .events.firing import Events
 from .inputs import bind_inputs
-from .jumps import JumpWatch
 from .member import Member, Stride
-from .moving_switches import MovingSwitches, moves
-from .pace import Quiet
+from .model.system import System
+from .observers.discontinuities import JumpWatch
+from .observers.extrema import Extremum
+from .observers.integrals import switching_functions, with_integrands, write_integrals
+from .observers.saving import Saver
 from .results import write, write_row
-from .saving import Saver
-from .segments import Segments
+from .sensitivities.moving_switches import MovingSwitches, moves
 from .spec import Spec
-from .stepper import stepper_class
-from .summaries import switching_functions, with_integrands, write_integrals
-from .switches import find_crowd, find_switches
-from .system import System
+from .steppers.stepper import stepper_class
 from .tolerances import Tolerances
 from .vectors import Vector, VectorVariable
 

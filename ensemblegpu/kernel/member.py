@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .. import ir
 from ..status import Status
 from .clock import Clock
-from .stepper import Point, Step, Stepper
+from .steppers.stepper import Point, Step, Stepper
 from .vectors import Vector, VectorVariable
 
 # How a moment in time moves with each input that is differentiated.

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import ir
-from .directions import Directions
 from .inputs import Binding
-from .methods import Method
+from .model.directions import Directions
+from .steppers.methods import Method
 
 
 @dataclass(frozen=True)

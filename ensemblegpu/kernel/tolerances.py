@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import reduce
 
 from .. import ir
-from .system import System
+from .model.system import System
 from .vectors import Vector
 
 # Subtracting a float's bits from these gives its reciprocal to about 5%.

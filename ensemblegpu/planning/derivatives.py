@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from .. import ir
 from .._warn import warn
-from ..kernel.directions import ChosenDirections, Directions, along
-from ..kernel.switches import find_switches
+from ..kernel.analysis.switches import find_switches
+from ..kernel.model.directions import ChosenDirections, Directions, along
 from .reading import Reading
 from .start import is_start_name, items_named
 

@@ -10,7 +10,7 @@ import numpy as np
 from .._warn import warn
 from ..backends import Device, to_numpy
 from ..backends.arrays import is_opencl_array
-from ..kernel.jumps import jump_origins
+from ..kernel.observers.discontinuities import jump_origins
 from ..solution import Sensitivities, Solution
 from .work import Buffers
 

@@ -14,7 +14,7 @@ from .. import ir
 from .._habits import unknown_keyword
 from .._warn import warn
 from ..backends import NAMES
-from ..kernel.methods import Method, all_methods, find_method
+from ..kernel.steppers.methods import Method, all_methods, find_method
 from ..problem import ODEProblem, Problem, SDEProblem
 from ..summaries import Summary
 

@@ -231,7 +231,7 @@ class Reading:
         )
 
     def _with_noise(self, problem: SDEProblem) -> Spec:
-        from ..kernel.stochastic import check_noise
+        from ..kernel.steppers.stochastic import check_noise
 
         n = self.states
         traced = self._of_state(problem.diffusion, "diffusion", tfirst=problem.tfirst)

@@ -15,10 +15,10 @@ from ..execution import Progress
 from ..job import Job, Output
 from ..kernel.adjoint.probe import PROBE, Probe, Run
 from ..kernel.adjoint.sweep import USUAL_TAPE, Adjoint, build_adjoint
-from ..kernel.moving_switches import moves
+from ..kernel.analysis.switches import find_switches
+from ..kernel.observers.integrals import integrals_of, switching_functions, with_integrands
 from ..kernel.results import outputs
-from ..kernel.summaries import integrals_of, switching_functions, with_integrands
-from ..kernel.switches import find_switches
+from ..kernel.sensitivities.moving_switches import moves
 from ..kernel.vectors import LONGEST_UNROLLED
 from ..solution import Solution
 from .cotangents import Cotangents, Side

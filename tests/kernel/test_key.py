@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose
 import ensemblegpu as eg
 from ensemblegpu import ir
 from ensemblegpu.ir.continuity import Continuity, marked
-from ensemblegpu.kernel.directions import ChosenDirections, Directions
 from ensemblegpu.kernel.driver import build_kernel
 from ensemblegpu.kernel.inputs import Binding
-from ensemblegpu.kernel.methods import find_method, parse_method
+from ensemblegpu.kernel.model.directions import ChosenDirections, Directions
 from ensemblegpu.kernel.spec import EventSpec, Spec, SummarySpec
+from ensemblegpu.kernel.steppers.methods import find_method, parse_method
 
 
 def model(level=0.5, continuity=None, lines=(1, 2)):

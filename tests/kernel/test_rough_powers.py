@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ensemblegpu import ir
-from ensemblegpu.kernel.rough_powers import from_log, log_of, log_of_power
+from ensemblegpu.kernel.control.rough_powers import from_log, log_of, log_of_power
 
 
 def scaled_root(real, exponent):

@@ -3,7 +3,7 @@ import pytest
 from ensemblegpu import ir
 from ensemblegpu.ir import op, select
 from ensemblegpu.ir.continuity import Continuity, marked
-from ensemblegpu.kernel.state_jumps import find_state_jumps
+from ensemblegpu.kernel.analysis.discontinuities import find_state_jumps
 
 
 def analysed(body, type=ir.F64):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ensemblegpu import ir
-from ensemblegpu.kernel.lu import Band, BandLU, UnrolledLU
+from ensemblegpu.kernel.linear.lu import Band, BandLU, UnrolledLU
 
 
 def unrolled(matrix, right):

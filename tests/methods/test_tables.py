@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ensemblegpu.kernel.methods import all_methods, find_method
+from ensemblegpu.kernel.steppers.methods import all_methods, find_method
 
 METHODS = [m for m in all_methods() if m.family in ("explicit", "rosenbrock", "esdirk")]
 STIFF = [m for m in METHODS if m.family != "explicit"]

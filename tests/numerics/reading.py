@@ -7,8 +7,8 @@ import numpy as np
 from ensemblegpu import ir
 from ensemblegpu.frontend import ModelReader
 from ensemblegpu.ir.forward import jvp
-from ensemblegpu.kernel.state_jumps import find_state_jumps
-from ensemblegpu.kernel.switches import find_switches
+from ensemblegpu.kernel.analysis.discontinuities import find_state_jumps
+from ensemblegpu.kernel.analysis.switches import find_switches
 
 
 class Compiled:

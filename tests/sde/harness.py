@@ -5,8 +5,8 @@ import numpy as np
 import ensemblegpu as eg
 from ensemblegpu import ir
 from ensemblegpu.backends import cpu
-from ensemblegpu.kernel.directions import Directions
-from ensemblegpu.kernel.system import System
+from ensemblegpu.kernel.model.directions import Directions
+from ensemblegpu.kernel.model.system import System
 
 METHODS = ["EulerMaruyama", "Milstein", "Heun", "SIEA"]
 

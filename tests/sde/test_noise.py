@@ -5,9 +5,9 @@ import pytest
 from scipy import special, stats
 
 from ensemblegpu import ir
-from ensemblegpu.kernel.noise import box_muller, normals, philox
-from ensemblegpu.kernel.noise_path import SplitCells, whole_cell
-from ensemblegpu.kernel.stepper import Cell
+from ensemblegpu.kernel.steppers.noise import box_muller, normals, philox
+from ensemblegpu.kernel.steppers.noise_path import SplitCells, whole_cell
+from ensemblegpu.kernel.steppers.stepper import Cell
 
 from .harness import assert_covariance, compiled
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ensemblegpu import ir
-from ensemblegpu.kernel.methods import find_method
-from ensemblegpu.kernel.stepper import Cell, Point
-from ensemblegpu.kernel.stochastic import Scheme, Stochastic, check_noise
+from ensemblegpu.kernel.steppers.methods import find_method
+from ensemblegpu.kernel.steppers.stepper import Cell, Point
+from ensemblegpu.kernel.steppers.stochastic import Scheme, Stochastic, check_noise
 from ensemblegpu.kernel.vectors import Vector
 
 from .harness import METHODS, compiled, model, system_of

@@ -7,7 +7,7 @@ from typing import Any
 
 from ... import ir
 from ...ir.activity import Linear, flow_of
-from ..system import System
+from ..model.system import System
 from ..vectors import Vector
 from .probe import PROBE
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ... import ir
-from ..directions import Directions
+from ..model.directions import Directions
 
 PROBE = "probe"
 

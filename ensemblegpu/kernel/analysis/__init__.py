@@ -1,0 +1,1 @@
+"""What can be read off a function's IR: where it switches in time, and where it may jump."""

@@ -1,0 +1,1 @@
+"""Choosing and judging steps, and the stops that they must land on."""

@@ -1,0 +1,122 @@
+"""Steps under error control: the one controller that every method shares."""
+
+from __future__ import annotations
+
+import math
+
+from ... import ir
+from ...status import Status
+from ..member import Member, Stride
+from ..vectors import Vector
+from .controller import Pace, Quiet, Take
+from .rough_powers import from_log, log_of, log_of_power
+
+_SAFETY = 0.9
+_MOST_SHRINKING, _MOST_GROWTH = 0.2, 10
+_LEAST_REMEMBERED, _LEAST_PREDICTED = 1e-4, 1e-2
+# The gains on this step's error and on the last one's, each over the order plus one (those of
+# Hairer and Wanner's DOPRI5).
+_GAIN, _MEMORY_GAIN = 0.85, 0.2
+_LEAST_STEP_EPS = 8
+# In tolerances. A state that starts at zero with no atol is past any, and would begin at 1e-150.
+_LARGEST_TRUSTED = 2.0**63
+
+
+class AdaptivePace(Pace):
+    """Reads the arguments `first_step` (0 to choose it), `max_step` and `max_steps`."""
+
+    def __init__(self, member: Member, stop: ir.Node) -> None:
+        super().__init__(member, stop)
+        method, real = member.stepper.method, member.clock.real
+        # How the ideal step goes with the square of the error.
+        self._exponent = 0.5 / (min(method.order, method.error_order or method.order) + 1)
+        self._max_step = ir.argument("max_step", real)
+        given = ir.argument("first_step", real)
+        first = ir.select(given > 0, given, self._first_step(stop - member.s.get()))
+        self._size = ir.variable(ir.minimum(first, self._max_step))
+        self._bias = ir.variable(log_of(_SAFETY))
+        self._most_growth = ir.variable(log_of(_MOST_GROWTH))
+        self._trend = ir.variable(log_of(2.0**-1022))
+        self._attempts = ir.variable(0, ir.I32)
+        self._model_failed_last = ir.variable(ir.FALSE)
+
+    def advance(self, stop: ir.Node, take: Take, quiet: Quiet | None) -> None:
+        member, clock, tolerances = self.member, self.member.clock, self.member.stepper.tolerances
+        s, wanted, start = member.s.get(), self._size.get(), member.point()
+        least = ir.op("fma", _LEAST_STEP_EPS * clock.eps, abs(s), clock.real.tiny)
+        end = ir.minimum(s + ir.maximum(wanted, least), stop)
+        size = end - s
+        with member.system.watching_failures() as model_failed:
+            step = member.stepper.attempt(start, clock.direction * size, None)
+        assert step.error is not None
+        error = tolerances.squared_norm(step.error, tolerances.weights(step.z, start.z))
+        failed = model_failed.get()
+        is_usable = step.converged & ~failed
+        accepted = is_usable & (error <= 1)
+
+        proposed = size * self._factor(ir.select(is_usable, error, math.inf), size, accepted)
+        if stop is not clock.end:
+            # A step that a stop cut short says little about how long the next may be.
+            proposed = ir.select(accepted & (end >= stop), ir.maximum(proposed, wanted), proposed)
+        self._size.set(ir.minimum(proposed, self._max_step))
+        self._attempts.set(self._attempts.get() + 1)
+        if failed is not ir.FALSE:
+            self._model_failed_last.set(ir.select(accepted, self._model_failed_last.get(), failed))
+        with ir.when(accepted):
+            take(Stride(step, s, end, size))
+
+        is_stuck = ~accepted & (wanted <= least)
+        is_spent = member.running.get() & (self._attempts.get() >= self.max_steps)
+        with ir.when(is_stuck | is_spent, ir.Likelihood.RARE):
+            status = ir.const(Status.STEP_TOO_SMALL, ir.I32)
+            status = ir.select(ir.is_finite(error) | ~step.converged, status, Status.NOT_FINITE)
+            status = ir.select(is_stuck, status, Status.MAX_STEPS)
+            if failed is not ir.FALSE:
+                # A state can stall at the edge of the model's domain before the step is least.
+                status = ir.select(self._model_failed_last.get(), Status.MODEL_ERROR, status)
+            member.end(status)
+
+    @property
+    def rejected(self) -> ir.Node:
+        return self._attempts.get() - self.member.steps.get()
+
+    def _factor(self, squared_error: ir.Node, size: ir.Node, accepted: ir.Node) -> ir.Node:
+        """The ratio of the next step to this one. No step grows just after a rejection."""
+        exponent, safety = self._exponent, log_of(_SAFETY)
+        change = self._bias.get() - log_of_power(squared_error, _GAIN * exponent)
+        if self.member.stepper.is_stiff:
+            # Gustafsson's prediction: the step that would just do keeps changing as it last did.
+            # Without it, every other attempt on the way into a fast transient is rejected.
+            excess, least = log_of_power(squared_error, exponent), _LEAST_PREDICTED**2
+            ideal = log_of_power(size, 1) - ir.maximum(excess, log_of(least**exponent))
+            predicted = (ideal - self._trend.get()) + (safety - excess)
+            change = ir.select(accepted, ir.minimum(predicted, change), change)
+            self._trend.set(ir.select(accepted, ideal, self._trend.get()))
+        change = ir.clamp(change, log_of(_MOST_SHRINKING), self._most_growth.get())
+        power, least = _MEMORY_GAIN * exponent, _LEAST_REMEMBERED**2
+        remembered = ir.maximum(log_of_power(squared_error, power), log_of(least**power))
+        self._bias.set(ir.select(accepted, remembered + safety, self._bias.get()))
+        self._most_growth.set(ir.select(accepted, log_of(_MOST_GROWTH), 0))
+        return from_log(change, size.type)
+
+    def _first_step(self, room: ir.Node) -> ir.Node:
+        """Hairer, Norsett and Wanner's estimate (Solving ODEs I, section II.4), from x alone."""
+        member, system, real = self.member, self.member.system, self.member.clock.real
+        start, tolerances = member.point(), member.stepper.tolerances
+        assert start.slope is not None
+        x, slope = start.z[: system.width], start.slope[: system.width]
+        weights = [weight.computed() for weight in tolerances.weights(x)]
+
+        def squared_norm(vector: Vector) -> ir.Node:
+            return ir.minimum(tolerances.squared_norm(vector, weights), _LARGEST_TRUSTED**2)
+
+        of_x, of_slope = squared_norm(x), squared_norm(slope)
+        trial = 0.01 * from_log(log_of_power(of_x, 0.5) - log_of_power(of_slope, 0.5), real)
+        is_blind = ir.minimum(of_x, of_slope) < 1e-5**2
+        trial = ir.minimum(ir.select(is_blind, 1e-6 * room, trial), room)
+        h = member.clock.direction * trial
+        ahead, _ = system.apply(system.function, system.model_time(start.t + h), x.plus(h, slope))
+        largest = ir.maximum(of_slope, squared_norm((ahead - slope) * (1 / trial)))
+
+        log_size = log_of(0.01 ** (2 * self._exponent)) - log_of_power(largest, self._exponent)
+        return ir.minimum(100 * trial, from_log(log_size, real))

@@ -1,0 +1,1 @@
+"""When events fire, and what firing does."""

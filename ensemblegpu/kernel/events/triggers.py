@@ -1,0 +1,247 @@
+"""What makes an event fire: a root of its condition, or a time. Declared in a kernel's `start`."""
+
+from __future__ import annotations
+
+import math
+
+from ... import ir
+from ...status import Status
+from ..clock import Timeline
+from ..member import Member, Shifts, Stride
+from ..model.directions import along
+from ..roots import Crossing, Scanner, Surface
+from ..spec import EventSpec
+from ..steppers.stepper import Interpolant
+from ..vectors import Vector
+from .affine import clearance, is_affine
+
+# The error of a stiff interpolant: in tolerances, and for fixed steps as a share of one.
+_BLUR_TOLERANCES, _BLUR_STEPS = 8, 0.05
+# The share of a step after which a halted condition shows where it is going.
+_LOOK_AHEAD = 1e-3
+
+
+class RootTrigger:
+    """Follows a condition's sign. A member stops just short of the root, never past it."""
+
+    def __init__(self, member: Member, spec: EventSpec, resets: bool) -> None:
+        assert spec.condition is not None
+        self._member = member
+        self._condition = spec.condition
+        is_noisy = member.system.diffusion is not None
+        self._can_bounce = resets and not is_noisy
+        self._is_barrier = is_noisy and _rewrites_condition(spec)
+        self._scanner = Scanner(member, spec.direction)
+        self._surface = Surface(member.zero)
+        self._value = ir.variable(member.zero)
+        # A stiff state's interpolant need not end where the next one begins.
+        self.is_boundable = is_affine(spec.condition) and not member.stepper.is_stiff
+
+    @property
+    def is_off_surface(self) -> ir.Node:
+        return ir.unequal(self._value.get(), 0)
+
+    def clearance(
+        self, t: ir.Node, h: ir.Node, path: Interpolant, end: Vector
+    ) -> tuple[ir.Node, ir.Node]:
+        return clearance(self._condition, t, h, path, end)
+
+    def evaluate(self, t: ir.Node, z: Vector) -> tuple[ir.Node, ir.Node]:
+        """The condition, which is NaN if it failed, and whether it did."""
+        member, system = self._member, self._member.system
+        t = ir.clamp(t, *member.clock.limits())
+        (value,), failed = system.apply(self._condition, t, z[: system.states])
+        return ir.select(failed, math.nan, value), failed
+
+    def current(self) -> ir.Node:
+        """The condition at the member's state. One that is NaN ends the member."""
+        member = self._member
+        value, failed = self.evaluate(member.t, member.z.get())
+        member.fail_if(failed, Status.MODEL_ERROR)
+        member.fail_if(ir.unequal(value, value), Status.NOT_FINITE)
+        return value
+
+    def begin(self) -> None:
+        self._value.set(self.current())
+
+    def scan(self, stride: Stride, interpolant: Interpolant) -> tuple[Crossing, ir.Node]:
+        """The first crossing in the step, and the status if the scan stopped for another cause."""
+        clock, zero = self._member.clock, self._member.zero
+        has_failed = ir.variable(ir.FALSE)
+        if (stepper := self._member.stepper).is_stiff:
+            x = self._member.x
+            self._weights = stepper.tolerances.weights(x, stride.step.z[: x.size])[0].computed()
+
+        def signal(theta: ir.Node) -> ir.Node:
+            t = clock.time(ir.op("fma", theta, stride.size, stride.begin))
+            value, failed = self.evaluate(t, interpolant.at(theta))
+            if failed is not ir.FALSE:
+                has_failed.set(has_failed.get() | failed)
+            return value
+
+        whole, allowance = (zero, zero + 1), self._scanner.allowance()
+        known = None
+        if self.is_boundable:
+            h = clock.direction * stride.size
+            is_clear, last = self.clearance(clock.time(stride.begin), h, interpolant, stride.step.z)
+            known = is_clear & self.is_off_surface, last
+        crossing = self._scanner.scan(
+            signal, stride, whole, self._value.get(), allowance, self._surface, known
+        )
+        status = ir.select(
+            has_failed.get(), Status.MODEL_ERROR, ir.const(Status.NOT_FINITE, ir.I32)
+        )
+        return crossing, ir.select(ir.equal(crossing.value, crossing.value), Status.ZENO, status)
+
+    def carry_on(self, crossing: Crossing) -> None:
+        """Move to the end of a step in which no event fired."""
+        self._value.set(crossing.value)
+        self._surface.barred.set(Surface.after_progress(self._surface.barred.get(), crossing.value))
+        self._surface.band.set(ir.select(ir.equal(crossing.value, 0), self._surface.band.get(), 0))
+
+    def resume(self, stride: Stride, crossing: Crossing, fired: ir.Node, before: ir.Node) -> None:
+        """Take the sign afresh after events. `before` is the condition ahead of their affects."""
+        surface, value = self._surface, self.current()
+        reach = 2 * ir.maximum(abs(before), abs(crossing.value))
+        flattened = surface.flatten(value, ir.equal(self._value.get(), 0))
+        stays = ir.select(fired, abs(value) <= reach, ir.equal(flattened, 0))
+        self._value.set(ir.select(stays, 0, value))
+        band = ir.select(fired, crossing.side * reach, surface.band.get())
+        if self._member.stepper.is_stiff:
+            # A stiff state leaves its interpolant at once, perhaps to the near side of the root.
+            goes_on = fired & self._is_undisturbed()
+            band = ir.select(goes_on, crossing.side * ir.maximum(reach, self._blur()), band)
+        surface.band.set(ir.select(stays, band, 0))
+        if self._can_bounce or self._is_barrier:
+            is_barred = self._has_turned(crossing, stride) if self._can_bounce else ir.TRUE
+            barred = ir.select(fired, ir.select(is_barred, -crossing.side, 0), surface.barred.get())
+            surface.barred.set(ir.select(stays, barred, 0))
+
+    def _has_turned(self, crossing: Crossing, stride: Stride) -> ir.Node:
+        """Whether the affects reversed the condition's course, or halted it and it presses on."""
+        member, before, after = self._member, self._model_rate, self.rate(calibrated=False)
+        # The last bounce that rounding shows may be met still rising, and be turned downward.
+        has_turned = ir.variable(after * ir.op("copysign", 1, before) < 0)
+        with ir.when(ir.equal(after, 0)):
+            h = member.clock.direction * (_LOOK_AHEAD * stride.size)
+            x = member.x.plus(h, member.model_velocity(member.t, member.x)).computed()
+            soon = self._rate_along(x, member.model_velocity(member.t, x))
+            has_turned.set(crossing.side * member.clock.direction * soon < 0)
+        # A condition that is flat here has no way to turn.
+        return has_turned.get() & ir.unequal(before, 0)
+
+    def arrive(self) -> Shifts:
+        """Note how the root is met, ahead of any affect, and give how its time moves."""
+        member, system = self._member, self._member.system
+        if not (self._can_bounce or system.directions or member.stepper.is_stiff):
+            return []
+        rate = self._arrival_rate = self.rate()
+        self._model_rate = self.rate(calibrated=False)
+        y, *tangents = system.states_in(member.z.get())
+        operands = [member.t, *y]
+        _, pushed = system.directions.push(
+            self._condition, operands, [[None, *s] for s in tangents]
+        )
+        return [each[0] if ir.is_const(each[0], 0) else -each[0] / rate for each in pushed]
+
+    def rate(self, *, calibrated: bool = True) -> ir.Node:
+        """The condition's derivative in time, along the member's path."""
+        member = self._member
+        velocity = (member.velocity if calibrated else member.model_velocity)(member.t, member.x)
+        return self._rate_along(member.x, velocity)
+
+    def _rate_along(self, x: Vector, velocity: Vector) -> ir.Node:
+        member, states = self._member, self._member.system.states
+        operands, rates = [member.t, *x[:states]], [member.zero + 1, *velocity[:states]]
+        return along(self._condition, operands, rates)[1][0]
+
+    def _is_undisturbed(self) -> ir.Node:
+        """Whether the affects have left the condition on its course."""
+        if not self._can_bounce:
+            return ir.TRUE
+        change = self.rate(calibrated=False) - self._model_rate
+        return abs(change) < 0.5 * abs(self._arrival_rate)
+
+    def _blur(self) -> ir.Node:
+        """How far the errors of a step may have put the condition out."""
+        member, stepper, states = self._member, self._member.stepper, self._member.system.states
+        operands, total = [member.t, *member.x[:states]], member.zero
+        for i, weight in enumerate(self._weights[:states]):
+            seeds = [None, *(1 / weight if j == i else None for j in range(states))]
+            if not ir.is_const(change := along(self._condition, operands, seeds)[1][0], 0):
+                total = total + abs(change)
+        blur = _BLUR_TOLERANCES * math.sqrt(states) * total
+        if not stepper.adaptive:
+            step = ir.argument("dt", member.clock.real)
+            blur = ir.maximum(blur, _BLUR_STEPS * step * abs(self._arrival_rate))
+        return ir.select(ir.is_finite(blur), blur, 0)
+
+
+def _rewrites_condition(spec: EventSpec) -> bool:
+    """Whether the affect sets what the condition reads, as a reflection or a clamp does.
+
+    Noise that is put back on such a barrier would cross it again at once, and without end.
+    """
+    condition, affect = spec.condition, spec.affect
+    if condition is None or affect is None:
+        return False
+
+    def both(t: ir.Node, *y: ir.Node) -> list[ir.Node]:
+        return [ir.inline(condition, t, *x)[0] for x in (y, ir.inline(affect, t, *y)[:-1])]
+
+    before, after = ir.function("both", condition.signature, both).results
+    return before is not after
+
+
+class TimeTrigger:
+    """Goes through an event's times: the time list `name`, or those that `function` computes."""
+
+    def __init__(self, member: Member, name: str, function: ir.Function | None) -> None:
+        self._member = member
+        self._function = function
+        clock = member.clock
+        if function is None:
+            self.timeline = Timeline.of_buffer(clock, name)
+        else:
+            *times, failed = ir.inline(function)
+            member.fail_if(failed, Status.MODEL_ERROR)
+            self._times, self._order, is_missing = _sorted(times)
+            member.fail_if(is_missing, Status.NOT_FINITE)
+            count = ir.const(len(times), ir.I32)
+            self.timeline = Timeline(clock, count, lambda i: [self._times[i]])
+        self.timeline.consume(clock.start - clock.slack(clock.start))
+
+    def shifts(self) -> Shifts:
+        """How the time under the cursor moves with the inputs."""
+        member, directions = self._member, self._member.system.directions
+        if self._function is None or not directions:
+            return member.unshifted
+        which = self._order[self.timeline.index]
+        shifts = []
+        for tangents in directions.push(self._function, [], [[]] * len(directions))[1]:
+            shift = member.zero
+            for i, tangent in enumerate(tangents[:-1]):
+                shift = ir.select(ir.equal(which, i), tangent, shift)
+            shifts.append(shift)
+        return shifts
+
+
+def _sorted(times: list[ir.Node]) -> tuple[ir.Memory, ir.Memory, ir.Node]:
+    """The times in rising order, where each was, and whether any is NaN."""
+    count, real = len(times), times[0].type
+    given, ordered, order = ir.array(real, count), ir.array(real, count), ir.array(ir.I32, count)
+    for place, time in enumerate(times):
+        given[place] = time
+    has_nan = ir.variable(ir.FALSE)
+    with ir.loop(0, count) as i:
+        has_nan.set(has_nan.get() | ir.unequal(given[i], given[i]))
+        given[i] = ir.minimum(given[i], math.inf)
+    with ir.loop(0, count) as i:
+        time, rank = given[i], ir.variable(0, ir.I32)
+        with ir.loop(0, count) as j:
+            other = given[j]
+            comes_first = (other < time) | (ir.equal(other, time) & (j < i))
+            rank.set(rank.get() + ir.cast(comes_first, ir.I32))
+        ordered[rank.get()] = time
+        order[rank.get()] = i
+    return ordered, order, has_nan.get()

@@ -1,0 +1,1 @@
+"""The linear algebra of implicit methods and of algebraic constraints."""

@@ -1,0 +1,102 @@
+"""What a mass matrix implies: the algebraic constraints of M x' = f, and the velocity x'.
+
+Let P project onto the vectors that are orthogonal to the range of M. The constraints are P f = 0.
+A change u solves (M - P J) u = r exactly if M u = (1 - P) r and -P J u = P r, so that one matrix
+serves both to meet the constraints and to find x'. It is regular if the index is at most 1.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from ... import ir
+from ..model.system import System
+from ..tolerances import Tolerances
+from ..vectors import Vector, VectorVariable
+from .jacobian import ConstantMatrix, Jacobian
+
+_MOST_TRIALS = 100
+# The squared norm of a correction after which no other is needed.
+_NEGLIGIBLE = 1e-6
+
+
+class Constraints:
+    def __init__(self, system: System, mass_matrix: np.ndarray) -> None:
+        self._system = system
+        n = system.states
+        projector = np.zeros(mass_matrix.shape)
+        projector[:n, :n] = _projector_off_range(mass_matrix[:n, :n])
+        self.exist = bool(projector.any())
+        self._projector = ConstantMatrix(system, projector)
+        # M is brought to order 1, or one in picofarads would vanish beside P J.
+        self._shift = ir.const(1 / (abs(mass_matrix[:n, :n]).max() or 1), system.real)
+
+    @cached_property
+    def velocity(self) -> ir.Function:
+        system = self._system
+
+        def body(t: ir.Node, *items: ir.Node) -> list[ir.Node]:
+            x = Vector.of(items)
+            f, failed = system.apply(system.function, t, x)
+            right = (f - self._projector.times(f)) * self._shift + self._jacobian.in_time(t, x)
+            return [*self._jacobian.factor(t, x, self._shift).solve(right), failed]
+
+        return ir.function("velocity", system.function.signature, body)
+
+    def tangent(self, t: ir.Node, x: Vector, momentum: Vector) -> Vector:
+        """The change u of x that keeps to the constraints and has M u = `momentum`."""
+        return self._jacobian.factor(t, x, self._shift).solve(momentum * self._shift)
+
+    def impose(self, t: ir.Node, z: Vector, tolerances: Tolerances) -> tuple[Vector, ir.Node]:
+        """Meet the constraints by damped Newton steps that keep M z, and say if that worked."""
+        system, infinity = self._system, ir.const(float("inf"), z.type)
+        best, step = VectorVariable(z), VectorVariable(Vector.filled(z.size, ir.const(0, z.type)))
+        least_residual, step_size = ir.variable(infinity), ir.variable(infinity)
+        damping, trials = ir.variable(1, z.type), ir.variable(0, ir.I32)
+        near, running = ir.variable(ir.FALSE), ir.variable(ir.TRUE)
+        with ir.repeat_while(running, trips=3):
+            trial = best.get().plus(damping.get(), step.get()).computed()
+            residual, failed = system.apply(self._jacobian.extended, t, trial)
+            size = residual[: system.width].sum_of_squares()
+            # Near the solution the residual is rounding noise, and need not fall.
+            with ir.when(~failed & ((size <= least_residual.get()) | near.get())):
+                newton = self._jacobian.factor(t, trial, self._shift).solve(residual)
+                weights, of_x = tolerances.weights(trial), newton[: system.width]
+                near.set(tolerances.squared_norm(of_x, weights[:1]) <= 1)
+                step_size.set(tolerances.squared_norm(newton, weights))
+                best.set(trial)
+                step.set(newton)
+                least_residual.set(size)
+                damping.set(1)
+            with ir.otherwise():
+                damping.set(damping.get() * 0.5)
+            trials.set(trials.get() + 1)
+            running.set((step_size.get() > _NEGLIGIBLE) & (trials.get() < _MOST_TRIALS))
+        worked = step_size.get() <= 1
+        solution = best.get() + step.get()
+        return solution.map(lambda new, old: ir.select(worked, new, old), z).computed(), worked
+
+    @cached_property
+    def _jacobian(self) -> Jacobian:
+        function = self._system.function
+
+        def body(*operands: ir.Node) -> list[ir.Node]:
+            *f, failed = ir.inline(function, *operands)
+            return [*self._projector.times_items(f), failed]
+
+        return Jacobian(self._system, ir.function("constraints", function.signature, body))
+
+
+def _projector_off_range(matrix: np.ndarray) -> np.ndarray:
+    # Rows and columns are scaled first, so that a small mass is not taken for none.
+    rows = np.where(matrix.any(axis=1), abs(matrix).max(axis=1), 1)[:, None]
+    scaled = matrix / rows
+    scaled /= np.where(matrix.any(axis=0), abs(scaled).max(axis=0), 1)
+    left, singular_values, _ = np.linalg.svd(scaled)
+    noise = 8 * len(matrix) * np.finfo(float).eps
+    null = left[:, singular_values <= noise * singular_values[0]]
+    basis, _ = np.linalg.qr(np.where(abs(null) > noise, null, 0) / rows)
+    projector = basis @ basis.T
+    return np.where(abs(projector) > noise, projector, 0)

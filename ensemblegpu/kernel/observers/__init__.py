@@ -1,0 +1,1 @@
+"""The parts that watch a trajectory and write results, without changing its course."""

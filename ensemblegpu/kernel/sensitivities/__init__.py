@@ -1,0 +1,1 @@
+"""How sensitivities change at moments that move with the inputs."""

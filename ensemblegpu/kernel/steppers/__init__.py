@@ -1,0 +1,1 @@
+"""The methods: their tables, and the code that each family makes of them."""

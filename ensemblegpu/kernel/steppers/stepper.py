@@ -1,0 +1,153 @@
+"""What the driver asks of a family of methods."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from importlib import import_module
+
+from ... import ir
+from ..model.system import System
+from ..tolerances import Tolerances
+from ..vectors import Vector
+from .methods import Method
+
+# Each family's module in this package, and its class there.
+_FAMILIES = {
+    "explicit": ("explicit", "ExplicitRungeKutta"),
+    "rosenbrock": ("rosenbrock", "Rosenbrock"),
+    "esdirk": ("esdirk", "Esdirk"),
+    "stochastic": ("stochastic", "Stochastic"),
+}
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where a step starts. `slope` is `system.rhs(t, z)`, if the stepper `carries_slope`."""
+
+    t: ir.Node
+    z: Vector
+    slope: Vector | None
+
+    def time_at(self, h: ir.Node, c: Fraction) -> ir.Node:
+        return ir.op("fma", float(c), h, self.t)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Where a fixed step lies on the grid t0 + k dt.
+
+    Attributes:
+        index: k, an int32.
+        width: dt, which is positive.
+        part: The fractions of the cell at which the step begins and ends: exactly 0 and 1 unless a
+            stop, an event or the end of the span splits it. None if it is known to be whole; the
+            stepper then neither reads nor writes state of its own.
+    """
+
+    index: ir.Node
+    width: ir.Node
+    part: tuple[ir.Node, ir.Node] | None
+
+
+@dataclass(frozen=True)
+class Interpolant:
+    """c_0 + theta (c_1 + c_2 u + c_3 u^2 + ...) with u = theta - centre, for theta from 0 to 1.
+
+    A centre of 1/2 keeps the coefficients of a high degree small, and with them the rounding.
+    """
+
+    coefficients: Sequence[Vector]
+    centre: float = 0.0
+
+    def at(self, theta: ir.Node) -> Vector:
+        return self.coefficients[0].plus(theta, _horner(self.coefficients[1:], theta - self.centre))
+
+    def rate_at(self, theta: ir.Node) -> Vector:
+        """The derivative in theta."""
+        u, bracket = theta - self.centre, self.coefficients[1:]
+        slopes = [c * j for j, c in enumerate(bracket) if j]
+        value = _horner(bracket, u)
+        return value.plus(theta, _horner(slopes, u)) if slopes else value
+
+    def bend_at(self, theta: ir.Node) -> Vector:
+        """The second derivative in theta, of an interpolant that is not a line."""
+        u = theta - self.centre
+        slopes = [c * j for j, c in enumerate(self.coefficients[1:]) if j]
+        bends = [c * j for j, c in enumerate(slopes) if j]
+        value = _horner(slopes, u) * 2
+        return value.plus(theta, _horner(bends, u)) if bends else value
+
+
+def _horner(coefficients: Sequence[Vector], u: ir.Node) -> Vector:
+    value = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        value = coefficient.plus(u, value)
+    return value
+
+
+@dataclass(frozen=True)
+class Step:
+    """An attempted step.
+
+    Attributes:
+        z, slope: At its end. What is not finite at the start must not be finite here either.
+        interpolant: Emits the interpolant, with any extra stages. Events are found on it.
+        error: The estimate of the local error, if steps adapt.
+        converged: False if an implicit stage could not be solved.
+        sampler: For a step whose outputs do not lie on the interpolant: given the theta at which
+            the step is left, it makes a function that is then called, in a loop, at rising thetas.
+        commit: Updates the stepper's own state when the step is taken as far as a theta.
+    """
+
+    z: Vector
+    slope: Vector | None
+    interpolant: Callable[[], Interpolant]
+    error: Vector | None = None
+    converged: ir.Node = ir.TRUE
+    sampler: Callable[[ir.Node], Callable[[ir.Node], Vector]] | None = None
+    commit: Callable[[ir.Node], None] | None = None
+
+
+class Stepper(ABC):
+    """Emits the steps of one family of methods. It is made in the kernel's `setup`."""
+
+    carries_slope = True
+    # On a stiff state the model's velocity is mostly the state's error times the stiffness.
+    is_stiff = False
+
+    def __init__(
+        self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool
+    ) -> None:
+        self.method = method
+        self.system = system
+        self.tolerances = tolerances
+        self.adaptive = adaptive
+
+    @abstractmethod
+    def attempt(self, start: Point, h: ir.Node, cell: Cell | None) -> Step:
+        """Step from `start` by the signed `h`. `cell` is None if steps adapt."""
+
+    def start(self) -> None:  # noqa: B027
+        """Declare any state of the stepper's own. Called in the kernel's `start`."""
+
+    def make_consistent(self, t: ir.Node, z: Vector) -> tuple[Vector, ir.Node]:
+        """`z` put on the algebraic constraints, at the start and after a jump, and if it worked."""
+        return z, ir.TRUE
+
+    @property
+    def velocity(self) -> ir.Function:
+        """x' as a function of (t, x), which is not f if there is a mass matrix."""
+        return self.system.function
+
+    def velocity_bias(self, t: ir.Node, x: Vector, h: ir.Node, difference: Vector) -> Vector:
+        """What to add to `velocity`, given by what `difference` the interpolant's exceeds it."""
+        return Vector.filled(x.size, ir.const(0, x.type))
+
+
+def stepper_class(method: Method) -> type[Stepper]:
+    module, name = _FAMILIES[method.family]
+    family: type[Stepper] = getattr(import_module(f"{__package__}.{module}"), name)
+    return family

@@ -1,0 +1,155 @@
+"""Explicit Runge-Kutta methods for dy = f dt + G dW, with fixed steps.
+
+A method's file has a table for each kind of term that it uses. A table has a row for each stage and
+a last row for the step, and a row weighs that term at the earlier stages. With ξ = ΔW / √|h|:
+
+| Table        | Term                                     |
+| ------------ | ---------------------------------------- |
+| `drift`      | h f                                      |
+| `wiener`     | √|h| Σ_j G_j ξ_j                         |
+| `probe`      | √|h| Σ_j G_j                             |
+| `square`     | √|h| Σ_j G_j (ξ_j² - 1)                  |
+| `derivative` | |h| Σ_j (∂G_j/∂y) G_j (ξ_j² - 1)         |
+
+The file also says to which `interpretation` the method converges, and for what `noise` it has its
+order. `order` is the weak order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, cached_property
+
+from ... import ir
+from ..model.system import System
+from ..vectors import Vector
+from .diffusion import Diffusion
+from .methods import Method
+from .noise_path import SplitCells, whole_cell
+from .stepper import Cell, Interpolant, Point, Step, Stepper
+
+_REMEDY = "Use method='Heun' or 'EulerMaruyama', which take any noise."
+
+
+def check_noise(method: Method, diffusion: ir.Function, noise_shape: tuple[int, ...]) -> None:
+    """Refuse noise for which the method would not have its order.
+
+    Noise is diagonal if no state has two Wiener processes, and no process's strength depends on a
+    state that another drives. Iterated integrals of two different processes then play no part.
+    """
+    if method.properties["noise"] == "general":
+        return
+    matrix = Diffusion(diffusion, noise_shape)
+    needs = f"method {method.name!r} has its order only for diagonal noise, but"
+    for state, processes in enumerate(matrix.drivers):
+        if len(processes) > 1:
+            raise ValueError(
+                f"{needs} the diffusion is a matrix in which {len(processes)} Wiener processes "
+                f"drive state {state}. {_REMEDY}"
+            )
+    for entry, states in matrix.reads.items():
+        for other in states:
+            if matrix.drivers[other] - {entry.process}:
+                raise ValueError(
+                    f"{needs} the diffusion of state {entry.state} depends on state {other}, which "
+                    f"another Wiener process drives, so the noise does not commute. {_REMEDY}"
+                )
+
+
+class Scheme:
+    """A method's formula for one system. It maps z, so sensitivities are its exact derivative."""
+
+    def __init__(self, method: Method, system: System) -> None:
+        assert system.diffusion is not None
+        self._system = system
+        self._tables = dict(method.coefficients)
+        self._nodes = self._tables.pop("c")
+        self._diffusion = Diffusion(system.diffusion, system.noise_shape)
+        self.processes = self._diffusion.processes
+        self.product = system.extend(self._diffusion.product(system.width))
+        # Itô's drift is Stratonovich's plus half of Σ_j (∂G_j/∂y) G_j.
+        is_stratonovich = method.properties["interpretation"] == "stratonovich"
+        self._conversion = (system.stratonovich - is_stratonovich) / 2
+
+    @cached_property
+    def _derivative_product(self) -> ir.Function | None:
+        function = self._diffusion.derivative_product(self._system.width)
+        return None if function is None else self._system.extend(function)
+
+    def advance(self, t: ir.Node, z: Vector, h: ir.Node, normals: Vector) -> Vector:
+        system, length = self._system, abs(h)
+        root = ir.op("sqrt", length)
+        ones = Vector.filled(self.processes, ir.const(1, system.real))
+        squares = normals.map(lambda x: ir.op("fma", x, x, -1))
+        # What each table weighs: functions, each with its operands after (t, z) and its scale.
+        terms: dict[str, list[tuple[ir.Function, tuple[Vector, ...], ir.Node]]] = {
+            "drift": [(system.augmented, (), h)],
+            "wiener": [(self.product, (normals,), root)],
+            "probe": [(self.product, (ones,), root)],
+            "square": [(self.product, (squares,), root)],
+            "derivative": [],
+        }
+        if (self._conversion or "derivative" in self._tables) and self._derivative_product:
+            terms["derivative"].append((self._derivative_product, (squares,), length))
+            if self._conversion:
+                # With |h|, as the variance is: an integral is read in the direction of the solve.
+                terms["drift"].append(
+                    (self._derivative_product, (ones,), length * self._conversion)
+                )
+        stages: list[Vector] = []
+
+        @cache
+        def value(stage: int, function: ir.Function, *operands: Vector) -> Vector:
+            c = float(self._nodes[stage])
+            time = ir.op("fma", c, h, t) if c else t
+            return system.evaluate(function, time, stages[stage], *operands)
+
+        for row in range(len(self._nodes) + 1):
+            total = z
+            for name, table in self._tables.items():
+                for stage, weight in enumerate(table[row]):
+                    for function, operands, scale in terms[name] if weight else ():
+                        term = value(stage, function, *operands)
+                        total = _plus(total, scale * float(weight), term)
+            stages.append(total.computed())
+        return stages[-1]
+
+
+class Stochastic(Stepper):
+    carries_slope = False
+
+    @cached_property
+    def _scheme(self) -> Scheme:
+        return Scheme(self.method, self.system)
+
+    def start(self) -> None:
+        self._split_cells = SplitCells(self.system.real, self._scheme.processes)
+
+    def attempt(self, start: Point, h: ir.Node, cell: Cell | None) -> Step:
+        assert cell is not None
+        system, scheme = self.system, self._scheme
+        if cell.part is None:
+            noise = whole_cell(system.real, scheme.processes, cell.index)
+        else:
+            noise = self._split_cells.increment(cell)
+        z = scheme.advance(start.t, start.z, h, noise.normals)
+
+        def line() -> Interpolant:
+            return Interpolant([start.z, (z - start.z).computed()])
+
+        def sampler(end: ir.Node) -> Callable[[ir.Node], Vector]:
+            straight, bridge = line(), noise.bridge(end)
+            t, root = system.model_time(start.t), ir.op("sqrt", abs(h))
+
+            def sample(theta: ir.Node) -> Vector:
+                offset, _ = system.apply(scheme.product, t, start.z, bridge(theta))
+                return _plus(straight.at(theta), root, offset)
+
+            return sample
+
+        return Step(z, None, line, sampler=sampler, commit=noise.commit)
+
+
+def _plus(total: Vector, factor: ir.Node, term: Vector) -> Vector:
+    """As `Vector.plus`, with no code for the states that a term leaves alone."""
+    return total.map(lambda x, y: x if ir.is_const(y, 0) else ir.op("fma", factor, y, x), term)
