@@ -21,7 +21,7 @@ IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 
 def work_per_step(method: Method) -> int:
     """Model evaluations for an explicit method. A stiff step counts as one."""
-    if method.family != "explicit":
+    if method.capabilities.stiff:
         return 1
     a, b = method.coefficients["a"], method.coefficients["b"]
     last_stage_is_next_first = a[-1] == b[:-1]
@@ -67,8 +67,8 @@ def draw(
 
 def main() -> None:
     adaptive = [method for method in all_methods() if method.error_order is not None]
-    explicit = [method for method in adaptive if method.family == "explicit"]
-    stiff = [method for method in adaptive if method.family != "explicit"]
+    explicit = [method for method in adaptive if not method.capabilities.stiff]
+    stiff = [method for method in adaptive if method.capabilities.stiff]
     shown = {name: STIFF[name] for name in ("Robertson", "HIRES", "Van der Pol")}
     draw("explicit", NONSTIFF, explicit, np.logspace(-6, -13, 8), "model evaluations")
     draw("stiff", shown, stiff, np.logspace(-3, -9, 7), "attempted steps")

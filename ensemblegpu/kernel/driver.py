@@ -7,38 +7,53 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import TypeVar
 
 import numpy as np
 
 from .. import ir
+from ..job import Output
 from ..status import Status
-from .analysis.switches import find_crowd, find_switches
-from .clock import Clock
-from .control.adaptive import AdaptivePace
-from .control.controller import Quiet
-from .control.fixed import FixedPace
-from .control.segments import Segments
-from .events.firing import Events
+from .clock import STORED_TIME, Clock
+from .control.adaptive import AdaptiveController
+from .control.controller import FastPath
+from .control.fixed import FixedController
+from .control.segments import find_segments
+from .events.firing import Events, Roots
 from .inputs import bind_inputs
-from .member import Member, Stride
+from .member import Member
 from .model.system import System
-from .observers.discontinuities import JumpWatch
+from .observers.discontinuities import DiscontinuityWatch
 from .observers.extrema import Extremum
-from .observers.integrals import switching_functions, with_integrands, write_integrals
+from .observers.integrals import Integral, with_integrands
+from .observers.observer import End, Jump, Observer
 from .observers.saving import Saver
-from .results import write, write_row
-from .sensitivities.moving_switches import MovingSwitches, moves
+from .results import with_tangents, write, write_row
+from .sensitivities.tangents import Tangents
 from .spec import Spec
 from .steppers.stepper import stepper_class
+from .steps import Advance, Attempt
 from .tolerances import Tolerances
 from .vectors import Vector, VectorVariable
 
-# In tolerances. Settling on the constraints moves a state by less.
-_LEAST_JUMP = 100
+OBSERVERS: tuple[type[Observer], ...] = (Saver, Extremum, Integral, DiscontinuityWatch)
 
 AnyDriver = TypeVar("AnyDriver", bound="Driver")
+
+
+def outputs(spec: Spec, times: int, directions: int) -> dict[str, Output]:
+    """The buffers that the kernel writes, given the numbers of output times and of tangents."""
+    final = {
+        "y_final": Output((spec.states,), spec.real.dtype),
+        "t_final": Output((), STORED_TIME[spec.real].dtype),
+    }
+    found = with_tangents(final, directions, spec.real) | Events.outputs(spec, directions)
+    found["status"] = Output((), np.dtype(np.int8), Status.NOT_FINISHED)
+    found["n_steps"] = found["n_rejected"] = Output((), np.dtype(np.int32))
+    for kind in OBSERVERS:
+        found |= kind.outputs(spec, times, directions)
+    return found
 
 
 def build_kernel(spec: Spec) -> ir.Kernel:
@@ -74,158 +89,109 @@ class Driver:
     def start(self) -> None:
         spec = self.spec
         z, failed = _initial_state(spec, self.system)
-        member = self.member = Member(
-            self.stepper, self.clock, z, any(e.terminal for e in spec.events)
-        )
+        member = self.member = Member(self.stepper, self.clock, z)
+        tangents = Tangents(member, can_terminate=any(event.terminal for event in spec.events))
         member.fail_if(failed, Status.MODEL_ERROR)
         member.fail_if(~member.x.is_finite(), Status.NOT_FINITE)
         self.stepper.start()
-        self.saver = Saver(member) if spec.has_t_eval else None
-        self.extrema = [
-            Extremum(member, k, s) for k, s in enumerate(spec.summaries) if s.is_extremum
-        ]
-        self.events = Events(member, spec.events, self.extrema)
-        self.segments = self._segments()
-        self.jumps = JumpWatch(member, spec) if spec.directions else None
+        observers = [each for kind in OBSERVERS for each in kind.all_of(spec, member, tangents)]
+        events = Events(member, tangents, spec.events, observers)
+        event_times = [trigger.timeline for trigger in events.timed.values()]
+        segments = find_segments(spec, member, tangents, event_times, observers)
+        self.tangents, self.observers = tangents, observers
+        self.events, self.segments = events, segments
 
-        if self.segments:
-            self.segments.enter()
+        if segments:
+            segments.enter()
         member.settle()
-        if self.saver:
-            self.saver.begin()
-        start_shifts = member.shifts_of("t0")
-        if not all(ir.is_const(shift, 0) for shift in start_shifts):
-            member.z.set(member.shifted(member.z.get(), start_shifts, -1))
-            member.settle()
-        self.events.begin()
-        if self.segments and self.events.timed:
-            self.segments.enter()
+        for observer in observers:
+            observer.begin()
+        shifts = tangents.leave_start()
+        events.begin()
+        if segments and events.timed:
+            segments.enter()
         member.restart()
-        for extremum in self.extrema:
-            extremum.offer_state(after_events=True)
-            extremum.follow(start_shifts)
-            extremum.enter_segment(start_shifts)
-        self.pace = (AdaptivePace if spec.adaptive else FixedPace)(member, self._stop)
+        for observer in observers:
+            observer.on_jump(Jump.STATE, shifts)
+            observer.on_jump(Jump.MODEL, shifts)
+        controller = AdaptiveController if spec.adaptive else FixedController
+        self.controller = controller(member, self._stop)
 
     def step(self) -> None:
-        quiet = None
-        watches_steps = self.extrema or (self.jumps and not self.jumps.is_idle)
-        bounded = [trigger for trigger in self.events.roots.values() if trigger.is_boundable]
-        if not watches_steps and len(self.events.timed) + len(bounded) == len(self.spec.events):
-            until = self.saver.quiet_until if self.saver else self.member.zero + math.inf
-            quiet = Quiet(until, bounded)
-        self.pace.advance(self._stop, self._take, quiet)
+        """Attempt a step toward the next stop, and accept or reject it."""
+        controller, path, stop = self.controller, self.fast_path(), self._stop
+        with controller.run_ahead(stop, path):
+            attempt = controller.attempt(stop)
+            with ir.when(attempt.is_accepted):
+                self.accept(attempt)
+            with ir.otherwise():
+                self.stepper.reject()
+                controller.reject(attempt)
+            controller.check_progress(attempt)
+
+    def accept(self, attempt: Attempt) -> None:
+        """Move to the step's first root or its end, fire the events there, and restart."""
+        advance, roots = self.events.locate(attempt)
+        for observer in self.observers:
+            observer.cover(advance)
+        self._move(advance, roots)
+        for observer in self.observers:
+            observer.on_arrival()
+        has_landed = advance.offset >= self._stop if self.segments else ir.FALSE
+        has_fired = self.events.fire(advance, roots, has_landed)
+        with ir.when((has_landed | has_fired) & self.member.running.get()):
+            if self.segments:
+                with ir.when(has_landed):
+                    self.segments.cross(self.observers)
+            self.member.restart()
+        self.controller.accept(attempt, advance.theta)
 
     def finish(self) -> None:
-        member, system = self.member, self.system
-        if self.saver:
-            self.saver.finish()
+        member, shifts = self.member, self.tangents.shifts_of_end()
+        end = End(self.tangents.at_moving_time(shifts), shifts)
         self.events.finish()
-        if self.jumps:
-            self.jumps.finish()
-        shifts = member.final_shifts()
-        for extremum in self.extrema:
-            extremum.offer_end()
-            extremum.follow(shifts)
-            extremum.finish()
-        z = member.shifted(member.z.get(), shifts)
-        write_integrals(member, self.spec.summaries, z, shifts)
-        y, *tangents = system.states_in(z)
+        for observer in self.observers:
+            observer.finish(end)
+        y, *tangents = self.system.states_in(end.z)
         write_row("y_final", ir.MEMBER, y, tangents)
         write("t_final", self.clock.stored(member.s.get()), shifts)
         write("n_steps", member.steps.get())
-        write("n_rejected", self.pace.rejected)
+        write("n_rejected", self.controller.rejected)
         write("status", ir.cast(member.status.get(), ir.I8))
+
+    def fast_path(self) -> FastPath | None:
+        """How far steps may go unseen from here. None if some part must see them all."""
+        if self.events.sees_every_step or any(each.sees_every_step for each in self.observers):
+            return None
+        due = [x for observer in self.observers if (x := observer.next_offset()) is not None]
+        until = reduce(ir.minimum, due) if due else self.member.zero + math.inf
+        return FastPath(until, list(self.events.roots.values()))
 
     @property
     def _stop(self) -> ir.Node:
         return self.segments.stop.get() if self.segments else self.clock.end
 
-    def _segments(self) -> Segments | None:
-        system = self.system
-        functions = switching_functions(self.spec, system.function)
-        next_switch, moving = find_switches(functions), None
-        if next_switch and system.directions and moves(next_switch, system.directions):
-            moving = MovingSwitches(self.member, next_switch, find_crowd(functions), self.extrema)
-        event_times = [trigger.timeline for trigger in self.events.timed.values()]
-        if next_switch or event_times or self.spec.has_tstops:
-            return Segments(self.member, next_switch, moving, self.spec.has_tstops, event_times)
-        return None
-
-    def _take(self, stride: Stride) -> ir.Node:
-        member, step = self.member, stride.step
-        # Saving alone needs the interpolant only in the steps that have an output.
-        shared = step.interpolant() if self.events.roots or self.extrema else None
-        cut = self.events.find_cut(stride, shared)
-        if self.saver:
-            interpolant = step.interpolant if shared is None else lambda: shared
-            self.saver.cover(stride, cut.theta, cut.offset - cut.slack, interpolant)
-        if step.commit:
-            step.commit(cut.theta)
-        z = step.z
-        if shared is not None:
-            for extremum in self.extrema:
-                extremum.cover(stride, cut.theta, shared)
-            if self.events.roots:
-                reached = VectorVariable(z)
-                with ir.when(cut.is_early):
-                    reached.set(shared.at(cut.theta))
-                z = reached.get()
-        if self.jumps:
-            self.jumps.cover(stride, cut.offset, z)
-
-        member.move(cut.offset, z, step.slope)
+    def _move(self, advance: Advance, roots: Roots) -> None:
+        """Where a stiff step is cut, its state and its velocity each need a correction."""
+        member = self.member
+        member.move(advance)
         if self.stepper.is_stiff and (self.system.directions or self.events.roots):
-            with ir.when(cut.is_early | (cut.offset >= self._stop)):
-                member.calibrate_velocity(stride, cut.theta)
+            with ir.when(roots.is_early | (advance.offset >= self._stop)):
+                member.calibrate_velocity(advance)
         if self.system.mass_matrix is not None and self.events.roots:
             # The interpolant keeps to the constraints only within the tolerances.
-            with ir.when(cut.is_early):
+            with ir.when(roots.is_early):
                 member.settle()
-        for extremum in self.extrema:
-            extremum.offer_state(after_events=False)
-        has_landed = cut.offset >= self._stop if self.segments else ir.FALSE
-        has_fired = self.events.fire(stride, cut, has_landed)
-        with ir.when((has_landed | has_fired) & member.running.get()):
-            with ir.when(has_landed):
-                self._cross_stop()
-            member.restart()
-        return cut.theta
-
-    def _cross_stop(self) -> None:
-        """Enter the next segment. At a switch that moves, the sensitivities jump with f."""
-        if self.segments is None:
-            return
-        member, (shifts, have_parted) = self.member, self.segments.cross_switches()
-        z = member.z.get()
-        moving = member.shifted(z, shifts)
-        self.segments.enter()
-        if moving is not z:
-            member.z.set(moving)
-            before = member.x.computed()
-            member.settle()
-            if self.system.mass_matrix is not None:
-                self._doubt_jump(before, have_parted)
-            member.z.set(member.shifted(member.z.get(), shifts, -1))
-        member.settle()
-        for extremum in self.extrema:
-            extremum.enter_segment(shifts)
-
-    def _doubt_jump(self, before: Vector, have_parted: ir.Node) -> None:
-        """If algebraic states jump at one of several switches, it is not known at which."""
-        member, tolerances = self.member, self.stepper.tolerances
-        jump = tolerances.squared_norm(member.x - before, tolerances.weights(member.x, before))
-        member.fail_if(have_parted & (jump > _LEAST_JUMP**2), Status.NOT_FINITE)
 
 
 def _system(spec: Spec, make_system: Callable[..., System]) -> System:
-    function = with_integrands(spec.rhs, spec.summaries)
+    model = with_integrands(spec.rhs, spec.summaries)
     mass_matrix = None
     if spec.mass_matrix is not None:
-        mass_matrix = np.eye(len(function.params) - 1)
+        mass_matrix = np.eye(model.width)
         mass_matrix[: spec.states, : spec.states] = spec.mass_matrix
     return make_system(
-        function,
+        model,
         spec.states,
         spec.directions,
         mass_matrix=mass_matrix,
@@ -248,11 +214,8 @@ def _initial_state(spec: Spec, system: System) -> tuple[Vector, ir.Node]:
     if spec.initial is None:
         parts, failed = [Vector(spec.states, real, given.__getitem__), *seeds], ir.FALSE
     else:
-        (*values, failed), pushed = directions.push(spec.initial, [], [[]] * len(directions))
-        tangents = [
-            Vector.of(each[:-1]) + direct for each, direct in zip(pushed, seeds, strict=True)
-        ]
-        parts = [Vector.of(values), *tangents]
+        (y0, failed), pushed = spec.initial.push(directions, (), [()] * len(directions))
+        parts = [y0, *(each + direct for each, direct in zip(pushed, seeds, strict=True))]
 
     z = VectorVariable(Vector.filled(system.size, zero))
     for block, part in enumerate(parts):

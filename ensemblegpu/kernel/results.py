@@ -2,42 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Mapping, Sequence
 
 from .. import ir
 from ..job import Output
-from ..status import Status
-from .clock import STORED_TIME
-from .spec import Spec
 from .vectors import Index, Vector, indices, offset_by
 
 
-def outputs(spec: Spec, times: int, directions: int) -> dict[str, Output]:
-    """Each buffer's shape for one member. `d_{name}` holds the tangents, on one more axis."""
-    n, real, time = spec.states, spec.real.dtype, STORED_TIME[spec.real].dtype
-    count = np.dtype(np.int32)
-    smooth = {"y_final": Output((n,), real), "t_final": Output((), time)}
-    rest = {"status": Output((), np.dtype(np.int8), Status.NOT_FINISHED)}
-    rest["n_steps"] = Output((), count)
-    rest["n_rejected"] = Output((), count)
-    if spec.has_t_eval:
-        smooth["y"] = Output((times, n), real)
-    for k, event in enumerate(spec.events):
-        rest[f"n_events{k}"] = Output((), count)
-        if event.record:
-            smooth[f"t_events{k}"] = Output((event.record,), time)
-            rest[f"y_events{k}"] = Output((event.record, n), real)
-    for k, summary in enumerate(spec.summaries):
-        smooth[f"summary{k}"] = Output((), real)
-        if summary.timed:
-            smooth[f"summary_time{k}"] = Output((), time)
-    if directions:
-        rest["jump"] = Output((), count, -1)
-        for name, output in smooth.items():
-            rest[f"d_{name}"] = Output((*output.shape, directions), real)
-    return smooth | rest
+def with_tangents(
+    outputs: Mapping[str, Output], directions: int, real: ir.Type
+) -> dict[str, Output]:
+    """The outputs, and for each the buffer `d_{name}` of its tangents, on one more axis."""
+    tangents = {
+        f"d_{name}": Output((*x.shape, directions), real.dtype) for name, x in outputs.items()
+    }
+    return {**outputs, **tangents} if directions else dict(outputs)
 
 
 def write_row(name: str, row: ir.Node, values: Vector, tangents: Sequence[Vector] = ()) -> None:

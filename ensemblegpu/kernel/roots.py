@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ir
-from .member import Member, Stride
+from .member import Member
+from .steps import Attempt
 
 Signal = Callable[[ir.Node], ir.Node]
 
@@ -95,7 +96,7 @@ class Scanner:
     def scan(
         self,
         signal: Signal,
-        stride: Stride,
+        attempt: Attempt,
         thetas: tuple[ir.Node, ir.Node],
         value: ir.Node,
         allowance: ir.Variable,
@@ -110,21 +111,21 @@ class Scanner:
         firsts = ir.FALSE, ir.FALSE, thetas[0], zero, zero, zero, last_value
         met = _Met(*map(ir.variable, firsts))
         with ir.when(~is_clear):
-            self._search(met, signal, stride, thetas[1], value, allowance, surface)
+            self._search(met, signal, attempt, thetas[1], value, allowance, surface)
         return Crossing(*(variable.get() for variable in met))
 
     def _search(
         self,
         met: _Met,
         signal: Signal,
-        stride: Stride,
+        attempt: Attempt,
         last: ir.Node,
         value: ir.Node,
         allowance: ir.Variable,
         surface: Surface | None,
     ) -> None:
-        zero, eps, per_offset = self._member.zero, self._member.clock.eps, 1 / stride.size
-        elapsed = abs(stride.begin) * per_offset
+        zero, eps, per_offset = self._member.zero, self._member.clock.eps, 1 / attempt.size
+        elapsed = abs(attempt.begin) * per_offset
         window = self._window.get()
         width = ir.variable(ir.select(window > 0, window * per_offset, 1))
         near_value, bend, scanning = ir.variable(value), ir.variable(zero), ir.variable(ir.TRUE)
@@ -169,7 +170,7 @@ class Scanner:
             width.set(ir.select(is_taken, grown, 0.5 * (b - a)))
             scanning.set(~is_taken | (moves_on & (b < last)))
 
-        self._window.set(width.get() * stride.size)
+        self._window.set(width.get() * attempt.size)
         with ir.when(met.found.get()):
             _close_in(signal, bracket, bend.get(), elapsed, eps)
 

@@ -11,12 +11,13 @@ import numpy as np
 from .. import ir
 from .inputs import Binding
 from .model.directions import Directions
+from .model.model import Model
 from .steppers.methods import Method
 
 
 @dataclass(frozen=True)
 class EventSpec:
-    """One event. Its functions take `(t, *y)`, except `times`, which takes nothing.
+    """One event. Its models take `(t, y)`, except `times`, which takes nothing.
 
     Attributes:
         kind: What fires it: a root of `condition`, a time, or `condition` holding after a step.
@@ -25,9 +26,9 @@ class EventSpec:
     """
 
     kind: Literal["root", "timed", "step"]
-    condition: ir.Function | None
-    times: ir.Function | None
-    affect: ir.Function | None
+    condition: Model | None
+    times: Model | None
+    affect: Model | None
     direction: int
     terminal: int
     record: int
@@ -35,14 +36,14 @@ class EventSpec:
 
 @dataclass(frozen=True)
 class SummarySpec:
-    """An integral, mean or extremum of `function(t, *y)`, over the input `window{k}` if `windowed`.
+    """An integral, mean or extremum of `model(t, y)`, over the input `window{k}` if `windowed`.
 
     Attributes:
         timed: The time of the extremum is wanted too.
     """
 
     kind: Literal["integral", "mean", "max", "min"]
-    function: ir.Function
+    model: Model
     windowed: bool
     timed: bool = False
 
@@ -56,20 +57,20 @@ class Spec:
     """A problem as IR, and the options that change the code.
 
     Attributes:
-        rhs: `(t, *y) -> (*f, failed)`, as are the other functions. Complex states are interleaved.
+        rhs: f(t, y). Complex states are interleaved, here and in the other models.
         initial: Computes y0, in place of the input `y0`.
         swept_states: The items of y0 that come from inputs `y0_{i}` of their own.
         bindings: Where each input comes from.
     """
 
     method: Method
-    rhs: ir.Function
+    rhs: Model
     adaptive: bool
-    diffusion: ir.Function | None = None
+    diffusion: Model | None = None
     noise_shape: tuple[int, ...] = ()
     stratonovich: bool = False
     mass_matrix: np.ndarray | None = None
-    initial: ir.Function | None = None
+    initial: Model | None = None
     swept_states: tuple[int, ...] = ()
     has_t_eval: bool = False
     has_tstops: bool = False
@@ -80,11 +81,11 @@ class Spec:
 
     @property
     def real(self) -> ir.Type:
-        return self.rhs.params[0].type
+        return self.rhs.real
 
     @property
     def states(self) -> int:
-        return len(self.rhs.params) - 1
+        return self.rhs.width
 
     def key(self) -> Hashable:
         """Equal for specs that give the same kernel."""
@@ -92,8 +93,8 @@ class Spec:
 
 
 def _hashable(value: Any) -> Hashable:
-    if isinstance(value, ir.Function):
-        return ir.fingerprint(value)
+    if isinstance(value, Model):
+        return ir.fingerprint(value.function)
     if isinstance(value, np.ndarray):
         return value.tobytes()
     if isinstance(value, Spec | EventSpec | SummarySpec):

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, overload
 
 from .. import ir
 
+# Past this length the stages of a step outgrow a GPU thread's 255 registers in any case.
 LONGEST_UNROLLED = 24
 
 Index: TypeAlias = "int | ir.Node"
@@ -29,6 +30,9 @@ class Vector:
     """A formula for each item. Arithmetic is lazy, so a whole expression becomes one loop.
 
     Call `computed` on a vector that is used more than once.
+
+    Attributes:
+        is_looped: Its items are reached by a run-time index, in a loop.
     """
 
     def __init__(
@@ -37,8 +41,11 @@ class Vector:
         type: ir.Type,
         item: Callable[[Any], ir.Node],
         memory: ir.Memory | None = None,
+        *,
+        is_indexable: bool = True,
     ) -> None:
         self.size = size
+        self.is_looped = is_indexable and size > LONGEST_UNROLLED
         self.type = type
         self._item = item
         self._memory = memory
@@ -52,6 +59,11 @@ class Vector:
         for i, node in enumerate(nodes):
             memory[i] = node
         return Vector.viewing(memory)
+
+    @staticmethod
+    def unrolled(items: Sequence[ir.Node], type: ir.Type) -> Vector:
+        """Scalars that stay so however many they are, which keeps their sparsity in sight."""
+        return Vector(len(items), type, items.__getitem__, is_indexable=False)
 
     @staticmethod
     def viewing(memory: ir.Memory) -> Vector:
@@ -74,10 +86,6 @@ class Vector:
             offset += part.size
         return Vector.viewing(memory)
 
-    @property
-    def is_looped(self) -> bool:
-        return self.size > LONGEST_UNROLLED
-
     @overload
     def __getitem__(self, index: Index) -> ir.Node: ...
     @overload
@@ -89,7 +97,9 @@ class Vector:
         first, stop, _ = index.indices(self.size)
         if stop - first == self.size:
             return self
-        return Vector(stop - first, self.type, lambda i: self._item(i + first))
+        return Vector(
+            stop - first, self.type, lambda i: self._item(i + first), is_indexable=self.is_looped
+        )
 
     def __iter__(self) -> Iterator[ir.Node]:
         return map(self._item, range(self.size))
@@ -99,7 +109,13 @@ class Vector:
 
     def map(self, formula: Callable[..., ir.Node], *others: Vector) -> Vector:
         vectors = (self, *others)
-        return Vector(self.size, self.type, lambda i: formula(*(v[i] for v in vectors)))
+        is_indexable = all(v.is_looped for v in vectors)
+        return Vector(
+            self.size,
+            self.type,
+            lambda i: formula(*(v[i] for v in vectors)),
+            is_indexable=is_indexable,
+        )
 
     def __add__(self, other: Vector) -> Vector:
         return self.map(ir.Node.__add__, other)
@@ -130,14 +146,17 @@ class Vector:
         return memory
 
     def store(self, memory: ir.Memory, offset: Index = 0) -> None:
-        for i in indices(self.size):
+        for i in self._indices():
             memory[offset_by(offset, i)] = self[i]
 
     def reduce(self, combine: Callable[[ir.Node, ir.Node], ir.Node], first: ir.Node) -> ir.Node:
         total = ir.variable(first)
-        for i in indices(self.size):
+        for i in self._indices():
             total.set(combine(total.get(), self[i]))
         return total.get()
+
+    def _indices(self) -> Iterable[Index]:
+        return indices(self.size) if self.is_looped else range(self.size)
 
     def sum_of_squares(self) -> ir.Node:
         return self[1:].reduce(lambda total, x: ir.op("fma", x, x, total), self[0] * self[0])
@@ -173,8 +192,9 @@ class VectorVariable:
     """A mutable vector."""
 
     def __init__(self, first: Vector) -> None:
-        self._variables = [] if first.is_looped else [ir.variable(item) for item in first]
-        self._memory = first.copied() if first.is_looped else None
+        is_long = first.size > LONGEST_UNROLLED
+        self._variables = [] if is_long else [ir.variable(item) for item in first]
+        self._memory = first.copied() if is_long else None
 
     def get(self) -> Vector:
         """The items, valid only until the next `set`."""

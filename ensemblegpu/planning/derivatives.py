@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from .. import ir
 from .._warn import warn
-from ..kernel.analysis.switches import find_switches
-from ..kernel.model.directions import ChosenDirections, Directions, along
+from ..kernel.model.directions import ChosenDirections, Directions
+from ..kernel.model.model import Model
+from ..kernel.vectors import Vector
 from .reading import Reading
 from .start import is_start_name, items_named
 
@@ -42,7 +43,7 @@ def locate(reading: Reading, names: Sequence[str]) -> dict[str, Located]:
     for name, (_, cells) in found.items():
         _refuse_if_undefined(reading, name, cells)
     method, is_timed = reading.spec.method, any(each.timed for each in reading.spec.summaries)
-    if found and is_timed and method.is_implicit and method.order < 3:
+    if found and is_timed and method.capabilities.stiff and method.order < 3:
         warn(
             f"{method.name}'s interpolant has no accurate curvature on a very stiff state, and the "
             'derivative of TimeOfMax or TimeOfMin rests on it: use method="Rodas5P"',
@@ -108,24 +109,27 @@ def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> 
                 f"the condition of events[{k}] only jumps, so it has no slope to tell how its time "
                 "moves. Write one that passes through zero, such as y[0] - 1"
             )
-        if spec.diffusion and event.times and _depends(event.times, cells):
+        if spec.diffusion and event.times and _depends(event.times.function, cells):
             refuse(f"it moves the time of events[{k}], and a noisy path has no derivative in time")
     if spec.diffusion:
         if any(buffer in ("t0", "t1") for buffer, _ in cells):
             refuse("a noisy path has no derivative in time")
-        if (switch := find_switches([spec.diffusion])) and _depends(switch, cells):
+        if (switch := spec.diffusion.next_switch) and _depends(switch, cells):
             refuse("it moves a switch in the diffusion, and a noisy path has no derivative in time")
 
 
-def _is_moving_flag(condition: ir.Function, cells: Sequence[Cell]) -> bool:
-    def slope(*params: ir.Node) -> list[ir.Node]:
-        return along(condition, params, params)[1][:1]
+def _is_moving_flag(condition: Model, cells: Sequence[Cell]) -> bool:
+    def slope(t: ir.Node, y: Vector) -> tuple[Vector, ir.Node]:
+        return condition.along((t, y), (t, y))[1], ir.FALSE
 
-    if not ir.is_const(ir.function("slope", condition.signature, slope).results[0], 0):
+    if not ir.is_const(
+        Model.define("slope", condition.real, [condition.width], slope).formulas[0], 0
+    ):
         return False
-    if any(arg in condition.params[1:] for node in ir.walk(condition.body) for arg in node.args):
+    states = condition.function.params[1:]
+    if any(arg in states for node in ir.walk(condition.function.body) for arg in node.args):
         return True
-    switch = find_switches([condition])
+    switch = condition.next_switch
     return switch is not None and _depends(switch, cells)
 
 

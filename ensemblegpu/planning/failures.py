@@ -96,10 +96,10 @@ def _describe(problem: Problem, member: int, time: float) -> str:
 def _remedy(code: Status, problem: Problem, options: Options) -> str:
     if code is Status.MAX_STEPS:
         more = f"raise max_steps (now {options.max_steps:,}) or loosen rtol and atol"
-        if options.method.family == "explicit":
+        if not options.method.capabilities.stiff:
             return f'It may be stiff: try a stiff method, such as method="Rodas5P". If not, {more}'
         return more.capitalize()
-    if code is Status.ZENO and options.method.family == "stochastic":
+    if code is Status.ZENO and options.method.capabilities.stochastic:
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
     remedy = _REMEDIES[code]
     if options.dtype == "float32" and code in (Status.STEP_TOO_SMALL, Status.NOT_FINITE):

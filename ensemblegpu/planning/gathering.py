@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import ir
 from .._warn import warn
 from ..backends import Device, to_numpy
 from ..backends.arrays import is_opencl_array
-from ..kernel.observers.discontinuities import jump_origins
+from ..kernel.observers.discontinuities import discontinuity_origins
 from ..solution import Sensitivities, Solution
 from .work import Buffers
 
@@ -99,7 +101,7 @@ def _sensitivities(
         raise ValueError(f"sensitivities {options.sensitivities} name only empty arrays")
     if is_opencl_array(results[0]["status"]):  # PyOpenCL cannot gather along an axis.
         results = [{name: to_numpy(array) for name, array in each.items()} for each in results]
-    warn_of_jumps(translation, results)
+    warn_of_discontinuities(translation, results)
     _blank_disagreements(translation, results)
     columns = {
         cell: (buffers, d)
@@ -136,17 +138,18 @@ def _sensitivities(
     return {name: of(name) for name in options.sensitivities}
 
 
-def warn_of_jumps(translation: Translation, results: Sequence[Buffers]) -> None:
-    """Warn of members whose model jumped on a branch of the state, by their buffers `jump`."""
-    jumps = np.max([to_numpy(buffers["jump"]) for buffers in results], axis=0)
-    if jumps.max(initial=-1) < 0:
+def warn_of_discontinuities(translation: Translation, results: Sequence[Buffers]) -> None:
+    """Warn of members whose model jumped on a branch of the state."""
+    numbers = np.max([to_numpy(buffers["discontinuity"]) for buffers in results], axis=0)
+    if numbers.max(initial=-1) < 0:
         return
-    origins = jump_origins(translation.reading.spec)
-    for number in np.unique(jumps[jumps >= 0]):
-        origin = origins[number]
+    origins, counts = discontinuity_origins(translation.reading.spec), Counter[ir.Origin]()
+    for number, count in zip(*np.unique(numbers[numbers >= 0], return_counts=True), strict=True):
+        counts[origins[number]] += count
+    for origin, count in counts.items():
         warn(
             f"{origin.file}, line {origin.line}, in {origin.function}: a branch on the state makes "
-            f"the model jump in {np.count_nonzero(jumps == number):,} of {len(jumps):,} members, "
+            f"the model jump in {count:,} of {len(numbers):,} members, "
             "and their derivatives leave out how the time of the jump moves. Keep the mode as a "
             "state, and switch it in the affect of an Event"
         )

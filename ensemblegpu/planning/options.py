@@ -87,7 +87,7 @@ class Options:
         if self.first_step is not None or self.max_step < self.dt:
             name = "max_step" if self.first_step is None else "first_step"
             raise ValueError(f"dt fixes every step, so {name} cannot hold: give one or the other")
-        if not self.method.is_implicit and not (self.rtol is None and self.atol is None):
+        if not self.method.capabilities.stiff and not (self.rtol is None and self.atol is None):
             warn("dt fixes every step, so rtol and atol have no effect", UserWarning)
 
     def _check_tolerances(self, problem: Problem) -> None:
@@ -195,13 +195,13 @@ def _method(problem: Problem, name: str | None) -> Method:
     if name in NAMES:
         raise ValueError(f"{name!r} is a backend and no method: write backend={name!r}")
     method = find_method(name)
-    if (method.family == "stochastic") != is_stochastic:
-        fitting = [m.name for m in all_methods() if (m.family == "stochastic") == is_stochastic]
+    if method.capabilities.stochastic != is_stochastic:
+        fitting = [m.name for m in all_methods() if m.capabilities.stochastic == is_stochastic]
         raise ValueError(
             f"method {method.name!r} does not solve an {type(problem).__name__}: "
             f"use one of {', '.join(fitting)}"
         )
-    if getattr(problem, "mass_matrix", None) is not None and method.family == "explicit":
+    if getattr(problem, "mass_matrix", None) is not None and not method.capabilities.mass_matrix:
         raise ValueError(
             f'method {method.name!r} is explicit and takes no mass_matrix: use method="Rodas5P"'
         )

@@ -13,8 +13,7 @@ import numpy as np
 from .. import backends, ir
 from ..errors import ModelError
 from ..job import Job, Output
-from ..kernel.driver import build_kernel
-from ..kernel.results import outputs
+from ..kernel.driver import build_kernel, outputs
 from ..kernel.spec import Spec
 from ..problem import Problem, SDEProblem
 from . import derivatives, guarding
@@ -44,7 +43,7 @@ class Translation:
     ) -> None:
         names = (*options.sensitivities, *differentiated)
         # A texture unit gives no derivative.
-        textures = textures and not names and options.method.family == "explicit"
+        textures = textures and not names and options.method.capabilities.textures
         self.options = options
         self.reading = _read(
             problem, partial(Reading, options=options, differentiated=names, textures=textures)

@@ -18,7 +18,7 @@ from ..execution import Progress
 from ..solution import Solution
 from .cotangents import Cotangents, Side, parse_cotangents
 from .derivatives import Cell
-from .gathering import warn_of_jumps
+from .gathering import warn_of_discontinuities
 from .modes import ForwardMode, Mode
 from .plan import Plan
 from .reverse_mode import ReverseMode
@@ -160,7 +160,7 @@ class _Doubts:
         self._plan = plan
         self._solution = solution
         self._lost: set[int] = set()
-        self._jumps: np.ndarray | None = None
+        self._discontinuities: np.ndarray | None = None
 
     def strays(self, members: range, buffers: Buffers) -> np.ndarray:
         """The rows that succeeded, but end otherwise or meet other events when solved again."""
@@ -173,15 +173,17 @@ class _Doubts:
 
     def note(self, members: range, buffers: Buffers, lost: np.ndarray) -> None:
         self._lost.update((members.start + lost).tolist())
-        if (jumps := to_numpy(buffers["jump"])).max() >= 0:
-            if self._jumps is None:
-                self._jumps = np.full(self._plan.size, -1, np.int32)
-            seen = self._jumps[members.start : members.stop]
-            np.maximum(seen, jumps, out=seen)
+        if (found := to_numpy(buffers["discontinuity"])).max() >= 0:
+            if self._discontinuities is None:
+                self._discontinuities = np.full(self._plan.size, -1, np.int32)
+            seen = self._discontinuities[members.start : members.stop]
+            np.maximum(seen, found, out=seen)
 
     def report(self) -> None:
-        if self._jumps is not None:
-            warn_of_jumps(self._plan.translation, [{"jump": self._jumps}])
+        if self._discontinuities is not None:
+            warn_of_discontinuities(
+                self._plan.translation, [{"discontinuity": self._discontinuities}]
+            )
         if self._lost:
             message = (
                 f"the gradients of {len(self._lost):,} members, such as member {min(self._lost)}, "

@@ -16,7 +16,9 @@ from ..errors import ModelError
 from ..events import AnyEvent, Event, TimedEvent
 from ..frontend import ModelReader
 from ..frontend.padding import padded_with_infinity
+from ..kernel.model.model import Model
 from ..kernel.spec import EventSpec, Spec, SummarySpec
+from ..kernel.vectors import Vector
 from ..problem import Problem, SDEProblem
 from ..summaries import Summary
 from .options import Options
@@ -103,7 +105,7 @@ class Reading:
         self._traced.append(traced)
         return traced
 
-    def _read_start(self) -> ir.Function | None:
+    def _read_start(self) -> Model | None:
         """Settle how many states there are and if they are complex; give any function for them."""
         y0, rows, traced = self.problem.y0, self._rows, None
         if not callable(y0):
@@ -135,14 +137,12 @@ class Reading:
     def _of_state(self, function: Callable[..., Any], role: str, **how: Any) -> Any:
         return self._read(function, role, states=self.states, complex_state=self.is_complex, **how)
 
-    def _state_like(
-        self, function: Callable[..., Any], role: str, tfirst: bool = True
-    ) -> ir.Function:
+    def _state_like(self, function: Callable[..., Any], role: str, tfirst: bool = True) -> Model:
         return self._as_state(
             self._of_state(function, role, tfirst=tfirst, expect=self.states), role
         )
 
-    def _as_state(self, traced: Any, role: str) -> ir.Function:
+    def _as_state(self, traced: Any, role: str) -> Model:
         if traced.labels and (order := self.problem._order_of_result(role, traced.labels)):
             width = 2 if traced.is_complex else 1
             picks = [width * i + part for i in order for part in range(width)]
@@ -154,9 +154,9 @@ class Reading:
                 "parts. Make y0 complex, as in np.array(y0, dtype=complex)"
             )
         if traced.is_complex == self.is_complex:
-            return traced.function
+            return Model(traced.function)
         zero = ir.const(0, self.real)
-        return _rearranged(traced.function, lambda values: [x for v in values for x in (v, zero)])
+        return Model(traced.function).mapped(lambda values: [x for v in values for x in (v, zero)])
 
     def _number(self, function: Callable[..., Any], role: str) -> Any:
         traced = self._of_state(function, role, expect=1)
@@ -190,17 +190,17 @@ class Reading:
                 raise ValueError(
                     f"{role}.times must return a one-dimensional sequence of real times"
                 )
-            return spec if 0 in times.shape else replace(spec, times=padded_with_infinity(times))
+            return spec if 0 in times.shape else replace(spec, times=Model(padded_with_infinity(times)))
         condition = self._number(event.condition, f"{role}.condition")
         if not isinstance(event, Event):
-            return replace(spec, kind="step", condition=condition.function)
+            return replace(spec, kind="step", condition=Model(condition.function))
         if condition.is_bool:
             raise ValueError(
                 f"{role}.condition returns true or false, but an Event needs a number that crosses "
                 "zero: write y[0] - 1 for y[0] > 1, or use a StepEvent"
             )
         direction = int(np.sign(event.direction))
-        return replace(spec, kind="root", condition=condition.function, direction=direction)
+        return replace(spec, kind="root", condition=Model(condition.function), direction=direction)
 
     def _summaries(self, summaries: dict[str, Summary]) -> tuple[SummarySpec, ...]:
         """An extremum and its time share one spec."""
@@ -213,22 +213,22 @@ class Reading:
             if key not in numbers:
                 numbers[key] = len(specs)
                 role = f"summaries[{name!r}]"
-                function = self._number(g, role).function if callable(g) else self._state(g, role)
-                specs.append(SummarySpec(summary._kind, function, summary.window is not None))
+                model = (
+                    Model(self._number(g, role).function) if callable(g) else self._state(g, role)
+                )
+                specs.append(SummarySpec(summary._kind, model, summary.window is not None))
                 self.windows.append(summary.window)
             if summary._is_time:
                 specs[numbers[key]] = replace(specs[numbers[key]], timed=True)
             self.summaries[name] = (numbers[key], summary._is_time)
         return tuple(specs)
 
-    def _state(self, index: int, role: str) -> ir.Function:
+    def _state(self, index: int, role: str) -> Model:
         if self.is_complex:
             raise ValueError(f"{role} must be real, and the states are complex: give a function g")
         if not -self.states <= operator.index(index) < self.states:
             raise ValueError(f"{role} asks for state {index}, but y0 has {self.states} states")
-        return ir.function(
-            "state", [self.real] * (1 + self.states), lambda t, *y: [y[index], ir.FALSE]
-        )
+        return Model.define("state", self.real, [self.states], lambda t, y: ([y[index]], ir.FALSE))
 
     def _with_noise(self, problem: SDEProblem) -> Spec:
         from ..kernel.steppers.stochastic import check_noise
@@ -243,7 +243,7 @@ class Reading:
             )
         diffusion = self._as_state(traced, "diffusion")
         if self.is_complex:
-            diffusion = _rearranged(diffusion, lambda values: _real_noise(values, shape, self.real))
+            diffusion = diffusion.mapped(lambda values: _real_noise(values, shape, self.real))
             shape = (2 * n, shape[-1])
         check_noise(self.spec.method, diffusion, shape)
         stratonovich = problem.interpretation == "stratonovich"
@@ -275,17 +275,7 @@ def _example_rows(problem: Problem, row: int) -> dict[str, np.ndarray]:
     return rows
 
 
-def _rearranged(
-    function: ir.Function, rearrange: Callable[[list[ir.Node]], list[ir.Node]]
-) -> ir.Function:
-    def body(*params: ir.Node) -> list[ir.Node]:
-        *values, failed = ir.inline(function, *params)
-        return [*rearrange(values), failed]
-
-    return ir.function(function.name, function.signature, body)
-
-
-def _real_noise(values: list[ir.Node], shape: tuple[int, ...], real: ir.Type) -> list[ir.Node]:
+def _real_noise(values: Vector, shape: tuple[int, ...], real: ir.Type) -> list[ir.Node]:
     """A complex diffusion as a real matrix: each state's two parts share its real noise."""
     n, m, zero = shape[0], shape[-1], ir.const(0, real)
     cells = [(i, part, j) for i in range(n) for part in range(2) for j in range(m)]

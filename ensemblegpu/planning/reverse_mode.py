@@ -16,8 +16,9 @@ from ..job import Job, Output
 from ..kernel.adjoint.probe import PROBE, Probe, Run
 from ..kernel.adjoint.sweep import USUAL_TAPE, Adjoint, build_adjoint
 from ..kernel.analysis.switches import find_switches
-from ..kernel.observers.integrals import integrals_of, switching_functions, with_integrands
-from ..kernel.results import outputs
+from ..kernel.control.segments import switching_functions
+from ..kernel.driver import outputs
+from ..kernel.observers.integrals import integrals_of, with_integrands
 from ..kernel.sensitivities.moving_switches import moves
 from ..kernel.vectors import LONGEST_UNROLLED
 from ..solution import Solution
@@ -47,7 +48,7 @@ class ReverseMode(Mode):
     def applies(self) -> bool:
         """Switches that move are left to forward mode: where they coincide, no transpose exists."""
         spec = self.plan.translation.reading.spec
-        if spec.method.family not in ("explicit", "stochastic"):
+        if not spec.method.capabilities.adjoint:
             return False
         extended = with_integrands(spec.rhs, spec.summaries)
         next_switch = find_switches(switching_functions(spec, extended))
@@ -86,7 +87,7 @@ class ReverseMode(Mode):
             slot.append(build_adjoint(spec, weighed, local_tape))
         adjoint = slot[0]
 
-        kept = ("status", "n_events", "jump")
+        kept = ("status", "n_events", "discontinuity")
         written = {n: x for n, x in outputs(reading.spec, 0, 1).items() if n.startswith(kept)}
         written["gradient"] = Output((len(self.cells),), reading.real.dtype)
         written["ran_out"] = Output((), np.dtype(np.int8), 0)

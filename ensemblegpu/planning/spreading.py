@@ -42,7 +42,7 @@ def placed(options: Options, ranks: Ranks, spare_seed: int | None) -> Options:
         (found,) = backends.survey([best.backend])
         offered = [each for each in found.devices if each.name == best.name]
         device = offered[ranks.local_rank % len(offered)]
-    is_noisy = options.method.family == "stochastic"
+    is_noisy = options.method.capabilities.stochastic
     seed = spare_seed if options.seed is None and is_noisy else options.seed
     return replace(options, device=device, threads=threads, seed=seed)
 

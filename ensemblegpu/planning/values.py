@@ -237,14 +237,9 @@ def _reads_time(reading: Reading) -> bool:
         summary.windowed and not summary.is_extremum for summary in spec.summaries
     ):
         return True
-    functions = [spec.rhs, spec.diffusion, *(summary.function for summary in spec.summaries)]
-    functions += [function for event in spec.events for function in (event.condition, event.affect)]
-    return any(
-        function.params[0]
-        in (*function.results, *(x for n in ir.walk(function.body) for x in n.args))
-        for function in functions
-        if function is not None
-    )
+    models = [spec.rhs, spec.diffusion, *(summary.model for summary in spec.summaries)]
+    models += [model for event in spec.events for model in (event.condition, event.affect)]
+    return any(model.reads_time for model in models if model)
 
 
 def _as_reals(rows: Any) -> Any:

@@ -12,6 +12,7 @@ from ensemblegpu.ir.continuity import Continuity, marked
 from ensemblegpu.kernel.driver import build_kernel
 from ensemblegpu.kernel.inputs import Binding
 from ensemblegpu.kernel.model.directions import ChosenDirections, Directions
+from ensemblegpu.kernel.model.model import Model
 from ensemblegpu.kernel.spec import EventSpec, Spec, SummarySpec
 from ensemblegpu.kernel.steppers.methods import find_method, parse_method
 
@@ -25,7 +26,7 @@ def model(level=0.5, continuity=None, lines=(1, 2)):
                 total = total * ir.select((x > level) & (t < 2), 2 * x, 1)
         return [total, ir.FALSE]
 
-    return ir.function("f", [ir.F64] * 2, body)
+    return Model(ir.function("f", [ir.F64] * 2, body))
 
 
 def spec_of(function):
@@ -69,7 +70,7 @@ CHANGES = {
         "terminal": [2],
         "record": [3],
     },
-    SummarySpec: {"kind": ["mean"], "function": [OTHER], "windowed": [True], "timed": [True]},
+    SummarySpec: {"kind": ["mean"], "model": [OTHER], "windowed": [True], "timed": [True]},
 }
 
 
@@ -97,9 +98,9 @@ def test_every_field_of_a_node_but_its_origin_is_in_the_fingerprint():
     }
     assert set(ir.Node.__slots__) == {*changes, "origin", "__weakref__"}
     for name, value in changes.items():
-        function = model()
+        function = model().function
         setattr(function.body[-1], name, value)
-        assert ir.fingerprint(function) != ir.fingerprint(model()), name
+        assert ir.fingerprint(function) != ir.fingerprint(model().function), name
 
 
 def test_source_lines_change_neither_the_key_nor_the_kernel():

@@ -3,11 +3,11 @@ import pytest
 from ensemblegpu import ir
 from ensemblegpu.ir import op, select
 from ensemblegpu.ir.continuity import Continuity, marked
-from ensemblegpu.kernel.analysis.discontinuities import find_state_jumps
+from ensemblegpu.kernel.model.model import Model
 
 
 def analysed(body, type=ir.F64):
-    return find_state_jumps(ir.function("f", [type] * 2, lambda t, y: [body(t, y), y > 0.9]))
+    return Model.define("f", type, [1], lambda t, y: ([body(t, y[0])], y[0] > 0.9)).discontinuities
 
 
 def culprit(body, type=ir.F64):

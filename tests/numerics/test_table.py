@@ -120,7 +120,7 @@ def test_steps_land_only_on_the_jumps_of_large_tables(axis):
 def test_only_step_tables_are_suspected_of_jumps_in_the_state():
     for method in METHODS:
         table = random_table("even", "uneven", method=method)
-        jumps = Compiled(lambda t, y: table(*y), 2).state_jumps()  # noqa: B023
+        jumps = Compiled(lambda t, y: table(*y), 2).discontinuities()  # noqa: B023
         assert (jumps is None) == (method in ("linear", "cubic"))
 
 

@@ -6,19 +6,20 @@ import ensemblegpu as eg
 from ensemblegpu import ir
 from ensemblegpu.backends import cpu
 from ensemblegpu.kernel.model.directions import Directions
+from ensemblegpu.kernel.model.model import Model
 from ensemblegpu.kernel.model.system import System
 
 METHODS = ["EulerMaruyama", "Milstein", "Heun", "SIEA"]
 
 
 def model(formula, states, real=ir.F64):
-    """The IR function of `formula(t, *y)`, which gives a list or a list of lists."""
+    """The model of `formula(t, *y)`, which gives a list or a list of lists."""
 
     def body(*params):
         rows = [row if isinstance(row, list) else [row] for row in formula(*params)]
         return [*(ir.as_node(x, real) for row in rows for x in row), ir.FALSE]
 
-    return ir.function("model", [real] * (1 + states), body)
+    return Model(ir.function("model", [real] * (1 + states), body))
 
 
 def system_of(drift, diffusion, shape, real=ir.F64, stratonovich=False):

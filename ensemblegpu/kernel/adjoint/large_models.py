@@ -7,13 +7,14 @@ from typing import Any
 
 from ... import ir
 from ...ir.activity import Linear, flow_of
+from ..model.model import Evaluation, Model
 from ..model.system import System
 from ..vectors import Vector
 from .probe import PROBE
 
 
 class OutlinedSystem(System):
-    """Calls a function of z through a `Model` if it has more than `largest_inlined` instructions.
+    """Calls a model of z out of line if it has more than `largest_inlined` instructions.
 
     A copy in each stage is faster, since the reverse pass then evaluates the model only once.
 
@@ -24,44 +25,43 @@ class OutlinedSystem(System):
     def __init__(self, *args: Any, largest_inlined: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._largest_inlined = largest_inlined
-        self._large: dict[ir.Function, Model] = {}
-        self.models: dict[ir.Function, Model] = {}
+        self._large: dict[Model, Outlined] = {}
+        self.models: dict[ir.Function, Outlined] = {}
 
-    def extend(self, function: ir.Function) -> ir.Function:
-        extended = super().extend(function)
-        if ir.code_size(extended.body) > self._largest_inlined:
-            model = self._large[extended] = Model(function, extended, self.width)
-            self.models[model.linear] = model
+    def extend(self, model: Model) -> Model:
+        extended = super().extend(model)
+        if ir.code_size(extended.function.body) > self._largest_inlined:
+            outlined = self._large[extended] = Outlined(model, extended, self.width)
+            self.models[outlined.linear] = outlined
         return extended
 
-    def apply(self, function: ir.Function, t: ir.Node, *vectors: Vector) -> tuple[Vector, ir.Node]:
-        if (model := self._large.get(function)) is None:
-            return super().apply(function, t, *vectors)
+    def apply(self, model: Model, t: ir.Node, *vectors: Vector) -> Evaluation:
+        if (outlined := self._large.get(model)) is None:
+            return super().apply(model, t, *vectors)
         x, tangent = vectors[0].split(self.width)
-        arrays = [ir.array(self.real, each.size) for each in model.arrays]
+        arrays = [ir.array(self.real, each.size) for each in outlined.arrays]
         point, values, given, pushed = arrays
         Vector.joined([x, *vectors[1:]]).store(point)
         tangent.store(given)
-        (failed,) = ir.call(model.linear, t, *arrays)
-        return Vector.joined([Vector.viewing(values), Vector.viewing(pushed)]), failed
+        (failed,) = ir.call(outlined.linear, t, *arrays)
+        return Evaluation(Vector.joined([Vector.viewing(values), Vector.viewing(pushed)]), failed)
 
 
-class Model:
-    """A function of `(t, *x, *rest)`, over arrays: the operands, the values, their tangents."""
+class Outlined:
+    """A model of `(t, x, rest)`, over arrays: the operands, the values, and their tangents."""
 
-    def __init__(self, function: ir.Function, extended: ir.Function, width: int) -> None:
-        self._function = function
+    def __init__(self, model: Model, extended: Model, width: int) -> None:
+        self._model = model
         self._extended = extended
-        self._real, count = function.params[0].type, len(function.results) - 1
-        sizes = len(function.params) - 1, count, width, count
-        self.arrays = [ir.ArrayOf(self._real, size) for size in sizes]
+        sizes = model.width, model.size, width, model.size
+        self.arrays = [ir.ArrayOf(model.real, size) for size in sizes]
 
     @cached_property
     def linear(self) -> Linear:
         def body(t: ir.Node, point: Any, values: Any, given: Any, pushed: Any) -> list[ir.Node]:
             operands = list(Vector.viewing(point))
             operands[given.size : given.size] = Vector.viewing(given)
-            *results, failed = ir.inline(self._extended, t, *operands)
+            results, failed = self._extended(t, *operands)
             for i in range(values.size):
                 values[i], pushed[i] = results[i], results[values.size + i]
             return [failed]
@@ -73,7 +73,7 @@ class Model:
         """Stands in for `linear` in the reverse pass, if nothing there looks at a tangent."""
 
         def body(t: ir.Node, point: Any, values: Any, given: Any, pushed: Any) -> list[ir.Node]:
-            *results, failed = ir.inline(self._function, t, *Vector.viewing(point))
+            results, failed = self._model(t, Vector.viewing(point))
             for i, result in enumerate(results):
                 values[i], pushed[i] = result, 0
             return [failed]
@@ -90,5 +90,5 @@ class Model:
         return any(operand in tangents for test in tests for operand in test.args)
 
     def _over_arrays(self, body: Any, meaning: ir.Function | None = None) -> Linear:
-        made = ir.function(self._function.name, [self._real, *self.arrays], body)
+        made = ir.function(self._model.name, [self._model.real, *self.arrays], body)
         return Linear(made.name, made.params, made.body, made.results, meaning or made)

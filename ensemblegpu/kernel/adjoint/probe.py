@@ -61,7 +61,7 @@ class Probe(Directions):
         self,
         function: ir.Function,
         operands: Sequence[ir.Node],
-        tangents: Sequence[Sequence[ir.Node | None]],
+        tangents: Sequence[Sequence[ir.Operand | None]],
     ) -> tuple[list[ir.Node], list[list[ir.Node]]]:
         if self.shares_arrays:
             operands = [ir.without_derivative(operand) for operand in operands]

@@ -12,8 +12,8 @@ from ...ir.checkpoints import snapshot
 from ...ir.reverse import vjp
 from ...ir.tape import accessed
 from ..driver import Driver, assemble
-from ..member import Stride
 from ..spec import Spec
+from ..steps import Attempt
 from .large_models import OutlinedSystem
 from .probe import PROBE
 from .storage import Gradient, Holder, blank, contents
@@ -25,12 +25,12 @@ _MOST_INLINED_ON_HOST, _MOST_INLINED_ON_GPU = 18_000, 4_000
 class _StepwiseDriver(Driver):
     """Takes at most one step in a pass, and notes the block that does so."""
 
-    def step(self) -> None:
-        self.pace.advance(self._stop, self._take, None)
+    def fast_path(self) -> None:
+        return None
 
-    def _take(self, stride: Stride) -> ir.Node:
+    def accept(self, attempt: Attempt) -> None:
         self.accepting = ir.active_builder.get().block
-        return super()._take(stride)
+        super().accept(attempt)
 
 
 class Sections:
@@ -56,7 +56,7 @@ class Sections:
         assert isinstance(driver.system, OutlinedSystem)
         self.stand_ins: dict[ir.Function, ir.Function] = {}
         # Events and extrema test their tangents too, and so may noise that is not outlined.
-        if not (spec.events or driver.extrema or spec.diffusion):
+        if not (spec.events or any(each.is_extremum for each in spec.summaries) or spec.diffusion):
             models = driver.system.models.values()
             self.stand_ins = {m.linear: m.values_only for m in models if not m.has_guards}
         self._transposes: dict[ir.Function, ir.Function] = {}
@@ -111,7 +111,7 @@ class Sections:
     def _transpose(
         self, gradient: Gradient, model: ir.Function, operands: list[ir.Node], *cotangents: Holder
     ) -> None:
-        """The reverse of a call of a `Model`, as another call."""
+        """The reverse of a call of an `Outlined` model, as another call."""
 
         def body(holders: list[Holder]) -> list[ir.Node]:
             t, point, given, in_given, in_pushed, *sums = holders
@@ -192,7 +192,7 @@ class Copier(ir.Rewriter):
         if name.startswith("d_") and name[2:] in self._sections.weighed:
             weight = ir.buffer(f"cotangent_{name[2:]}", value.type)[index]
             self.loss.set(self.loss.get() + ir.select(ir.unequal(weight, 0), weight * value, 0))
-        elif not self._is_reversed and name.startswith(("n_events", "jump")):
+        elif not self._is_reversed and name.startswith(("n_events", "discontinuity")):
             super().node(old, args)
         return None
 

@@ -16,11 +16,12 @@ from ... import ir
 from ...ir import Node, op, select
 from ...ir.continuity import ROUNDINGS, Continuity, continuity_of
 
+# Each flip costs a bisection, so a step in which a branch chatters is not searched to its end.
 _MOST_FLIPS = 8
 
 
 @dataclass(frozen=True)
-class StateJumps:
+class Discontinuities:
     """The decisions on the state that might make a function of `(t, *y)` jump.
 
     Attributes:
@@ -36,8 +37,8 @@ class StateJumps:
     culprit: ir.Function
 
 
-def find_state_jumps(function: ir.Function) -> StateJumps | None:
-    """None if the function is sure to be continuous in y. Its last result, `failed`, is ignored."""
+def find_discontinuities(function: ir.Function) -> Discontinuities | None:
+    """None if the function is sure to be continuous in y."""
     function = ir.without_calls(function)
     doubtful = _doubtful_decisions(function)
     if not doubtful:
@@ -59,7 +60,7 @@ def find_state_jumps(function: ir.Function) -> StateJumps | None:
         lambda *ends: [_culprit(function, signature, each, ends[:size], ends[size:])],
     )
     origins = [node.origin or ir.Origin("<model>", 0, function.name) for node in doubtful]
-    return StateJumps(origins, signature, culprit)
+    return Discontinuities(origins, signature, culprit)
 
 
 def _mix(hash: Node, value: Node) -> Node:
@@ -85,7 +86,7 @@ def _doubtful_decisions(function: ir.Function) -> list[Node]:
         return (u for u in users[node] if u.op in ("set", "store") or _passes_on(u))
 
     sliding = ir.reachable(function.params[1:], slides_with)
-    needed = ir.reachable(function.results[:-1], sources.get)
+    needed = ir.reachable(function.results, sources.get)
     marks = continuity_of(function)
     return [
         node
@@ -184,7 +185,7 @@ def _jumps(function: ir.Function, left: list[Node], right: list[Node]) -> Node:
     reach = [64 * (b - a) for a, b in zip(left, right, strict=True)]
     far_left = [x - d for x, d in zip(left, reach, strict=True)]
     far_right = [x + d for x, d in zip(right, reach, strict=True)]
-    samples = (ir.call(function, *at)[:-1] for at in (far_left, left, right, far_right))
+    samples = (ir.call(function, *at) for at in (far_left, left, right, far_right))
     found = ir.FALSE
     for far_a, a, b, far_b in zip(*samples, strict=True):
         gap = abs(b - a)

@@ -36,18 +36,18 @@ def find_switches(functions: Sequence[ir.Function]) -> ir.Function | None:
     return ir.function("next_switch", survey.signature[:2], lambda *at: [_next_switch(survey, *at)])
 
 
-def find_crowd(functions: Sequence[ir.Function]) -> ir.Function:
-    """`(t, direction, radius) -> (crowd, weight)`, as `Switches` has them. There must be switches.
+def find_coinciding(functions: Sequence[ir.Function]) -> ir.Function:
+    """`(t, direction, radius) -> (time_sum, weight)`, as `Switches` has them.
 
-    The derivative of `crowd` tells how fast the switches that coincide at `t` move.
+    There must be switches. The derivative of `time_sum` tells how fast those at `t` move.
     """
     survey = _survey(functions)
     assert survey is not None
-    return ir.function("crowd", survey.signature, lambda *at: ir.inline(survey, *at)[3:])
+    return ir.function("coinciding", survey.signature, lambda *at: ir.inline(survey, *at)[3:])
 
 
 def _survey(functions: Sequence[ir.Function]) -> ir.Function | None:
-    """`(t, direction, radius) -> (nearest, slack, signature, crowd, weight)`"""
+    """`(t, direction, radius) -> (nearest, slack, signature, time_sum, weight)`"""
     timed = [ir.without_calls(function) for function in functions if _reads_time(function)]
     if not timed:
         return None
@@ -58,7 +58,9 @@ def _survey(functions: Sequence[ir.Function]) -> ir.Function | None:
         for function in timed:
             survey.run(function)
         met = survey.switches
-        return [x.get() for x in (survey.nearest, met.slack, met.signature, met.crowd, met.weight)]
+        return [
+            x.get() for x in (survey.nearest, met.slack, met.signature, met.time_sum, met.weight)
+        ]
 
     # Memory is first assumed to hold steady values, and read again until the assumptions hold.
     assumed = None

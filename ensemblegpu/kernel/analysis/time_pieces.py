@@ -74,8 +74,8 @@ class Switches:
         found: The clock at each switch met since the list was last emptied; infinite for never.
         slack: The greatest slack of any switch.
         signature: A hash of every decision taken, which changes at each switch.
-        crowd, weight: The weighted sum of the switches within `radius` of now, on either side, and
-            the sum of the weights. These differ, so that opposite movements do not cancel.
+        time_sum, weight: The weighted sum of the switches within `radius` of now, on either side,
+            and the sum of the weights. These differ, so that opposite movements do not cancel.
     """
 
     def __init__(self, clock: Node, radius: Node) -> None:
@@ -84,7 +84,7 @@ class Switches:
         self.found: list[Node] = []
         self.slack = ir.variable(0, clock.type)
         self.signature = ir.variable(0, ir.I32)
-        self.crowd, self.weight = ir.variable(0, clock.type), ir.variable(0, clock.type)
+        self.time_sum, self.weight = ir.variable(0, clock.type), ir.variable(0, clock.type)
         self._next_weight = ir.variable(1, clock.type)
 
     def apply(self, node: Node, *pieces: Piece) -> Piece | None:
@@ -195,7 +195,7 @@ class Switches:
         self.note_slack(slack)
         self.signature.set(self.signature.get() * 1_000_003 + ir.cast(decision, ir.I32))
         is_near, weight = moves & (abs(when - self.clock) <= self._radius), self._next_weight.get()
-        self.crowd.set(self.crowd.get() + select(is_near, weight * when, 0))
+        self.time_sum.set(self.time_sum.get() + select(is_near, weight * when, 0))
         self.weight.set(self.weight.get() + select(is_near, weight, 0))
         self._next_weight.set(
             weight + select(weight < 1 + _GOLDEN, 1 - _GOLDEN, ir.const(-_GOLDEN, type))

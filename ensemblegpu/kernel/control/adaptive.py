@@ -3,27 +3,45 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from ... import ir
 from ...status import Status
-from ..member import Member, Stride
+from ..member import Member
+from ..steps import Attempt
 from ..vectors import Vector
-from .controller import Pace, Quiet, Take
+from .controller import Controller
 from .rough_powers import from_log, log_of, log_of_power
 
+# These are the defaults of Hairer and Wanner's DOPRI5: the safety factor, the bounds on a step's
+# change, and the least error that is remembered.
 _SAFETY = 0.9
 _MOST_SHRINKING, _MOST_GROWTH = 0.2, 10
-_LEAST_REMEMBERED, _LEAST_PREDICTED = 1e-4, 1e-2
-# The gains on this step's error and on the last one's, each over the order plus one (those of
-# Hairer and Wanner's DOPRI5).
+_LEAST_REMEMBERED = 1e-4
+# The gains on this step's error and on the last one's, each over the order plus one (DOPRI5 too).
 _GAIN, _MEMORY_GAIN = 0.85, 0.2
+# The least error in Gustafsson's prediction, as in their RADAU5.
+_LEAST_PREDICTED = 1e-2
+# In a step of fewer rounding errors of the time, its stages fall on the same times.
 _LEAST_STEP_EPS = 8
 # In tolerances. A state that starts at zero with no atol is past any, and would begin at 1e-150.
 _LARGEST_TRUSTED = 2.0**63
 
 
-class AdaptivePace(Pace):
-    """Reads the arguments `first_step` (0 to choose it), `max_step` and `max_steps`."""
+class _Trial(NamedTuple):
+    """What `attempt` found out, for `check_progress`."""
+
+    squared_error: ir.Node
+    model_failed: ir.Node
+    wanted: ir.Node
+    least: ir.Node
+
+
+class AdaptiveController(Controller):
+    """A PI controller, which is also predictive for stiff methods.
+
+    It reads the arguments `first_step` (0 to choose it), `max_step` and `max_steps`.
+    """
 
     def __init__(self, member: Member, stop: ir.Node) -> None:
         super().__init__(member, stop)
@@ -40,7 +58,7 @@ class AdaptivePace(Pace):
         self._attempts = ir.variable(0, ir.I32)
         self._model_failed_last = ir.variable(ir.FALSE)
 
-    def advance(self, stop: ir.Node, take: Take, quiet: Quiet | None) -> None:
+    def attempt(self, stop: ir.Node) -> Attempt:
         member, clock, tolerances = self.member, self.member.clock, self.member.stepper.tolerances
         s, wanted, start = member.s.get(), self._size.get(), member.point()
         least = ir.op("fma", _LEAST_STEP_EPS * clock.eps, abs(s), clock.real.tiny)
@@ -62,10 +80,12 @@ class AdaptivePace(Pace):
         self._attempts.set(self._attempts.get() + 1)
         if failed is not ir.FALSE:
             self._model_failed_last.set(ir.select(accepted, self._model_failed_last.get(), failed))
-        with ir.when(accepted):
-            take(Stride(step, s, end, size))
+        self._trial = _Trial(error, failed, wanted, least)
+        return Attempt(step, s, end, size, accepted)
 
-        is_stuck = ~accepted & (wanted <= least)
+    def check_progress(self, attempt: Attempt) -> None:
+        member, step, (error, failed, wanted, least) = self.member, attempt.step, self._trial
+        is_stuck = ~attempt.is_accepted & (wanted <= least)
         is_spent = member.running.get() & (self._attempts.get() >= self.max_steps)
         with ir.when(is_stuck | is_spent, ir.Likelihood.RARE):
             status = ir.const(Status.STEP_TOO_SMALL, ir.I32)
@@ -115,7 +135,7 @@ class AdaptivePace(Pace):
         is_blind = ir.minimum(of_x, of_slope) < 1e-5**2
         trial = ir.minimum(ir.select(is_blind, 1e-6 * room, trial), room)
         h = member.clock.direction * trial
-        ahead, _ = system.apply(system.function, system.model_time(start.t + h), x.plus(h, slope))
+        ahead = system.apply(system.model, system.model_time(start.t + h), x.plus(h, slope)).values
         largest = ir.maximum(of_slope, squared_norm((ahead - slope) * (1 / trial)))
 
         log_size = log_of(0.01 ** (2 * self._exponent)) - log_of_power(largest, self._exponent)

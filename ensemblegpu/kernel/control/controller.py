@@ -3,34 +3,49 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from ... import ir
 from ..events.triggers import RootTrigger
-from ..member import Member, Stride
-
-# Takes an accepted step, as far as the first event in it, and returns the theta reached.
-Take = Callable[[Stride], ir.Node]
+from ..member import Member
+from ..steps import Attempt
 
 
-class Quiet(NamedTuple):
-    """Steps that need not go through `take`: they end before `until`, clear of the `triggers`."""
+class FastPath(NamedTuple):
+    """Steps that nothing needs to see: they end before `until`, clear of the `triggers`."""
 
     until: ir.Node
     triggers: Sequence[RootTrigger]
 
 
-class Pace(ABC):
-    """Made in the kernel's `start`, once the member is ready to step toward the offset `stop`."""
+class Controller(ABC):
+    """Made in the kernel's `start`, once the member is ready to step toward the offset `stop`.
+
+    The driver calls the methods in the order in which they stand here.
+    """
 
     def __init__(self, member: Member, stop: ir.Node) -> None:
         self.member = member
         self.max_steps = ir.argument("max_steps", ir.I32)
 
+    def run_ahead(self, stop: ir.Node, path: FastPath | None) -> AbstractContextManager[None]:
+        """Take steps on the fast path, if it has one. The block runs where a full step is due."""
+        return nullcontext()
+
     @abstractmethod
-    def advance(self, stop: ir.Node, take: Take, quiet: Quiet | None) -> None:
-        """Emit one pass: attempt a step that does not pass `stop`, and `take` it or reject it."""
+    def attempt(self, stop: ir.Node) -> Attempt:
+        """Try a step that does not pass `stop`, and judge it."""
+
+    def accept(self, attempt: Attempt, theta: ir.Node) -> None:  # noqa: B027
+        """The member has taken the attempt as far as `theta`."""
+
+    def reject(self, attempt: Attempt) -> None:  # noqa: B027
+        """The member stays where it was."""
+
+    def check_progress(self, attempt: Attempt) -> None:  # noqa: B027
+        """After either, end a member that can get no farther."""
 
     @property
     def rejected(self) -> ir.Node:

@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from operator import and_
+from typing import NamedTuple
 
 from ... import ir
 from ...status import Status
 from ..events.triggers import RootTrigger
-from ..member import Member, Stride
+from ..member import Member
 from ..steppers.stepper import Cell, Point, Step
+from ..steps import Attempt
 from ..vectors import Vector, VectorVariable
-from .controller import Pace, Quiet, Take
+from .controller import Controller, FastPath
 
+# Long enough that a run's own checks cost under 1% of its cells, and short enough to repeat.
 _LONGEST_RUN = 256
+
+
+class _Trial(NamedTuple):
+    """Where the attempt lies in its cell, for `accept` and `reject`."""
+
+    stop: ir.Node
+    cell: ir.Node
+    begins: ir.Node
+    ends: ir.Node
+    completes: ir.Node
+    model_failed: ir.Node
 
 
 class _State:
@@ -30,7 +45,7 @@ class _State:
             self.slope.set(slope)
 
 
-class FixedPace(Pace):
+class FixedController(Controller):
     """Reads the argument `dt`.
 
     Where nothing happens, whole cells are run through in a loop that holds the method's arithmetic
@@ -47,26 +62,61 @@ class FixedPace(Pace):
         self._longest_run = ir.variable(_LONGEST_RUN, ir.I32)
         self._splits = ir.variable(0, ir.I32)
 
-    def advance(self, stop: ir.Node, take: Take, quiet: Quiet | None) -> None:
-        if quiet is None:
-            self._step(stop, take)
+    @contextmanager
+    def run_ahead(self, stop: ir.Node, path: FastPath | None) -> Iterator[None]:
+        if path is None:
+            yield
             return
         clock = self.member.clock
-        limit = ir.minimum(quiet.until, stop - 2 * clock.slack(stop))
+        limit = ir.minimum(path.until, stop - 2 * clock.slack(stop))
         cells = ir.cast(ir.op("floor", (limit - clock.start) * (1 / self._dt)), ir.I32)
         count = ir.minimum(cells - self._cell.get(), self._longest_run.get())
         can_run = (count > 0) & ir.equal(self._fraction.get(), 0)
         # Whether a cell is run or stepped depends on this member alone.
-        if quiet.triggers:
+        if path.triggers:
             # SIMD lanes each run up to their own next root, and then all find theirs together.
-            with ir.when(reduce(and_, [each.is_off_surface for each in quiet.triggers], can_run)):
-                self._run_until_root(count, quiet.triggers)
-            self._step(stop, take)
+            with ir.when(reduce(and_, [each.is_off_surface for each in path.triggers], can_run)):
+                self._run_until_root(count, path.triggers)
+            yield
         else:
             with ir.when(can_run):
                 self._run(ir.lockstep_min(count))
             with ir.otherwise():
-                self._step(stop, take)
+                yield
+
+    def attempt(self, stop: ir.Node) -> Attempt:
+        member, clock, dt = self.member, self.member.clock, self._dt
+        s, cell, begins = member.s.get(), self._cell.get(), self._fraction.get()
+        grid = self._grid(cell + 1)
+        slack = ir.minimum(clock.slack(stop), 0.25 * dt)
+        end = ir.select(grid >= stop - slack, stop, grid)
+        completes = grid <= stop + slack
+        size = ir.select(completes & ir.equal(begins, 0), dt, end - s)
+        ends = ir.select(completes, 1, ir.minimum(begins + size * (1 / dt), 1))
+        with member.system.watching_failures() as failed:
+            where = Cell(cell, dt, (begins, ends))
+            step = member.stepper.attempt(member.point(), clock.direction * size, where)
+        is_accepted = step.z.is_finite() & step.converged & ~failed.get()
+        self._trial = _Trial(stop, cell, begins, ends, completes, failed.get())
+        return Attempt(step, s, end, size, is_accepted)
+
+    def accept(self, attempt: Attempt, theta: ir.Node) -> None:
+        member, (stop, cell, begins, ends, completes, _) = self.member, self._trial
+        reached = member.s.get() >= attempt.end
+        is_done = completes & reached
+        self._cell.set(cell + ir.cast(is_done, ir.I32))
+        fraction = ir.select(reached, ends, begins + theta * (ends - begins))
+        self._fraction.set(ir.select(is_done, 0, fraction))
+        if not ir.is_const(theta) or stop is not member.clock.end:
+            self._splits.set(ir.select(is_done, 0, self._splits.get() + 1))
+            is_piled = member.running.get() & (self._splits.get() > self.max_steps)
+            member.fail_if(is_piled, Status.ZENO)
+
+    def reject(self, attempt: Attempt) -> None:
+        """A fixed step cannot be tried again."""
+        status = ir.const(Status.NO_CONVERGENCE, ir.I32)
+        status = ir.select(attempt.step.converged, Status.NOT_FINITE, status)
+        self.member.end(ir.select(self._trial.model_failed, Status.MODEL_ERROR, status))
 
     def _grid(self, cell: ir.Node) -> ir.Node:
         return ir.op("fma", ir.cast(cell, self._dt.type), self._dt, self.member.clock.start)
@@ -128,32 +178,3 @@ class FixedPace(Pace):
         member.s.set(self._grid(cell))
         member.steps.set(member.steps.get() + count)
         self._cell.set(cell)
-
-    def _step(self, stop: ir.Node, take: Take) -> None:
-        member, clock, dt = self.member, self.member.clock, self._dt
-        s, cell, begins = member.s.get(), self._cell.get(), self._fraction.get()
-        grid = self._grid(cell + 1)
-        slack = ir.minimum(clock.slack(stop), 0.25 * dt)
-        end = ir.select(grid >= stop - slack, stop, grid)
-        completes = grid <= stop + slack
-        size = ir.select(completes & ir.equal(begins, 0), dt, end - s)
-        ends = ir.select(completes, 1, ir.minimum(begins + size * (1 / dt), 1))
-        with member.system.watching_failures() as failed:
-            where = Cell(cell, dt, (begins, ends))
-            step = member.stepper.attempt(member.point(), clock.direction * size, where)
-
-        with ir.when(step.z.is_finite() & step.converged & ~failed.get()):
-            theta = take(Stride(step, s, end, size))
-            reached = member.s.get() >= end
-            is_done = completes & reached
-            self._cell.set(cell + ir.cast(is_done, ir.I32))
-            fraction = ir.select(reached, ends, begins + theta * (ends - begins))
-            self._fraction.set(ir.select(is_done, 0, fraction))
-            if not ir.is_const(theta) or stop is not clock.end:
-                self._splits.set(ir.select(is_done, 0, self._splits.get() + 1))
-                is_piled = member.running.get() & (self._splits.get() > self.max_steps)
-                member.fail_if(is_piled, Status.ZENO)
-        with ir.otherwise():
-            status = ir.const(Status.NO_CONVERGENCE, ir.I32)
-            status = ir.select(step.converged, Status.NOT_FINITE, status)
-            member.end(ir.select(failed.get(), Status.MODEL_ERROR, status))

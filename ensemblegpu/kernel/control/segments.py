@@ -5,9 +5,44 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ... import ir
+from ..analysis.switches import find_coinciding, find_switches
 from ..clock import Timeline
-from ..member import Member, Shifts
-from ..sensitivities.moving_switches import MovingSwitches
+from ..member import Member
+from ..model.model import Model
+from ..observers.observer import Jump, Observer
+from ..sensitivities.moving_switches import MovingSwitches, moves
+from ..sensitivities.tangents import Corner, Shifts, Tangents
+from ..spec import Spec
+
+
+def switching_functions(spec: Spec, extended: Model) -> list[ir.Function]:
+    """Those on whose switches in time the steps land. `extended` is from `with_integrands`."""
+    extrema = [summary.model for summary in spec.summaries if summary.is_extremum]
+    conditions = [event.condition for event in spec.events if event.kind == "root"]
+    return [model.function for model in (extended, spec.diffusion, *extrema, *conditions) if model]
+
+
+def find_segments(
+    spec: Spec,
+    member: Member,
+    tangents: Tangents,
+    event_times: Sequence[Timeline],
+    observers: Sequence[Observer],
+) -> Segments | None:
+    """None if there can be no stop before the end of the span."""
+
+    def before_each(shifts: Shifts, corner: Corner) -> None:
+        for observer in observers:
+            observer.before_jump(shifts, corner)
+
+    functions = switching_functions(spec, member.system.model)
+    next_switch, moving = find_switches(functions), None
+    if next_switch and spec.directions and moves(next_switch, spec.directions):
+        coinciding = find_coinciding(functions)
+        moving = MovingSwitches(member, tangents, next_switch, coinciding, before_each)
+    if next_switch or event_times or spec.has_tstops:
+        return Segments(member, tangents, next_switch, moving, spec.has_tstops, event_times)
+    return None
 
 
 class Segments:
@@ -20,12 +55,13 @@ class Segments:
     def __init__(
         self,
         member: Member,
+        tangents: Tangents,
         next_switch: ir.Function | None,
         moving: MovingSwitches | None,
         has_tstops: bool,
         event_times: Sequence[Timeline],
     ) -> None:
-        self._member = member
+        self._member, self._tangents = member, tangents
         self._next_switch = next_switch
         self._moving = moving
         self._tstops = Timeline.of_buffer(member.clock, "tstops") if has_tstops else None
@@ -59,10 +95,14 @@ class Segments:
         self._earliest.set(ir.clamp(ir.minimum(entry, exit), *clock.limits()))
         self._latest.set(ir.clamp(ir.maximum(entry, exit), *clock.limits()))
 
-    def cross_switches(self) -> tuple[Shifts, ir.Node]:
-        """As `MovingSwitches.cross`, for whatever switches the member stands on."""
-        if self._moving is None:
-            return self._member.unshifted, ir.FALSE
-        s = self._member.s.get()
-        is_here = self._switch.get() <= s + self._moving.reach(s)
-        return self._moving.cross(self._entry.get(), is_here)
+    def cross(self, observers: Sequence[Observer]) -> None:
+        """Go from the stop on which the member stands into the next segment."""
+        shifts, have_parted = self._tangents.still, ir.FALSE
+        if self._moving is not None:
+            s = self._member.s.get()
+            is_here = self._switch.get() <= s + self._moving.reach(s)
+            shifts, have_parted = self._moving.cross(self._entry.get(), is_here)
+        self._tangents.cross_switch(shifts, self.enter, have_parted)
+        self._member.settle()
+        for observer in observers:
+            observer.on_jump(Jump.MODEL, shifts)

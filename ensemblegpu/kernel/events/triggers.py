@@ -7,11 +7,13 @@ import math
 from ... import ir
 from ...status import Status
 from ..clock import Timeline
-from ..member import Member, Shifts, Stride
-from ..model.directions import along
+from ..member import Member
+from ..model.model import Model
 from ..roots import Crossing, Scanner, Surface
+from ..sensitivities.tangents import Shifts, Tangents
 from ..spec import EventSpec
 from ..steppers.stepper import Interpolant
+from ..steps import Attempt
 from ..vectors import Vector
 from .affine import clearance, is_affine
 
@@ -24,9 +26,9 @@ _LOOK_AHEAD = 1e-3
 class RootTrigger:
     """Follows a condition's sign. A member stops just short of the root, never past it."""
 
-    def __init__(self, member: Member, spec: EventSpec, resets: bool) -> None:
+    def __init__(self, member: Member, tangents: Tangents, spec: EventSpec, resets: bool) -> None:
         assert spec.condition is not None
-        self._member = member
+        self._member, self._tangents = member, tangents
         self._condition = spec.condition
         is_noisy = member.system.diffusion is not None
         self._can_bounce = resets and not is_noisy
@@ -64,16 +66,16 @@ class RootTrigger:
     def begin(self) -> None:
         self._value.set(self.current())
 
-    def scan(self, stride: Stride, interpolant: Interpolant) -> tuple[Crossing, ir.Node]:
+    def scan(self, attempt: Attempt, interpolant: Interpolant) -> tuple[Crossing, ir.Node]:
         """The first crossing in the step, and the status if the scan stopped for another cause."""
         clock, zero = self._member.clock, self._member.zero
         has_failed = ir.variable(ir.FALSE)
         if (stepper := self._member.stepper).is_stiff:
             x = self._member.x
-            self._weights = stepper.tolerances.weights(x, stride.step.z[: x.size])[0].computed()
+            self._weights = stepper.tolerances.weights(x, attempt.step.z[: x.size])[0].computed()
 
         def signal(theta: ir.Node) -> ir.Node:
-            t = clock.time(ir.op("fma", theta, stride.size, stride.begin))
+            t = clock.time(ir.op("fma", theta, attempt.size, attempt.begin))
             value, failed = self.evaluate(t, interpolant.at(theta))
             if failed is not ir.FALSE:
                 has_failed.set(has_failed.get() | failed)
@@ -82,11 +84,13 @@ class RootTrigger:
         whole, allowance = (zero, zero + 1), self._scanner.allowance()
         known = None
         if self.is_boundable:
-            h = clock.direction * stride.size
-            is_clear, last = self.clearance(clock.time(stride.begin), h, interpolant, stride.step.z)
+            h = clock.direction * attempt.size
+            is_clear, last = self.clearance(
+                clock.time(attempt.begin), h, interpolant, attempt.step.z
+            )
             known = is_clear & self.is_off_surface, last
         crossing = self._scanner.scan(
-            signal, stride, whole, self._value.get(), allowance, self._surface, known
+            signal, attempt, whole, self._value.get(), allowance, self._surface, known
         )
         status = ir.select(
             has_failed.get(), Status.MODEL_ERROR, ir.const(Status.NOT_FINITE, ir.I32)
@@ -99,7 +103,7 @@ class RootTrigger:
         self._surface.barred.set(Surface.after_progress(self._surface.barred.get(), crossing.value))
         self._surface.band.set(ir.select(ir.equal(crossing.value, 0), self._surface.band.get(), 0))
 
-    def resume(self, stride: Stride, crossing: Crossing, fired: ir.Node, before: ir.Node) -> None:
+    def resume(self, attempt: Attempt, crossing: Crossing, fired: ir.Node, before: ir.Node) -> None:
         """Take the sign afresh after events. `before` is the condition ahead of their affects."""
         surface, value = self._surface, self.current()
         reach = 2 * ir.maximum(abs(before), abs(crossing.value))
@@ -113,17 +117,17 @@ class RootTrigger:
             band = ir.select(goes_on, crossing.side * ir.maximum(reach, self._blur()), band)
         surface.band.set(ir.select(stays, band, 0))
         if self._can_bounce or self._is_barrier:
-            is_barred = self._has_turned(crossing, stride) if self._can_bounce else ir.TRUE
+            is_barred = self._has_turned(crossing, attempt) if self._can_bounce else ir.TRUE
             barred = ir.select(fired, ir.select(is_barred, -crossing.side, 0), surface.barred.get())
             surface.barred.set(ir.select(stays, barred, 0))
 
-    def _has_turned(self, crossing: Crossing, stride: Stride) -> ir.Node:
+    def _has_turned(self, crossing: Crossing, attempt: Attempt) -> ir.Node:
         """Whether the affects reversed the condition's course, or halted it and it presses on."""
         member, before, after = self._member, self._model_rate, self.rate(calibrated=False)
         # The last bounce that rounding shows may be met still rising, and be turned downward.
         has_turned = ir.variable(after * ir.op("copysign", 1, before) < 0)
         with ir.when(ir.equal(after, 0)):
-            h = member.clock.direction * (_LOOK_AHEAD * stride.size)
+            h = member.clock.direction * (_LOOK_AHEAD * attempt.size)
             x = member.x.plus(h, member.model_velocity(member.t, member.x)).computed()
             soon = self._rate_along(x, member.model_velocity(member.t, x))
             has_turned.set(crossing.side * member.clock.direction * soon < 0)
@@ -134,15 +138,10 @@ class RootTrigger:
         """Note how the root is met, ahead of any affect, and give how its time moves."""
         member, system = self._member, self._member.system
         if not (self._can_bounce or system.directions or member.stepper.is_stiff):
-            return []
+            return self._tangents.still
         rate = self._arrival_rate = self.rate()
         self._model_rate = self.rate(calibrated=False)
-        y, *tangents = system.states_in(member.z.get())
-        operands = [member.t, *y]
-        _, pushed = system.directions.push(
-            self._condition, operands, [[None, *s] for s in tangents]
-        )
-        return [each[0] if ir.is_const(each[0], 0) else -each[0] / rate for each in pushed]
+        return self._tangents.shifts_of_root(self._condition, rate)
 
     def rate(self, *, calibrated: bool = True) -> ir.Node:
         """The condition's derivative in time, along the member's path."""
@@ -152,8 +151,8 @@ class RootTrigger:
 
     def _rate_along(self, x: Vector, velocity: Vector) -> ir.Node:
         member, states = self._member, self._member.system.states
-        operands, rates = [member.t, *x[:states]], [member.zero + 1, *velocity[:states]]
-        return along(self._condition, operands, rates)[1][0]
+        point, rates = (member.t, x[:states]), (member.zero + 1, velocity[:states])
+        return self._condition.along(point, rates)[1][0]
 
     def _is_undisturbed(self) -> ir.Node:
         """Whether the affects have left the condition on its course."""
@@ -165,10 +164,10 @@ class RootTrigger:
     def _blur(self) -> ir.Node:
         """How far the errors of a step may have put the condition out."""
         member, stepper, states = self._member, self._member.stepper, self._member.system.states
-        operands, total = [member.t, *member.x[:states]], member.zero
+        point, total = (member.t, Vector.unrolled(list(member.y), member.clock.real)), member.zero
         for i, weight in enumerate(self._weights[:states]):
-            seeds = [None, *(1 / weight if j == i else None for j in range(states))]
-            if not ir.is_const(change := along(self._condition, operands, seeds)[1][0], 0):
+            rates = None, [1 / weight if j == i else None for j in range(states)]
+            if not ir.is_const(change := self._condition.along(point, rates)[1][0], 0):
                 total = total + abs(change)
         blur = _BLUR_TOLERANCES * math.sqrt(states) * total
         if not stepper.adaptive:
@@ -186,52 +185,43 @@ def _rewrites_condition(spec: EventSpec) -> bool:
     if condition is None or affect is None:
         return False
 
-    def both(t: ir.Node, *y: ir.Node) -> list[ir.Node]:
-        return [ir.inline(condition, t, *x)[0] for x in (y, ir.inline(affect, t, *y)[:-1])]
+    def both(t: ir.Node, y: Vector) -> tuple[list[ir.Node], ir.Node]:
+        return [condition(t, x).value for x in (y, affect(t, y).values)], ir.FALSE
 
-    before, after = ir.function("both", condition.signature, both).results
+    before, after = Model.define("both", condition.real, [condition.width], both).formulas
     return before is not after
 
 
 class TimeTrigger:
-    """Goes through an event's times: the time list `name`, or those that `function` computes."""
+    """Goes through an event's times: the time list `name`, or those that `model` computes."""
 
-    def __init__(self, member: Member, name: str, function: ir.Function | None) -> None:
-        self._member = member
-        self._function = function
+    def __init__(self, member: Member, tangents: Tangents, name: str, model: Model | None) -> None:
+        self._tangents = tangents
+        self._model = model
         clock = member.clock
-        if function is None:
+        if model is None:
             self.timeline = Timeline.of_buffer(clock, name)
         else:
-            *times, failed = ir.inline(function)
+            times, failed = model()
             member.fail_if(failed, Status.MODEL_ERROR)
             self._times, self._order, is_missing = _sorted(times)
             member.fail_if(is_missing, Status.NOT_FINITE)
-            count = ir.const(len(times), ir.I32)
+            count = ir.const(times.size, ir.I32)
             self.timeline = Timeline(clock, count, lambda i: [self._times[i]])
         self.timeline.consume(clock.start - clock.slack(clock.start))
 
     def shifts(self) -> Shifts:
         """How the time under the cursor moves with the inputs."""
-        member, directions = self._member, self._member.system.directions
-        if self._function is None or not directions:
-            return member.unshifted
-        which = self._order[self.timeline.index]
-        shifts = []
-        for tangents in directions.push(self._function, [], [[]] * len(directions))[1]:
-            shift = member.zero
-            for i, tangent in enumerate(tangents[:-1]):
-                shift = ir.select(ir.equal(which, i), tangent, shift)
-            shifts.append(shift)
-        return shifts
+        if self._model is None:
+            return self._tangents.still
+        return self._tangents.shifts_of_time(self._model, lambda: self._order[self.timeline.index])
 
 
-def _sorted(times: list[ir.Node]) -> tuple[ir.Memory, ir.Memory, ir.Node]:
+def _sorted(times: Vector) -> tuple[ir.Memory, ir.Memory, ir.Node]:
     """The times in rising order, where each was, and whether any is NaN."""
-    count, real = len(times), times[0].type
+    count, real = times.size, times.type
     given, ordered, order = ir.array(real, count), ir.array(real, count), ir.array(ir.I32, count)
-    for place, time in enumerate(times):
-        given[place] = time
+    times.store(given)
     has_nan = ir.variable(ir.FALSE)
     with ir.loop(0, count) as i:
         has_nan.set(has_nan.get() | ir.unequal(given[i], given[i]))

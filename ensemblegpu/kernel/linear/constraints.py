@@ -12,11 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from ... import ir
+from ..model.model import Model
 from ..model.system import System
 from ..tolerances import Tolerances
 from ..vectors import Vector, VectorVariable
 from .jacobian import ConstantMatrix, Jacobian
 
+# Enough to halve a step down to float64's rounding, and still iterate.
 _MOST_TRIALS = 100
 # The squared norm of a correction after which no other is needed.
 _NEGLIGIBLE = 1e-6
@@ -34,16 +36,16 @@ class Constraints:
         self._shift = ir.const(1 / (abs(mass_matrix[:n, :n]).max() or 1), system.real)
 
     @cached_property
-    def velocity(self) -> ir.Function:
+    def velocity(self) -> Model:
         system = self._system
 
-        def body(t: ir.Node, *items: ir.Node) -> list[ir.Node]:
-            x = Vector.of(items)
-            f, failed = system.apply(system.function, t, x)
+        def body(t: ir.Node, items: Vector) -> tuple[Vector, ir.Node]:
+            x = items.computed()
+            f, failed = system.apply(system.model, t, x)
             right = (f - self._projector.times(f)) * self._shift + self._jacobian.in_time(t, x)
-            return [*self._jacobian.factor(t, x, self._shift).solve(right), failed]
+            return self._jacobian.factor(t, x, self._shift).solve(right), failed
 
-        return ir.function("velocity", system.function.signature, body)
+        return Model.define("velocity", system.real, [system.width], body)
 
     def tangent(self, t: ir.Node, x: Vector, momentum: Vector) -> Vector:
         """The change u of x that keeps to the constraints and has M u = `momentum`."""
@@ -80,13 +82,7 @@ class Constraints:
 
     @cached_property
     def _jacobian(self) -> Jacobian:
-        function = self._system.function
-
-        def body(*operands: ir.Node) -> list[ir.Node]:
-            *f, failed = ir.inline(function, *operands)
-            return [*self._projector.times_items(f), failed]
-
-        return Jacobian(self._system, ir.function("constraints", function.signature, body))
+        return Jacobian(self._system, self._system.model.mapped(self._projector.times_items))
 
 
 def _projector_off_range(matrix: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ formed: their products with a vector are directional derivatives.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from ... import ir
 from ...ir.activity import flow_of, is_singular
-from ...ir.forward import jvp, sparsity
+from ..model.model import Model
 from ..model.system import System
 from ..vectors import Vector, indices
 from .lu import Band, BandLU, Entry, UnrolledLU
@@ -47,9 +47,9 @@ class ConstantMatrix:
             return vector
         time = ir.const(0, vector.type)
         blocks = vector.split(len(self._matrix))
-        return Vector.joined([self._system.apply(self._function, time, x)[0] for x in blocks])
+        return Vector.joined([self._system.apply(self._model, time, x).values for x in blocks])
 
-    def times_items(self, x: Sequence[ir.Node]) -> list[ir.Node]:
+    def times_items(self, x: Vector) -> list[ir.Node]:
         products = []
         for row in self._matrix:
             total: Entry = None
@@ -59,35 +59,36 @@ class ConstantMatrix:
         return products
 
     @cached_property
-    def _function(self) -> ir.Function:
-        signature = [self._system.real] * (1 + len(self._matrix))
-        return ir.function("product", signature, lambda t, *x: [*self.times_items(x), ir.FALSE])
+    def _model(self) -> Model:
+        real, sizes = self._system.real, [len(self._matrix)]
+        return Model.define("product", real, sizes, lambda t, x: (self.times_items(x), ir.FALSE))
 
 
 class Jacobian:
-    """The derivatives of a function of the system's (t, x), and of its extension to z."""
+    """The derivatives of a model of the system's (t, x), and of its extension to z."""
 
-    def __init__(self, system: System, function: ir.Function) -> None:
-        self._system, self._function = system, function
+    def __init__(self, system: System, model: Model) -> None:
+        self._system, self._model = system, model
         n = system.states
         self._mass = np.eye(n) if system.mass_matrix is None else system.mass_matrix[:n, :n]
-        self._operands_used = sparsity(function)[:-1]
-        self.depends_on_time = any(0 in used for used in self._operands_used)
-        self._can_be_infinite = any(map(is_singular, ir.walk(flow_of(function).function.body)))
+        self.depends_on_time = model.has_slope_in_time
+        self._can_be_infinite = any(
+            map(is_singular, ir.walk(flow_of(model.function).function.body))
+        )
 
     @cached_property
-    def extended(self) -> ir.Function:
-        return self._system.extend(self._function)
+    def extended(self) -> Model:
+        return self._system.extend(self._model)
 
     def in_time(self, t: ir.Node, z: Vector) -> Vector:
         """The partial derivative in time, at x or at all of z."""
-        function = self._function if z.size == self._system.width else self.extended
-        rate = self._directional(function, range(1), slice(z.size))
-        return self._system.apply(rate, t, z, Vector.of([ir.const(1, t.type)]))[0]
+        model = self._model if z.size == self._system.width else self.extended
+        rate = self._directional(model, 0, slice(z.size))
+        return self._system.apply(rate, t, z, Vector.of([ir.const(1, t.type)])).values
 
     def times(self, t: ir.Node, x: Vector, direction: Vector) -> Vector:
         """The product of y's own Jacobian with a change of y."""
-        return self._system.apply(self._along_y, t, x, direction)[0]
+        return self._system.apply(self._along_y, t, x, direction).values
 
     def factor(self, t: ir.Node, z: Vector, shift: ir.Node) -> Factors:
         """Factor shift M - J, at x or at all of z."""
@@ -99,14 +100,14 @@ class Jacobian:
             u = of_y.solve(right[:n])
             if system.width == n:
                 return u
-            coupling, _ = system.apply(self._integrands_along_y, t, x, u)
+            coupling = system.apply(self._integrands_along_y, t, x, u).values
             return Vector.joined([u, (right[n:] + coupling) * (1 / shift)])
 
         def solve(right: Vector) -> Vector:
             u = solve_block(right[: system.width])
             if right.size == system.width:
                 return u
-            coupling, _ = system.apply(self._sensitivities_along_x, t, z, u)
+            coupling = system.apply(self._sensitivities_along_x, t, z, u).values
             blocks = (right[system.width :] + coupling).split(system.width)
             return Vector.joined([u, *map(solve_block, blocks)])
 
@@ -114,8 +115,8 @@ class Jacobian:
 
     def _unrolled(self, t: ir.Node, x: Vector, shift: ir.Node) -> Factors:
         n = self._system.states
-        units = [[1 if i == 1 + j else None for i in range(1 + x.size)] for j in range(n)]
-        _, columns = jvp(self._function, [t, *x], units)
+        units = [(None, [1 if i == j else None for i in range(x.size)]) for j in range(n)]
+        columns = self._model.columns((t, x), units)
 
         def entry(i: int, j: int) -> Entry:
             partial, mass = columns[j][i], self._mass[i, j]
@@ -163,38 +164,40 @@ class Jacobian:
         from scipy.sparse import csgraph, csr_matrix
 
         n, pattern = self._system.states, self._mass != 0
-        for row, used in zip(pattern, self._operands_used, strict=False):
-            row[[position - 1 for position in used if 1 <= position <= n]] = True
+        for row, used in zip(pattern, self._model.sparsity, strict=False):
+            row[[j for j in used if j < n]] = True
         orders = np.arange(n), csgraph.reverse_cuthill_mckee(csr_matrix(pattern))
         choices = [(Band.around(pattern[np.ix_(order, order)]), order) for order in orders]
         return min(choices, key=lambda choice: choice[0].work)
 
     @cached_property
-    def _along_y(self) -> ir.Function:
+    def _along_y(self) -> Model:
         n = self._system.states
-        return self._directional(self._function, range(1, 1 + n), slice(n))
+        return self._directional(self._model, n, slice(n))
 
     @cached_property
-    def _integrands_along_y(self) -> ir.Function:
+    def _integrands_along_y(self) -> Model:
         n = self._system.states
-        return self._directional(self._function, range(1, 1 + n), slice(n, -1))
+        return self._directional(self._model, n, slice(n, None))
 
     @cached_property
-    def _sensitivities_along_x(self) -> ir.Function:
+    def _sensitivities_along_x(self) -> Model:
         width = self._system.width
-        return self._directional(self.extended, range(1, 1 + width), slice(width, -1))
+        return self._directional(self.extended, width, slice(width, None))
 
-    def _directional(self, function: ir.Function, moved: range, results: slice) -> ir.Function:
-        """`(*operands, *rates)` to the rates of some results, as the `moved` operands change."""
-        count, real = len(function.params), self._system.real
+    def _directional(self, model: Model, moved: int, kept: slice) -> Model:
+        """`(t, x, rates)` to the rates of the `kept` values, as the first `moved` items change.
 
-        def body(*params: ir.Node) -> list[ir.Node]:
-            rates = dict(zip(moved, params[count:], strict=True))
-            _, (pushed,) = jvp(function, params[:count], [[rates.get(i) for i in range(count)]])
-            zero = ir.const(0, real)
-            return [*(zero if r is None else self._finite(r) for r in pushed[results]), ir.FALSE]
+        If none of them is moved, the time is, at one rate.
+        """
+        zero = ir.const(0, model.real)
 
-        return ir.function(f"{function.name}_derivative", [real] * (count + len(moved)), body)
+        def body(t: ir.Node, x: Vector, rates: Vector) -> tuple[list[ir.Node], ir.Node]:
+            tangent = (None, [*rates, *[None] * (x.size - moved)]) if moved else (rates[0], None)
+            (pushed,) = model.columns((t, x), [tangent])
+            return [zero if rate is None else self._finite(rate) for rate in pushed[kept]], ir.FALSE
+
+        return Model.define(f"{model.name}_derivative", model.real, [model.width, moved or 1], body)
 
     def _finite(self, partial: ir.Node) -> ir.Node:
         """An infinite slope, as of sqrt at 0, would freeze the state and pass for no error."""

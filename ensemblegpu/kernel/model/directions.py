@@ -27,7 +27,7 @@ class Directions:
         self,
         function: ir.Function,
         operands: Sequence[ir.Node],
-        tangents: Sequence[Sequence[ir.Node | None]],
+        tangents: Sequence[Sequence[ir.Operand | None]],
     ) -> tuple[list[ir.Node], list[list[ir.Node]]]:
         """The results, and their tangents in each direction, given those of the operands."""
         if not tangents:
@@ -58,7 +58,7 @@ class ChosenDirections(Directions):
 
 
 def along(
-    function: ir.Function, operands: Sequence[ir.Node], rates: Sequence[ir.Node | None]
+    function: ir.Function, operands: Sequence[ir.Node], rates: Sequence[ir.Operand | None]
 ) -> tuple[list[ir.Node], list[ir.Node]]:
     """The results, and how fast they change while the operands change at `rates`."""
     results, (pushed,) = jvp(function, operands, [list(rates)])

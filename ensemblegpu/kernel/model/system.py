@@ -11,19 +11,20 @@ import numpy as np
 from ... import ir
 from ..vectors import LONGEST_UNROLLED, Vector
 from .directions import Directions
+from .model import Evaluation, Model
 
-# Past this many instructions a function is called rather than copied into every stage.
+# Past this many instructions a call costs little beside the model, and a copy in every stage would
+# only add to the time to compile.
 _LARGEST_INLINED = 400
 
 
 class System:
     """The model's states y, the integrals q that summaries need, and the sensitivities of both.
 
-    With x = (y, q), a stepper's vector is z = (x, dx/dp_1, ..., dx/dp_k). Every function here maps
-    `(t, *operands)` to `(*values, failed)`, and reads the inputs as read-only buffers.
+    With x = (y, q), a stepper's vector is z = (x, dx/dp_1, ..., dx/dp_k).
 
     Attributes:
-        function: f(t, x), the right-hand side or drift.
+        model: f(t, x), the right-hand side or drift.
         states, width, size: The lengths of y, x and z.
         mass_matrix: M of M x' = f, `width` square, or None.
         diffusion: G(t, y), in C order. Its `noise_shape` is `(states,)` or `(states, m)`.
@@ -32,19 +33,19 @@ class System:
 
     def __init__(
         self,
-        function: ir.Function,
+        model: Model,
         states: int,
         directions: Directions,
         *,
         mass_matrix: np.ndarray | None = None,
-        diffusion: ir.Function | None = None,
+        diffusion: Model | None = None,
         noise_shape: tuple[int, ...] = (),
         stratonovich: bool = False,
     ) -> None:
-        self.function = function
-        self.real = function.params[0].type
+        self.model = model
+        self.real = model.real
         self.states = states
-        self.width = len(function.params) - 1
+        self.width = model.width
         self.size = self.width * (1 + len(directions))
         self.directions = directions
         self.mass_matrix = mass_matrix
@@ -59,26 +60,22 @@ class System:
         return self.evaluate(self.augmented, t, z)
 
     @cached_property
-    def augmented(self) -> ir.Function:
+    def augmented(self) -> Model:
         """The right-hand side of z."""
-        return self.extend(self.function)
+        return self.extend(self.model)
 
-    def extend(self, function: ir.Function) -> ir.Function:
-        """Make `(t, *x, *rest) -> values` into `(t, *z, *rest) -> (values, their tangents...)`."""
+    def extend(self, model: Model) -> Model:
+        """Make `(t, x, rest) -> values` into `(t, z, rest) -> (values, their tangents...)`."""
         if not self.directions:
-            return function
-        rest = function.signature[1 + self.width :]
+            return model
 
-        def extended(t: ir.Node, *operands: ir.Node) -> list[ir.Node]:
-            x, *tangents = (operands[i : i + self.width] for i in range(0, self.size, self.width))
-            results, pushed = self.directions.push(
-                function,
-                [t, *x, *operands[self.size :]],
-                [[None, *tangent, *[None] * len(rest)] for tangent in tangents],
-            )
-            return [*(value for part in (results, *pushed) for value in part[:-1]), results[-1]]
+        def extended(t: ir.Node, z: Vector, rest: Vector) -> tuple[list[ir.Node], ir.Node]:
+            x, *tangents = z.split(self.width)
+            seeds = [(None, tangent, None) for tangent in tangents]
+            (values, failed), pushed = model.push(self.directions, (t, x, rest), seeds)
+            return [value for part in (values, *pushed) for value in part], failed
 
-        return ir.function(function.name, [self.real] * (1 + self.size) + rest, extended)
+        return Model.define(model.name, self.real, [self.size, model.width - self.width], extended)
 
     def states_in(self, z: Vector) -> list[Vector]:
         """y, and then its sensitivity in each direction."""
@@ -87,9 +84,9 @@ class System:
     def model_time(self, t: ir.Node) -> ir.Node:
         return t if self.time_window is None else ir.clamp(t, *self.time_window())
 
-    def evaluate(self, function: ir.Function, t: ir.Node, *vectors: Vector) -> Vector:
-        """The values of a function at `model_time(t)`. A failure goes to `watching_failures`."""
-        values, failed = self.apply(function, self.model_time(t), *vectors)
+    def evaluate(self, model: Model, t: ir.Node, *vectors: Vector) -> Vector:
+        """The values of a model at `model_time(t)`. A failure goes to `watching_failures`."""
+        values, failed = self.apply(model, self.model_time(t), *vectors)
         if self._failed is not None and failed is not ir.FALSE:
             self._failed.set(self._failed.get() | failed)
         return values
@@ -103,40 +100,38 @@ class System:
         finally:
             self._failed = outer
 
-    def apply(self, function: ir.Function, t: ir.Node, *vectors: Vector) -> tuple[Vector, ir.Node]:
-        """The values of a function at exactly `t`, and whether it failed."""
-        count = len(function.results) - 1
-        if ir.code_size(function.body) <= _LARGEST_INLINED and count <= LONGEST_UNROLLED:
-            *values, failed = ir.inline(function, t, *(x for vector in vectors for x in vector))
-            return Vector.of(values), failed
+    def apply(self, model: Model, t: ir.Node, *vectors: Vector) -> Evaluation:
+        """A model at exactly `t`: a copy of a small one, and a call of a large one."""
+        if ir.code_size(model.function.body) <= _LARGEST_INLINED and model.size <= LONGEST_UNROLLED:
+            return model(t, *vectors)
         operands: list[ir.Node] = []
         for vector in vectors:
             operands.extend([vector.in_memory()] if vector.is_looped else vector)
-        out = [ir.array(self.real, count)] if count > LONGEST_UNROLLED else []
-        *values, failed = ir.call(self._callable(function, [*operands, *out]), t, *operands, *out)
-        return Vector.viewing(out[0]) if out else Vector.of(values), failed
+        out = [ir.array(self.real, model.size)] if model.size > LONGEST_UNROLLED else []
+        called = model.evaluation(
+            ir.call(self._callable(model, [*operands, *out]), t, *operands, *out)
+        )
+        return called._replace(values=Vector.viewing(out[0])) if out else called
 
-    def _callable(self, function: ir.Function, operands: list[ir.Node]) -> ir.Function:
-        """The function, taking its long vectors by reference."""
+    def _callable(self, model: Model, operands: list[ir.Node]) -> ir.Function:
+        """The model's function, taking its long vectors by reference, and giving one so too."""
         signature = [
             ir.ArrayOf(x.type, x.size) if isinstance(x, ir.Memory) else x.type for x in operands
         ]
-        has_out = len(function.results) - 1 > LONGEST_UNROLLED
+        has_out = model.size > LONGEST_UNROLLED
 
         def body(t: ir.Node, *params: ir.Node) -> list[ir.Node]:
-            scalars: list[ir.Node] = []
-            for param in params[: len(params) - has_out]:
-                scalars.extend(Vector.viewing(param) if isinstance(param, ir.Memory) else [param])
-            results = ir.inline(function, t, *scalars)
+            given = params[: len(params) - has_out]
+            values, failed = model(
+                t, *(Vector.viewing(x) if isinstance(x, ir.Memory) else x for x in given)
+            )
             if not has_out:
-                return results
-            out = params[-1]
-            assert isinstance(out, ir.Memory)
-            for i, value in enumerate(results[:-1]):
-                out[i] = value
-            return results[-1:]
+                return [*values, failed]
+            assert isinstance(params[-1], ir.Memory)
+            values.store(params[-1])
+            return [failed]
 
-        key = (function, *signature)
+        key = (model, *signature)
         if key not in self._by_reference:
-            self._by_reference[key] = ir.function(function.name, [self.real, *signature], body)
+            self._by_reference[key] = ir.function(model.name, [self.real, *signature], body)
         return self._by_reference[key]

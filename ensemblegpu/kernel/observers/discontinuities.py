@@ -2,45 +2,54 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ... import ir
-from ..analysis.discontinuities import StateJumps, find_state_jumps
-from ..member import Member, Stride
+from ...job import Output
+from ..analysis.discontinuities import Discontinuities
+from ..member import Member
 from ..results import write
+from ..sensitivities.tangents import Tangents
 from ..spec import Spec
-from ..vectors import Vector
+from ..steps import Advance
 from .integrals import with_integrands
+from .observer import End, Observer
 
 
-def _suspects(spec: Spec) -> list[StateJumps]:
-    functions = [with_integrands(spec.rhs, spec.summaries), spec.diffusion]
-    return [found for function in functions if function and (found := find_state_jumps(function))]
+def _suspects(spec: Spec) -> list[Discontinuities]:
+    models = [with_integrands(spec.rhs, spec.summaries), spec.diffusion]
+    return [model.discontinuities for model in models if model and model.discontinuities]
 
 
-def jump_origins(spec: Spec) -> list[ir.Origin]:
-    """The lines that the numbers in the output `jump` stand for."""
+def discontinuity_origins(spec: Spec) -> list[ir.Origin]:
+    """The lines that the numbers in the output `discontinuity` stand for."""
     return [origin for suspect in _suspects(spec) for origin in suspect.origins]
 
 
-class JumpWatch:
-    """Writes `jump`: the first decision at which the model jumped, or -1. Declared in `start`."""
+class DiscontinuityWatch(Observer):
+    """Writes `discontinuity`: the first decision at which the model jumped, or -1."""
 
     def __init__(self, member: Member, spec: Spec) -> None:
         self._member = member
         self._suspects = _suspects(spec)
         self._culprit = ir.variable(-1, ir.I32)
+        self.sees_every_step = bool(self._suspects)
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._suspects
+    @classmethod
+    def outputs(cls, spec: Spec, times: int, directions: int) -> dict[str, Output]:
+        return {"discontinuity": Output((), np.dtype(np.int32), -1)} if directions else {}
 
-    def cover(self, stride: Stride, offset: ir.Node, z: Vector) -> None:
-        """Look between the member's state and the `z` that it is about to have at `offset`."""
+    @classmethod
+    def all_of(cls, spec: Spec, member: Member, tangents: Tangents) -> list[DiscontinuityWatch]:
+        return [cls(member, spec)] if spec.directions else []
+
+    def cover(self, advance: Advance) -> None:
         member, first = self._member, 0
         for suspect in self._suspects:
             size = len(suspect.signature.params) - 1
+            ends = (advance.attempt.begin, member.z.get()), (advance.offset, advance.z)
             before, after = (
-                [member.system.model_time(member.clock.time(s)), *state[:size]]
-                for s, state in ((stride.begin, member.z.get()), (offset, z))
+                [member.system.model_time(member.clock.time(s)), *z[:size]] for s, z in ends
             )
             (old,), (new,) = (ir.inline(suspect.signature, *point) for point in (before, after))
             with ir.when(ir.unequal(old, new) & (self._culprit.get() < 0)):
@@ -48,5 +57,5 @@ class JumpWatch:
                 self._culprit.set(ir.select(number < 0, number, number + first))
             first += len(suspect.origins)
 
-    def finish(self) -> None:
-        write("jump", self._culprit.get())
+    def finish(self, end: End) -> None:
+        write("discontinuity", self._culprit.get())

@@ -5,22 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 from ... import ir
+from ...job import Output
 from ...status import Status
-from ..analysis.switches import find_switches
-from ..member import Member, Shifts, Stride
-from ..model.directions import along
-from ..results import write
+from ..clock import STORED_TIME
+from ..member import Member
+from ..model.model import Model
+from ..results import with_tangents, write
 from ..roots import Scanner
-from ..spec import SummarySpec
+from ..sensitivities.tangents import Corner, Shifts, Tangents
+from ..spec import Spec, SummarySpec
 from ..steppers.stepper import Interpolant
+from ..steps import Advance, Attempt
 from ..vectors import Vector
 from .integrals import window_offsets
+from .observer import End, Jump, Observer
 
 # A turning point is moved by Newton's method only within this share of its step.
 _LARGEST_POLISH = 0.01
+# Values within this many rounding errors are the same: a few for each operation that made them.
 _SAME_VALUE = 64
 # At a corner the slope changes at once: probes this many times farther off see little more of it.
 _FAR_PROBE = 16
@@ -28,33 +32,54 @@ _FAR_PROBE = 16
 Refinement = Callable[[], tuple[ir.Node, Shifts]]
 
 
-class Corner(NamedTuple):
-    """One of several moments that part when an input moves a little to one `side`, 1 or -1."""
-
-    direction: ir.Node
-    side: ir.Node
-    is_first: ir.Node
-
-
-class Extremum:
+class Extremum(Observer):
     """Candidates are the ends of steps and of the window, and turning points of the interpolant.
 
-    Declared in the kernel's `start`. A minimum is the maximum of the negative.
+    A minimum is the maximum of the negative.
     """
 
-    def __init__(self, member: Member, number: int, spec: SummarySpec) -> None:
-        self._member = member
+    sees_every_step = shares_interpolant = True
+
+    def __init__(self, member: Member, tangents: Tangents, number: int, spec: SummarySpec) -> None:
+        self._member, self._tangents = member, tangents
         self._number = number
         self._spec = spec
         self._sign = 1 if spec.kind == "max" else -1
         self._best = ir.variable(-math.inf, member.clock.real)
         self._offset = ir.variable(math.nan, member.clock.real)
-        self._tangents = [ir.variable(zero) for zero in member.unshifted]
-        self._shifts = [ir.variable(zero) for zero in member.unshifted]
+        # How the best value and its time move with the inputs.
+        self._slopes = [ir.variable(zero) for zero in tangents.still]
+        self._shifts = [ir.variable(zero) for zero in tangents.still]
         self._scanner = Scanner(member, direction=-1)
-        self._has_switches = find_switches([spec.function]) is not None
+        self._has_switches = spec.model.next_switch is not None
 
-    def offer_state(self, *, after_events: bool) -> None:
+    @classmethod
+    def outputs(cls, spec: Spec, times: int, directions: int) -> dict[str, Output]:
+        found = {}
+        for k, summary in enumerate(spec.summaries):
+            if summary.is_extremum:
+                found[f"summary{k}"] = Output((), spec.real.dtype)
+            if summary.timed:
+                found[f"summary_time{k}"] = Output((), STORED_TIME[spec.real].dtype)
+        return with_tangents(found, directions, spec.real)
+
+    @classmethod
+    def all_of(cls, spec: Spec, member: Member, tangents: Tangents) -> list[Extremum]:
+        numbered = enumerate(spec.summaries)
+        return [cls(member, tangents, k, each) for k, each in numbered if each.is_extremum]
+
+    def on_arrival(self) -> None:
+        self._offer_state(after_events=False)
+
+    def on_jump(self, jump: Jump, shifts: Shifts) -> None:
+        if jump is Jump.STATE:
+            self._offer_state(after_events=True)
+            self.before_jump(shifts)
+        elif self._has_switches:
+            self._offer_far_side()
+            self.before_jump(shifts)
+
+    def _offer_state(self, *, after_events: bool) -> None:
         """Offer the member's state. At the window's opening, only that after any events counts."""
         member = self._member
         s, (opens, closes) = member.s.get(), self._window()
@@ -64,28 +89,21 @@ class Extremum:
         with ir.when(is_inside):
             self._offer(s, member.z.get(), on_switch=after_events)
 
-    def enter_segment(self, shifts: Shifts) -> None:
+    def _offer_far_side(self) -> None:
         """Offer the far side of a switch in time, at which the function itself may have jumped."""
-        if self._has_switches:
-            member = self._member
-            s, (opens, closes) = member.s.get(), self._window()
-            slack = member.clock.slack(s)
-            with ir.when((s >= opens - slack) & (s < closes - slack) & member.running.get()):
-                self._offer(s, member.z.get())
-            self.follow(shifts)
+        member = self._member
+        s, (opens, closes) = member.s.get(), self._window()
+        slack = member.clock.slack(s)
+        with ir.when((s >= opens - slack) & (s < closes - slack) & member.running.get()):
+            self._offer(s, member.z.get())
 
-    def offer_end(self) -> None:
-        """No step starts from the last state, though a window may open or a switch lie there."""
-        if self._has_switches or self._spec.windowed:
-            self.offer_state(after_events=True)
-
-    def follow(self, shifts: Shifts, corner: Corner | None = None) -> None:
+    def before_jump(self, shifts: Shifts, corner: Corner | None = None) -> None:
         """If the extremum so far is the member's state, let it move with this moment."""
         member = self._member
-        if all(ir.is_const(shift, 0) for shift in shifts):
+        if shifts.is_still:
             return
         s = member.s.get()
-        value, tangents, _ = self._evaluate(s, member.shifted(member.z.get(), shifts), shifts)
+        value, tangents, _ = self._evaluate(s, self._tangents.at_moving_time(shifts), shifts)
         is_best = value >= self._best.get()
         if self._has_switches:
             # Where the function only turns a corner, its sides differ by rounding.
@@ -95,33 +113,37 @@ class Extremum:
             for d, (shift, tangent) in enumerate(zip(shifts, tangents, strict=True)):
                 stays = ir.equal(shift, 0)
                 if corner is not None:
-                    is_higher = corner.side * (tangent - self._tangents[d].get()) > 0
+                    is_higher = corner.side * (tangent - self._slopes[d].get()) > 0
                     stays = ~(ir.equal(corner.direction, d) & (corner.is_first | is_higher))
-                for variable, moving in ((self._shifts[d], shift), (self._tangents[d], tangent)):
+                for variable, moving in ((self._shifts[d], shift), (self._slopes[d], tangent)):
                     variable.set(ir.select(stays, variable.get(), moving))
 
-    def cover(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
-        """Offer what lies inside a step that is left at `theta`."""
+    def cover(self, advance: Advance) -> None:
+        attempt, theta, interpolant = advance.attempt, advance.theta, advance.interpolant()
         first, last = self._member.zero, theta
         if self._spec.windowed:
-            edges = [(edge - stride.begin) / stride.size for edge in self._window()]
-            margin = self._member.clock.slack(stride.begin) / stride.size
+            edges = [(edge - attempt.begin) / attempt.size for edge in self._window()]
+            margin = self._member.clock.slack(attempt.begin) / attempt.size
             for edge, earliest in zip(edges, (-margin, margin), strict=True):
                 with ir.when((edge >= earliest) & (edge < theta - margin)):
-                    self._offer(stride.offset(edge), interpolant.at(ir.maximum(edge, 0)))
+                    self._offer(attempt.offset(edge), interpolant.at(ir.maximum(edge, 0)))
             first, last = ir.maximum(edges[0], 0), ir.minimum(edges[1], theta)
         if self._member.system.diffusion is None:
             with ir.when(first < last):
-                self._offer_turning_points(stride, first, last, interpolant)
+                self._offer_turning_points(attempt, first, last, interpolant)
 
-    def finish(self) -> None:
+    def finish(self, end: End) -> None:
+        # No step starts from the last state, though a window may open or a switch lie there.
+        if self._has_switches or self._spec.windowed:
+            self._offer_state(after_events=True)
+        self.before_jump(end.shifts)
         member, offset = self._member, self._offset.get()
         is_known = member.is_sound & ir.equal(offset, offset)
 
         def known(value: ir.Node) -> ir.Node:
             return ir.select(is_known, value, math.nan)
 
-        tangents = [known(self._sign * tangent.get()) for tangent in self._tangents]
+        tangents = [known(self._sign * tangent.get()) for tangent in self._slopes]
         write(f"summary{self._number}", known(self._sign * self._best.get()), tangents)
         if self._spec.timed:
             time = ir.select(is_known, member.clock.stored(offset), member.clock.stored_nan)
@@ -141,13 +163,8 @@ class Extremum:
         self, offset: ir.Node, z: Vector, shifts: Shifts, on_switch: bool = False
     ) -> tuple[ir.Node, list[ir.Node], ir.Node]:
         """The signed value, its tangents, and whether the function failed."""
-        system = self._member.system
-        y, *tangents = system.states_in(z)
-        (value, failed), pushed = system.directions.push(
-            self._spec.function,
-            [self._time(offset, on_switch), *y],
-            [[shift, *tangent] for shift, tangent in zip(shifts, tangents, strict=True)],
-        )
+        t = self._time(offset, on_switch)
+        ((value,), failed), pushed = self._tangents.push(self._spec.model, t, z, shifts)
         return self._sign * value, [self._sign * each[0] for each in pushed], failed
 
     def _offer(
@@ -160,26 +177,26 @@ class Extremum:
     ) -> None:
         """`refine` is given for a turning point."""
         member = self._member
-        value, tangents, failed = self._evaluate(offset, z, member.unshifted, on_switch)
+        value, tangents, failed = self._evaluate(offset, z, self._tangents.still, on_switch)
         member.fail_if(failed, Status.MODEL_ERROR)
         member.fail_if(ir.unequal(value, value), Status.NOT_FINITE)
         is_first = ir.unequal(self._offset.get(), self._offset.get())
         with ir.when((value > self._best.get()) | is_first):
-            shifts = member.unshifted
+            shifts = self._tangents.still
             if refine is not None and self._spec.timed:
                 offset, shifts = refine()
             self._best.set(value)
             self._offset.set(offset)
             for variable, new in zip(
-                self._tangents + self._shifts, [*tangents, *shifts], strict=True
+                self._slopes + self._shifts, [*tangents, *shifts], strict=True
             ):
                 variable.set(new)
 
     def _offer_turning_points(
-        self, stride: Stride, first: ir.Node, last: ir.Node, interpolant: Interpolant
+        self, attempt: Attempt, first: ir.Node, last: ir.Node, interpolant: Interpolant
     ) -> None:
         def rise(theta: ir.Node) -> ir.Node:
-            value, rate = self._rise(stride, theta, interpolant)
+            value, rate = self._rise(attempt, theta, interpolant)
             # A rise that rounding would hide is none, and nor is one that is not finite.
             is_felt = (abs(rate) > 4 * self._member.clock.eps * abs(value)) & ir.is_finite(rate)
             return ir.select(is_felt, rate, 0)
@@ -187,108 +204,107 @@ class Extremum:
         theta, value, more = ir.variable(first), ir.variable(rise(first)), ir.variable(ir.TRUE)
         allowance = self._scanner.allowance()
         with ir.repeat_while(more, trips=1):
-            turn = self._scanner.scan(rise, stride, (theta.get(), last), value.get(), allowance)
+            turn = self._scanner.scan(rise, attempt, (theta.get(), last), value.get(), allowance)
             with ir.when(turn.found):
-                self._offer_turn(stride, turn.near, interpolant)
+                self._offer_turn(attempt, turn.near, interpolant)
             theta.set(turn.far)
             value.set(turn.value)
             more.set(turn.found & (turn.far < last) & (allowance.get() > 0))
 
     def _rise(
-        self, stride: Stride, theta: ir.Node, interpolant: Interpolant
+        self, attempt: Attempt, theta: ir.Node, interpolant: Interpolant
     ) -> tuple[ir.Node, ir.Node]:
         """The function's value, and the signed value's derivative in theta."""
         member, states = self._member, self._member.system.states
-        operands = [self._time(stride.offset(theta)), *interpolant.at(theta)[:states]]
-        rates = [member.clock.direction * stride.size, *interpolant.rate_at(theta)[:states]]
-        (value, _), (rate, _) = along(self._spec.function, operands, rates)
+        point = self._time(attempt.offset(theta)), interpolant.at(theta)[:states]
+        rates = member.clock.direction * attempt.size, interpolant.rate_at(theta)[:states]
+        ((value,), _), (rate,) = self._spec.model.along(point, rates)
         return value, self._sign * rate
 
-    def _offer_turn(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
-        offset, z = stride.offset(theta), interpolant.at(theta).computed()
+    def _offer_turn(self, attempt: Attempt, theta: ir.Node, interpolant: Interpolant) -> None:
+        offset, z = attempt.offset(theta), interpolant.at(theta).computed()
         best = self._best.get()
         if self._member.stepper.is_stiff:
-            self._offer(offset, z, lambda: (offset, self._shifts_on(interpolant, stride, theta)))
+            self._offer(offset, z, lambda: (offset, self._shifts_on(interpolant, attempt, theta)))
         elif self._is_model_smooth:
-            self._offer(offset, z, lambda: self._polish(offset, z, stride))
+            self._offer(offset, z, lambda: self._polish(offset, z, attempt))
         else:
             self._offer(offset, z)
-        function = self._spec.function
-        if (self._tangents or self._spec.timed) and function.results[0] not in function.params:
+        is_a_state = self._spec.model.formulas[0] in self._spec.model.function.params
+        if (self._slopes or self._spec.timed) and not is_a_state:
             with ir.when(self._best.get() > best):
-                self._mend_corner(stride, theta, interpolant)
+                self._mend_corner(attempt, theta, interpolant)
 
-    def _mend_corner(self, stride: Stride, theta: ir.Node, interpolant: Interpolant) -> None:
+    def _mend_corner(self, attempt: Attempt, theta: ir.Node, interpolant: Interpolant) -> None:
         """A peak at a corner of the function, as `min` and `abs` make, is where its sides meet."""
-        member, clock = self._member, self._member.clock
-        near = math.sqrt(clock.eps) + clock.nudge(stride.end) / stride.size
+        clock = self._member.clock
+        near = math.sqrt(clock.eps) + clock.nudge(attempt.end) / attempt.size
         rises = ir.array(clock.real, 4)
         with ir.loop(0, 4) as i:
             away = ir.select(i < 2, near, _FAR_PROBE * near)
             probe = theta + ir.select(ir.equal(i & 1, 0), -away, away)
-            rises[i] = self._rise(stride, probe, interpolant)[1]
+            rises[i] = self._rise(attempt, probe, interpolant)[1]
         fall = rises[0] - rises[1]
         least = ir.maximum(
             0.5 * (rises[2] - rises[3]), _SAME_VALUE * clock.eps * abs(self._best.get())
         )
         with ir.when(fall > least):
-            self._offset.set(stride.offset(theta))
+            self._offset.set(attempt.offset(theta))
             before, after = (
-                self._evaluate(stride.offset(side), interpolant.at(side), member.unshifted)[1]
+                self._evaluate(attempt.offset(side), interpolant.at(side), self._tangents.still)[1]
                 for side in (theta - near, theta + near)
             )
             for d, (left, right) in enumerate(zip(before, after, strict=True)):
                 moves = (right - left) / fall
-                self._tangents[d].set(left + rises[0] * moves)
-                self._shifts[d].set(clock.direction * stride.size * moves)
+                self._slopes[d].set(left + rises[0] * moves)
+                self._shifts[d].set(clock.direction * attempt.size * moves)
 
-    def _shifts_on(self, interpolant: Interpolant, stride: Stride, theta: ir.Node) -> Shifts:
+    def _shifts_on(self, interpolant: Interpolant, attempt: Attempt, theta: ir.Node) -> Shifts:
         """How a turning point moves, from the interpolant alone."""
         system = self._member.system
         if not system.directions:
-            return []
-        n, h = system.states, self._member.clock.direction * stride.size
+            return self._tangents.still
+        n, h = system.states, self._member.clock.direction * attempt.size
 
-        def rate(t: ir.Node, *y_and_velocity: ir.Node) -> list[ir.Node]:
-            y, velocity = y_and_velocity[:n], y_and_velocity[n:]
-            return along(self._spec.function, [t, *y], [ir.const(1, t.type), *velocity])[1][:1]
+        def rate(t: ir.Node, y: Vector, velocity: Vector) -> tuple[Vector, ir.Node]:
+            return self._spec.model.along((t, y), (ir.const(1, t.type), velocity))[1], ir.FALSE
 
-        def blocks(vector: Vector) -> list[list[ir.Node]]:
-            return [list(part) for part in system.states_in(vector)]
+        def blocks(vector: Vector) -> list[Vector]:
+            return [Vector.unrolled(list(part), system.real) for part in system.states_in(vector)]
 
-        function = ir.function("rate", [system.real] * (1 + 2 * n), rate)
+        model = Model.define("rate", system.real, [n, n], rate)
         y, *tangents = blocks(interpolant.at(theta))
         velocity, *tangent_rates = blocks(interpolant.rate_at(theta) * (1 / h))
         acceleration = blocks(interpolant.bend_at(theta) * (1 / (h * h)))[0]
-        operands = [self._time(stride.offset(theta)), *y, *velocity]
-        _, (bend,) = along(function, operands, [self._member.zero + 1, *velocity, *acceleration])
-        seeds = [[None, *s, *ds] for s, ds in zip(tangents, tangent_rates, strict=True)]
-        _, pushed = system.directions.push(function, operands, seeds)
-        return [-change / bend for (change,) in pushed]
+        point = self._time(attempt.offset(theta)), y, velocity
+        _, (bend,) = model.along(point, (self._member.zero + 1, velocity, acceleration))
+        seeds = [(None, s, ds) for s, ds in zip(tangents, tangent_rates, strict=True)]
+        _, pushed = model.push(system.directions, point, seeds)
+        return Shifts(-change / bend for (change,) in pushed)
 
     @property
     def _is_model_smooth(self) -> bool:
-        return all(leaf.op != "texture" for leaf in self._member.system.function.leaves)
+        return all(leaf.op != "texture" for leaf in self._member.system.model.function.leaves)
 
     @cached_property
-    def _rate(self) -> ir.Function:
-        """The function's derivative in time along the model's own flow, of `(t, *x)`."""
+    def _rate(self) -> Model:
+        """The function's derivative in time along the model's own flow, of `(t, x)`."""
         velocity, states = self._member.stepper.velocity, self._member.system.states
 
-        def rate(t: ir.Node, *x: ir.Node) -> list[ir.Node]:
-            rates = [ir.const(1, t.type), *ir.inline(velocity, t, *x)[:states]]
-            return along(self._spec.function, [t, *x[:states]], rates)[1][:1]
+        def rate(t: ir.Node, x: Vector) -> tuple[Vector, ir.Node]:
+            rates = ir.const(1, t.type), velocity(t, x).values[:states]
+            return self._spec.model.along((t, x[:states]), rates)[1], ir.FALSE
 
-        return ir.function("rate", velocity.signature, rate)
+        return Model.define("rate", velocity.real, [velocity.width], rate)
 
-    def _polish(self, offset: ir.Node, z: Vector, stride: Stride) -> tuple[ir.Node, Shifts]:
+    def _polish(self, offset: ir.Node, z: Vector, attempt: Attempt) -> tuple[ir.Node, Shifts]:
         """The interpolant's slope is an order less accurate than the model's: take that instead."""
         member, system = self._member, self._member.system
         t = system.model_time(self._time(offset))
         x, *tangents = z.split(system.width)
-        (rate,), (bend,) = along(self._rate, [t, *x], [member.zero + 1, *member.velocity(t, x)])
-        _, pushed = system.directions.push(self._rate, [t, *x], [[None, *s] for s in tangents])
+        ((rate,), _), (bend,) = self._rate.along((t, x), (member.zero + 1, member.velocity(t, x)))
+        _, pushed = self._rate.push(system.directions, (t, x), [(None, s) for s in tangents])
         correction = -member.clock.direction * rate / bend
-        is_smooth = abs(correction) <= _LARGEST_POLISH * stride.size
-        shifts = [ir.select(is_smooth, -change / bend, math.nan) for (change,) in pushed]
+        is_smooth = abs(correction) <= _LARGEST_POLISH * attempt.size
+        shifts = Shifts(ir.select(is_smooth, -change / bend, math.nan) for (change,) in pushed)
         return ir.select(is_smooth, offset + correction, offset), shifts

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from ... import ir
+from ...job import Output
 from ..clock import Timeline
-from ..member import Member, Stride
-from ..results import row_of, write_row
-from ..steppers.stepper import Interpolant
+from ..member import Member
+from ..results import row_of, with_tangents, write_row
+from ..sensitivities.tangents import Tangents
+from ..spec import Spec
+from ..steps import Advance
 from ..vectors import Vector
+from .observer import End, Observer
 
 
-class Saver:
+class Saver(Observer):
     """Reads the time list `t_eval`, and `t_eval_falls`: 1 if the caller's order is the reverse.
 
     An output at the end of a step is left to the next one, so that it shows the state after any
@@ -24,33 +27,39 @@ class Saver:
         self._member = member
         self._times = Timeline.of_buffer(member.clock, "t_eval")
 
+    @classmethod
+    def outputs(cls, spec: Spec, times: int, directions: int) -> dict[str, Output]:
+        states = {"y": Output((times, spec.states), spec.real.dtype)} if spec.has_t_eval else {}
+        return with_tangents(states, directions, spec.real)
+
+    @classmethod
+    def all_of(cls, spec: Spec, member: Member, tangents: Tangents) -> list[Saver]:
+        return [cls(member)] if spec.has_t_eval else []
+
     def begin(self) -> None:
         """Pass over the times before the start, or all if the member has no state to start from."""
         clock, is_sound = self._member.clock, self._member.is_sound
         first = ir.select(is_sound, clock.start - clock.slack(clock.start), math.inf)
         self._times.consume(first, self._write_nan)
 
-    @property
-    def quiet_until(self) -> ir.Node:
+    def next_offset(self) -> ir.Node:
         offset = self._times.next.get()
         return offset + 0.5 * self._member.clock.slack(offset)
 
-    def cover(
-        self, stride: Stride, theta: ir.Node, until: ir.Node, interpolant: Callable[[], Interpolant]
-    ) -> None:
-        """Write the outputs before the offset `until`, in a step that is left at `theta`."""
-        clock, sampler = self._member.clock, stride.step.sampler
+    def cover(self, advance: Advance) -> None:
+        clock, attempt = self._member.clock, advance.attempt
+        until, sampler = advance.offset - advance.slack, attempt.step.sampler
         with ir.when(self._times.next.get() < until):
-            at = interpolant().at if sampler is None else sampler(theta)
-            slack, per_offset = clock.slack(stride.begin), 1 / stride.size
+            at = advance.interpolant().at if sampler is None else sampler(advance.theta)
+            slack, per_offset = clock.slack(attempt.begin), 1 / attempt.size
 
             def write() -> None:
-                distance = self._times.next.get() - stride.begin
+                distance = self._times.next.get() - attempt.begin
                 self._write(at(ir.select(distance > slack, distance * per_offset, 0)))
 
             self._times.consume(until, write)
 
-    def finish(self) -> None:
+    def finish(self, end: End) -> None:
         member = self._member
         s = member.s.get()
         last = s + 4 * member.clock.slack(s)

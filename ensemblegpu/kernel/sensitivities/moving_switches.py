@@ -7,20 +7,22 @@ by one. That gives a one-sided derivative, which is the derivative wherever one 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from ... import ir
 from ...ir import Node, select
 from ...status import Status
-from ..member import Member, Shifts
+from ..member import Member
 from ..model.directions import Directions, along
-from ..observers.extrema import Corner, Extremum
+from ..model.model import Model
 from ..vectors import Vector, VectorVariable
+from .tangents import Corner, Shifts, Tangents
 
 # In nudges of the clock: how close switches must be to coincide, and how far apart they are moved.
 _TOGETHER = {ir.F32: 4, ir.F64: 2**10}
 _APART = {ir.F32: 64, ir.F64: 2**20}
+# Bounds the search for those that coincide, which rounding could keep from ever ending.
 _MOST_SWITCHES = 256
 
 
@@ -58,21 +60,27 @@ def _displaced(function: ir.Function, directions: Directions) -> ir.Function:
 
 
 class MovingSwitches:
-    """Declared in the kernel's `start`. `crowd` is as `find_crowd` gives it."""
+    """Declared in the kernel's `start`.
+
+    Args:
+        next_switch, coinciding: As `find_switches` and `find_coinciding` give them.
+        before_each: Called ahead of each of the switches that part.
+    """
 
     def __init__(
         self,
         member: Member,
+        tangents: Tangents,
         next_switch: ir.Function,
-        crowd: ir.Function,
-        extrema: Sequence[Extremum],
+        coinciding: ir.Function,
+        before_each: Callable[[Shifts, Corner], None],
     ) -> None:
-        self._member, self._clock, self._extrema = member, member.clock, extrema
+        self._member, self._clock, self._tangents = member, member.clock, tangents
+        self._before_each = before_each
         directions = member.system.directions
-        self._next_switch, self._crowd, self._velocity = (
-            _displaced(function, directions)
-            for function in (next_switch, crowd, member.stepper.velocity)
-        )
+        self._next_switch = _displaced(next_switch, directions)
+        self._coinciding = _displaced(coinciding, directions)
+        self._velocity = Model(_displaced(member.stepper.velocity.function, directions))
 
     def reach(self, offset: Node) -> Node:
         """Switches within this distance of a stop are crossed with it."""
@@ -84,14 +92,13 @@ class MovingSwitches:
         Gives how the last one moves, and whether any of them moved otherwise. The sensitivities
         are left as if the model's whole jump came with the last.
         """
-        member, count = self._member, len(self._member.unshifted)
-        shifts = [ir.variable(zero) for zero in member.unshifted]
+        shifts = [ir.variable(zero) for zero in self._tangents.still]
         have_parted = ir.variable(ir.FALSE)
-        with ir.when(is_here), ir.loop(0, count) as d:
+        with ir.when(is_here), ir.loop(0, len(shifts)) as d:
             shift = self._cross_along(d, entry, have_parted)
             for k, variable in enumerate(shifts):
                 variable.set(select(ir.equal(d, k), shift, variable.get()))
-        return [variable.get() for variable in shifts], have_parted.get()
+        return Shifts(variable.get() for variable in shifts), have_parted.get()
 
     def _cross_along(self, d: Node, entry: Node, have_parted: ir.Variable) -> Node:
         member, clock, s = self._member, self._clock, self._member.s.get()
@@ -102,7 +109,7 @@ class MovingSwitches:
         shift = ir.variable(own_shift)
         with ir.when(ir.unequal(speed, 0) | ir.unequal(own_shift, 0)):
             # Events have fired already, so take the side on which they do come first.
-            has_reset, reset_shift = member.reset_here(d)
+            has_reset, reset_shift = self._tangents.reset_here(d)
             side = select(
                 has_reset & (speed < weight * clock.direction * reset_shift), -1, member.zero + 1
             )
@@ -126,15 +133,13 @@ class MovingSwitches:
                     moving = select(belongs, moving, own_shift)
                     lag = select(is_first, 0, moving - shift.get())
                     with ir.when(ir.unequal(lag, 0)):
-                        self._add_to_tangent(d, jumped.get() * lag)
+                        self._tangents.add(d, jumped.get() * lag)
                         have_parted.set(have_parted.get() | (abs(lag) > 1e-3 * abs(moving)))
                     lead = side * clock.direction * (reset_shift - moving)
                     member.fail_if(has_reset & (lead > 1e-3 * abs(moving)), Status.NOT_FINITE)
-                    along_d = [
-                        select(ir.equal(d, k), moving, 0) for k in range(len(member.unshifted))
-                    ]
-                    for extremum in self._extrema:
-                        extremum.follow(along_d, Corner(d, side, is_first & ~has_reset))
+                    count = len(self._tangents.still)
+                    along_d = Shifts(select(ir.equal(d, k), moving, 0) for k in range(count))
+                    self._before_each(along_d, Corner(d, side, is_first & ~has_reset))
                     self._add_jump(jumped, offset, which, amount)
                     shift.set(moving)
                     crossed.set(crossed.get() + 1)
@@ -158,7 +163,9 @@ class MovingSwitches:
         with ir.loop(0, 2) as after:
             t = clock.time(s + select(after > 0, self.reach(s), -clock.nudge(s)))
             operands = [t, clock.direction, 2 * self.reach(s), which, member.zero]
-            (_, weights), (rate, _) = along(self._crowd, operands, [*[None] * 4, member.zero + 1])
+            (_, weights), (rate, _) = along(
+                self._coinciding, operands, [*[None] * 4, member.zero + 1]
+            )
             # Unequal shares, as one comparison may move both ends of a pulse that has no width.
             share = select(after > 0, 0.3, member.zero + 1)
             speed.set(speed.get() + share * rate)
@@ -174,9 +181,3 @@ class MovingSwitches:
                 self._velocity, t, member.x, Vector.of([which, amount])
             )
             total.set(total.get().plus(sign, velocity))
-
-    def _add_to_tangent(self, d: Node, change: Vector) -> None:
-        z, width = self._member.z, self._member.system.width
-        for k, tangent in enumerate(z.get().split(width)[1:]):
-            with ir.when(ir.equal(d, k)):
-                z.set(tangent + change, (k + 1) * width)

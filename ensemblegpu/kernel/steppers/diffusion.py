@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from ... import ir
-from ...ir.forward import jvp, sparsity
+from ..model.model import Model
+from ..vectors import Vector
 
 
 class Entry(NamedTuple):
-    """An item of G that is not always zero, and its place among the function's results."""
+    """An item of G that is not always zero, and its place among the model's values."""
 
     state: int
     process: int
@@ -22,14 +23,14 @@ class Entry(NamedTuple):
 class Diffusion:
     """G(t, y) as a sparse matrix, with a row for each state and a column for each process."""
 
-    def __init__(self, function: ir.Function, shape: tuple[int, ...]) -> None:
-        self.function = function
+    def __init__(self, model: Model, shape: tuple[int, ...]) -> None:
+        self.model = model
         self.states = shape[0]
         self.processes = shape[-1]
-        zeros = _zeros(function)
+        zeros = _zeros(model)
         self.entries = [
             Entry(*((k, k) if len(shape) == 1 else divmod(k, shape[1])), k)
-            for k, result in enumerate(function.results[:-1])
+            for k, result in enumerate(model.formulas)
             if result not in zeros
         ]
 
@@ -44,14 +45,13 @@ class Diffusion:
     @cached_property
     def reads(self) -> dict[Entry, list[int]]:
         """For each entry, the states that it depends on."""
-        operands = sparsity(self.function)
-        return {e: sorted(i - 1 for i in operands[e.position] if i) for e in self.entries}
+        return {entry: self.model.sparsity[entry.position] for entry in self.entries}
 
-    def product(self, width: int) -> ir.Function:
-        """`(t, *x, *v) -> G v`, where x and the result have `width` items."""
-        return self._contraction("diffusion", width, lambda _, g: g)
+    def product(self, width: int) -> Model:
+        """`(t, x, v) -> G v`, where x and the result have `width` items."""
+        return self._contraction("diffusion", width, lambda t, y, g: g)
 
-    def derivative_product(self, width: int) -> ir.Function | None:
+    def derivative_product(self, width: int) -> Model | None:
         """As `product`, with each column of G differentiated along itself; None if that is zero."""
         if not self._groups:
             return None
@@ -61,29 +61,29 @@ class Diffusion:
         self,
         name: str,
         width: int,
-        matrix: Callable[[Sequence[ir.Node], dict[Entry, ir.Node]], dict[Entry, ir.Node]],
-    ) -> ir.Function:
-        real = self.function.params[0].type
+        matrix: Callable[[ir.Node, Vector, dict[Entry, ir.Node]], dict[Entry, ir.Node]],
+    ) -> Model:
+        real = self.model.real
 
-        def body(t: ir.Node, *operands: ir.Node) -> list[ir.Node]:
-            point, v = (t, *operands[: self.states]), operands[width:]
-            *g, failed = ir.inline(self.function, *point)
+        def body(t: ir.Node, x: Vector, v: Vector) -> tuple[list[ir.Node], ir.Node]:
+            y = x[: self.states]
+            g, failed = self.model(t, y)
             rows = [ir.const(0, real)] * width
-            for (i, j, _), x in matrix(point, {e: g[e.position] for e in self.entries}).items():
-                rows[i] = x * v[j] if ir.is_const(rows[i], 0) else ir.op("fma", x, v[j], rows[i])
-            return [*rows, failed]
+            for (i, j, _), a in matrix(t, y, {e: g[e.position] for e in self.entries}).items():
+                rows[i] = a * v[j] if ir.is_const(rows[i], 0) else ir.op("fma", a, v[j], rows[i])
+            return rows, failed
 
-        return ir.function(name, [real] * (1 + width + self.processes), body)
+        return Model.define(name, real, [width, self.processes], body)
 
     def _along_columns(
-        self, point: Sequence[ir.Node], g: dict[Entry, ir.Node]
+        self, t: ir.Node, y: Vector, g: dict[Entry, ir.Node]
     ) -> dict[Entry, ir.Node]:
         groups = self._groups
         grouped = [(groups[e.process], e) for e in self.entries if e.process in groups]
-        tangents: list[list[ir.Node | None]] = [[None] * len(point) for _ in set(groups.values())]
+        tangents: list[list[ir.Node | None]] = [[None] * y.size for _ in set(groups.values())]
         for group, entry in grouped:
-            tangents[group][1 + entry.state] = g[entry]
-        _, pushed = jvp(self.function, point, tangents)
+            tangents[group][entry.state] = g[entry]
+        pushed = self.model.columns((t, y), [(None, each) for each in tangents])
         return {e: rate for group, e in grouped if (rate := pushed[group][e.position]) is not None}
 
     @cached_property
@@ -115,14 +115,14 @@ class Diffusion:
         return groups
 
 
-def _zeros(function: ir.Function) -> set[ir.Node]:
+def _zeros(model: Model) -> set[ir.Node]:
     """Values that are zero by their form, as most of `stoichiometry * np.sqrt(rates)` are."""
-    found = {result for result in function.results if ir.is_const(result, 0)}
+    found = {result for result in model.formulas if ir.is_const(result, 0)}
 
     def are_zero(nodes: Iterable[ir.Node]) -> list[bool]:
         return [node in found or ir.is_const(node, 0) for node in nodes]
 
-    for node in function.body:
+    for node in model.function.body:
         match node.op, are_zero(node.args):
             case (
                 ("mul", [True, _] | [_, True])

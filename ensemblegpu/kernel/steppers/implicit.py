@@ -10,12 +10,15 @@ import numpy as np
 from ... import ir
 from ..linear.constraints import Constraints
 from ..linear.jacobian import ConstantMatrix, Factors, Jacobian
+from ..model.model import Model
 from ..model.system import System
 from ..tolerances import Tolerances
 from ..vectors import Vector, weighted_sum
 from .methods import Method
 from .stepper import Interpolant, Point, Stepper
 
+# The two allowances are this project's own, for estimates that no published method has. With them
+# the stiff tests keep their outputs within a few tolerances.
 # The interpolant's error does not build up from step to step, so it may be this many tolerances.
 _INTERPOLATION_ALLOWANCE = 4
 # The error of fading stiffness is a ratio that cancellation can inflate, so it counts for less.
@@ -31,8 +34,6 @@ class ImplicitStepper(Stepper):
     the problem is.
     """
 
-    is_stiff = True
-
     def __init__(
         self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool
     ) -> None:
@@ -41,7 +42,7 @@ class ImplicitStepper(Stepper):
         self.gamma: Fraction = method.coefficients["gamma"]
         self.mass = ConstantMatrix(system, matrix)
         self._largest_mass = float(abs(matrix[: system.states]).max())
-        self.jacobian = Jacobian(system, system.function)
+        self.jacobian = Jacobian(system, system.model)
         self._constraints = None if self.mass.is_identity else Constraints(system, matrix)
 
     def make_consistent(self, t: ir.Node, z: Vector) -> tuple[Vector, ir.Node]:
@@ -50,8 +51,8 @@ class ImplicitStepper(Stepper):
         return self._constraints.impose(self.system.model_time(t), z, self.tolerances)
 
     @property
-    def velocity(self) -> ir.Function:
-        return self.system.function if self._constraints is None else self._constraints.velocity
+    def velocity(self) -> Model:
+        return self.system.model if self._constraints is None else self._constraints.velocity
 
     def velocity_bias(self, t: ir.Node, x: Vector, h: ir.Node, difference: Vector) -> Vector:
         """The part of `difference` that lies along modes much faster than a step of `h`."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 # Methods of SciPy that are not offered, with the nearest one here and what it is good for.
 _NEAREST = {
@@ -16,6 +16,40 @@ _NEAREST = {
     "radau": ("Rodas5P", "a stiff method of order 5"),
     "bdf": ("Rodas5P", "a stiff method of order 5"),
     "lsoda": ("Rodas5P", "a stiff method; use 'Tsit5' if the problem is not stiff"),
+}
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a family of methods can do. Planning asks these, and never a family's name.
+
+    Attributes:
+        stochastic: It solves SDEs, and nothing else.
+        stiff: It is stable on stiff problems, and its stages are solved to `rtol` and `atol`.
+        mass_matrix: It takes one, singular or not.
+        adjoint: Its steps can be reversed for a gradient.
+        textures: It needs no derivative of the model, which a texture unit could not give.
+    """
+
+    stochastic: bool = False
+    stiff: bool = False
+    mass_matrix: bool = False
+    adjoint: bool = False
+    textures: bool = False
+
+
+class Family(NamedTuple):
+    """`stepper` is a module of this package and a class in it."""
+
+    stepper: str
+    capabilities: Capabilities
+
+
+FAMILIES = {
+    "explicit": Family("explicit.ExplicitRungeKutta", Capabilities(adjoint=True, textures=True)),
+    "rosenbrock": Family("rosenbrock.Rosenbrock", Capabilities(stiff=True, mass_matrix=True)),
+    "esdirk": Family("esdirk.Esdirk", Capabilities(stiff=True, mass_matrix=True)),
+    "stochastic": Family("stochastic.Stochastic", Capabilities(stochastic=True, adjoint=True)),
 }
 
 
@@ -43,8 +77,8 @@ class Method:
     definition: str = field(repr=False)
 
     @property
-    def is_implicit(self) -> bool:
-        return self.family in ("rosenbrock", "esdirk")
+    def capabilities(self) -> Capabilities:
+        return FAMILIES[self.family].capabilities
 
 
 def find_method(name: str) -> Method:
@@ -84,7 +118,7 @@ def parse_method(definition: str) -> Method:
 
 @cache
 def _files() -> dict[str, Path]:
-    package = Path(__file__).resolve().parent.parent
+    package = Path(__file__).resolve().parents[2]
     installed = package / "_methods"
     folder = installed if installed.is_dir() else package.parent / "solvers"
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}

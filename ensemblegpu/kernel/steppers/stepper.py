@@ -9,18 +9,11 @@ from fractions import Fraction
 from importlib import import_module
 
 from ... import ir
+from ..model.model import Model
 from ..model.system import System
 from ..tolerances import Tolerances
 from ..vectors import Vector
-from .methods import Method
-
-# Each family's module in this package, and its class there.
-_FAMILIES = {
-    "explicit": ("explicit", "ExplicitRungeKutta"),
-    "rosenbrock": ("rosenbrock", "Rosenbrock"),
-    "esdirk": ("esdirk", "Esdirk"),
-    "stochastic": ("stochastic", "Stochastic"),
-}
+from .methods import FAMILIES, Method
 
 
 @dataclass(frozen=True)
@@ -112,11 +105,14 @@ class Step:
 
 
 class Stepper(ABC):
-    """Emits the steps of one family of methods. It is made in the kernel's `setup`."""
+    """Emits the steps of one family of methods. It is made in the kernel's `setup`.
+
+    A stepper may keep state from one attempt to the next, such as the factors of a matrix. It
+    declares that in `start`, and hears of all that can outdate it: `restart`, `reject`, and for a
+    step that is taken, that step's `commit`.
+    """
 
     carries_slope = True
-    # On a stiff state the model's velocity is mostly the state's error times the stiffness.
-    is_stiff = False
 
     def __init__(
         self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool
@@ -125,6 +121,7 @@ class Stepper(ABC):
         self.system = system
         self.tolerances = tolerances
         self.adaptive = adaptive
+        self.is_stiff = method.capabilities.stiff
 
     @abstractmethod
     def attempt(self, start: Point, h: ir.Node, cell: Cell | None) -> Step:
@@ -133,14 +130,20 @@ class Stepper(ABC):
     def start(self) -> None:  # noqa: B027
         """Declare any state of the stepper's own. Called in the kernel's `start`."""
 
+    def restart(self) -> None:  # noqa: B027
+        """The next attempt is the first, or follows a jump in the state or in the model."""
+
+    def reject(self) -> None:  # noqa: B027
+        """The last attempt was not taken, so the next starts from the same point."""
+
     def make_consistent(self, t: ir.Node, z: Vector) -> tuple[Vector, ir.Node]:
         """`z` put on the algebraic constraints, at the start and after a jump, and if it worked."""
         return z, ir.TRUE
 
     @property
-    def velocity(self) -> ir.Function:
+    def velocity(self) -> Model:
         """x' as a function of (t, x), which is not f if there is a mass matrix."""
-        return self.system.function
+        return self.system.model
 
     def velocity_bias(self, t: ir.Node, x: Vector, h: ir.Node, difference: Vector) -> Vector:
         """What to add to `velocity`, given by what `difference` the interpolant's exceeds it."""
@@ -148,6 +151,7 @@ class Stepper(ABC):
 
 
 def stepper_class(method: Method) -> type[Stepper]:
-    module, name = _FAMILIES[method.family]
+    """Only the family that is used is imported."""
+    module, name = FAMILIES[method.family].stepper.split(".")
     family: type[Stepper] = getattr(import_module(f"{__package__}.{module}"), name)
     return family

@@ -21,6 +21,7 @@ from collections.abc import Callable
 from functools import cache, cached_property
 
 from ... import ir
+from ..model.model import Model
 from ..model.system import System
 from ..vectors import Vector
 from .diffusion import Diffusion
@@ -31,7 +32,7 @@ from .stepper import Cell, Interpolant, Point, Step, Stepper
 _REMEDY = "Use method='Heun' or 'EulerMaruyama', which take any noise."
 
 
-def check_noise(method: Method, diffusion: ir.Function, noise_shape: tuple[int, ...]) -> None:
+def check_noise(method: Method, diffusion: Model, noise_shape: tuple[int, ...]) -> None:
     """Refuse noise for which the method would not have its order.
 
     Noise is diagonal if no state has two Wiener processes, and no process's strength depends on a
@@ -72,17 +73,17 @@ class Scheme:
         self._conversion = (system.stratonovich - is_stratonovich) / 2
 
     @cached_property
-    def _derivative_product(self) -> ir.Function | None:
-        function = self._diffusion.derivative_product(self._system.width)
-        return None if function is None else self._system.extend(function)
+    def _derivative_product(self) -> Model | None:
+        model = self._diffusion.derivative_product(self._system.width)
+        return None if model is None else self._system.extend(model)
 
     def advance(self, t: ir.Node, z: Vector, h: ir.Node, normals: Vector) -> Vector:
         system, length = self._system, abs(h)
         root = ir.op("sqrt", length)
         ones = Vector.filled(self.processes, ir.const(1, system.real))
         squares = normals.map(lambda x: ir.op("fma", x, x, -1))
-        # What each table weighs: functions, each with its operands after (t, z) and its scale.
-        terms: dict[str, list[tuple[ir.Function, tuple[Vector, ...], ir.Node]]] = {
+        # What each table weighs: models, each with its operands after (t, z) and its scale.
+        terms: dict[str, list[tuple[Model, tuple[Vector, ...], ir.Node]]] = {
             "drift": [(system.augmented, (), h)],
             "wiener": [(self.product, (normals,), root)],
             "probe": [(self.product, (ones,), root)],
@@ -99,17 +100,17 @@ class Scheme:
         stages: list[Vector] = []
 
         @cache
-        def value(stage: int, function: ir.Function, *operands: Vector) -> Vector:
+        def value(stage: int, model: Model, *operands: Vector) -> Vector:
             c = float(self._nodes[stage])
             time = ir.op("fma", c, h, t) if c else t
-            return system.evaluate(function, time, stages[stage], *operands)
+            return system.evaluate(model, time, stages[stage], *operands)
 
         for row in range(len(self._nodes) + 1):
             total = z
             for name, table in self._tables.items():
                 for stage, weight in enumerate(table[row]):
-                    for function, operands, scale in terms[name] if weight else ():
-                        term = value(stage, function, *operands)
+                    for model, operands, scale in terms[name] if weight else ():
+                        term = value(stage, model, *operands)
                         total = _plus(total, scale * float(weight), term)
             stages.append(total.computed())
         return stages[-1]
@@ -142,7 +143,7 @@ class Stochastic(Stepper):
             t, root = system.model_time(start.t), ir.op("sqrt", abs(h))
 
             def sample(theta: ir.Node) -> Vector:
-                offset, _ = system.apply(scheme.product, t, start.z, bridge(theta))
+                offset = system.apply(scheme.product, t, start.z, bridge(theta)).values
                 return _plus(straight.at(theta), root, offset)
 
             return sample

@@ -1,0 +1,171 @@
+"""A function of the user's, or one derived from it, as the kernel sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import NamedTuple, TypeAlias
+
+from ... import ir
+from ...ir.forward import jvp, sparsity
+from ..analysis.discontinuities import Discontinuities, find_discontinuities
+from ..analysis.switches import find_switches
+from ..vectors import Vector
+from .directions import Directions, along
+
+Operand: TypeAlias = "ir.Node | Vector"
+# The tangent of an operand. None stands for zero, as a whole or as an item.
+Tangent: TypeAlias = "ir.Node | Iterable[ir.Operand | None] | None"
+
+
+class Evaluation(NamedTuple):
+    """A model's values, and whether it failed, as it does where Python would raise."""
+
+    values: Vector
+    failed: ir.Node
+
+    @property
+    def value(self) -> ir.Node:
+        """That of a model which gives one number."""
+        return self.values[0]
+
+
+class Model:
+    """Maps the time and one or more vectors to a vector, and may fail.
+
+    It reads the inputs as read-only buffers. One that depends on those alone, as `y0(*args)` does,
+    takes no operands.
+
+    Attributes:
+        function: `(t, *items) -> (*values, failed)`. Only this class relies on that order.
+        size: How many values it gives.
+    """
+
+    def __init__(self, function: ir.Function) -> None:
+        self.function = function
+        self.size = len(function.results) - 1
+        self.real = (function.params or function.results)[0].type
+
+    @staticmethod
+    def define(
+        name: str,
+        real: ir.Type,
+        sizes: Sequence[int],
+        body: Callable[..., tuple[Iterable[ir.Node], ir.Node]],
+    ) -> Model:
+        """The model `body(t, *vectors) -> (values, failed)`, for vectors of these sizes."""
+
+        def flat(t: ir.Node, *items: ir.Node) -> list[ir.Node]:
+            edges = pairwise(accumulate(sizes, initial=0))
+            values, failed = body(t, *(Vector.unrolled(items[a:b], real) for a, b in edges))
+            return [*values, failed]
+
+        return Model(ir.function(name, [real] * (1 + sum(sizes)), flat))
+
+    def mapped(self, change: Callable[[Vector], Iterable[ir.Node]]) -> Model:
+        """The model whose values are `change(values)`."""
+
+        def body(*operands: ir.Node) -> list[ir.Node]:
+            values, failed = self(*operands)
+            return [*change(values), failed]
+
+        return Model(ir.function(self.name, self.function.signature, body))
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @property
+    def width(self) -> int:
+        """How many items it takes after the time."""
+        return len(self.function.params) - 1
+
+    def __call__(self, *operands: Operand) -> Evaluation:
+        """Emit a copy of its code here."""
+        return self.evaluation(ir.inline(self.function, *_items(operands)))
+
+    def evaluation(self, results: Sequence[ir.Node]) -> Evaluation:
+        """Name the results of a copy or a call of `function`."""
+        return Evaluation(Vector.unrolled(results[:-1], self.real), results[-1])
+
+    def along(
+        self, operands: Sequence[Operand], rates: Sequence[Tangent]
+    ) -> tuple[Evaluation, Vector]:
+        """Its evaluation, and how fast the values change while the operands change at `rates`."""
+        results, changes = along(self.function, _items(operands), _tangent_items(rates, operands))
+        return self.evaluation(results), self.evaluation(changes).values
+
+    def push(
+        self,
+        directions: Directions,
+        operands: Sequence[Operand],
+        tangents: Iterable[Sequence[Tangent]],
+    ) -> tuple[Evaluation, list[Vector]]:
+        """Its evaluation, and the values' tangents in each direction, given the operands'."""
+        seeds = [_tangent_items(each, operands) for each in tangents]
+        results, pushed = directions.push(self.function, _items(operands), seeds)
+        return self.evaluation(results), [self.evaluation(each).values for each in pushed]
+
+    def columns(
+        self, operands: Sequence[Operand], tangents: Iterable[Sequence[Tangent]]
+    ) -> list[list[ir.Node | None]]:
+        """The Jacobian's product with each tangent, with None for the zeros of its structure."""
+        seeds = [_tangent_items(each, operands) for each in tangents]
+        return [column[:-1] for column in jvp(self.function, _items(operands), seeds)[1]]
+
+    @property
+    def can_fail(self) -> bool:
+        return self.function.results[-1] is not ir.FALSE
+
+    @property
+    def formulas(self) -> Sequence[ir.Node]:
+        """The nodes of `function` that give its values."""
+        return self.function.results[:-1]
+
+    @cached_property
+    def sparsity(self) -> list[list[int]]:
+        """For each value, the items after the time in which it has a slope, in rising order."""
+        return [sorted(i - 1 for i in used if i) for used in self._operands_used]
+
+    @property
+    def has_slope_in_time(self) -> bool:
+        return any(0 in used for used in self._operands_used)
+
+    @property
+    def reads_time(self) -> bool:
+        """Whether the time enters at all, as it does in a branch."""
+        time, nodes = self.function.params[0], ir.walk(self.function.body)
+        return time in self.function.results or any(time in node.args for node in nodes)
+
+    @cached_property
+    def next_switch(self) -> ir.Function | None:
+        """Finds its switches in time, as `find_switches` says. None if it has none."""
+        return find_switches([self.function])
+
+    @cached_property
+    def discontinuities(self) -> Discontinuities | None:
+        """The branches on the state at which its values may jump. None if there are none."""
+        whole = self.function
+        values = ir.Function(whole.name, whole.params, whole.body, whole.results[:-1])
+        return find_discontinuities(values)
+
+    @cached_property
+    def _operands_used(self) -> list[frozenset[int]]:
+        return sparsity(self.function)[:-1]
+
+
+def _items(operands: Iterable[Operand]) -> list[ir.Node]:
+    return [x for each in operands for x in (each if isinstance(each, Vector) else [each])]
+
+
+def _tangent_items(
+    tangents: Sequence[Tangent], operands: Sequence[Operand]
+) -> list[ir.Operand | None]:
+    items: list[ir.Operand | None] = []
+    for tangent, operand in zip(tangents, operands, strict=True):
+        if tangent is None:
+            items += [None] * (operand.size if isinstance(operand, Vector) else 1)
+        else:
+            items += [tangent] if isinstance(tangent, ir.Node) else tangent
+    return items

@@ -1,0 +1,42 @@
+"""Steps as the driver hands them on: placed in time, and cut short at an event."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .. import ir
+from .steppers.stepper import Interpolant, Step
+from .vectors import Vector
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A step from the offset `begin` to `end`, of length `size`, and the controller's verdict."""
+
+    step: Step
+    begin: ir.Node
+    end: ir.Node
+    size: ir.Node
+    is_accepted: ir.Node
+
+    def offset(self, theta: ir.Node) -> ir.Node:
+        inside = ir.minimum(ir.op("fma", theta, self.size, self.begin), self.end)
+        return ir.select(theta < 1, inside, self.end)
+
+
+@dataclass(frozen=True)
+class Advance:
+    """The part of an accepted attempt that the member takes: up to its first root, or all of it.
+
+    Attributes:
+        theta, offset, z: Where it ends. Offsets within `slack` of that one are the same time.
+        interpolant: Emits the attempt's interpolant, or gives it if that is done already.
+    """
+
+    attempt: Attempt
+    theta: ir.Node
+    offset: ir.Node
+    slack: ir.Node
+    z: Vector
+    interpolant: Callable[[], Interpolant]
