@@ -20,7 +20,7 @@ from .operators import binary, contains, identical, unary
 from .paths import branch, distribute, maybe, presence, under
 from .registry import dispatch
 from .source import nested_definition
-from .storage import born, live
+from .storage import born, live, writable
 from .trace import refuse
 from .values import BOOL, LOST, MISSING, UNUSED, Array, Choice, Scalar, boolean, number_kind
 

@@ -146,8 +146,8 @@ class Reading:
         if traced.labels and (order := self.problem._order_of_result(role, traced.labels)):
             width = 2 if traced.is_complex else 1
             picks = [width * i + part for i in order for part in range(width)]
-            function = _rearranged(traced.function, lambda values: [values[i] for i in picks])
-            traced = replace(traced, function=function)
+            ordered = Model(traced.function).mapped(lambda values: [values[i] for i in picks])
+            traced = replace(traced, function=ordered.function)
         if traced.is_complex and not self.is_complex:
             raise ComplexResult(
                 f"{role} returns complex values, but y0 is real and would lose their imaginary "
@@ -190,7 +190,11 @@ class Reading:
                 raise ValueError(
                     f"{role}.times must return a one-dimensional sequence of real times"
                 )
-            return spec if 0 in times.shape else replace(spec, times=Model(padded_with_infinity(times)))
+            return (
+                spec
+                if 0 in times.shape
+                else replace(spec, times=Model(padded_with_infinity(times)))
+            )
         condition = self._number(event.condition, f"{role}.condition")
         if not isinstance(event, Event):
             return replace(spec, kind="step", condition=Model(condition.function))

@@ -266,7 +266,9 @@ class _Solved:
         # A state that starts too small to be held stays 0, though it should grow to any size.
         seeds = (y0 != 0) & (abs(y0) < model.real.tiny) & (y1 == 0) & counted
         for i in map(int, np.flatnonzero(seeds.any(1))[:_MOST_SEEDS]):
-            rates = _growth_rates(points(model.spec.rhs, operands, times), i, np.tile(y0[i], times))
+            rates = _growth_rates(
+                points(model.spec.rhs.function, operands, times), i, np.tile(y0[i], times)
+            )
             rates /= np.broadcast_to(_masses(model.spec), (len(y0), 1))[i]
             exponent = rates.reshape(times, count).mean(0) * (t1 - t0) * (2 if margin > 1 else 1)
             for k in np.flatnonzero(seeds[i] & (abs(y0[i]) * np.exp(exponent) > tolerance[i]))[:1]:
@@ -302,7 +304,7 @@ def _start(spec: Spec) -> ir.Function:
         if spec.initial is None:
             y0 = [*map(ir.buffer("y0", spec.real).__getitem__, range(spec.states)), ir.FALSE]
         else:
-            y0 = ir.inline(spec.initial)
+            y0 = ir.inline(spec.initial.function)
         for i in spec.swept_states:
             y0[i] = ir.buffer(f"y0_{i}", spec.real)[0]
         return y0
@@ -319,5 +321,5 @@ def _functions(spec: Spec) -> Iterator[tuple[str, str, ir.Function]]:
             (f"events[{k}].affect", "state", event.affect),
             (f"events[{k}].times", "number", event.times),
         ]
-    found += [("a summary", "number", summary.function) for summary in spec.summaries]
-    return ((role, kind, function) for role, kind, function in found if function is not None)
+    found += [("a summary", "number", summary.model) for summary in spec.summaries]
+    return ((role, kind, model.function) for role, kind, model in found if model is not None)
