@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..ir.continuity import Continuity, marked
+from ..ir.core.continuity import Continuity, marked
 from .bounds import exact_limit, magnitude
 from .dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
 from .failing import give_up

@@ -15,7 +15,7 @@ from .. import ir
 from .._labels import axis_labels
 from .._warn import warn
 from ..errors import ModelError
-from ..ir.cleanup import remove_dead_code
+from ..ir.core.cleanup import remove_dead_code
 from .arrays import asarray, collapsed
 from .calls import call
 from .check import Sample, compare

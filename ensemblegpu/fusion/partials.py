@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from .. import ir
 from ..ir import Node
-from ..ir.activity import flow_of
-from ..ir.forward import jvp
-from ..ir.reverse import vjp
+from ..ir.autodiff.activity import flow_of
+from ..ir.autodiff.forward import jvp
+from ..ir.autodiff.reverse import vjp
 
 
 class Linearization(NamedTuple):

@@ -1,6 +1,6 @@
 """A small IR of scalar values with structured control flow. `nodes` describes it."""
 
-from .builder import (
+from .core.builder import (
     Builder,
     KernelBuilder,
     array,
@@ -27,11 +27,11 @@ from .builder import (
     when,
     without_derivative,
 )
-from .hoist import hoist_invariants
-from .interpreter import interpret, interpret_kernel
-from .leaves import FALSE, MEMBER, TRUE, argument, buffer, const, is_const, texture
-from .measure import code_size, run_cost
-from .nodes import (
+from .core.hoist import hoist_invariants
+from .core.interpreter import interpret, interpret_kernel
+from .core.leaves import FALSE, MEMBER, TRUE, argument, buffer, const, is_const, texture
+from .core.measure import code_size, run_cost
+from .core.nodes import (
     BOOL,
     F32,
     F64,
@@ -57,7 +57,7 @@ from .nodes import (
     reachable,
     walk,
 )
-from .operations import OPERATIONS, PURE
-from .rewrite import Rewriter, inline, without_calls
-from .text import dump, fingerprint
-from .verify import InvalidIR, verify
+from .core.operations import OPERATIONS, PURE
+from .core.rewrite import Rewriter, inline, without_calls
+from .core.text import dump, fingerprint
+from .core.verify import InvalidIR, verify

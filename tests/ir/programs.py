@@ -5,8 +5,8 @@ import random
 import numpy as np
 
 from ensemblegpu import ir
-from ensemblegpu.ir.forward import jvp
-from ensemblegpu.ir.reverse import vjp
+from ensemblegpu.ir.autodiff.forward import jvp
+from ensemblegpu.ir.autodiff.reverse import vjp
 
 F = ir.F64
 WEIGHTS = ir.buffer("weights", F)

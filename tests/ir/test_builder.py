@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ensemblegpu import ir
-from ensemblegpu.ir.operations import evaluate
+from ensemblegpu.ir.core.operations import evaluate
 
 from .programs import WEIGHTS, F, function_of, random_function
 

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ensemblegpu import ir
-from ensemblegpu.ir import tape
-from ensemblegpu.ir.activity import NotDifferentiable
-from ensemblegpu.ir.forward import jvp, sparsity
-from ensemblegpu.ir.reverse import vjp
+from ensemblegpu.ir.autodiff import tape
+from ensemblegpu.ir.autodiff.activity import NotDifferentiable
+from ensemblegpu.ir.autodiff.forward import jvp, sparsity
+from ensemblegpu.ir.autodiff.reverse import vjp
 
 from .programs import (
     WEIGHTS,

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 from ensemblegpu import ir
 from ensemblegpu.ir import op
-from ensemblegpu.ir.activity import flow_of
-from ensemblegpu.ir.forward import jvp
+from ensemblegpu.ir.autodiff.activity import flow_of
+from ensemblegpu.ir.autodiff.forward import jvp
 
 from .programs import F, dense, function_of
 

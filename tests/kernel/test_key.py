@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import ensemblegpu as eg
 from ensemblegpu import ir
-from ensemblegpu.ir.continuity import Continuity, marked
+from ensemblegpu.ir.core.continuity import Continuity, marked
 from ensemblegpu.kernel.driver import build_kernel
 from ensemblegpu.kernel.inputs import Binding
 from ensemblegpu.kernel.model.directions import ChosenDirections, Directions

@@ -2,7 +2,7 @@ import pytest
 
 from ensemblegpu import ir
 from ensemblegpu.ir import op, select
-from ensemblegpu.ir.continuity import Continuity, marked
+from ensemblegpu.ir.core.continuity import Continuity, marked
 from ensemblegpu.kernel.model.model import Model
 
 

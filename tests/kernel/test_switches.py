@@ -6,7 +6,7 @@ import pytest
 
 from ensemblegpu import ir
 from ensemblegpu.ir import op, select
-from ensemblegpu.ir.continuity import Continuity, marked
+from ensemblegpu.ir.core.continuity import Continuity, marked
 from ensemblegpu.kernel.analysis.switches import find_switches
 
 DATA = {"start": np.array([1.0, 4.0, 7.5]), "stop": np.array([1.25, 5.0, 7.75]), "T": 0.4}

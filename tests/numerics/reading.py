@@ -6,7 +6,7 @@ import numpy as np
 
 from ensemblegpu import ir
 from ensemblegpu.frontend import ModelReader
-from ensemblegpu.ir.forward import jvp
+from ensemblegpu.ir.autodiff.forward import jvp
 from ensemblegpu.kernel.analysis.switches import find_switches
 from ensemblegpu.kernel.model.model import Model
 

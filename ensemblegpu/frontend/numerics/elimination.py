@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import ir
 from ...ir import Node
-from ...ir.continuity import Continuity, marked
+from ...ir.core.continuity import Continuity, marked
 from ..scalars import add, choose, divide, from_parts, multiply, negative, subtract
 from ..trace import current
 from ..values import COMPLEX, Scalar, bool_node, complex_nodes, kind_of, real_node

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.continuity import Continuity, marked
+from ...ir.core.continuity import Continuity, marked
 from ..arrays import asarray, from_elements, pack, unwrap
 from ..constants import concrete, specialised
 from ..failing import give_up

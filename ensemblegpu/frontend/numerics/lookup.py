@@ -17,7 +17,7 @@ from ... import ir
 from ..._bare import require_bare
 from ..._frozen import freeze
 from ...ir import Node, op, select
-from ...ir.continuity import Continuity, marked
+from ...ir.core.continuity import Continuity, marked
 from ..arrays import asarray, elementwise, from_elements, unwrap
 from ..constants import plain
 from ..memory import Layout

@@ -13,7 +13,7 @@ from scipy import interpolate
 
 from ... import ir
 from ...ir import Node
-from ...ir.continuity import marked
+from ...ir.core.continuity import marked
 from ..arrays import asarray, elementwise, pack
 from ..constants import concrete
 from ..core.python import helper

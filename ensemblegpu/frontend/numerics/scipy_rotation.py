@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ...ir.continuity import Continuity, marked
+from ...ir.core.continuity import Continuity, marked
 from ..arrays import asarray, pack
 from ..constants import concrete
 from ..core.python import helper

@@ -12,7 +12,7 @@ from scipy import special
 
 from ... import ir
 from ...ir import Node
-from ...ir.continuity import Continuity, marked
+from ...ir.core.continuity import Continuity, marked
 from ..arrays import asarray, elementwise, pack
 from ..constants import concrete
 from ..failing import give_up

@@ -9,7 +9,7 @@ import numpy as np
 
 from ... import ir
 from ...ir import Node
-from ...ir.continuity import Continuity, marked
+from ...ir.core.continuity import Continuity, marked
 from ..trace import current
 from ..values import Scalar, real_node
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import Node
-from ...ir.continuity import Continuity, marked
+from ...ir.core.continuity import Continuity, marked
 from ..registry import implements
 from ..scalars import from_parts
 from ..trace import current

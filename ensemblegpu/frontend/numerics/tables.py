@@ -13,7 +13,7 @@ import numpy as np
 from ... import ir
 from ..._frozen import freeze
 from ...ir import Node
-from ...ir.continuity import marked
+from ...ir.core.continuity import marked
 from ...table import Table
 from ..registry import method
 from ..trace import current

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ... import ir
-from ...ir.activity import Linear, flow_of
+from ...ir.autodiff.activity import Linear, flow_of
 from ..model.model import Evaluation, Model
 from ..model.system import System
 from ..vectors import Vector

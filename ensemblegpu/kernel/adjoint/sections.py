@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from ... import ir
-from ...ir.activity import flow_of
-from ...ir.checkpoints import snapshot
-from ...ir.reverse import vjp
-from ...ir.tape import accessed
+from ...ir.autodiff.activity import flow_of
+from ...ir.autodiff.checkpoints import snapshot
+from ...ir.autodiff.reverse import vjp
+from ...ir.autodiff.tape import accessed
 from ..driver import Driver, assemble
 from ..spec import Spec
 from ..steps import Attempt

@@ -9,7 +9,7 @@ from copy import copy
 from typing import Any
 
 from ... import ir
-from ...ir.activity import plus
+from ...ir.autodiff.activity import plus
 from ...job import MEMBER_COUNT
 from ..vectors import Index, indices, offset_by
 

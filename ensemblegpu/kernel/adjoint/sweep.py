@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ... import ir
-from ...ir.activity import zeros
+from ...ir.autodiff.activity import zeros
 from ...status import Status
 from ..inputs import bind_inputs
 from ..results import write

@@ -14,7 +14,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import Node, op, select
-from ...ir.continuity import ROUNDINGS, Continuity, continuity_of
+from ...ir.core.continuity import ROUNDINGS, Continuity, continuity_of
 
 # Each flip costs a bisection, so a step in which a branch chatters is not searched to its end.
 _MOST_FLIPS = 8

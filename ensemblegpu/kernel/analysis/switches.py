@@ -17,7 +17,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import Node, select
-from ...ir.continuity import Continuity, continuity_of
+from ...ir.core.continuity import Continuity, continuity_of
 from .time_pieces import Line, Piece, Switches
 
 # How many outcomes of branches on the state are followed for one value.

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from ... import ir
 from ...ir import Node, op, select
-from ...ir.continuity import ROUNDINGS
+from ...ir.core.continuity import ROUNDINGS
 
 # A switch that is overdue by more than this many rounding errors is not coming.
 _OVERDUE = 64

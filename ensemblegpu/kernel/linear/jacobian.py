@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from ... import ir
-from ...ir.activity import flow_of, is_singular
+from ...ir.autodiff.activity import flow_of, is_singular
 from ..model.model import Model
 from ..model.system import System
 from ..vectors import Vector, indices

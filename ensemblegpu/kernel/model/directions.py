@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ... import ir
-from ...ir.forward import jvp
+from ...ir.autodiff.forward import jvp
 
 
 @dataclass(frozen=True)

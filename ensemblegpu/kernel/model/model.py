@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
 from ... import ir
-from ...ir.forward import jvp, sparsity
+from ...ir.autodiff.forward import jvp, sparsity
 from ..analysis.discontinuities import Discontinuities, find_discontinuities
 from ..analysis.switches import find_switches
 from ..vectors import Vector

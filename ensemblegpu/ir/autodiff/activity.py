@@ -13,11 +13,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
-from . import builder as build
-from .leaves import is_const
-from .nodes import BOOL, F64, Function, Memory, Node, reachable, walk
-from .operations import OPERATIONS
-from .rewrite import without_calls
+from ..core import builder as build
+from ..core.leaves import is_const
+from ..core.nodes import BOOL, F64, Function, Memory, Node, reachable, walk
+from ..core.operations import OPERATIONS
+from ..core.rewrite import without_calls
 
 # Operations that outgrow, or flatten out faster than, any power; and those that are slower.
 EXPONENTIAL = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "tanh", "erf", "erfc"})

@@ -7,7 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
-from . import builder as build
+from ..core import builder as build
+from ..core.leaves import FALSE, const, is_const
+from ..core.nodes import BOOL, Function, Memory, Node, Operand
+from ..core.operations import OPERATIONS
+from ..core.rewrite import Rewriter
 from .activity import (
     Flow,
     NotDifferentiable,
@@ -19,11 +23,7 @@ from .activity import (
     plus,
     zeros,
 )
-from .leaves import FALSE, const, is_const
-from .nodes import BOOL, Function, Memory, Node, Operand
-from .operations import OPERATIONS
 from .poles import take_limits
-from .rewrite import Rewriter
 
 Seeds: TypeAlias = Callable[[int, Memory, Node], "Node | None"]
 # By direction, leaving out the structural zeros. Those of a variable or array are of its own kind.

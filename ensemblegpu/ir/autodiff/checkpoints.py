@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from . import builder as build
-from .nodes import I32, Memory, Node
+from ..core import builder as build
+from ..core.nodes import I32, Memory, Node
 from .tape import items
 
 # Small states get more checkpoints than bisection takes, up to this many items in all.

@@ -11,10 +11,10 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from . import builder as build
+from ..core import builder as build
+from ..core.leaves import FALSE, const
+from ..core.nodes import BOOL, Likelihood, Node
 from .activity import EXPONENTIAL, LOGARITHMS, Flow, partials, plus
-from .leaves import FALSE, const
-from .nodes import BOOL, Likelihood, Node
 
 Tangents: TypeAlias = dict[int, Node]
 

@@ -13,7 +13,11 @@ from functools import partial, reduce
 from operator import or_
 from typing import Any, NamedTuple, TypeAlias
 
-from . import builder as build
+from ..core import builder as build
+from ..core.leaves import TRUE, const, is_const
+from ..core.nodes import BOOL, I32, Block, Function, Memory, Node, Operand, Variable, walk
+from ..core.operations import OPERATIONS
+from ..core.rewrite import Rewriter
 from .activity import (
     Flow,
     NotDifferentiable,
@@ -26,10 +30,6 @@ from .activity import (
     zeros,
 )
 from .checkpoints import passes_backward, snapshot
-from .leaves import TRUE, const, is_const
-from .nodes import BOOL, I32, Block, Function, Memory, Node, Operand, Variable, walk
-from .operations import OPERATIONS
-from .rewrite import Rewriter
 from .tape import Tape, accessed, most_trips, rewriter_over
 
 Accumulate: TypeAlias = Callable[[Memory, Node, Node], None]

@@ -10,12 +10,12 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import builder as build
+from ..core import builder as build
+from ..core.leaves import const
+from ..core.nodes import I32, Block, Memory, Node, walk
+from ..core.operations import OPERATIONS, PURE
+from ..core.rewrite import Inliner, Rewriter
 from .activity import differentiable_operands, partial_inputs
-from .leaves import const
-from .nodes import I32, Block, Memory, Node, walk
-from .operations import OPERATIONS, PURE
-from .rewrite import Inliner, Rewriter
 
 # A tape may hold this many items, and a few more for each item of the arrays that its loop uses.
 _BASE_ITEMS = 256

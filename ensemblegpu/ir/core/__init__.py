@@ -1,0 +1,1 @@
+"""Scalar values with structured control flow: how they are built, rewritten, run and shown."""
