@@ -246,7 +246,7 @@ class Problem:
 
     def _input(self, name: str) -> tuple[Any, tuple[Any, ...]]:
         """The variable that a name begins with, or None, and the steps from it."""
-        from .frontend.names import Names as Inputs
+        from .frontend.inputs.names import Names as Inputs
 
         try:
             return Inputs([self._model], self.args).resolve(name)

@@ -87,11 +87,11 @@ class Table:
         return f"Table({axes}, method={self._method!r}, outside={self._outside!r}{texture})"
 
     def __call__(self, *point: Any) -> Any:
-        from .frontend.values import Symbolic
+        from .frontend.values.symbolic import Symbolic
 
         self._check_call(point)
         if any(isinstance(x, Symbolic) for x in point):  # From a model that has no source.
-            from .frontend.numerics.tables import look_up
+            from .frontend.library.tables import look_up
 
             return look_up(self, *point)
         require_bare("a table's coordinate", point)

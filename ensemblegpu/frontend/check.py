@@ -12,12 +12,12 @@ import numpy as np
 from .. import ir
 from .._warn import warn
 from ..errors import ModelError
-from .inputs import Inputs
-from .packing import flattened
+from .evaluator.source import origin_of
+from .inputs.buffers import Inputs
+from .inputs.packing import flattened
 from .rehearsal import Rehearsal
-from .source import origin_of
-from .trace import located
-from .values import NUMBER_KINDS
+from .values.symbolic import NUMBER_KINDS
+from .values.trace import located
 
 if TYPE_CHECKING:
     from .reader import Traced

@@ -16,30 +16,18 @@ from .._labels import axis_labels
 from .._warn import warn
 from ..errors import ModelError
 from ..ir.core.cleanup import remove_dead_code
-from .arrays import asarray, collapsed
-from .calls import call
+from .arrays.making import asarray, collapsed
 from .check import Sample, compare
-from .constants import sources
-from .core.labelled import Series
-from .inputs import Inputs
-from .names import leading_names
-from .objects import own_array
-from .packing import Input, Location
-from .paths import attempt, distribute, under
-from .source import origin_of
-from .trace import (
-    AlwaysRaises,
-    NoDerivative,
-    PathEnded,
-    Specialise,
-    TooLarge,
-    Trace,
-    current,
-    exclusively,
-    located,
-    refuse,
-)
-from .values import (
+from .evaluator.calls import call
+from .evaluator.objects import own_array
+from .evaluator.paths import attempt, distribute, under
+from .evaluator.source import origin_of
+from .inputs.buffers import Inputs
+from .inputs.names import leading_names
+from .inputs.packing import Input, Location
+from .library.pandas import Series
+from .values.constants import sources
+from .values.symbolic import (
     BOOL,
     COMPLEX,
     REAL,
@@ -50,6 +38,18 @@ from .values import (
     Wrapper,
     complex_nodes,
     real_node,
+)
+from .values.trace import (
+    AlwaysRaises,
+    NoDerivative,
+    PathEnded,
+    Specialise,
+    TooLarge,
+    Trace,
+    current,
+    exclusively,
+    located,
+    refuse,
 )
 
 _TIME_NAMES = ("t", "time", "_t", "voi")

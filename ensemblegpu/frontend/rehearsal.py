@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .parts import ArrayPart, NumberPart, Part, RecordPart, SequencePart
-from .reach import Snapshot, attributes_of, fetch, namespaces_of, place, reach
-from .source import is_users
-from .trace import Trace, exclusively
-from .values import MISSING
+from .evaluator.source import is_users
+from .inputs.parts import ArrayPart, NumberPart, Part, RecordPart, SequencePart
+from .values.reach import Snapshot, attributes_of, fetch, namespaces_of, place, reach
+from .values.symbolic import MISSING
+from .values.trace import Trace, exclusively
 
 _ROUTINES = (types.MethodType, types.BuiltinMethodType, types.FunctionType)
 

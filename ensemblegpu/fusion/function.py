@@ -16,7 +16,7 @@ import numpy as np
 from .. import ir
 from .._dynamo import untraced
 from ..backends import select, to_numpy
-from ..frontend import registry
+from ..frontend.values import registry
 from .broadcast import Shape
 from .launcher import ItemFailed, Launcher
 from .operands import Operands, as_array, gather

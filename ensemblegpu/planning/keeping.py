@@ -12,7 +12,7 @@ import numpy as np
 
 from .._frozen import freeze, is_frozen
 from ..errors import ModelError
-from ..frontend.inputs import Inputs
+from ..frontend.inputs.buffers import Inputs
 from .plan import Translation, has_textures
 from .reading import _functions
 from .values import Values

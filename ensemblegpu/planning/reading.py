@@ -15,7 +15,7 @@ from ..backends import to_numpy
 from ..errors import ModelError
 from ..events import AnyEvent, Event, TimedEvent
 from ..frontend import ModelReader
-from ..frontend.padding import padded_with_infinity
+from ..frontend.inputs.padding import padded_with_infinity
 from ..kernel.model.model import Model
 from ..kernel.spec import EventSpec, Spec, SummarySpec
 from ..kernel.vectors import Vector

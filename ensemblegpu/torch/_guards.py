@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .._frameworks import TRACKED_IN_THE_MODEL
-from ..frontend.trace import current
+from ..frontend.values.trace import current
 
 _TO_NUMBERS = frozenset({"item", "tolist", "numpy", "__float__", "__complex__", "__array__"})
 

@@ -36,7 +36,7 @@ def is_the_place(frame, event):
     if place == "own import":
         return name == "<module>" and module == "ensemblegpu.backends.cpu"
     if place == "lazy numerics":
-        return name == "<module>" and module.startswith("ensemblegpu.frontend.numerics.")
+        return name == "<module>" and module == "ensemblegpu.frontend.library.numpy.linalg"
     if place == "finding a module":
         return name == "find_spec" and frame.f_locals.get("fullname") == "tomllib"
     if place == "scipy":  # Further on it imports logging, which adds hooks of its own.

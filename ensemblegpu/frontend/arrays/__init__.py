@@ -1,0 +1,1 @@
+"""Arrays of computed numbers: making, indexing and laying them out."""

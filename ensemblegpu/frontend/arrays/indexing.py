@@ -1,0 +1,345 @@
+"""Reading and writing arrays by slices, masks and computed indices."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ... import ir
+from ..values.constants import concrete, plain, sources, specialised
+from ..values.conversions import stored, tagged
+from ..values.dtypes import Held, IntegerWhere, kind_held
+from ..values.scalars import choose, where
+from ..values.storage import Stored, as_view, input_scalar, live, writable
+from ..values.symbolic import (
+    BOOL,
+    COMPLEX,
+    INT,
+    REAL,
+    Array,
+    Masked,
+    Scalar,
+    held_as,
+    kind_of,
+    number_kind,
+    real_node,
+)
+from ..values.trace import conjunction, current, refuse
+from .deferred import is_pending, with_new_axes
+from .making import (
+    MASK_REMEDY,
+    asarray,
+    astype,
+    conditions_of,
+    from_elements,
+    is_window,
+    pack,
+    selection,
+    unwrap,
+)
+from .memory import Layout
+
+# Up to this many computed elements, a chain of selects beats a trip through memory.
+_MOST_SELECTED = 8
+
+
+def checked_index(index: Any, length: int) -> ir.Node:
+    """An index as an integer that is in range on every path. A bad one fails the member."""
+    trace, node = current(), real_node(index)
+    counter = trace.counters.get(node)
+    if counter is not None and counter[1] >= 0 and counter[2] < length:
+        return counter[0]
+    if node.op == "read" and kind_of(index) is REAL:
+        trace.inputs.can_fix(sources([node]) or set(), "an index")
+    valid = (node >= -length) & (node < length)
+    if kind_of(index) is REAL:
+        valid = valid & ir.equal(node, ir.op("trunc", node))
+    trace.fail(~valid, IndexError)
+    if not length:
+        raise IndexError("an empty sequence is indexed")
+    whole = ir.cast(ir.clamp(node, -length, length), ir.I32)
+    return ir.clamp(ir.select(whole < 0, whole + length, whole), 0, length - 1)
+
+
+def _known_key(key: Any) -> tuple[bool, Any]:
+    """A key with as much of it known as can be, and whether that is all."""
+    if type(key) is int or type(key) is str:
+        return True, key
+    parts, all_known = [], True
+    for part in key if type(key) is tuple else (key,):
+        if type(part) is slice:
+            part = concrete(part, "the bound of a slice")
+        elif type(part) is not int and part is not None and part is not Ellipsis:
+            known, value = plain(part)
+            if not known:
+                part = selection(part)
+                if isinstance(part, Array) and part.kind is INT and not current().loops:
+                    known, value = specialised(unwrap(part))
+            part = value if known else part
+            all_known &= known
+        parts.append(part)
+    return all_known, tuple(parts)
+
+
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, Array) and part.kind is BOOL
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    is_mask = not isinstance(part, Array | Masked | slice) and np.asarray(part).dtype == bool
+    return np.ndim(part) if is_mask else 1
+
+
+class _Plan:
+    """For each element that a key with computed indices picks, its index along every axis."""
+
+    def __init__(self, shape: tuple[int, ...], key: tuple[Any, ...]) -> None:
+        spare = len(shape) - sum(map(_axes_taken, key))
+        if spare < 0:
+            raise IndexError(f"too many indices for an array of shape {shape}")
+        lengths, stand_in = list(shape), list(key)
+        computed: dict[int, list[ir.Node]] = {}
+        axis = 0
+        for i, part in enumerate(key):
+            if isinstance(part, Array):
+                if part.kind is BOOL:
+                    refuse("a computed mask is combined with other indices", MASK_REMEDY)
+                computed[axis] = [checked_index(x, shape[axis]) for x in part.items.flat]
+                lengths[axis], stand_in[i] = part.size, np.arange(part.size).reshape(part.shape)
+            axis += spare if part is Ellipsis else _axes_taken(part)
+        picked = [
+            np.broadcast_to(along, lengths)[tuple(stand_in)]
+            for along in np.indices(lengths, sparse=True)
+        ]
+        self.shape = picked[0].shape
+        current().spend(1, math.prod(self.shape))
+        columns = [
+            [computed[axis][i] for i in np.ravel(along)]
+            if axis in computed
+            else np.ravel(along).tolist()
+            for axis, along in enumerate(picked)
+        ]
+        self.indices = list(zip(*columns, strict=True))
+        self.candidates = math.prod(shape[axis] for axis in computed)
+
+
+def _alternatives(shape: Sequence[int], index: Sequence[Any]) -> list[tuple[ir.Node, Any]]:
+    """Each place that an index may refer to, with the condition that it does."""
+    per_axis = [
+        [(ir.equal(i, k), k) for k in range(length)] if isinstance(i, ir.Node) else [(ir.TRUE, i)]
+        for i, length in zip(index, shape, strict=True)
+    ]
+    current().spend(1, math.prod(map(len, per_axis)))
+    return [
+        (conjunction(condition for condition, _ in place), tuple(k for _, k in place))
+        for place in itertools.product(*per_axis)
+    ]
+
+
+def _gather(array: Any, key: tuple[Any, ...]) -> Any:
+    plan = _Plan(array.shape, key)
+    kind, held = kind_of(array), held_as(array)
+    if plan.candidates <= _MOST_SELECTED and array.size <= 8 * _MOST_SELECTED:
+        items, elements = asarray(array).items, []
+        for index in plan.indices:
+            *others, (_, last) = _alternatives(array.shape, index)
+            element = items[last]
+            for condition, place in reversed(others):
+                element = choose(condition, items[place], element)
+            elements.append(element)
+    else:
+        layout = Layout(array)
+        elements = [Layout.scalar(layout.load(index), kind) for index in plan.indices]
+    result = from_elements((tagged(x, held) for x in elements), plan.shape, held)
+    if result.ndim and not any(np.ndim(part) for part in key if not isinstance(part, slice)):
+        as_view(result, array)
+    return unwrap(result)
+
+
+def _rows(array: Any, mask: Array) -> Array:
+    """The array with the axes that a mask covers made into one."""
+    array = asarray(array)
+    if array.shape[: mask.ndim] != mask.shape:
+        raise IndexError(f"a mask of shape {mask.shape} indexes an array of shape {array.shape}")
+    return Array(array.items.reshape(mask.size, *array.shape[mask.ndim :]).copy(), array.kind)
+
+
+def _masked_positions(key: tuple[Any, ...]) -> tuple[Any, tuple[ir.Node, ...]]:
+    """Indices such as `np.nonzero` gives, as arrays of fixed length and their common mask."""
+    masks = {part.mask for part in key if type(part) is Masked}
+    if len(masks) > 1 or not all(type(part) is Masked and part.array.kind is INT for part in key):
+        refuse("an index has a length that depends on computed values", MASK_REMEDY)
+    mask = masks.pop()
+
+    def harmless(indices: Array) -> Array:
+        pairs = zip(mask, indices.items, strict=True)
+        safe = (choose(on, i, 0) if type(i) is Scalar else i for on, i in pairs)
+        return from_elements(safe, indices.shape, INT)
+
+    return tuple(harmless(part.array) for part in key), mask
+
+
+def _without_full_slices(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    while key and (key[-1] is Ellipsis or (type(key[-1]) is slice and key[-1] == slice(None))):
+        key = key[:-1]
+    return key
+
+
+def _terms(node: ir.Node, scale: float, found: dict[Any, float], depth: int = 8) -> None:
+    """Add the node to a sum of multiples of other nodes, whose constant is under None."""
+    if node.op == "const":
+        found[None] = found.get(None, 0) + scale * node.attr
+    elif depth and node.op in ("add", "sub"):
+        _terms(node.args[0], scale, found, depth - 1)
+        _terms(node.args[1], scale if node.op == "add" else -scale, found, depth - 1)
+    elif depth and node.op == "mul" and "const" in (node.args[0].op, node.args[1].op):
+        factor, other = node.args if node.args[0].op == "const" else node.args[::-1]
+        _terms(other, scale * factor.attr, found, depth - 1)
+    else:
+        found[node] = found.get(node, 0) + scale
+
+
+def _width(start: ir.Node, stop: ir.Node) -> int:
+    """`stop - start` if that is constant, and otherwise 0."""
+    terms: dict[Any, float] = {}
+    _terms(stop, 1, terms)
+    _terms(start, -1, terms)
+    width = int(terms.pop(None, 0))
+    # A counted loop can be unrolled instead, which gives a shortened slice its true length.
+    return 0 if any(terms.values()) or terms.keys() & current().counters.keys() else width
+
+
+def _is_computed_slice(key: Any) -> bool:
+    if type(key) is not slice or key.step is not None:
+        return False
+    return not specialised(key, "the bound of a slice")[0]
+
+
+def _positions(length: int, bounds: slice) -> Masked:
+    """The indices that a slice with computed bounds selects."""
+    ends = (
+        0 if bounds.start is None else bounds.start,
+        length if bounds.stop is None else bounds.stop,
+    )
+    if any(kind_of(end) > INT for end in ends):
+        raise TypeError("the bounds of a slice must be integers")
+    start, stop = (ir.select(end < 0, end + length, end) for end in map(real_node, ends))
+    width = _width(*map(real_node, ends))
+    if not 0 < width <= length:
+        mask = tuple((start <= i) & (stop > i) for i in range(length))
+        return Masked(asarray(np.arange(length)), mask)
+    places = [ir.clamp(start, 0, length) + i for i in range(width)]
+    mask = tuple((place < stop) & (place < length) for place in places)
+    current().windows.add(mask)
+    indices = (Scalar(ir.clamp(place, 0, length - 1), INT) for place in places)
+    return Masked(from_elements(indices, (width,), INT), mask)
+
+
+def _between(array: Any, bounds: slice) -> Masked:
+    positions = _positions(array.shape[0], bounds)
+    rows = pack(get_item(array, positions.array))
+    as_view(rows, array)
+    return Masked(rows, positions.mask)
+
+
+def get_item(array: Any, key: Any) -> Any:
+    """`array[key]`, for an `Array` or a constant array."""
+    if _is_computed_slice(key):
+        return _between(array, key)
+    known, key = _known_key(key)
+    if not known:
+        leading = _without_full_slices(key)
+        if len(leading) == 1 and _is_mask(leading[0]):
+            return Masked(_rows(array, leading[0]), conditions_of(leading[0]))
+        if Masked in map(type, key):
+            positions, mask = _masked_positions(leading)
+            return Masked(asarray(get_item(array, positions)), mask)
+        return _gather(array, key)
+    if isinstance(array, np.ndarray):
+        return array[key]
+    if (
+        is_pending(array)
+        and (wider := with_new_axes(array, key if type(key) is tuple else (key,))) is not None
+    ):
+        return wider
+    if type(array) is Stored:
+        parts = key if type(key) is tuple else (key,)
+        if all(isinstance(p, int | np.integer | slice | type(None) | type(...)) for p in parts):
+            has_ellipsis = any(part is Ellipsis for part in parts)
+            example = array.example[parts if has_ellipsis else (*parts, ...)]
+            view = Stored(example, array.kind, array.buffer)
+            if view.ndim or has_ellipsis:
+                return view
+            return input_scalar(view.buffer, view.offset, view.kind)
+    picked = array.items[key]
+    return Array(picked, array.kind) if type(picked) is np.ndarray else picked
+
+
+def _fitted(value: Any, held: Held, shape: tuple[int, ...]) -> np.ndarray:
+    """The elements to store, as NumPy casts and broadcasts them."""
+    array = asarray(value)
+    if array.kind is COMPLEX and kind_held(held) in (INT, REAL):
+        refuse(
+            "a complex value is stored in a real array, which would drop its imaginary part",
+            "Make the array with `dtype=complex`, and `y0` too if the state is complex",
+        )
+    fitted = np.empty(shape, object)
+    if isinstance(held, IntegerWhere):
+        array = from_elements((stored(x, held) for x in array.items.flat), array.shape, held)
+    fitted[...] = astype(array, held).items
+    return fitted
+
+
+def set_item(array: Any, key: Any, value: Any) -> None:
+    known, key = _known_key(_positions(array.shape[0], key) if _is_computed_slice(key) else key)
+    value = live(value)
+    if type(value) is Array and not value.items.flags.writeable:
+        value = Array(value.items.copy(), value.kind)
+    if not known:
+        _scatter(array, key, value)
+        return
+    target = writable(array)
+    kind, held = number_kind(value), target.held
+    if kind is not None and kind <= target.kind:
+        target.items[key] = stored(value, held)
+        return
+    place = target.items[key]
+    if type(place) is np.ndarray:
+        target.items[key] = _fitted(value, held, place.shape)
+    else:
+        target.items[key] = _fitted(value, held, ())[()]
+
+
+def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
+    leading, mask = _without_full_slices(key), None
+    if len(leading) == 1 and _is_mask(leading[0]):
+        mask = conditions_of(leading[0])
+        _rows(array, leading[0])
+        shape = leading[0].shape
+        key = tuple(np.indices(shape).reshape(len(shape), -1)) if shape else (None,)
+    elif Masked in map(type, key):
+        key, mask = _masked_positions(leading)
+        fits = type(value) is Masked and value.mask == mask
+        if is_window(leading[0]) and not fits and asarray(value).size > 1:
+            key, mask = (asarray(leading[0]),), None
+    key = _known_key(key)[1]
+    plan = _Plan(array.shape, key)
+    if mask is not None:
+        if type(value) is Masked and value.mask == mask:
+            value = value.array
+        elif asarray(value).size > 1 and asarray(value).ndim >= len(plan.shape):
+            refuse("an array of fixed length is assigned through a computed mask", MASK_REMEDY)
+    held = held_as(array)
+    values = _fitted(value, held, plan.shape)
+    per_row = values.size // max(len(mask or ()), 1)
+    items = writable(array).items
+    for i, (index, new) in enumerate(zip(plan.indices, values.flat, strict=True)):
+        chosen = ir.TRUE if mask is None else mask[i // per_row]
+        for condition, place in _alternatives(array.shape, index):
+            items[place] = tagged(where(chosen & condition, new, items[place]), held)

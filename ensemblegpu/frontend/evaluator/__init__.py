@@ -1,0 +1,1 @@
+"""Runs a function's syntax tree: its expressions, statements, branches, loops and calls."""

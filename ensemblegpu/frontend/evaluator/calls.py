@@ -1,0 +1,426 @@
+"""The one place through which every call of a model goes."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import operator
+import random
+import sys
+import types
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...errors import ModelError
+from ..arrays.layouts import laid_out
+from ..arrays.making import collapsed
+from ..arrays.narrow import for_library
+from ..values.constants import plain, resolved, specialised
+from ..values.reach import is_opaque, is_reporter, package_of
+from ..values.registry import Handler, dispatch, find, find_method, implements
+from ..values.storage import born, live
+from ..values.symbolic import MISSING, NUMBER_KINDS, Array, Bound, Choice, Symbolic, Wrapper
+from ..values.trace import current, has_unit, refuse, require_no_unit
+from .containers import ENDLESS, Stream, elements, set_item
+from .frames import Closure
+from .holders import (
+    as_written,
+    differences,
+    follow_loans,
+    hands_over,
+    require_unchanged,
+    without_effects,
+)
+from .objects import class_attribute, new_instance, own_array, store_attribute
+from .paths import distribute
+from .replay import is_replayed, replay
+from .source import definition_of, is_foreign, is_users
+from .statements import run_function
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
+_IMPURE_MODULES = frozenset({"time", "datetime", "posix", "nt", "os", "_io", "io", "uuid"})
+_LOG_LEVELS = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log"})
+_CHANGES_ITS_OWNER = frozenset(
+    {"add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "insert", "pop"}
+    | {"popleft", "put", "remove", "reverse", "rotate", "sort", "update", "write", "send"}
+)
+# The methods of files and progress bars that only report.
+_REPORTS = frozenset(
+    {"write", "writelines", "flush", "update", "clear", "refresh", "set_description", "set_postfix"}
+    | {"set_description_str", "set_postfix_str"}
+)
+# These do not look at what their argument holds.
+_BLIND = frozenset(
+    map(id, (id, np.isscalar, dataclasses.fields, dataclasses.is_dataclass, Counter.__missing__))
+)
+
+_TABULATE = "Write it with NumPy or `math`, or tabulate it beforehand in a `Table`"
+# What to do in place of the functions whose names start so.
+_REMEDIES = {
+    "scipy.optimize.": "Write Newton's method as a `while` loop, make the unknown an algebraic"
+    " state with `mass_matrix`, or tabulate the root in a `Table`",
+    "scipy.integrate.quad": "Use `fixed_quad`, or make an integral over time a state",
+    **dict.fromkeys(("FFTW", "pyfftw."), "Use `np.fft` or `scipy.fft`"),
+    "np.linalg.eig": "If the matrix is symmetric and the values are enough, use `eigvalsh`",
+    "np.arange": "Loop over a `range`, whose length may be computed, or mask a constant array",
+}
+
+
+class Promoting(np.vectorize):
+    """Stands for one of Numba's ufuncs, whose type fits all results and not just the first."""
+
+
+@implements(operator.call, always=True)
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    kind = type(function)
+    if kind is Closure:
+        parent = function.frame
+        return run_function(function.definition, function, parent.function, parent, args, kwargs)
+    if kind is Bound:
+        return call(function.function, *function.args, *args, **kwargs)
+    if kind is types.FunctionType and is_users(function):
+        return _call_users(function, args, kwargs)
+    handler = find(function)
+    if handler is not None:
+        return _call_handler(handler, function, args, kwargs)
+    if kind is Choice:
+        return distribute(function, lambda option: call(option, *args, **kwargs))
+    if isinstance(function, type):
+        return _construct(function, args, kwargs)
+    if kind is types.MethodType or kind in _BUILTIN_METHODS:
+        return _call_method(function, args, kwargs)
+    inner = unwrapped(function)
+    if inner is not function:
+        current().wrappers[id(function)] = inner
+        return call(inner, *args, **kwargs)
+    if isinstance(function, functools.partial):
+        keywords = {**live(function.keywords), **kwargs}
+        return call(function.func, *function.args, *args, **keywords)
+    if isinstance(function, np.vectorize):
+        return dispatch(np.vectorize.__call__, function, *args, **kwargs)
+    own = class_attribute(kind, "__call__")
+    if own is MISSING:
+        raise TypeError(f"a `{kind.__name__}` is not callable")
+    if is_users(own):
+        return _call_users(own, (function, *args), kwargs)
+    return _call_foreign(function, function, "__call__", args, kwargs)
+
+
+def unwrapped(function: Any) -> Any:
+    """The Python function inside one of Numba's, or inside a cache."""
+    module = str(type(function).__module__)
+    if module.startswith("numba"):
+        inner = getattr(function, "_dispatcher", function)
+        python = getattr(inner, "py_func", None) or getattr(inner, "_pyfunc", function)
+        return Promoting(python) if inner is not function and python is not function else python
+    if module == "functools" and hasattr(function, "cache_info"):
+        return function.__wrapped__
+    return function
+
+
+def _call_users(function: types.FunctionType, args: Args, kwargs: Kwargs) -> Any:
+    if is_replayed(function):
+        return replay(function, args, kwargs)
+    current().functions.add(function)
+    definition = definition_of(function)
+    if definition is None:
+        return replay(function, args, kwargs)
+    return run_function(definition, function, function, None, args, kwargs)
+
+
+def _call_method(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    owner, name = function.__self__, function.__name__
+    inner = getattr(function, "__func__", None)
+    if inner is not None and (type(inner) is Closure or is_users(unwrapped(inner))):
+        return call(inner, owner, *args, **kwargs)
+    kind = owner if isinstance(owner, type) else type(owner)
+    if name in _REPORTS and (owner is sys.stdout or is_reporter(kind)):
+        return drop(_name(function), function)
+    if name in ("_replace", "_asdict", "_make") and hasattr(owner, "_fields"):
+        return born(function(*(tuple(elements(x)) for x in args), **kwargs))
+    if owner is not None and not isinstance(owner, types.ModuleType):
+        for base in type(owner).__mro__:
+            descriptor = inner or base.__dict__.get(name)
+            if descriptor is not None and find(descriptor, load=False):
+                return call(descriptor, owner, *args, **kwargs)
+        if name in _CHANGES_ITS_OWNER and not isinstance(owner, type | np.ufunc):
+            return _change_foreign(function, args, kwargs)
+    return _call_foreign(function, owner, name, args, kwargs)
+
+
+def _change_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    trace, owner = current(), function.__self__
+    if id(owner) not in trace.fresh or trace.conditions or trace.loops:
+        refuse(
+            f"`{_name(function)}` changes an object in a way that cannot be followed",
+            "Use a list, a dict or an array that the model makes itself",
+        )
+    trace.holdings.clear()
+    return function(*args, **kwargs)
+
+
+def drop(name: str, function: Any = None) -> None:
+    """Leave out a call that only reports something."""
+    trace = current()
+    if function is not None and function not in trace.reporters:
+        trace.reporters.append(function)
+    trace.dropped.setdefault(name, trace.builder.origin)
+
+
+def _package(value: Any) -> str:
+    return package_of(type(value))
+
+
+def _own_name(function: Any) -> str:
+    return getattr(function, "__name__", "")
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    if isinstance(getattr(function, "__self__", None), np.random.RandomState):
+        return f"np.random.{function.__name__}"
+    module = getattr(function, "__module__", None)
+    if name is None:
+        return type(function).__name__
+    public = [part for part in (module or "").split(".") if part and part[0] != "_"]
+    return ".".join([*public, name]).removeprefix("builtins.").replace("numpy.", "np.")
+
+
+def _call_foreign(function: Any, owner: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
+    if getattr(function, "__module__", None) == "logging" and _own_name(function) in _LOG_LEVELS:
+        return drop("logging", function)
+    _refuse_if_impure(function, owner, name)
+    if is_opaque(type(owner)) and (written := as_written(owner, name)) is not None:
+        return written(*args, **kwargs)
+    handler = find_method(owner, name)
+    if handler is not None and not plain((args, kwargs))[0]:
+        bound = handler._replace(run=functools.partial(handler.run, owner))
+        return _call_handler(bound, function, args, kwargs)
+    return _run_natively(function, args, kwargs, is_pure=handler is not None)
+
+
+def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
+    if hasattr(type(owner), "to_concrete_value") and function == owner.item:
+        owner.tolist()  # A JAX tracer: this raises, where `item` would drop its gradient.
+    module = getattr(function, "__module__", None) or ""
+    generators = (random.Random, np.random.RandomState, np.random.Generator)
+    is_random = isinstance(owner, generators) or module.startswith(("numpy.random", "secrets"))
+    is_random = is_random or (name == "sample" and _package(owner) == "pandas")
+    if is_random or name == "rvs" or (module.startswith("torch") and name.startswith("rand")):
+        refuse(
+            f"`{_name(function)}` draws a new number on every call, so the model is not a function"
+            " of (t, y)",
+            "Put the noise in the diffusion of an SDEProblem, or draw the numbers beforehand and"
+            " sweep over them",
+        )
+    is_clock = module in _IMPURE_MODULES or (_package(owner) == "builtins" and name == "now")
+    if is_clock or function in (input, open, eval, exec, breakpoint):
+        refuse(
+            f"`{_name(function)}` does not depend on its arguments alone, so the model is not a"
+            " function of (t, y)",
+            "Call it beforehand, and pass the result in `args`",
+        )
+
+
+def _refuse_foreign(function: Any) -> NoReturn:
+    name = _name(function)
+    refuse(
+        f"`{name}` is called on computed values, and is not code that can be compiled",
+        next((text for start, text in _REMEDIES.items() if name.startswith(start)), _TABULATE),
+    )
+
+
+@implements(Symbolic.__float__)
+def _as_number(value: Any) -> Any:
+    """Code that is run, not read, has been handed a computed value and wants a plain one."""
+    found, result = specialised(value)
+    if not found:
+        _refuse_foreign(current().native_call or float)
+    return result
+
+
+def _call_for_each_option(function: Any, args: Args, kwargs: Kwargs, i: int) -> Any:
+    return distribute(args[i], lambda x: call(function, *args[:i], x, *args[i + 1 :], **kwargs))
+
+
+def _run_natively(function: Any, args: Args, kwargs: Kwargs, *, is_pure: bool = False) -> Any:
+    """Call the real function, which needs arguments that are known now."""
+    for i, argument in enumerate(args):
+        if type(argument) is Choice and argument.options:
+            return _call_for_each_option(function, args, kwargs, i)
+    args = tuple(list(x) if type(x) is Stream else x for x in args)
+    known, values = specialised((args, kwargs))
+    if not known:
+        _refuse_foreign(function)
+    args, kwargs = values
+    given = (getattr(function, "__self__", function), *args, *kwargs.values())
+    holders = [x for x in given if type(x) is list or is_opaque(type(x))]
+    if type(function) is types.FunctionType and function.__closure__:
+        holders.append(function)
+    # Fortran writes to an array even if it is read-only.
+    holders += [_unlocked(x) for x in given if isinstance(x, np.ndarray)]
+    name = _name(function) + ("(inplace=True)" if kwargs.get("inplace") else "")
+    return without_effects(
+        lambda: _natively(function, args, kwargs), name, [] if is_pure else holders
+    )
+
+
+def _unlocked(array: np.ndarray) -> np.ndarray:
+    view = np.asarray(array).view()
+    with contextlib.suppress(ValueError):
+        view.flags.writeable = True
+    return view
+
+
+def _handed_over(value: Any, *, is_nested: bool = False) -> Any:
+    """An argument for code that is run, which must see the model's inputs and writes in it."""
+    if type(value) in NUMBER_KINDS or isinstance(value, str | np.ndarray | type | None):
+        return value
+    if is_users(value) or is_users(getattr(value, "__func__", None)):
+        return Bound(value)
+    if type(value) in (list, tuple):
+        parts = [_handed_over(part, is_nested=True) for part in value]
+        return value if all(map(operator.is_, parts, value)) else type(value)(parts)
+    if type(value) is dict:
+        return {key: _handed_over(part, is_nested=True) for key, part in value.items()}
+    if callable(value) and not is_opaque(type(value)):
+        return Bound(value) if any(differences(value)) else value
+    # The user's own objects in a list are only counted or rearranged.
+    if is_opaque(type(value)) or not is_nested:
+        require_unchanged(value)
+    return value
+
+
+def _natively(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    trace, owner = current(), getattr(function, "__self__", function)
+    lent = list(trace.lent.values())
+    if id(getattr(function, "__func__", function)) not in _BLIND:
+        if not hands_over(owner) or str in map(type, (*args, *kwargs.values())):
+            require_unchanged(owner)
+        args = tuple(map(_handed_over, args))
+        kwargs = {name: _handed_over(value) for name, value in kwargs.items()}
+    caller, trace.native_call = trace.native_call, function
+    try:
+        result = function(*args, **kwargs)
+    except ValueError as error:
+        if "read-only" not in str(error) and "WRITEABLE" not in str(error):
+            raise
+        copies = [x.copy() if isinstance(x, np.ndarray) else x for x in args]
+        result = function(*copies, **kwargs)
+        pairs = [(x, y) for x, y in zip(args, copies, strict=True) if x is not y]
+        if any(x.tobytes() != y.tobytes() for x, y in pairs):
+            refuse(f"`{_name(function)}` changes an array in place", "Assign to the array instead")
+    finally:
+        trace.native_call = caller
+    if lent:
+        follow_loans(result, lent)
+    if isinstance(result, np.ndarray):
+        return born(result) if result.base is None or result.flags.writeable else result
+    if isinstance(result, Iterator) and not isinstance(result, ENDLESS):
+        return Stream(result)
+    if type(result) is list or is_opaque(type(result)):
+        trace.made_on[id(result)] = (trace.conditions, len(trace.loops))
+    return born(result) if isinstance(function, type) else result
+
+
+def _is_special(kind: type) -> bool:
+    """Whether values of a type may be more than their numbers, as with a unit or labels."""
+    return is_opaque(kind) or (kind is not np.ndarray and issubclass(kind, np.ndarray | Wrapper))
+
+
+def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if handler.always:
+        return handler.run(*args, **kwargs)
+    if isinstance(function, np.ufunc) and len(args) > function.nin:
+        args, kwargs = args[: function.nin], {**kwargs, "out": args[function.nin]}
+    if "out" in kwargs:
+        return _call_into(function, args, kwargs)
+    for i, argument in enumerate(args):
+        if type(argument) is Choice:
+            value = argument if handler.aliases else collapsed(argument)
+            if type(value) is Choice:
+                return _call_for_each_option(function, args, kwargs, i)
+            args = (*args[:i], value, *args[i + 1 :])
+    args = tuple(map(own_array, args))
+    special = [x for x in (*args, *kwargs.values()) if _is_special(type(x))]
+    if not (handler.aliases and any(isinstance(live(x), Array) for x in args)):
+        is_last_resort = handler.last_resort or any(map(has_unit, special))
+        known, values = (specialised if is_last_resort else plain)((args, kwargs))
+        if known:
+            return _natively(function, *values)
+    for value in special:
+        require_no_unit(value)
+        rule = find_method(value, "__array_function__")
+        if rule and (result := rule.run(function, args, kwargs)) is not NotImplemented:
+            return result
+    args, kwargs = for_library(function, *resolved((args, kwargs)))
+    try:
+        if handler.per_element:
+            return dispatch(np.ufunc.__call__, handler, *args, **kwargs)
+        result = handler.run(*args, **kwargs)
+        is_by_numpy = handler.aliases and function is not np.einsum
+        return result if is_by_numpy else laid_out(result, function, args, kwargs)
+    except (TypeError, AttributeError, NameError, NotImplementedError) as error:
+        if isinstance(error, ModelError):
+            raise
+        known, values = specialised((args, kwargs))
+        if known:
+            return _natively(function, *values)
+        refuse(
+            f"this call of `{_name(function)}` cannot be compiled ({error})",
+            "Check its arguments, or leave out the optional ones",
+        )
+
+
+def _call_into(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    kwargs = dict(kwargs)
+    out = kwargs.pop("out")
+    out = out[0] if type(out) is tuple else out
+    if out is None:
+        return call(function, *args, **kwargs)
+    chosen = kwargs.pop("where", True) if isinstance(function, np.ufunc) else True
+    result = call(function, *args, **kwargs)
+    set_item(out, ..., result if chosen is True else call(np.where, chosen, result, out))
+    return out
+
+
+def _construct(owner: Any, args: Args, kwargs: Kwargs) -> Any:
+    if issubclass(owner, tuple) and hasattr(owner, "_fields"):
+        return owner(*args, **kwargs)
+    if issubclass(owner, BaseException):
+        return owner.__new__(owner)
+    if is_foreign(owner.__module__):
+        return _call_foreign(owner, None, owner.__name__, args, kwargs)
+    if class_attribute(owner, "__new__") is not object.__dict__["__new__"]:
+        return _run_natively(owner, args, kwargs)
+    instance, initialise = new_instance(owner), class_attribute(owner, "__init__")
+    if dataclasses.is_dataclass(owner) and not (is_users(initialise) and definition_of(initialise)):
+        _fill_dataclass(instance, args, kwargs)
+    elif is_users(initialise):
+        call(initialise, instance, *args, **kwargs)
+    return instance
+
+
+def _fill_dataclass(instance: Any, args: Args, kwargs: Kwargs) -> None:
+    fields = dataclasses.fields(instance)
+    positional = [field.name for field in fields if field.init and not field.kw_only]
+    given = {**dict(zip(positional[: len(args)], args, strict=True)), **kwargs}
+    for field in fields:
+        value = given.pop(field.name, field.default)
+        if value is dataclasses.MISSING and field.default_factory is not dataclasses.MISSING:
+            value = call(field.default_factory)
+        if value is not dataclasses.MISSING:
+            store_attribute(instance, field.name, value)
+        elif field.init:
+            raise TypeError(f"{type(instance).__name__}() is missing the argument {field.name!r}")
+    if given:
+        raise TypeError(f"{type(instance).__name__}() got unexpected arguments: {', '.join(given)}")
+    if hasattr(instance, "__post_init__"):
+        call(instance.__post_init__)

@@ -1,0 +1,202 @@
+"""The boundary with code that is run, not read, such as the methods of a library's objects.
+
+That code sees the user's real memory, while the model's writes and inputs are in stand-ins. So it
+is never given an object whose contents differ between the two, and may change nothing that lasts.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..values.constants import specialised
+from ..values.reach import (
+    Snapshot,
+    arrays_among,
+    attributes_of,
+    is_opaque,
+    names_in,
+    namespaces_of,
+    package_of,
+    reach,
+)
+from ..values.registry import find_method, implements
+from ..values.storage import live, root_of, view_through
+from ..values.symbolic import MISSING, Array, Symbolic, number_kind
+from ..values.trace import current, refuse
+from .source import is_users
+
+# The names of the calls that are known to be made for their result.
+_harmless: set[str] = set()
+
+
+class Holdings(NamedTuple):
+    objects: dict[int, Any]
+    arrays: list[np.ndarray]
+    functions: list[types.FunctionType]
+
+
+def holdings_of(holder: Any) -> Holdings:
+    known = current().holdings
+    if id(holder) not in known:
+        objects = reach(holder) or {id(holder): holder}
+        functions = [each for each in objects.values() if is_users(each)]
+        known[id(holder)] = Holdings(objects, list(arrays_among(objects.values())), functions)
+    return known[id(holder)]
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """Whether a stand-in is as good as the original. Numbers in `args` become constants if so."""
+    if new is old:
+        return True
+    if isinstance(new, list | tuple):
+        is_alike = type(old) is type(new) and len(old) == len(live(new))
+        return is_alike and all(map(_is_same, old, live(new)))
+    if isinstance(new, Symbolic):
+        known, new = specialised(new)
+        if not known:
+            return False
+    if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
+        return np.array_equal(old, new, equal_nan=old.dtype.kind in "fc")
+    is_comparable = number_kind(old) is not None or type(old) is str
+    return is_comparable and type(old) is type(new) and repr(old) == repr(new)
+
+
+def _changed_keys(table: dict[Any, Any], keys: Iterable[Any] | None = None) -> list[Any]:
+    new = live(table)
+    if new is table:
+        return []
+    keys = {**dict(dict.items(table)), **new} if keys is None else keys
+    return [k for k in keys if not _is_same(dict.get(table, k, MISSING), new.get(k, MISSING))]
+
+
+def _is_unknown_to(holder: Any, name: str) -> bool:
+    """Whether an attribute is only a note that the model has stuck on a library's object."""
+    is_plain = type(holder).__setattr__ is object.__setattr__
+    return is_plain and is_opaque(type(holder)) and not hasattr(holder, name)
+
+
+def differences(holder: Any) -> Iterator[str]:
+    """Each way in which what the object really holds is not what the model takes it to hold."""
+    trace = current()
+    if not (trace.stand_ins or trace.inputs.wanted):
+        return
+    objects, arrays, functions = holdings_of(holder)
+    for array in arrays:
+        for name, varied in trace.varied_arrays:
+            if np.shares_memory(array, varied):
+                yield f"the same array as the input {name!r}, which is swept or differentiated"
+        if isinstance(contents := live(array), Array) and not _is_same(array, contents):
+            yield "an array that the model writes to"
+    for identity in objects.keys() & trace.stand_ins.keys():
+        container = objects[identity]
+        if isinstance(container, list) and not _is_same(container, live(container)):
+            yield "a list that the model writes to"
+        elif isinstance(container, dict) and "__builtins__" not in container:
+            for key in _changed_keys(container):
+                if container is not attributes_of(holder) or not _is_unknown_to(holder, key):
+                    yield f"`{key}`, which the model sets or takes as an input"
+    for identity in objects.keys() & trace.side_tables.keys():
+        owner, table = trace.side_tables[identity]
+        for key in _changed_keys(table):
+            what = "a closure variable" if type(owner) is types.CellType else f"`{key}`"
+            yield f"{what}, which the model sets or takes as an input"
+    for function in functions:
+        for namespace in namespaces_of(function):
+            for key in _changed_keys(namespace, sorted(names_in(function.__code__))):
+                yield f"a function that reads `{key}`, which the model sets or takes as an input"
+
+
+def require_unchanged(holder: Any) -> None:
+    for difference in differences(holder):
+        refuse(
+            f"this `{type(holder).__name__}` holds {difference}. Its code is run, not compiled,"
+            " so it would go on using the old values",
+            "Compute this with NumPy on the values themselves (`np.fft` for an FFT plan,"
+            " `np.interp` or `np.polyval` for a curve), or give the object a copy of its own",
+        )
+
+
+def hands_over(holder: Any) -> bool:
+    """A graph's subscripts and loops give its dicts themselves, and the evaluator reads those."""
+    return package_of(type(holder)) == "networkx"
+
+
+@implements(live, always=True)
+def _before_use(holder: Any) -> None:
+    if not hands_over(holder):
+        require_unchanged(holder)
+
+
+def as_written(holder: Any, name: str) -> Any:
+    """The attribute of what stands in for a library's object, or None if that is unchanged."""
+    if hands_over(holder) or not any(differences(holder)):
+        return None
+    rule = find_method(holder, "__written__")
+    attribute = getattr(rule.run(holder), name, None) if rule else None
+    if attribute is None or isinstance(attribute, types.MethodWrapperType):
+        require_unchanged(holder)
+    return attribute
+
+
+def is_held_by(holder: Any, value: Any) -> bool:
+    """Whether a value is a part of the object, or a view of one, and not worked out from it."""
+    attributes = attributes_of(holder) or {}
+    replaced = [attributes.get(key) for key in _changed_keys(attributes)]
+    return _has(holdings_of(holder), value) and not any(
+        _has(holdings_of(x), value) for x in replaced
+    )
+
+
+def _has(holdings: Holdings, value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return any(np.may_share_memory(value, array) for array in holdings.arrays)
+    return id(value) in holdings.objects
+
+
+def follow_loans(result: Any, lent: list[tuple[np.ndarray, Array]]) -> None:
+    """If a call's result has kept a copy that it was lent, the original stands in for that."""
+    kept = {id(root_of(array)) for array in arrays_among(reach(result).values())}
+    for copy, source in lent:
+        if id(copy) in kept:
+            current().stand_ins[id(copy)] = (copy, view_through(copy.ravel("K"), copy, source))
+
+
+def outlives_the_call(containers: Iterable[Any]) -> bool:
+    """Whether any of these is the user's. What the model has made is only ever in a stand-in."""
+    return any(_has(holdings_of(current().roots), each) for each in containers)
+
+
+def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) -> Any:
+    """Make a library's call, but undo and refuse one that is made to change what is the user's.
+
+    Such a call returns nothing new. Any other changes caches at most, and is watched only once.
+    """
+    trace = current()
+    if not holders or name in _harmless:
+        return action()
+    before, lent = Snapshot(reach(*holders).values()), [copy for copy, _ in trace.lent.values()]
+    result = action()
+    is_buffer = isinstance(result, np.ndarray) and any(
+        np.may_share_memory(result, array) for array in before.arrays
+    )
+    if not (result is None or is_buffer or any(result is each for each in holders)):
+        _harmless.add(name)
+    elif changed := before.changed():
+        here = (trace.conditions, len(trace.loops))
+        is_made_here = trace.made_on.get(id(holders[0]), ((), 0)) == here
+        is_lost = any(np.may_share_memory(x, y) for x in arrays_among(changed) for y in lent)
+        if is_lost or not is_made_here or outlives_the_call(changed):
+            before.restore()
+            refuse(
+                f"`{name}` changes an object in a way that cannot be followed",
+                "Call it before the solve, or compute a new array with NumPy (`np.fft` for an FFT"
+                " plan)",
+            )
+        trace.holdings.clear()
+    elif is_buffer and not callable(holders[0]):
+        _harmless.add(name)
+    return result

@@ -1,0 +1,32 @@
+"""What stands in for each library's functions when their arguments are computed."""
+
+from importlib import import_module
+
+from ..values.registry import on_import
+from . import numba, pandas
+from .numpy import creation, elementary, mapping, matrices, products, reductions, selecting, shapes
+from .python import builtins, collections, copying, iteration
+from .scipy import filters
+
+# The modules that implement each library. They are imported only once the library has been.
+_LAZY = {
+    "ensemblegpu.table": ("tables",),
+    "math": ("python.math",),
+    "numpy": ("numpy.linalg", "numpy.polynomials", "numpy.searching"),
+    "numpy.fft": ("numpy.fourier",),
+    "numpy.polynomial": ("numpy.polynomial_series",),
+    "scipy.fft": ("scipy.fft",),
+    "scipy.interpolate": ("scipy.interpolate",),
+    "scipy.linalg": ("scipy.linalg",),
+    "scipy.signal": ("scipy.signal",),
+    "scipy.sparse": ("scipy.sparse",),
+    "scipy.spatial.transform": ("scipy.rotation",),
+    "scipy.special": ("scipy.special",),
+    "scipy.stats": ("scipy.stats",),
+}
+
+
+@on_import(*_LAZY)
+def _load(library: str) -> None:
+    for module in _LAZY[library]:
+        import_module(f"{__name__}.{module}")

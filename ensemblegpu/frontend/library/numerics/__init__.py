@@ -1,0 +1,1 @@
+"""The algorithms that several libraries share: lookups, elimination and special functions."""

@@ -1,0 +1,1 @@
+"""NumPy, for computed values."""

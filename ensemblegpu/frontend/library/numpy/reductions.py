@@ -1,0 +1,326 @@
+"""Reductions, running totals and differences, and the methods of ufuncs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .... import ir
+from ...arrays.deferred import is_pending
+from ...arrays.making import asarray, astype, from_elements, selection, unwrap
+from ...arrays.narrow import as_result, in_default_type
+from ...evaluator.calls import call
+from ...evaluator.containers import get_item, set_item
+from ...evaluator.paths import maybe, merge, presence, require
+from ...values.constants import concrete
+from ...values.dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
+from ...values.failing import raise_if_caught
+from ...values.registry import implements
+from ...values.scalars import convert
+from ...values.symbolic import (
+    BOOL,
+    INT,
+    MISSING,
+    REAL,
+    Array,
+    Masked,
+    bool_node,
+    held_as,
+    kind_of,
+    real_node,
+)
+from ..python.iteration import fold
+from .creation import named_type
+from .elementary import on_numbers
+from .products import contract
+
+_UNSIGNED = named_type(np.uint64)
+
+
+def _accumulator(function: Any, held: Held, dtype: Any) -> Held:
+    if dtype is not None:
+        return named_type(dtype)
+    if function.__name__.startswith("logical"):
+        return BOOL
+    if function in (np.add, np.multiply) and kind_held(held) <= INT:
+        low = -1 if held is BOOL else limits(held)[0]
+        return INT if low else Unsure(0, limits(INT)[1]) if type(held) is Unsure else _UNSIGNED
+    return held
+
+
+def _cast(array: Array | Masked, held: Held) -> Any:
+    if isinstance(array, Masked):
+        return Masked(astype(array.array, held), array.mask)
+    return astype(array, held)
+
+
+def _along(a: Any, axis: Any, keepdims: bool, where: Any, reduce: Callable[[Any], Any]) -> Any:
+    """Apply `reduce` to each run of entries along the axes."""
+    array = selection(a)
+    present = np.array(ir.TRUE)
+    if isinstance(array, Masked):
+        if array.array.ndim > 1 and axis not in (None, 0):
+            return Masked(_along(array.array, axis, keepdims, where, reduce), array.mask)
+        present = np.array(array.mask, object).reshape(-1, *[1] * (array.array.ndim - 1))
+        if type(where) is Masked and where.mask == array.mask:
+            where = where.array
+        array = array.array
+    axis = concrete(axis, "an axis")
+    axes = range(array.ndim) if axis is None else np.atleast_1d(axis).tolist() if array.ndim else ()
+    items = array.items
+    if where is not True or present.ndim:
+        entry = np.frompyfunc(lambda x, on, kept: maybe(on & bool_node(kept), x), 3, 1)
+        items = entry(items, present, asarray(where).items)
+    moved = np.moveaxis(items, list(axes), range(-len(axes), 0))
+    shape = moved.shape[: moved.ndim - len(axes)]
+    rows = moved.reshape(math.prod(shape), math.prod(moved.shape[len(shape) :]))
+    result = from_elements(
+        (reduce(tuple(x for x in row if x is not MISSING)) for row in rows), shape
+    )
+    return unwrap(
+        Array(np.expand_dims(result.items, tuple(axes)), result.kind) if keepdims else result
+    )
+
+
+def _in_pairs(combine: Any, values: tuple[Any, ...]) -> Any:
+    """A long sum as a tree: it is more accurate, as NumPy's is, and the additions can overlap."""
+    if len(values) <= 8:
+        return fold(combine, values)
+    halves = (values[: len(values) // 2], values[len(values) // 2 :])
+    return fold(combine, tuple(_in_pairs(combine, half) for half in halves))
+
+
+@implements(np.ufunc.reduce)
+def _reduce(
+    function: Any,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = MISSING,
+    where: Any = True,
+) -> Any:
+    if is_pending(array) and function is np.add and initial is MISSING and where is True:
+        return _deferred_sum(array * 1.0 if array.kind is BOOL else array, axis, keepdims)
+    array, combine = selection(array), on_numbers(function)
+    held = kind = _accumulator(function, held_as(array), dtype)
+    if function is np.add and kind_held(held) >= INT and not isinstance(held, IntegerWhere):
+        # Wrapping once is the same, and the rounding of a sum depends on its order anyway.
+        array, kind = array if dtype is None else _cast(array, held), kind_held(held)
+    empty = MISSING if function.identity is None else convert(function.identity, kind)
+
+    def reduce(row: tuple[Any, ...]) -> Any:
+        row = row if initial is MISSING else (convert(initial, kind), *row)
+        if empty is not MISSING:
+            row = tuple(merge(*presence(entry), empty) for entry in row) or (empty,)
+        total = _in_pairs(combine, row) if function is np.add else fold(combine, row)
+        return require(total, ValueError(f"{function.__name__} of no values"))
+
+    return as_result(_along(_cast(array, kind), axis, keepdims, where, reduce), held)
+
+
+def _deferred_sum(array: Array, axis: Any, keepdims: bool) -> Any:
+    names = "abcdefgh"[: array.ndim]
+    axes = range(array.ndim) if axis is None else np.atleast_1d(concrete(axis, "an axis"))
+    summed = {names[i] for i in axes}
+    total = contract([names], "".join(n for n in names if n not in summed), [array])
+    key = tuple(None if name in summed else slice(None) for name in names)
+    return get_item(total, key) if keepdims else total
+
+
+def _reduction(function: Any, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    if type(a) is tuple and len(a) == 1 and type(a[0]) is Masked and axis is None and not options:
+        a = a[0]  # What np.where(mask) gives.
+    return _reduce(function, a, axis, *args, **options)
+
+
+def _without_nan(function: Any, a: Any, axis: Any = None, **options: Any) -> Any:
+    return call(function, a, axis, where=~call(np.isnan, a), **options)
+
+
+for _name, _function in (
+    *(("sum", np.add), ("prod", np.multiply), ("any", np.logical_or), ("all", np.logical_and)),
+    *(("max", np.maximum), ("min", np.minimum)),
+):
+    implements(getattr(np, _name), getattr(np.ndarray, _name))(
+        functools.partial(_reduction, _function)
+    )
+implements(np.amax)(functools.partial(_reduction, np.maximum))
+implements(np.amin)(functools.partial(_reduction, np.minimum))
+implements(np.nanmax)(functools.partial(_reduction, np.fmax))
+implements(np.nanmin)(functools.partial(_reduction, np.fmin))
+for _name in ("sum", "prod", "mean"):
+    implements(getattr(np, f"nan{_name}"))(functools.partial(_without_nan, getattr(np, _name)))
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(a: Any, axis: Any = None, **options: Any) -> Any:
+    return _reduce(np.add, call(np.not_equal, a, 0), axis, **options)
+
+
+@implements(np.mean, np.ndarray.mean)
+def _mean(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, **options: Any) -> Any:
+    count = call(np.sum, call(np.ones_like, selection(a), float), axis, **options)
+    held = held_as(selection(a)) if dtype is None else named_type(dtype)
+    mean = call(np.divide, call(np.sum, in_default_type(a), axis, dtype, **options), count - ddof)
+    if dtype is not None and kind_held(held) is INT:
+        return call(np.array, mean, dtype)[()]
+    return as_result(mean, held) if kind_held(held) >= REAL and type(held) is Narrow else mean
+
+
+@implements(np.var, np.ndarray.var)
+def _variance(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    deviation = abs(call(np.subtract, a, _mean(a, axis, keepdims=True)))
+    return _mean(deviation * deviation, axis, ddof=ddof, keepdims=keepdims)
+
+
+implements(np.std, np.ndarray.std)(
+    lambda *args, **kwargs: call(np.sqrt, _variance(*args, **kwargs))
+)
+implements(np.ptp)(lambda a, axis=None: call(np.max, a, axis) - call(np.min, a, axis))
+
+
+@implements(np.average)
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    if weights is None:
+        return _mean(a, axis)
+    a, weights = in_default_type(asarray(a)), asarray(weights)
+    if weights.shape != a.shape:
+        weights = weights.reshape(-1, *[1] * (a.ndim - 1 - axis % a.ndim))
+    total = call(np.sum, a * weights, axis)
+    scale = call(np.sum, call(np.broadcast_to, weights, a.shape), axis)
+    raise_if_caught(ZeroDivisionError, lambda: ~bool_node(call(np.all, scale)))
+    return total / scale
+
+
+def _position_of(is_greater: bool, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    def better(best: Any, other: Any) -> Any:
+        x, y = real_node(best[0]), real_node(other[0])
+        # The first NaN wins.
+        return merge(ir.equal(x, x) & ~(y <= x if is_greater else y >= x), other, best)
+
+    def reduce(row: tuple[Any, ...]) -> Any:
+        return require(fold(better, tuple((x, i) for i, x in enumerate(row))), ValueError())[1]
+
+    return _along(asarray(a), axis, keepdims, True, reduce)
+
+
+implements(np.argmax, np.ndarray.argmax)(functools.partial(_position_of, True))
+implements(np.argmin, np.ndarray.argmin)(functools.partial(_position_of, False))
+
+
+@implements(np.ufunc.accumulate)
+def _accumulate(function: Any, array: Any, axis: Any = 0, dtype: Any = None) -> Array:
+    array = asarray(call(np.ravel, array) if axis is None else array)
+    array = astype(array, _accumulator(function, array.held, dtype))
+    running = np.frompyfunc(on_numbers(function), 2, 1).accumulate(array.items, axis or 0)
+    return from_elements(running.flat, running.shape)
+
+
+for _name, _function in (("cumsum", np.add), ("cumprod", np.multiply)):
+    implements(getattr(np, _name), getattr(np.ndarray, _name))(
+        lambda a, axis=None, dtype=None, function=_function: _accumulate(function, a, axis, dtype)
+    )
+
+
+@implements(np.ufunc.reduceat)
+def _reduce_at(function: Any, array: Any, indices: Any) -> Array:
+    rows, starts = asarray(array), list(concrete(indices, "where each reduction starts"))
+    spans = zip(starts, [*starts[1:], len(rows)], strict=True)
+    return asarray([_reduce(function, rows[start : max(stop, start + 1)]) for start, stop in spans])
+
+
+@implements(np.ufunc.outer)
+def _outer(function: Any, a: Any, b: Any) -> Any:
+    a, b = asarray(a), asarray(b)
+    return call(function, a.reshape(a.shape + (1,) * b.ndim), b)
+
+
+@implements(np.ufunc.at, always=True)
+def _at(function: Any, a: Any, indices: Any, *others: Any) -> None:
+    parts = indices if type(indices) is tuple else (indices,)
+    if any(isinstance(part, slice) or asarray(part).kind is BOOL for part in parts):
+        picked = np.indices(a.shape)[(slice(None), *concrete(parts, "these indices"))]
+        parts = tuple(picked)
+    keys = np.broadcast_arrays(*(asarray(part).items for part in parts))
+    shape = keys[0].shape + a.shape[len(keys) :]
+    operands = [call(np.broadcast_to, asarray(other), shape) for other in others]
+    for index in np.ndindex(keys[0].shape):
+        key = tuple(along[index] for along in keys)
+        set_item(a, key, call(function, get_item(a, key), *(x[index] for x in operands)))
+
+
+@implements(np.bincount)
+def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    bins, least = concrete((x, minlength), "the bins of np.bincount")
+    totals = call(np.zeros, max(np.max(bins) + 1, least), int if weights is None else float)
+    _at(np.add, totals, bins, 1 if weights is None else weights)
+    return totals
+
+
+def _part(a: Any, axis: int, start: Any, stop: Any) -> Any:
+    return get_item(a, (*[slice(None)] * (axis % a.ndim), slice(start, stop)))
+
+
+@implements(np.diff)
+def _diff(a: Any, n: Any = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    array, n = asarray(a), concrete(n, "the order of a difference")
+    if not n:
+        return array
+    edge = (*array.shape[: axis % array.ndim], 1, *array.shape[axis % array.ndim + 1 :])
+    pieces = [asarray(x) for x in (prepend, array, append) if x is not None]
+    array = call(
+        np.concatenate, [x if x.ndim else call(np.broadcast_to, x, edge) for x in pieces], axis
+    )
+    for _ in range(n):
+        difference = np.not_equal if kind_of(array) is BOOL else np.subtract
+        array = call(difference, _part(array, axis, 1, None), _part(array, axis, None, -1))
+    return array
+
+
+@implements(np.ediff1d)
+def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    pieces = (to_begin, _diff(call(np.ravel, ary)), to_end)
+    return call(np.concatenate, [call(np.ravel, x) for x in pieces if x is not None])
+
+
+@implements(getattr(np, "trapezoid", None) or np.trapz)  # type: ignore[attr-defined]
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    values = asarray(y)
+    if x is not None:
+        x = asarray(x)
+        dx = _diff(x, 1, axis if x.ndim > 1 else 0)
+        dx = (
+            dx
+            if x.ndim > 1
+            else call(np.reshape, dx, (-1, *[1] * (values.ndim - 1 - axis % values.ndim)))
+        )
+    return call(
+        np.sum, dx * (_part(values, axis, 1, None) + _part(values, axis, None, -1)) / 2.0, axis
+    )
+
+
+@implements(np.gradient)
+def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    array = asarray(f)
+    axes = range(array.ndim) if axis is None else np.atleast_1d(axis).tolist()
+    spacing = (spacing or (1.0,)) * (len(axes) if len(spacing) <= 1 else 1)
+    results = []
+    for along, step in zip(axes, spacing, strict=True):
+        rows = np.moveaxis(array.items, along, 0)
+        is_even = not asarray(step).ndim
+        points = 1.0 if is_even else concrete(step, "the points of np.gradient")
+        # Each result is a combination of at most three neighbours, whose weights NumPy supplies.
+        weights = np.gradient(np.eye(len(rows)), points, axis=0, edge_order=edge_order)  # type: ignore[call-overload]
+        lines = [
+            sum(w * Array(rows[j, ...], array.kind) for j, w in enumerate(line) if w)
+            for line in weights
+        ]
+        slope = call(np.moveaxis, asarray(lines), 0, along)
+        results.append(slope / step if is_even else slope)
+    return tuple(results) if len(results) > 1 else results[0]

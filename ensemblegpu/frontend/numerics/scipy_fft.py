@@ -1,9 +1,0 @@
-"""`scipy.fft`, whose leading arguments are those of `np.fft`."""
-
-import scipy.fft
-
-from ..registry import implements
-from .fourier import TRANSFORMS
-
-for _name, _run in TRANSFORMS.items():
-    implements(getattr(scipy.fft, _name))(_run)

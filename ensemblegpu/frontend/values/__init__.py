@@ -1,0 +1,1 @@
+"""Computed numbers, and the state of the reading that they belong to."""

@@ -1,0 +1,86 @@
+"""What is known of a value's size and sign, so that only what can go wrong is tested for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ... import ir
+from .trace import current
+
+_DEPTH = 8
+# The model is read again when an input passes one of these.
+_SIZES = (2.0**7, 2.0**15, 2.0**23, 2.0**31, 2.0**52, math.inf)
+_MOST_COUNTED = 2.0**23
+_NEVER_NEGATIVE = frozenset({"abs", "exp", "exp2", "sqrt", "cosh", "hypot", "erfc"})
+
+
+def exact_limit() -> float:
+    """Every integer below this is a float of the solve's type."""
+    return 2.0 ** (np.finfo(current().real.dtype).nmant + 1)
+
+
+def _observed(node: ir.Node, summary: Callable[[np.ndarray], object]) -> object:
+    memory, index = node.args
+    return current().inputs.observe(memory.attr, index.attr if index.op == "const" else -1, summary)
+
+
+def _size(values: np.ndarray) -> float:
+    return next((size for size in _SIZES if np.abs(values).max() <= size), math.inf)
+
+
+def _has_no_negative(values: np.ndarray) -> bool:
+    return not (values < 0).any()
+
+
+def magnitude(node: ir.Node, depth: int = _DEPTH) -> float:
+    """A bound on the absolute value of an integer."""
+    if node.op == "const":
+        return abs(node.attr)
+    if node.op == "read":
+        size = _observed(node, _size)
+        return size if isinstance(size, float) else 2.0**53
+    if node.op == "cast" and not node.args[0].type.is_float:
+        return {ir.BOOL: 1.0, ir.I32: _MOST_COUNTED}.get(node.args[0].type, 2.0**63)
+    if not depth:
+        return math.inf
+    if node.op in ("neg", "abs", "fmod", "select"):
+        parts = node.args[1:] if node.op == "select" else node.args[-1:]
+        return max(magnitude(part, depth - 1) for part in parts)
+    if node.op in ("add", "sub", "mul"):
+        a, b = (magnitude(part, depth - 1) for part in node.args)
+        return a + b if node.op != "mul" else a and b and a * b
+    return math.inf
+
+
+def is_never_negative(node: ir.Node, depth: int = _DEPTH) -> bool:
+    if node.op == "const":
+        return bool(node.attr >= 0)
+    if node.op == "read":
+        return bool(_observed(node, _has_no_negative))
+    if node.op in _NEVER_NEGATIVE or (node.op == "mul" and node.args[0] is node.args[1]):
+        return True
+    parts = {"select": node.args[1:], "pow": node.args[:1]}.get(node.op, node.args)
+    is_kept = depth > 0 and node.op in ("add", "mul", "div", "select", "pow")
+    return is_kept and all(is_never_negative(part, depth - 1) for part in parts)
+
+
+def _has_zero(values: np.ndarray) -> bool:
+    return not values.all()
+
+
+def may_be_a_zero_input(node: ir.Node, depth: int = _DEPTH) -> bool:
+    """Whether a value is, or is a multiple of, a constant or an input that may be zero."""
+    if node.op == "const":
+        return bool(node.attr == 0)
+    if node.op == "read":
+        return _observed(node, _has_zero) is not False
+    parts = {"mul": node.args, "div": node.args[:1], "neg": node.args}.get(node.op, ())
+    return depth > 0 and any(may_be_a_zero_input(part, depth - 1) for part in parts)
+
+
+def is_exact(node: ir.Node) -> bool:
+    """Whether an integer is the one that Python has, however large it is."""
+    return node.op in ("trunc", "floor", "ceil", "rint") or magnitude(node) < exact_limit()

@@ -1,0 +1,187 @@
+"""Turning values into plain Python, for code that the front end runs but does not read."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ... import ir
+from .storage import live
+from .symbolic import (
+    COMPLEX,
+    NUMBER_KINDS,
+    PYTHON_TYPES,
+    Array,
+    Choice,
+    Masked,
+    Maybe,
+    Scalar,
+    Symbolic,
+    Wrapper,
+    dtype_of,
+)
+from .trace import Specialise, current, refuse
+
+_ATOMS = frozenset({*NUMBER_KINDS, str, type(None), type, range})
+
+
+class _Computed(Exception):
+    pass
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in _ATOMS:
+        return value
+    contents = live(value)
+    if isinstance(contents, Array):
+        if type(contents) is not Array or not _ATOMS.issuperset(map(type, contents.items.flat)):
+            raise _Computed
+        source, contents = contents, contents.items.astype(dtype_of(contents))
+        current().lent[id(contents)] = (contents, source)
+    if isinstance(contents, Symbolic | Maybe):
+        raise _Computed
+    if isinstance(contents, np.ndarray):
+        if contents.dtype == object and any(isinstance(x, Symbolic) for x in contents.flat):
+            raise _Computed
+        # A write by code that is not read would go unseen, so it is made to raise.
+        view = contents.view()
+        view.flags.writeable = False
+        return view
+    return _mapped(_plain, contents)
+
+
+def _mapped(function: Any, value: Any) -> Any:
+    """A container with `function` applied to its parts: itself, if that changes none."""
+    if isinstance(value, list | tuple):
+        if _ATOMS.issuperset(map(type, value)):
+            return value
+        parts = [function(part) for part in value]
+        if all(map(operator.is_, parts, value)):
+            return value
+        return parts if isinstance(value, list) else tuple.__new__(type(value), parts)
+    if type(value) is dict:
+        return {key: function(part) for key, part in value.items()}
+    if type(value) is slice:
+        return slice(function(value.start), function(value.stop), function(value.step))
+    return value
+
+
+def plain(value: Any) -> tuple[bool, Any]:
+    """Whether nothing in the value is computed, and if so the value as ordinary Python."""
+    if lent := current().lent:
+        lent.clear()
+    try:
+        return True, _plain(value)
+    except _Computed:
+        return False, None
+
+
+def is_concrete(value: Any) -> bool:
+    return plain(value)[0]
+
+
+def resolved(value: Any) -> Any:
+    """The value with every container in it replaced by what holds its contents now."""
+    return value if type(value) in _ATOMS else _mapped(resolved, live(value))
+
+
+def nodes_in(value: Any) -> Iterator[ir.Node]:
+    value = live(value)
+    parts: Iterable[Any] = ()
+    if type(value) is Scalar:
+        yield from (value.node,) if value.imag is None else (value.node, value.imag)
+    elif isinstance(value, ir.Node):
+        yield value
+    elif isinstance(value, Array):
+        parts = value.ingredients
+    elif isinstance(value, np.ndarray) and value.dtype == object:
+        parts = value.flat
+    elif type(value) is Masked:
+        parts = (value.array, value.mask)
+    elif isinstance(value, Wrapper):
+        parts = (value.contents,)
+    elif type(value) is Choice:
+        parts = value.options
+    elif type(value) is Maybe:
+        parts = (value.condition, value.value)
+    elif type(value) is slice:
+        parts = (value.start, value.stop, value.step)
+    elif isinstance(value, list | tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+    for part in parts:
+        if type(part) not in _ATOMS:
+            yield from nodes_in(part)
+
+
+def sources(nodes: Iterable[ir.Node]) -> set[tuple[str, int]] | None:
+    """The cells of the inputs that the nodes are computed from; None if they need more than that.
+
+    An index of -1 stands for a whole buffer.
+    """
+    cells, seen, pending = set(), set(), list(nodes)
+    while pending:
+        node = pending.pop()
+        if node in seen or node.op == "const":
+            continue
+        seen.add(node)
+        if node.op == "read":
+            memory, index = node.args
+            cells.add((memory.attr, index.attr if index.op == "const" else -1))
+            pending.append(index)
+        elif node.op in ir.OPERATIONS:
+            pending.extend(node.args)
+        else:
+            return None
+    return cells
+
+
+def _known(value: Any) -> Any:
+    """The value, where each number in it is a constant or an input read as it is."""
+    value = live(value)
+    if type(value) is Scalar:
+        parts = [_number(node) for node in nodes_in(value)]
+        number = complex(*parts) if value.kind is COMPLEX else parts[0]
+        return (dtype_of(value).type if value.numpy else PYTHON_TYPES[value.kind])(number)
+    if isinstance(value, Array):
+        known = [_known(x) for x in value.items.flat]
+        return _plain(np.array(known, dtype_of(value)).reshape(value.shape))
+    if isinstance(value, Symbolic | Maybe):
+        raise _Computed
+    return _plain(value) if isinstance(value, np.ndarray) else _mapped(_known, value)
+
+
+def _number(node: ir.Node) -> Any:
+    if node.op == "const":
+        return node.attr
+    if node.op != "read" or node.args[1].op != "const":
+        raise _Computed
+    return current().inputs.rely_on((node.args[0].attr, node.args[1].attr))
+
+
+def specialised(value: Any, purpose: str = "") -> tuple[bool, Any]:
+    """As `plain`, but numbers that come from `args` alone are made constants of this kernel."""
+    found, result = plain(value)
+    if found:
+        return True, result
+    inputs = current().inputs
+    cells = sources(nodes_in(value))
+    if cells is None or not inputs.can_fix(cells, purpose):
+        return False, None
+    try:
+        return True, _known(value)
+    except _Computed:
+        raise Specialise(cells) from None
+
+
+def concrete(value: Any, purpose: str = "this value") -> Any:
+    found, result = specialised(value, purpose)
+    if not found:
+        refuse(
+            f"{purpose} must be known when the model is compiled, but it depends on the time,"
+            " the state or a swept input",
+            "Make it a constant, and solve once for each value that it takes",
+        )
+    return result

@@ -1,0 +1,22 @@
+"""The ways in which a member fails, beside an exception that is raised as in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ... import ir
+from .trace import current
+
+
+def give_up(condition: ir.Node) -> None:
+    """Fail the member where the kernel cannot do what Python does. No `except` catches that."""
+    if condition is not ir.FALSE:
+        trace = current()
+        trace.failed = trace.failed | (trace.predicate & condition)
+
+
+def raise_if_caught(error: type[BaseException], condition: Callable[[], ir.Node]) -> None:
+    """An exception that costs a test, so is raised only for a model that catches it."""
+    trace = current()
+    if trace.catchers and trace.catcher(error):
+        trace.fail(condition(), error)
