@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import Any
 
-from ._habits import hint_for_function
+from .arguments.hints import hint_for_function
 from .backends import devices
 from .batches import solve_batches
 from .errors import BackendError, EnsembleError, ModelError, SolverError, SolverWarning
 from .events import Event, StepEvent, TimedEvent
 from .fusion import elementwise
 from .gradients import vjp
-from .planning.tallying import ensemble_statistics
 from .problem import ODEProblem, SDEProblem
+from .running.tallying import ensemble_statistics
 from .solution import Solution
-from .solve import compile_solver, kernel_source, solve_ensemble
+from .solving import compile_solver, kernel_source, solve_ensemble
 from .status import Status
 from .summaries import Integral, Max, Mean, Min, TimeOfMax, TimeOfMin
 from .sweep import grid, sample
@@ -50,9 +50,6 @@ __all__ = [
     "solve_ensemble",
     "vjp",
 ]
-
-# Importing the private module bound its name, and `eg.solve(problem)` deserves a better error.
-globals().pop("solve", None)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,18 +7,18 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from . import _checks as check
-from ._warn import warn
+from .arguments import checks as check
 from .execution.ranks import ranks_of
-from .planning.failures import Failures
-from .planning.gathering import gather
 from .planning.keeping import keep_inputs
 from .planning.options import Options
 from .planning.plan import Plan, Translation, has_textures
-from .planning.spreading import Spread
-from .planning.work import Work
 from .problem import Problem, SDEProblem
+from .running.failures import Failures
+from .running.gathering import gather
+from .running.runner import Work
+from .running.scheduler import Spread
 from .solution import Solution
+from .support.warning import warn
 
 
 def solve_batches(

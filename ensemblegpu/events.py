@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks as check
+from .arguments import checks as check
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._dynamo import untraced
+from .differentiation.pullback import Pullback
 from .planning.keeping import keep_inputs
 from .planning.options import Options, input_names
 from .planning.plan import Plan, Translation
-from .planning.pullback import Pullback
 from .problem import Problem
 from .solution import Solution
-from .solve import solve_plan
+from .solving import solve_plan
+from .support.dynamo import untraced
 
 
 @untraced

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from . import _checks as check
-from ._dynamo import untraced
-from ._habits import explaining, unknown_keyword
-from ._labels import UNLABELLED, Fields, Names, axis_names, named_items, order_of
-from ._tables import read_only
-from ._warn import warn
+from .arguments import checks as check
+from .arguments.hints import explaining, unknown_keyword
+from .arguments.labels import UNLABELLED, Fields, Names, axis_names, named_items, order_of
+from .arguments.tables import read_only
 from .events import AnyEvent, as_events
+from .support.dynamo import untraced
+from .support.warning import warn
 from .sweep import Sweep, as_sweep
 
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._bare import require_bare
-from ._dynamo import untraced
-from ._habits import unknown_attribute
-from ._labels import axis_labels, is_made_up, paired, positions
-from ._warn import warn
+from .arguments.bare import require_bare
+from .arguments.hints import unknown_attribute
+from .arguments.labels import axis_labels, is_made_up, paired, positions
 from .backends import Device, to_numpy
-from .backends.arrays import is_opencl_array
 from .results.common import optional
+from .support.device_arrays import is_opencl_array
+from .support.dynamo import untraced
+from .support.warning import warn
 from .sweep import Sweep
 
 

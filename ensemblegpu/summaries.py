@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from . import _checks as check
+from .arguments import checks as check
 
 
 @dataclass(frozen=True)

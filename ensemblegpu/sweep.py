@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks as check
-from ._bare import require_bare
-from ._labels import Names, RowLabels, are_same, positions
-from ._tables import columns_of, read_column, read_only
+from .arguments import checks as check
+from .arguments.bare import require_bare
+from .arguments.labels import Names, RowLabels, are_same, positions
+from .arguments.tables import columns_of, read_column, read_only
 from .backends import to_numpy
 
 _MOST_MEMBERS = 2**62

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._bare import lost_unit, require_bare
-from ._frozen import freeze
-from ._labels import axis_labels, paired
+from .arguments.bare import lost_unit, require_bare
+from .arguments.labels import axis_labels, paired
+from .support.frozen import freeze
 
 _METHODS = ("linear", "previous", "nearest", "cubic")
 _OUTSIDE = ("clamp", "extrapolate", "wrap", "error")

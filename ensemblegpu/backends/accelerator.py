@@ -17,7 +17,7 @@ from ..codegen import resume
 from ..codegen.c_family import Source, translate
 from ..codegen.dialects import Dialect
 from ..errors import BackendError
-from .arrays import to_numpy
+from ..support.device_arrays import to_numpy
 from .base import Program, Runtime, fork_error
 
 # Ctrl-C waits for the launches in flight, and a display's watchdog allows each about two seconds.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
-from .._warn import warn
+from ..support.warning import warn
 from .private_folder import NotPrivate, is_private, private_folder
 
 _MOST_BYTES = 512 << 20

@@ -12,10 +12,10 @@ from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
-from .._forking import fork_safe_lock
 from ..codegen.simd import Target
 from ..codegen.simd.support import PYTHON_SYMBOLS
 from ..errors import BackendError
+from ..support.forking import fork_safe_lock
 from .cache import cached
 
 # LLVM's state is not thread-safe, and a child must not be forked in the middle of a change to it.

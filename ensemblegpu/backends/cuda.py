@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .. import ir
-from .._install import install_command
 from ..codegen.c_family import translate
 from ..codegen.dialects import CUDA
+from ..support.extras import install_command
 from .base import Device, Runtime
 from .cupy_runtime import CuPyRuntime, compiler_fault, find_devices
 

@@ -14,8 +14,8 @@ from .. import ir
 from ..codegen.c_family import Source
 from ..codegen.dialects import THREADS_PER_BLOCK, Dialect
 from ..errors import BackendError
+from ..support.device_arrays import DLPACK_GPUS, as_cupy, is_device_array, is_opencl_array, to_numpy
 from .accelerator import Accelerator, Launcher, Texture
-from .arrays import DLPACK_GPUS, as_cupy, is_device_array, is_opencl_array, to_numpy
 from .base import Device, fork_error
 from .cache import cached
 from .pinned import PinnedPool

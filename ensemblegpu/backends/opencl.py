@@ -16,9 +16,9 @@ from .. import ir
 from ..codegen.c_family import Source, translate
 from ..codegen.dialects import OPENCL
 from ..errors import BackendError
+from ..support.device_arrays import is_opencl_array, to_numpy
 from . import host
 from .accelerator import Accelerator, Launcher, Texture
-from .arrays import is_opencl_array, to_numpy
 from .base import Device, Runtime
 from .cache import cached
 

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from .._forking import fork_safe_lock
-from .._install import install_command
-from .._warn import warn
 from ..errors import BackendError
+from ..support.extras import install_command
+from ..support.forking import fork_safe_lock
+from ..support.warning import warn
 from .base import Device, Runtime, fork_error
 
 # In the order in which "auto" tries them.

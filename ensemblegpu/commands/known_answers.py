@@ -14,7 +14,7 @@ import numpy as np
 from ..events import Event
 from ..gradients import vjp
 from ..problem import ODEProblem, SDEProblem
-from ..solve import solve_ensemble
+from ..solving import solve_ensemble
 from ..summaries import Integral, Min
 from ..table import Table
 

@@ -1,4 +1,4 @@
 """Running a job: batches, several devices, progress."""
 
+from .dispatch import run
 from .progress import Progress
-from .running import run

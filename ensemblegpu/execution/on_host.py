@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._frozen import copy_of
 from ..backends import Runtime, to_numpy
-from ..job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
+from ..support.frozen import copy_of
+from .job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
 from .memory import no_room_for_a_member
 from .programs import Compiled
 from .progress import Progress

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..backends import Program, Runtime
-from ..job import Job
+from .job import Job
 
 _MOST_PROGRAMS = 256
 

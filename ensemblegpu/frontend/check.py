@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import ir
-from .._warn import warn
 from ..errors import ModelError
+from ..support.warning import warn
 from .evaluator.source import origin_of
 from .inputs.buffers import Inputs
 from .inputs.packing import flattened

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from .._labels import axis_labels
-from .._warn import warn
+from ..arguments.labels import axis_labels
 from ..errors import ModelError
 from ..ir.core.cleanup import remove_dead_code
+from ..support.warning import warn
 from .arrays.making import asarray, collapsed
 from .check import Sample, compare
 from .evaluator.calls import call

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from .._dynamo import untraced
 from ..backends import select, to_numpy
 from ..frontend.values import registry
+from ..support.dynamo import untraced
 from .broadcast import Shape
 from .launcher import ItemFailed, Launcher
 from .operands import Operands, as_array, gather

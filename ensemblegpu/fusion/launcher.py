@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from .._frozen import copy_of
 from ..backends import Runtime
 from ..backends.accelerator import Accelerator
+from ..execution.job import Job
 from ..execution.programs import compiled_for
-from ..job import Job
+from ..support.frozen import copy_of
 from .broadcast import Grid, Shape, merge_axes
 from .kernels import FAILURE, FOLD, fold_kernel, map_kernel
 from .partials import products

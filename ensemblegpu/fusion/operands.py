@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backends
-from .._bare import require_bare
+from ..arguments.bare import require_bare
 from ..backends import Runtime, is_device_array, to_numpy
-from ..backends.arrays import DLPACK_GPUS, as_cupy, is_opencl_array
+from ..support.device_arrays import DLPACK_GPUS, as_cupy, is_opencl_array
 from .broadcast import Shape
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from .._frameworks import TRACKED_IN_THE_MODEL
+from ..differentiation.frameworks import TRACKED_IN_THE_MODEL
 from ..errors import ModelError
 from ._meshes import on_mesh_of
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from .._frameworks import Call, split
+from ..differentiation.frameworks import Call, split
+from ..differentiation.pullback import Pullback
 from ..errors import ModelError
 from ..planning import derivatives
 from ..planning.keeping import keep_inputs
 from ..planning.options import Options, parse_seed
 from ..planning.plan import Plan, Translation, has_textures, make_plan
-from ..planning.pullback import Pullback
 from ..problem import Problem
-from ..solve import solve_plan
+from ..solving import solve_plan
 from ..sweep import Column, Sweep
 from ._callbacks import TRACER_ERRORS, explaining_tracers, is_traced
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from .._frameworks import TRACKED_OPTION, Call, join, pullback_arguments
+from ..differentiation.frameworks import TRACKED_OPTION, Call, join, pullback_arguments
 from ..problem import Problem, SDEProblem
 from ..solution import Solution
 from . import _pytrees  # noqa: F401

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .. import ir
-from ..job import Output
+from ..execution.job import Output
 from .vectors import Index, Vector, indices, offset_by
 
 

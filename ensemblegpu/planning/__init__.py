@@ -1,1 +1,1 @@
-"""From a problem and its options to jobs, and from the jobs' outputs to a solution."""
+"""A problem and its options become a plan of jobs. Nothing is run here."""

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import ir
-from .._warn import warn
 from ..kernel.model.directions import ChosenDirections, Directions
 from ..kernel.model.model import Model
 from ..kernel.vectors import Vector
+from ..support.warning import warn
 from .reading import Reading
 from .start import is_start_name, items_named
 

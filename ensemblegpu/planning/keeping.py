@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .._frozen import freeze, is_frozen
 from ..errors import ModelError
 from ..frontend.inputs.buffers import Inputs
+from ..support.frozen import freeze, is_frozen
 from .plan import Translation, has_textures
 from .reading import _functions
 from .values import Values

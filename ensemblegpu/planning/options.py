@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as check
 from .. import ir
-from .._habits import unknown_keyword
-from .._warn import warn
+from ..arguments import checks as check
+from ..arguments.hints import unknown_keyword
 from ..backends import NAMES
 from ..kernel.steppers.methods import Method, all_methods, find_method
 from ..problem import ODEProblem, Problem, SDEProblem
 from ..summaries import Summary
+from ..support.warning import warn
 
 _DEFAULT_TOLERANCES = {ir.F64: (1e-6, 1e-9), ir.F32: (1e-4, 1e-6)}
 _REALS = {"float64": ir.F64, "float32": ir.F32}

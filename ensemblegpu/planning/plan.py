@@ -12,15 +12,15 @@ import numpy as np
 
 from .. import backends, ir
 from ..errors import ModelError
-from ..job import Job, Output
+from ..execution.job import Job, Output
 from ..kernel.driver import build_kernel, outputs
 from ..kernel.spec import Spec
 from ..problem import Problem, SDEProblem
+from ..running.runner import Work
 from . import derivatives, guarding
 from .options import Options
 from .reading import Reading
 from .values import Values
-from .work import Work
 
 TEXTURE_BACKENDS = ("cuda", "opencl")
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as check
 from .. import ir
-from .._warn import warn
+from ..arguments import checks as check
 from ..backends import to_numpy
 from ..events import TimedEvent
 from ..kernel.clock import split_times
 from ..kernel.inputs import Binding
 from ..problem import Problem, SDEProblem
+from ..support.warning import warn
 from ..sweep import Column
 from .options import Options
 from .reading import Reading

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import ir
 from ..backends import to_numpy
-from ..job import Job
+from ..execution.job import Job
 from ..kernel.inputs import Binding
 from ..kernel.spec import Spec
 from .effects import NEGLIGIBLE, Exact, Harm, Points, find_harm

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._install import install_command
 from ..backends import Device, to_numpy
+from ..support.extras import install_command
 
 
 def optional(module: str, extra: str) -> Any:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..arguments.indices import plain_levels
 from ..status import Status
 from .common import as_tuple, elements, on_host, optional, state_labels
-from .indices import plain_levels
 
 if TYPE_CHECKING:
     from ..solution import Sensitivities, Solution

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._labels import RowLabels
+from ..arguments.labels import RowLabels
 from ..backends import Device
 from ..solution import Sensitivities, Solution
 from ..sweep import Column, Sweep

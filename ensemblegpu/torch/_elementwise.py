@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from .._dynamo import untraced
-from .._frameworks import listed
+from ..differentiation.frameworks import listed
 from ..fusion import Fused
+from ..support.dynamo import untraced
 from ._guards import refuse_second_derivatives, refusing_lost_gradients
 from ._tensors import as_inputs, device_of, on_current_stream, stacked, to_array, to_tensor
 

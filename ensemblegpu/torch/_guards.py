@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .._frameworks import TRACKED_IN_THE_MODEL
+from ..differentiation.frameworks import TRACKED_IN_THE_MODEL
 from ..frontend.values.trace import current
 
 _TO_NUMBERS = frozenset({"item", "tolist", "numpy", "__float__", "__complex__", "__array__"})

@@ -7,12 +7,19 @@ from typing import Any
 
 import torch
 
-from .._dynamo import untraced
-from .._frameworks import TRACKED_OPTION, Call, join, listed, pullback_arguments, split
+from ..differentiation.frameworks import (
+    TRACKED_OPTION,
+    Call,
+    join,
+    listed,
+    pullback_arguments,
+    split,
+)
 from ..gradients import vjp
 from ..problem import Problem, SDEProblem
 from ..solution import Solution
-from ..solve import solve_ensemble
+from ..solving import solve_ensemble
+from ..support.dynamo import untraced
 from ._guards import refuse_second_derivatives, refusing_lost_gradients
 from ._tensors import (
     as_inputs,

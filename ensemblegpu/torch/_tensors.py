@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import _checks as check
 from .. import backends
+from ..arguments import checks as check
 
 _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ensemblegpu import backends, execution, ir
-from ensemblegpu.job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
+from ensemblegpu.execution.job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
 
 UNFINISHED = -7
 

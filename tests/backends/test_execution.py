@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 from ensemblegpu import backends, execution
-from ensemblegpu._frozen import freeze
 from ensemblegpu.backends import accelerator
 from ensemblegpu.execution import progress
-from ensemblegpu.job import Output
+from ensemblegpu.execution.job import Output
+from ensemblegpu.support.frozen import freeze
 
 from .jobs import check_counting, counting_job, run
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ensemblegpu import _forking
+from ensemblegpu.support import forking as _forking
 
 from ..project.processes import ROOT
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import ensemblegpu as eg
-from ensemblegpu.planning import pullback as pullback_module
-from ensemblegpu.planning.reverse_mode import ReverseMode
+from ensemblegpu.differentiation import pullback as pullback_module
+from ensemblegpu.differentiation.reverse_mode import ReverseMode
 
 
 def vjp_by(mode, problem, wrt, **options):

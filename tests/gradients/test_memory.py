@@ -5,7 +5,7 @@ import pytest
 
 import ensemblegpu as eg
 from ensemblegpu import execution
-from ensemblegpu.planning import reverse_mode
+from ensemblegpu.differentiation import reverse_mode
 
 from ..solve.common import close
 from .common import check_against_sensitivities, vjp_by

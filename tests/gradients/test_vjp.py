@@ -5,7 +5,7 @@ import pytest
 
 import ensemblegpu as eg
 from ensemblegpu.backends import is_device_array, to_numpy
-from ensemblegpu.planning import pullback as pullback_module
+from ensemblegpu.differentiation import pullback as pullback_module
 
 from ..solve.common import TIGHT, close, lorenz_problem
 from .common import check_against_sensitivities, is_reversed, vjp_by

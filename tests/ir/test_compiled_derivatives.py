@@ -4,8 +4,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from ensemblegpu import backends, execution, ir
+from ensemblegpu.execution.job import Job, Output
 from ensemblegpu.ir.autodiff.reverse import vjp
-from ensemblegpu.job import Job, Output
 
 from .programs import F, by_forward, function_of
 

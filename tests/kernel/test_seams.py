@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ensemblegpu as eg
 from ensemblegpu import ir
-from ensemblegpu.job import Output
+from ensemblegpu.execution.job import Output
 from ensemblegpu.kernel import driver
 from ensemblegpu.kernel.model.model import Model
 from ensemblegpu.kernel.observers.observer import Jump, Observer

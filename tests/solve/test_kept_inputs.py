@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import ensemblegpu as eg
-from ensemblegpu import _tables, backends
+from ensemblegpu import backends
+from ensemblegpu.arguments import tables as _tables
 
 from .common import affine, close
 

@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ... import ir
-from ..._frozen import freeze
 from ...ir import Node
 from ...ir.core.continuity import marked
+from ...support.frozen import freeze
 from ...table import Table
 from ..values.registry import method
 from ..values.symbolic import Scalar

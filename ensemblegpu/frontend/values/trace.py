@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from ... import ir
-from ..._bare import lost_unit
+from ...arguments.bare import lost_unit
 from ...errors import ModelError
 
 if TYPE_CHECKING:

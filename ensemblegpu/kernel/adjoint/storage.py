@@ -9,8 +9,8 @@ from copy import copy
 from typing import Any
 
 from ... import ir
+from ...execution.job import MEMBER_COUNT
 from ...ir.autodiff.activity import plus
-from ...job import MEMBER_COUNT
 from ..vectors import Index, indices, offset_by
 
 # A variable or a local array.

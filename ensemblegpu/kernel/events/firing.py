@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from ... import ir
-from ...job import Output
+from ...execution.job import Output
 from ...status import Status
 from ..clock import STORED_TIME
 from ..member import Member

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .... import ir
-from ...._bare import require_bare
-from ...._frozen import freeze
+from ....arguments.bare import require_bare
 from ....ir import Node, op, select
 from ....ir.core.continuity import Continuity, marked
+from ....support.frozen import freeze
 from ...arrays.making import asarray, elementwise, from_elements, unwrap
 from ...arrays.memory import Layout
 from ...values.constants import plain

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..execution import Progress
-from ..job import Job
-from . import derivatives
+from ..execution.job import Job
+from ..planning import derivatives
+from ..planning.derivatives import Cell
+from ..planning.plan import Plan
+from ..running.runner import Buffers
 from .cotangents import Cotangents, Side
-from .derivatives import Cell
-from .plan import Plan
-from .work import Buffers
 
 
 class Part(NamedTuple):

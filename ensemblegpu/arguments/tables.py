@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks as check
-from ._labels import Fields, Names, axis_labels, axis_names, is_from, named_items, order_of
-from .backends import is_device_array
+from ..backends import is_device_array
+from . import checks as check
+from .labels import Fields, Names, axis_labels, axis_names, is_from, named_items, order_of
 
 # A column of a file that is mapped read-only stays in the file if it is larger than this.
 _MOST_BYTES_FROM_A_FILE = 2**30

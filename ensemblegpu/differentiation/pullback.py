@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from .._dynamo import untraced
-from .._habits import explaining
-from .._warn import warn
+from ..arguments.hints import explaining
 from ..backends import to_numpy
 from ..errors import SolverError
 from ..execution import Progress
+from ..planning.derivatives import Cell
+from ..planning.plan import Plan
+from ..running.gathering import warn_of_discontinuities
+from ..running.runner import Buffers
 from ..solution import Solution
+from ..support.dynamo import untraced
+from ..support.warning import warn
 from .cotangents import Cotangents, Side, parse_cotangents
-from .derivatives import Cell
-from .gathering import warn_of_discontinuities
 from .modes import ForwardMode, Mode
-from .plan import Plan
 from .reverse_mode import ReverseMode
-from .work import Buffers
 
 # Members are taken in blocks of this size. It does not depend on `batch_size`, threads or free
 # memory, so neither does the order of a sum.

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import ir
-from .._warn import warn
 from ..backends import Device, to_numpy
-from ..backends.arrays import is_opencl_array
 from ..kernel.observers.discontinuities import discontinuity_origins
 from ..solution import Sensitivities, Solution
-from .work import Buffers
+from ..support.device_arrays import is_opencl_array
+from ..support.warning import warn
+from .runner import Buffers
 
 if TYPE_CHECKING:
-    from .plan import Plan, Translation
+    from ..planning.plan import Plan, Translation
 
 
 def gather(

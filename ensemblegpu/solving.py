@@ -11,21 +11,21 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from . import backends
-from ._dynamo import untraced
-from ._habits import explaining
+from .arguments.hints import explaining
 from .execution import Progress
 from .execution.programs import compiled_for
 from .execution.ranks import Ranks, ranks_of
-from .planning.failures import report_failures
-from .planning.gathering import gather
 from .planning.keeping import for_travel, keep_inputs, require_same_model
 from .planning.options import Options, parse_seed, unknown_option
 from .planning.plan import TEXTURE_BACKENDS, Plan, Translation, has_textures, make_plan
 from .planning.reading import form
-from .planning.spreading import PlanMaker, Spread
 from .problem import Problem
+from .running.failures import report_failures
+from .running.gathering import gather
+from .running.scheduler import PlanMaker, Spread
 from .solution import Solution
 from .summaries import Summary
+from .support.dynamo import untraced
 from .sweep import updated
 
 

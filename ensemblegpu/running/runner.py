@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import backends, execution
 from ..backends import Device, to_numpy
-from ..job import Job
+from ..execution.job import Job
 from ..kernel.inputs import Binding
 from ..precision.members import Guard
 

@@ -16,7 +16,7 @@ from functools import cached_property
 from types import FrameType
 from typing import Any
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _IMPORT_SYSTEM, _TQDM = "<frozen importlib", os.path.join("tqdm", "std.py")
 # The other thread may itself be waiting for the one that forks.
 _MOST_SECONDS = 60.0
@@ -69,7 +69,7 @@ def _locks_of_a_solve() -> list[Any]:
         found += [
             attribute.lock  # type: ignore[attr-defined]
             for name, module in sys.modules.copy().items()
-            if module and name.startswith(f"{__package__}.")
+            if module and name.startswith("ensemblegpu.")
             for owner in vars(module).copy().values()
             if issubclass(type(owner), type) and owner.__module__ == name
             for attribute in vars(owner).copy().values()

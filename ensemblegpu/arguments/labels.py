@@ -139,13 +139,13 @@ class RowLabels:
 
     @property
     def index(self) -> Any:
-        from .results.indices import restored_index
+        from .indices import restored_index
 
         return restored_index(self.held) if isinstance(self.held, dict) else self.held
 
     @property
     def state(self) -> dict[str, Any]:
-        from .results.indices import index_state
+        from .indices import index_state
 
         return self.held if isinstance(self.held, dict) else index_state(self.held)
 

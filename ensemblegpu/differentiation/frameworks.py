@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ._labels import are_same, axis_labels
-from .planning.options import Options
-from .problem import Problem
-from .solution import Solution
-from .sweep import Sweep, as_sweep, updated
+from ..arguments.labels import are_same, axis_labels
+from ..planning.options import Options
+from ..problem import Problem
+from ..solution import Solution
+from ..sweep import Sweep, as_sweep, updated
 
 # Each takes what was found, and how the framework makes a constant of it.
 TRACKED_OPTION = (

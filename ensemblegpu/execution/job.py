@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import ir
+from .. import ir
 
 # Set for each launch: the ensemble's index of its member 0, and how many members it has.
 FIRST_MEMBER = ir.argument("first_member", ir.I64)

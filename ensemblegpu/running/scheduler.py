@@ -16,12 +16,12 @@ from ..execution import Progress
 from ..execution.executors import map_in_order, worker_count
 from ..execution.memory import check_room
 from ..execution.ranks import Ranks
+from ..planning.options import Options
+from ..planning.plan import Plan
 from ..solution import Solution
 from .failures import Failures
 from .gathering import gather
-from .options import Options
-from .plan import Plan
-from .work import Buffers, Solved, Work
+from .runner import Buffers, Solved, Work
 
 T = TypeVar("T")
 PlanMaker = Callable[[Callable[[Options], Options]], Plan]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .common import optional
+from ..results.common import optional
 
 
 def index_state(index: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..backends import to_numpy
 from ..execution import Progress
-from ..job import Job, Output
+from ..execution.job import Job, Output
 from ..kernel.adjoint.probe import PROBE, Probe, Run
 from ..kernel.adjoint.sweep import USUAL_TAPE, Adjoint, build_adjoint
 from ..kernel.analysis.switches import find_switches
@@ -21,12 +21,12 @@ from ..kernel.driver import outputs
 from ..kernel.observers.integrals import integrals_of, with_integrands
 from ..kernel.sensitivities.moving_switches import moves
 from ..kernel.vectors import LONGEST_UNROLLED
+from ..planning.derivatives import Cell
+from ..planning.plan import Plan
+from ..planning.reading import Reading
 from ..solution import Solution
 from .cotangents import Cotangents, Side
-from .derivatives import Cell
 from .modes import Mode, Part
-from .plan import Plan
-from .reading import Reading
 
 # A CPU thread's tape holds about this many states for each of its members.
 _STATES_ON_HOST_TAPE = 1 << 14

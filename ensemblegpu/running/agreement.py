@@ -7,7 +7,7 @@ from typing import Any
 
 from ..execution.digests import Digests
 from ..execution.ranks import Ranks
-from .plan import Plan
+from ..planning.plan import Plan
 
 # These say where and how fast a rank works. Any other option must be the same on all.
 _OWN_OPTIONS = ("backend", "device", "threads", "progress", "output", "comm", "executor")

@@ -7,9 +7,9 @@ import sys
 import warnings
 from types import FrameType
 
-from .errors import SolverWarning
+from ..errors import SolverWarning
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Their differentiation calls back into the library.
 _FRAMEWORKS = ("torch.", "jax.")
 

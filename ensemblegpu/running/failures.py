@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .._warn import warn
 from ..backends import to_numpy
 from ..errors import SolverError
 from ..events import TimedEvent
+from ..planning.options import Options
+from ..planning.plan import Plan
 from ..problem import Problem
 from ..solution import Solution
 from ..status import Status
-from .options import Options
-from .plan import Plan
+from ..support.warning import warn
 
 _REMEDIES = {
     Status.STEP_TOO_SMALL: "The solution may blow up there; if not, loosen rtol and atol",

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ._bare import require_bare
-from .backends import is_device_array, to_numpy
+from ..backends import is_device_array, to_numpy
+from .bare import require_bare
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..backends import Runtime
 from ..backends.accelerator import Accelerator
-from ..job import Job
+from .job import Job
 from .memory import check_room
 from .on_device import run_on_devices
 from .on_host import run_on_host

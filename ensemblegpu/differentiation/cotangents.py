@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as check
-from .._labels import axis_labels, axis_names, is_from, order_of, positions
+from ..arguments import checks as check
+from ..arguments.labels import axis_labels, axis_names, is_from, order_of, positions
 from ..backends import Runtime, is_device_array, to_numpy
-from ..backends.arrays import as_cupy
+from ..planning.reading import Reading
 from ..problem import Problem
 from ..results.common import optional, state_labels
 from ..solution import Solution
-from .reading import Reading
+from ..support.device_arrays import as_cupy
 
 # Real arrays with a row for each member, by the name of the kernel's output.
 Cotangents = dict[str, Any]

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as check
 from ..aggregation.moments import Moments
 from ..aggregation.quantiles import QuantileSketch, peak_bytes, scale_for
 from ..aggregation.summaries import Scale
+from ..arguments import checks as check
 from ..backends import host, select, to_numpy
 from ..execution.memory import SURELY_FITS, describe
 from ..execution.ranks import ranks_of
+from ..planning.options import Options
+from ..planning.plan import Plan, make_plan
 from ..problem import Problem
 from ..statistics import Statistics
 from ..status import Status
 from .failures import Failures
-from .options import Options
-from .plan import Plan, make_plan
-from .spreading import Spread
-from .work import Work
+from .runner import Work
+from .scheduler import Spread
 
 # A column's moments, with the copies that merging them makes.
 _MOMENT_BYTES = 320

@@ -1,0 +1,1 @@
+"""Gradients of a solve: cotangents, the choice of mode, and pullbacks."""
