@@ -15,8 +15,8 @@ from .planning.plan import Plan, Translation, has_textures
 from .problem import Problem, SDEProblem
 from .running.failures import Failures
 from .running.gathering import gather
-from .running.runner import Work
-from .running.scheduler import Spread
+from .running.runner import Runner
+from .running.scheduler import Scheduler, placed
 from .solution import Solution
 from .support.warning import warn
 
@@ -32,28 +32,24 @@ def solve_batches(
     Args:
         start: The first member. With the same `seed`, a run that resumes gives the same numbers.
     """
-
-    def plan(place: Any) -> Plan:
-        parsed = place(Options.parse(problem, method, options))
-        translation = Translation(problem, parsed, textures=has_textures(parsed))
-        # The batches are solved later, when the caller's arrays may have changed.
-        made = Plan(keep_inputs(translation), problem, parsed.seed)
-        if check.whole_number("start", start, 0) > made.size:
-            raise ValueError(f"start={start} is past the end: there are {made.size:,} members")
-        if start and options.get("seed") is None and isinstance(problem, SDEProblem):
-            warn("with no seed the noise is drawn afresh: to resume a run, give its solution.seed")
-        return made
-
     with closing(ranks_of(options.get("comm"))) as ranks:
-        spread = Spread(ranks, plan, "solve_batches", lambda: {"start": int(start)})
-    return _batches(spread, int(start))
+        with ranks.together():
+            parsed = placed(Options.parse(problem, method, options), ranks)
+            translation = Translation(problem, parsed, textures=has_textures(parsed))
+            # The batches are solved later, when the caller's arrays may have changed.
+            plan = Plan(keep_inputs(translation), problem, parsed.seed)
+            if (start := check.whole_number("start", start, 0)) > plan.size:
+                raise ValueError(f"start={start} is past the end: there are {plan.size:,} members")
+            if start and options.get("seed") is None and isinstance(problem, SDEProblem):
+                warn("with no seed the noise is drawn afresh: to resume, give the solution.seed")
+        return _batches(Scheduler(ranks, plan, "solve_batches", start=start), start)
 
 
-def _batches(spread: Spread, start: int) -> Iterator[Solution]:
+def _batches(scheduler: Scheduler, start: int) -> Iterator[Solution]:
     """Failures are reported with the first batch that has any, and in total at the end."""
-    plan, failures, reported = spread.plan, Failures(), 0
-    task = partial(Work.solve, on_device=plan.options.output == "device")
-    for members, (results, devices) in spread.map(task, start):
+    plan, failures, reported = scheduler.plan, Failures(), 0
+    task = partial(Runner.solve, on_device=plan.options.output == "device")
+    for members, (results, devices) in scheduler.map(task, start):
         solution = gather(plan, results, members, devices)
         failures.add(results[0], members)
         if failures.total and not reported:

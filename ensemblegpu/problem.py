@@ -9,10 +9,11 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from .arguments import checks as check
-from .arguments.hints import explaining, unknown_keyword
+from .arguments.hints import belong_to, explaining, unknown_keyword
 from .arguments.labels import UNLABELLED, Fields, Names, axis_names, named_items, order_of
 from .arguments.tables import read_only
 from .events import AnyEvent, as_events
+from .frontend.inputs.names import Names as Inputs
 from .support.dynamo import untraced
 from .support.warning import warn
 from .sweep import Sweep, as_sweep
@@ -86,10 +87,6 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _misplaced(name: str) -> str:
     """Why a problem's constructor does not take this keyword."""
-    from .planning.options import Options
-
-    if name in Options.__dataclass_fields__:
-        return f"{name} belongs to the solve: give it to solve_ensemble"
     for kind in (ODEProblem, SDEProblem):
         if name in kind._FIELDS:
             return f"only an {kind.__name__} takes {name}"
@@ -246,8 +243,6 @@ class Problem:
 
     def _input(self, name: str) -> tuple[Any, tuple[Any, ...]]:
         """The variable that a name begins with, or None, and the steps from it."""
-        from .frontend.inputs.names import Names as Inputs
-
         try:
             return Inputs([self._model], self.args).resolve(name)
         except ValueError:  # If it is swept, that is reported when the model is read.
@@ -362,3 +357,8 @@ class SDEProblem(Problem):
         state_names: Sequence[str] | None = None,
     ) -> None:
         self._assign(**_given(locals()))
+
+
+belong_to(
+    "the problem: give it to ODEProblem or SDEProblem", ODEProblem._FIELDS | SDEProblem._FIELDS
+)

@@ -11,10 +11,10 @@ import numpy as np
 from .arguments.bare import require_bare
 from .arguments.hints import unknown_attribute
 from .arguments.labels import axis_labels, is_made_up, paired, positions
-from .backends import Device, to_numpy
-from .results.common import optional
-from .support.device_arrays import is_opencl_array
+from .backends import Device
+from .support.device_arrays import is_opencl_array, to_numpy
 from .support.dynamo import untraced
+from .support.extras import optional
 from .support.warning import warn
 from .sweep import Sweep
 
@@ -152,6 +152,9 @@ class Solution:
         from .results.storing import solution_fields
 
         vars(self).update(solution_fields(state))
+        self.sensitivities = {
+            name: Sensitivities(**each) for name, each in vars(self)["sensitivities"].items()
+        }
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each member.

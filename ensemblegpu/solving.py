@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -22,7 +22,8 @@ from .planning.reading import form
 from .problem import Problem
 from .running.failures import report_failures
 from .running.gathering import gather
-from .running.scheduler import PlanMaker, Spread
+from .running.runner import Runner
+from .running.scheduler import Scheduler, placed
 from .solution import Solution
 from .summaries import Summary
 from .support.dynamo import untraced
@@ -91,25 +92,20 @@ def solve_ensemble(
     """
     given = dict(locals())
     del given["problem"], given["method"]
-    return _solve(
-        comm, lambda place: make_plan(problem, place(Options.parse(problem, method, given)))
-    )
-
-
-def _solve(comm: Any, plan_for: PlanMaker) -> Any:
-    """The solution, or None on all ranks of `comm` but the first."""
-    if comm is not None:
-        with closing(ranks_of(comm)) as ranks:
-            return Spread(ranks, plan_for).solve()
-    return solve_plan(plan_for(lambda options: options))
+    if comm is None:
+        return solve_plan(make_plan(problem, Options.parse(problem, method, given)))
+    with closing(ranks_of(comm)) as ranks:
+        with ranks.together():
+            plan = make_plan(problem, placed(Options.parse(problem, method, given), ranks))
+        return cast(Solution, Scheduler(ranks, plan).solve())
 
 
 def solve_plan(plan: Plan) -> Solution:
     options, members = plan.options, range(plan.size)
     if options.executor is not None:
-        return cast(Solution, Spread(Ranks(), lambda _: plan).solve())
+        return cast(Solution, Scheduler(Ranks(), plan).solve())
     with closing(Progress(plan.size * len(plan.jobs), options.progress)) as progress:
-        results, devices = plan.work.solve(members, progress, options.output == "device")
+        results, devices = Runner.of(plan).solve(members, progress, options.output == "device")
     solution = gather(plan, results, members, devices)
     report_failures(solution, plan)
     return solution
@@ -125,16 +121,14 @@ class Solver:
     """A compiled solver, from `compile_solver`."""
 
     def __init__(self, problem: Problem, method: str | None, options: dict[str, Any]) -> None:
-        def compiled(place: Callable[[Options], Options]) -> Plan:
-            given = Options.parse(problem, method, options)
-            self._seed = given.seed
-            plan = make_plan(problem, place(given))
-            for job in plan.jobs if given.executor is None else ():
-                compiled_for(job, plan.work.runtimes(), plan.check_model)
-            return plan
-
         with closing(ranks_of(options.get("comm"))) as ranks:
-            plan = Spread(ranks, compiled, "compile_solver").plan
+            with ranks.together():
+                given = Options.parse(problem, method, options)
+                plan = make_plan(problem, placed(given, ranks))
+                for job in plan.jobs if given.executor is None else ():
+                    compiled_for(job, Runner.of(plan).runtimes(), plan.check_model)
+            Scheduler(ranks, plan, "compile_solver")  # It checks that all ranks agree.
+        self._seed = given.seed
         self._problem = problem
         self._options = plan.options
         self._kept = [_Kept(_form(problem), keep_inputs(plan.translation), has_own_args=True)]
@@ -175,19 +169,23 @@ class Solver:
         A `sweep` that names only some of the problem's swept inputs keeps the others.
         """
         given = {"y0": y0, "args": args, "t_span": t_span}
+        if self._options.comm is None:
+            return solve_plan(self._plan(given, sweep, seed, None))
+        with closing(ranks_of(self._options.comm)) as ranks:
+            with ranks.together():
+                plan = self._plan(given, sweep, seed, ranks)
+            return cast(Solution, Scheduler(ranks, plan).solve())
 
-        def plan(place: Callable[[Options], Options]) -> Plan:
-            changes = {name: value for name, value in given.items() if value is not None}
-            if sweep is not None:
-                changes["sweep"] = updated(self._problem.sweep, sweep)
-            problem = self._problem.replace(**changes)
-            chosen = self._seed if seed is None else parse_seed(seed)
-            if self._options.comm is not None:
-                chosen = place(replace(self._options, seed=chosen)).seed
-            translation, inputs = self._translation(problem, has_args=args is not None)
-            return Plan(translation, problem, chosen, inputs)
-
-        return _solve(self._options.comm, plan)
+    def _plan(self, given: dict[str, Any], sweep: Any, seed: Any, ranks: Ranks | None) -> Plan:
+        changes = {name: value for name, value in given.items() if value is not None}
+        if sweep is not None:
+            changes["sweep"] = updated(self._problem.sweep, sweep)
+        problem = self._problem.replace(**changes)
+        chosen = self._seed if seed is None else parse_seed(seed)
+        if ranks is not None:
+            chosen = placed(replace(self._options, seed=chosen), ranks).seed
+        translation, inputs = self._translation(problem, has_args="args" in changes)
+        return Plan(translation, problem, chosen, inputs)
 
     def _translation(
         self, problem: Problem, *, has_args: bool

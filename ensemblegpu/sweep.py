@@ -13,7 +13,7 @@ from .arguments import checks as check
 from .arguments.bare import require_bare
 from .arguments.labels import Names, RowLabels, are_same, positions
 from .arguments.tables import columns_of, read_column, read_only
-from .backends import to_numpy
+from .support.device_arrays import to_numpy
 
 _MOST_MEMBERS = 2**62
 

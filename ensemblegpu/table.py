@@ -87,13 +87,10 @@ class Table:
         return f"Table({axes}, method={self._method!r}, outside={self._outside!r}{texture})"
 
     def __call__(self, *point: Any) -> Any:
-        from .frontend.values.symbolic import Symbolic
-
         self._check_call(point)
-        if any(isinstance(x, Symbolic) for x in point):  # From a model that has no source.
-            from .frontend.library.tables import look_up
-
-            return look_up(self, *point)
+        for x in point:
+            if hasattr(type(x), "_passed_to"):  # A computed value, in a model that has no source.
+                return x._passed_to(self, point)
         require_bare("a table's coordinate", point)
         if any(np.iscomplexobj(x) for x in point):
             raise TypeError("a table's coordinates must be real")

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import backends, execution, ir
-from ..execution.job import FIRST_MEMBER, Job, Output
+from ..execution.job import Job
+from ..ir.core.launch import FIRST_MEMBER, Output
 from ..status import Status
 
 # A thread reduces this many rows of one column; the host merges what the threads give.

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backends, execution, ir
-from ..execution.job import Job, Output
+from ..execution.job import Job
+from ..ir.core.launch import Output
 
 # Where the cells of the lower half begin, and the middle, as shares of the values. No cell is
 # narrower than the one before. The upper half is the mirror image.

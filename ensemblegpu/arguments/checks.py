@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import is_device_array, to_numpy
+from ..support.device_arrays import is_device_array, to_numpy
 from .bare import require_bare
 
 

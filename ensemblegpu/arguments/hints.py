@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -51,11 +51,21 @@ _FUNCTIONS = _for_each(
 )
 
 
+# The keywords of each public function, so that one given to another can be sent home.
+_owners: dict[str, str] = {}
+
+
+def belong_to(owner: str, names: Iterable[str]) -> None:
+    _owners.update({name: f"{name} belongs to {owner}" for name in names})
+
+
 def hint_for_function(name: str) -> str:
     return f": {_FUNCTIONS[name]}" if name in _FUNCTIONS else ""
 
 
 def unknown_keyword(name: str, known: Collection[str]) -> str:
+    if name in _owners:
+        return _owners[name]
     remedy = _KEYWORDS.get(name)
     if remedy is None:
         close = difflib.get_close_matches(name, known, n=1)

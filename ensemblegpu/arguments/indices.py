@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..results.common import optional
+from ..support.extras import optional
 
 
 def index_state(index: Any) -> dict[str, Any]:

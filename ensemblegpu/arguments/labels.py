@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from .indices import index_state, restored_index
+
 Names = tuple[str, ...]
 
 UNLABELLED = (np.ndarray, list, tuple, float, type(None))
@@ -139,14 +141,10 @@ class RowLabels:
 
     @property
     def index(self) -> Any:
-        from .indices import restored_index
-
         return restored_index(self.held) if isinstance(self.held, dict) else self.held
 
     @property
     def state(self) -> dict[str, Any]:
-        from .indices import index_state
-
         return self.held if isinstance(self.held, dict) else index_state(self.held)
 
     def __eq__(self, other: object) -> bool:

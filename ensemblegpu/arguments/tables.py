@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import is_device_array
+from ..support.device_arrays import is_device_array
 from . import checks as check
 from .labels import Fields, Names, axis_labels, axis_names, is_from, named_items, order_of
 

@@ -3,6 +3,5 @@
 If its driver may list a device that it builds no kernel for, it also has `fault(device)`.
 """
 
-from ..support.device_arrays import is_device_array, to_numpy
 from .base import Device, Program, Runtime
 from .registry import NAMES, devices, forget, select, source, survey

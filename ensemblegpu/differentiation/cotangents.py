@@ -10,12 +10,13 @@ import numpy as np
 
 from ..arguments import checks as check
 from ..arguments.labels import axis_labels, axis_names, is_from, order_of, positions
-from ..backends import Runtime, is_device_array, to_numpy
+from ..backends import Runtime
 from ..planning.reading import Reading
 from ..problem import Problem
-from ..results.common import optional, state_labels
+from ..results.common import state_labels
 from ..solution import Solution
-from ..support.device_arrays import as_cupy
+from ..support.device_arrays import as_cupy, is_device_array, to_numpy
+from ..support.extras import optional
 
 # Real arrays with a row for each member, by the name of the kernel's output.
 Cotangents = dict[str, Any]

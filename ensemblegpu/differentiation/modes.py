@@ -12,7 +12,7 @@ from ..execution.job import Job
 from ..planning import derivatives
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
-from ..running.runner import Buffers
+from ..running.runner import Buffers, Runner
 from .cotangents import Cotangents, Side
 
 
@@ -47,8 +47,8 @@ class Mode(ABC):
     ) -> Iterator[Part]: ...
 
     def run(self, job: Job, members: range, progress: Progress) -> Buffers:
-        work = replace(self.plan.work, jobs=[job], on_compile=None)
-        return work.solve(members, progress, self.side.is_device).results[0]
+        runner = replace(Runner.of(self.plan), jobs=[job], on_compile=None)
+        return runner.solve(members, progress, self.side.is_device).results[0]
 
 
 class ForwardMode(Mode):

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..arguments.hints import explaining
-from ..backends import to_numpy
 from ..errors import SolverError
 from ..execution import Progress
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
 from ..running.gathering import warn_of_discontinuities
-from ..running.runner import Buffers
+from ..running.runner import Buffers, Runner
 from ..solution import Solution
+from ..support.device_arrays import to_numpy
 from ..support.dynamo import untraced
 from ..support.warning import warn
 from .cotangents import Cotangents, Side, parse_cotangents
@@ -36,7 +36,7 @@ class Pullback:
 
     def __init__(self, plan: Plan, solution: Solution, names: Sequence[str]) -> None:
         self._plan = plan
-        self._runtimes = plan.work.runtimes()
+        self._runtimes = Runner.of(plan).runtimes()
         self._solution = solution
         self._side = Side(self._runtimes)
         self._located = {name: plan.translation.located[name] for name in names}

@@ -10,10 +10,11 @@ from itertools import groupby
 
 import numpy as np
 
-from ..backends import to_numpy
 from ..execution import Progress
-from ..execution.job import Job, Output
+from ..execution.job import Job
+from ..ir.core.launch import Output
 from ..kernel.adjoint.probe import PROBE, Probe, Run
+from ..kernel.adjoint.storage import Limits
 from ..kernel.adjoint.sweep import USUAL_TAPE, Adjoint, build_adjoint
 from ..kernel.analysis.switches import find_switches
 from ..kernel.control.segments import switching_functions
@@ -24,10 +25,16 @@ from ..kernel.vectors import LONGEST_UNROLLED
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
 from ..planning.reading import Reading
+from ..running.runner import Runner
 from ..solution import Solution
+from ..support.device_arrays import to_numpy
 from .cotangents import Cotangents, Side
 from .modes import Mode, Part
 
+# Past these numbers of instructions, LLVM and ptxas take seconds. A CPU thread has a tape of its
+# own, which stays in the cache: one for each member would cost more in page faults than the steps.
+_ON_HOST = Limits(inlined=18_000, local_array=math.inf, local_tape=USUAL_TAPE)
+_ON_GPU = Limits(inlined=4_000, local_array=512, local_tape=None)
 # A CPU thread's tape holds about this many states for each of its members.
 _STATES_ON_HOST_TAPE = 1 << 14
 # The probe takes more steps than the solution did. If there is still too little room, it grows.
@@ -39,7 +46,7 @@ class ReverseMode(Mode):
         super().__init__(plan, side, cells)
         reading = plan.translation.reading
         self._solution = solution
-        self._on_host = plan.work.runtimes()[0].uses_host_memory
+        self._on_host = Runner.of(plan).runtimes()[0].uses_host_memory
         self._width = reading.spec.states + len(integrals_of(reading.spec.summaries))
         runs = tuple(_runs(reading, cells))
         self._probe = Probe(runs=runs, shares_arrays=2 * self._width > LONGEST_UNROLLED)
@@ -76,15 +83,15 @@ class ReverseMode(Mode):
             length = max(_STATES_ON_HOST_TAPE // self._width, USUAL_TAPE, length)
             length = 1 << (length - 1).bit_length()
         count = math.ceil(attempts / length) + 1
-        local_tape = length if self._on_host else None
+        limits = _ON_HOST._replace(local_tape=length) if self._on_host else _ON_GPU
         bindings = tuple(plan.values.bindings.items())
-        key = (reading.key, bindings, self._probe, weighed, local_tape)
+        key = (reading.key, bindings, self._probe, weighed, limits)
         if not (slot := _built(key)):
             has_t_eval = "y" in weighed
             spec = replace(
                 reading.spec, bindings=bindings, directions=self._probe, has_t_eval=has_t_eval
             )
-            slot.append(build_adjoint(spec, weighed, local_tape))
+            slot.append(build_adjoint(spec, weighed, limits))
         adjoint = slot[0]
 
         kept = ("status", "n_events", "discontinuity")

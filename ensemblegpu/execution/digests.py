@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import is_device_array, to_numpy
+from ..support.device_arrays import is_device_array, to_numpy
 
 _ITEMS_AT_ONCE = 1 << 21
 

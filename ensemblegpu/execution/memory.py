@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ..backends import Runtime, host
 from ..backends.accelerator import Accelerator
-from .job import Job, Output
+from ..ir.core.launch import Output
+from .job import Job
 
 # Asking how much is free takes longer than a small solve does.
 SURELY_FITS = 64 << 20

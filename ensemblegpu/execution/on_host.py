@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import Runtime, to_numpy
+from ..backends import Runtime
+from ..ir.core.launch import FIRST_MEMBER, MEMBER_COUNT, Output
+from ..support.device_arrays import to_numpy
 from ..support.frozen import copy_of
-from .job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
+from .job import Job
 from .memory import no_room_for_a_member
 from .programs import Compiled
 from .progress import Progress

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -24,11 +25,13 @@ class Ranks:
         rank, size: This process's place among all, and their number.
         local_rank, local_size: The same, of those on its machine.
         cores: Its share of the cores on which it may run, if others may run there too.
+        common_seed: A fresh seed, the same on every rank of several.
     """
 
     rank = local_rank = 0
     size = local_size = 1
     cores: int | None = None
+    common_seed: int | None = None
 
     def together(self) -> AbstractContextManager[None]:
         """A block of work, with no communication in it. An error in it is raised on every rank."""
@@ -69,6 +72,7 @@ class MpiRanks(Ranks):
         sharers = sum(not own.isdisjoint(theirs) for theirs in machine.allgather(own))
         self.cores = max(len(own) // sharers, 1)
         machine.Free()
+        self.common_seed = self._comm.bcast(secrets.randbits(63))
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..backends import select, to_numpy
+from ..backends import select
 from ..frontend.values import registry
+from ..support.device_arrays import to_numpy
 from ..support.dynamo import untraced
 from .broadcast import Shape
 from .launcher import ItemFailed, Launcher

@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import backends
 from ..arguments.bare import require_bare
-from ..backends import Runtime, is_device_array, to_numpy
-from ..support.device_arrays import DLPACK_GPUS, as_cupy, is_opencl_array
+from ..backends import Runtime
+from ..support.device_arrays import DLPACK_GPUS, as_cupy, is_device_array, is_opencl_array, to_numpy
 from .broadcast import Shape
 
 

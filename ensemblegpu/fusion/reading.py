@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import ir
-from ..backends import to_numpy
 from ..errors import ModelError
 from ..frontend import ModelReader
 from ..precision.effects import Exact
 from ..precision.items import check_items
 from ..precision.magnitudes import has_long_integers
+from ..support.device_arrays import to_numpy
 
 
 class Reading(NamedTuple):

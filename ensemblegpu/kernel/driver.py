@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from .. import ir
-from ..execution.job import Output
+from ..ir.core.launch import Output
 from ..status import Status
 from .clock import STORED_TIME, Clock
 from .control.adaptive import AdaptiveController

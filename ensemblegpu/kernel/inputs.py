@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from .. import ir
-from ..execution.job import FIRST_MEMBER
+from ..ir.core.launch import FIRST_MEMBER
 
 
 class Binding(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .. import ir
-from ..execution.job import Output
+from ..ir.core.launch import Output
 from .vectors import Index, Vector, indices, offset_by
 
 

@@ -14,8 +14,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..backends import to_numpy
 from ..problem import Problem
+from ..support.device_arrays import to_numpy
 from .start import is_start_name
 
 # Each guess costs a reading.

@@ -11,17 +11,16 @@ import numpy as np
 
 from .. import ir
 from ..arguments import checks as check
-from ..arguments.hints import unknown_keyword
+from ..arguments.hints import belong_to, unknown_keyword
 from ..backends import NAMES
 from ..kernel.steppers.methods import Method, all_methods, find_method
-from ..problem import ODEProblem, Problem, SDEProblem
+from ..problem import Problem, SDEProblem
 from ..summaries import Summary
 from ..support.warning import warn
 
 _DEFAULT_TOLERANCES = {ir.F64: (1e-6, 1e-9), ir.F32: (1e-4, 1e-6)}
 _REALS = {"float64": ir.F64, "float32": ir.F32}
 _MOST_STEPS = 2**31 - 2
-_OF_THE_PROBLEM = ODEProblem._FIELDS.keys() | SDEProblem._FIELDS.keys()
 
 
 @dataclass
@@ -154,6 +153,7 @@ class Options:
 
 
 _NAMES = {field.name for field in fields(Options)} - {"method"}
+belong_to("the solve: give it to solve_ensemble", {*_NAMES, "method"})
 
 
 def parse_seed(seed: Any) -> int | None:
@@ -209,8 +209,6 @@ def _method(problem: Problem, name: str | None) -> Method:
 
 
 def unknown_option(name: str) -> str:
-    if name in _OF_THE_PROBLEM:
-        return f"{name} belongs to the problem: give it to ODEProblem or SDEProblem"
     return unknown_keyword(name, sorted(_NAMES))
 
 

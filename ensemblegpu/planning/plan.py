@@ -12,11 +12,11 @@ import numpy as np
 
 from .. import backends, ir
 from ..errors import ModelError
-from ..execution.job import Job, Output
+from ..execution.job import Job
+from ..ir.core.launch import Output
 from ..kernel.driver import build_kernel, outputs
 from ..kernel.spec import Spec
 from ..problem import Problem, SDEProblem
-from ..running.runner import Work
 from . import derivatives, guarding
 from .options import Options
 from .reading import Reading
@@ -71,6 +71,7 @@ class Plan:
     Attributes:
         size: The number of members.
         jobs: One for each group of sensitivities. The first gives the solution.
+        guard: Checks that the dtype has lost no number that matters.
     """
 
     def __init__(
@@ -88,9 +89,9 @@ class Plan:
         self.seed = seed
         self.size = problem.sweep.rows * problem.paths
         self.values = translation.values.for_problem(problem, inputs or {}, seed)
-        self._guard = translation.guard
-        if self._guard is None and (translation.integers or translation.reading.rounded):
-            self._guard = guarding.guard_of_integers(
+        self.guard = translation.guard
+        if self.guard is None and (translation.integers or translation.reading.rounded):
+            self.guard = guarding.guard_of_integers(
                 translation.reading, self.options, problem, self.values, translation.integers
             )
         self.jobs = list(map(self.job, translation.groups, translation.outputs))
@@ -104,21 +105,6 @@ class Plan:
             values.shared | group.arguments if group.arguments else values.shared,
             values.per_member,
             written,
-        )
-
-    @property
-    def work(self) -> Work:
-        o = self.options
-        return Work(
-            self.jobs,
-            self.values.bindings,
-            o.backend,
-            o.device,
-            o.dtype,
-            o.batch_size,
-            o.threads,
-            on_compile=self.check_model,
-            guard=self._guard,
         )
 
     def check_model(self) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..backends import to_numpy
 from ..errors import ModelError
 from ..events import AnyEvent, Event, TimedEvent
 from ..frontend import ModelReader
@@ -20,6 +19,7 @@ from ..kernel.spec import EventSpec, Spec, SummarySpec
 from ..kernel.vectors import Vector
 from ..problem import Problem, SDEProblem
 from ..summaries import Summary
+from ..support.device_arrays import to_numpy
 from ..support.warning import warn
 from .options import Options
 from .start import is_start_name, sources

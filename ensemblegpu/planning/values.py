@@ -10,11 +10,11 @@ import numpy as np
 
 from .. import ir
 from ..arguments import checks as check
-from ..backends import to_numpy
 from ..events import TimedEvent
 from ..kernel.clock import split_times
 from ..kernel.inputs import Binding
 from ..problem import Problem, SDEProblem
+from ..support.device_arrays import to_numpy
 from ..support.warning import warn
 from ..sweep import Column
 from .options import Options

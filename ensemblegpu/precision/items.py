@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..backends import is_device_array, to_numpy
+from ..support.device_arrays import is_device_array, to_numpy
 from .effects import NEGLIGIBLE, Exact, Harm, Points, find_harm
 from .evaluation import Buffer, TooLong
 from .magnitudes import MARGIN, extreme_rows, passed_by, sizes_of

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import to_numpy
+from ..support.device_arrays import to_numpy
 
 # What a check of some sizes must leave to spare, to stand for all numbers of those sizes.
 MARGIN = 2.0**8

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import ir
-from ..backends import to_numpy
 from ..execution.job import Job
 from ..kernel.inputs import Binding
 from ..kernel.spec import Spec
+from ..support.device_arrays import to_numpy
 from .effects import NEGLIGIBLE, Exact, Harm, Points, find_harm
 from .evaluation import Buffer, TooLong, first_coarse
 from .magnitudes import MARGIN, extreme_rows, passed_by, reach_of, rows_near, sizes_of

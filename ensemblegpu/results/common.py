@@ -3,25 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from ..backends import Device, to_numpy
-from ..support.extras import install_command
-
-
-def optional(module: str, extra: str) -> Any:
-    """Import a module that one of the package's extras installs."""
-    package = module.partition(".")[0]
-    try:
-        import_module(package)
-    except ImportError as error:
-        raise ImportError(
-            f"this needs {package}. To install it: {install_command(extra)}", name=package
-        ) from error
-    return import_module(module)
+from ..backends import Device
+from ..support.device_arrays import to_numpy
 
 
 def on_host(array: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .common import optional
+from ..support.extras import optional
 
 Style = dict[str, Any]
 

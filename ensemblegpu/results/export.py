@@ -10,7 +10,8 @@ import numpy as np
 
 from ..arguments.indices import plain_levels
 from ..status import Status
-from .common import as_tuple, elements, on_host, optional, state_labels
+from ..support.extras import optional
+from .common import as_tuple, elements, on_host, state_labels
 
 if TYPE_CHECKING:
     from ..solution import Sensitivities, Solution

@@ -13,11 +13,11 @@ import numpy as np
 
 from ..arguments.labels import RowLabels
 from ..backends import Device
-from ..solution import Sensitivities, Solution
 from ..sweep import Column, Sweep
 from .common import as_tuple, on_host
 
 if TYPE_CHECKING:
+    from ..solution import Solution
     from ..statistics import Statistics
 
 State = dict[str, Any]
@@ -58,8 +58,7 @@ def solution_fields(state: State) -> State:
     return _fields(state, _SOLUTION) | {
         "t": state["t"],
         "sensitivities": {
-            name: Sensitivities(**_fields(each, _SENSITIVITIES))
-            for name, each in state["sensitivities"].items()
+            name: _fields(each, _SENSITIVITIES) for name, each in state["sensitivities"].items()
         },
         "device": devices[0] if len(devices) == 1 else devices,
         "_sweep": Sweep(columns, sweep["rows"], is_grid=sweep["is_grid"], labels=labels),

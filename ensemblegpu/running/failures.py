@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..backends import to_numpy
 from ..errors import SolverError
 from ..events import TimedEvent
 from ..planning.options import Options
@@ -15,6 +14,7 @@ from ..planning.plan import Plan
 from ..problem import Problem
 from ..solution import Solution
 from ..status import Status
+from ..support.device_arrays import to_numpy
 from ..support.warning import warn
 
 _REMEDIES = {

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .. import ir
-from ..backends import Device, to_numpy
+from ..backends import Device
 from ..kernel.observers.discontinuities import discontinuity_origins
+from ..planning.plan import Plan, Translation
 from ..solution import Sensitivities, Solution
-from ..support.device_arrays import is_opencl_array
+from ..support.device_arrays import is_opencl_array, to_numpy
 from ..support.warning import warn
 from .runner import Buffers
-
-if TYPE_CHECKING:
-    from ..planning.plan import Plan, Translation
 
 
 def gather(

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import backends, execution
-from ..backends import Device, to_numpy
+from ..backends import Device
 from ..execution.job import Job
 from ..kernel.inputs import Binding
+from ..planning.plan import Plan
 from ..precision.members import Guard
+from ..support.device_arrays import is_device_array, to_numpy
 
 Buffers = dict[str, Any]
 
@@ -25,8 +27,8 @@ class Solved(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Work:
-    """The fields are those of `Options`.
+class Runner:
+    """Solves any range of a plan's members. Most fields are those of `Options`.
 
     Attributes:
         bindings: Where the jobs' inputs are.
@@ -44,6 +46,12 @@ class Work:
     first: int = 0
     on_compile: Callable[[], None] | None = None
     guard: Guard | None = None
+
+    @staticmethod
+    def of(plan: Plan) -> Runner:
+        o = plan.options
+        where = o.backend, o.device, o.dtype, o.batch_size, o.threads
+        return Runner(plan.jobs, plan.values.bindings, *where, 0, plan.check_model, plan.guard)
 
     def runtimes(self) -> list[backends.Runtime]:
         return backends.select(self.backend, self.device, self.dtype)
@@ -67,7 +75,7 @@ class Work:
             self.guard.check(jobs[0], self.bindings, members, results[0], self.first)
         return Solved(results, [runtime.device for runtime in runtimes])
 
-    def packed(self, members: range) -> Work:
+    def packed(self, members: range) -> Runner:
         """What another process needs for these members alone."""
         given = self.jobs[0].per_member
         rows = {
@@ -94,7 +102,7 @@ class Work:
             values, repeat = shared[name], shared[f"{name}_repeat"]
             first = members.start // repeat
             count = max((members.stop - 1) // repeat + 1 - first, 1)
-            if count < len(values) and (download or not backends.is_device_array(values)):
+            if count < len(values) and (download or not is_device_array(values)):
                 start = first % len(values)
                 rows = to_numpy(values[start : start + count])
                 if len(rows) < count:
@@ -104,4 +112,4 @@ class Work:
 
 
 def _on_host(shared: Any) -> dict[str, Any]:
-    return {name: to_numpy(x) if backends.is_device_array(x) else x for name, x in shared.items()}
+    return {name: to_numpy(x) if is_device_array(x) else x for name, x in shared.items()}

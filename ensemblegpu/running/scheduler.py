@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -21,10 +20,9 @@ from ..planning.plan import Plan
 from ..solution import Solution
 from .failures import Failures
 from .gathering import gather
-from .runner import Buffers, Solved, Work
+from .runner import Buffers, Runner, Solved
 
 T = TypeVar("T")
-PlanMaker = Callable[[Callable[[Options], Options]], Plan]
 
 # A part's results: few on the host, and enough to fill a GPU many times.
 _PART_BYTES, _GPU_PART_BYTES = 32 << 20, 256 << 20
@@ -32,7 +30,7 @@ _PART_BYTES, _GPU_PART_BYTES = 32 << 20, 256 << 20
 _PARTS_EACH = 8
 
 
-def placed(options: Options, ranks: Ranks, spare_seed: int | None) -> Options:
+def placed(options: Options, ranks: Ranks) -> Options:
     """The options, with this rank's own GPU and its share of the cores."""
     if ranks.size == 1:
         return options
@@ -43,43 +41,35 @@ def placed(options: Options, ranks: Ranks, spare_seed: int | None) -> Options:
         offered = [each for each in found.devices if each.name == best.name]
         device = offered[ranks.local_rank % len(offered)]
     is_noisy = options.method.capabilities.stochastic
-    seed = spare_seed if options.seed is None and is_noisy else options.seed
+    seed = ranks.common_seed if options.seed is None and is_noisy else options.seed
     return replace(options, device=device, threads=threads, seed=seed)
 
 
-class Spread:
+class Scheduler:
     """One call's plan on this rank.
 
     Args:
-        make_plan: Makes the plan, given a function that fits options to this rank. Any error in it
-            is raised on every rank.
         call: The name of the public function.
-        arguments: Gives its arguments that are no options, once `make_plan` has checked them. Like
-            the call and the plan, they must be the same on every rank.
+        arguments: Those of its arguments that are no options. Like the call and the plan, they
+            must be the same on every rank.
     """
 
     def __init__(
-        self,
-        ranks: Ranks,
-        make_plan: PlanMaker,
-        call: str = "solve_ensemble",
-        arguments: Callable[[], dict[str, Any]] = dict,
+        self, ranks: Ranks, plan: Plan, call: str = "solve_ensemble", **arguments: Any
     ) -> None:
-        self.ranks = ranks
-        spare_seed = ranks.from_all(secrets.randbits(63))[0]
+        self.ranks, self.plan, self.options = ranks, plan, plan.options
+        self.runner = Runner.of(plan)
+        self._executor = plan.options.executor
         with ranks.together():
-            plan = self.plan = make_plan(lambda options: placed(options, ranks, spare_seed))
-            self.options = plan.options
-            self._executor = plan.options.executor
             if self._executor is None:
-                load = max(getattr(runtime, "full_load", 1) for runtime in plan.work.runtimes())
+                load = max(getattr(runtime, "full_load", 1) for runtime in self.runner.runtimes())
             else:
                 load = 1
                 plan.check_model()
         if ranks.size > 1:
             from .agreement import check_agreement
 
-            check_agreement(ranks, plan, call, arguments())
+            check_agreement(ranks, plan, call, arguments)
         self._full_load = max(ranks.from_all(load))
 
     def parts(self, start: int = 0) -> Iterator[range]:
@@ -97,25 +87,25 @@ class Spread:
         return (range(first, min(first + size, total)) for first in range(start, total, size))
 
     def map(
-        self, task: Callable[[Work, range, Any], T], start: int = 0
+        self, task: Callable[[Runner, range, Any], T], start: int = 0
     ) -> Iterator[tuple[range, T]]:
-        """`task(work, members, progress)` for each of this rank's parts."""
-        ranks, work = self.ranks, self.plan.work
+        """`task(runner, members, progress)` for each of this rank's parts."""
+        ranks, runner = self.ranks, self.runner
 
         def own() -> Iterator[range]:
             return (
                 part for k, part in enumerate(self.parts(start)) if k % ranks.size == ranks.rank
             )
 
-        share = math.ceil((self.plan.size - start) / ranks.size) * len(work.jobs)
+        share = math.ceil((self.plan.size - start) / ranks.size) * len(runner.jobs)
         with closing(Progress(share, ranks.rank == 0 and self.options.progress)) as progress:
             if self._executor is None:
-                yield from ((part, task(work, part, progress)) for part in own())
+                yield from ((part, task(runner, part, progress)) for part in own())
                 return
-            tasks = ((work.packed(part), part, False) for part in own())
+            tasks = ((runner.packed(part), part, False) for part in own())
             with closing(map_in_order(self._executor, task, tasks)) as results:
                 for part, result in zip(own(), results, strict=True):
-                    progress.move_to(progress.done + len(part) * len(work.jobs))
+                    progress.move_to(progress.done + len(part) * len(runner.jobs))
                     yield part, result
 
     def report(self, failures: Failures, result: object) -> None:
@@ -136,7 +126,7 @@ class Spread:
                 raise ValueError('output="device" cannot cross processes: use solve_batches')
             whole = self._allocate() if ranks.rank == 0 else []
         with ranks.together():
-            for part, solved in self.map(Work.solve):
+            for part, solved in self.map(Runner.solve):
                 failures.add(solved.results[0], part)
                 devices.update(dict.fromkeys(solved.devices))
                 if ranks.rank:
@@ -169,9 +159,9 @@ class Spread:
         """The devices that would have run an empty sweep."""
         nothing = range(0)
         if self._executor is None:
-            return self.plan.work.solve(nothing).devices
-        task = (self.plan.work.packed(nothing), nothing)
-        return next(map_in_order(self._executor, Work.solve, [task])).devices
+            return self.runner.solve(nothing).devices
+        task = (self.runner.packed(nothing), nothing)
+        return next(map_in_order(self._executor, Runner.solve, [task])).devices
 
 
 def _rows(results: list[Buffers], part: range) -> list[Buffers]:

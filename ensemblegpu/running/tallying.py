@@ -15,7 +15,7 @@ from ..aggregation.moments import Moments
 from ..aggregation.quantiles import QuantileSketch, peak_bytes, scale_for
 from ..aggregation.summaries import Scale
 from ..arguments import checks as check
-from ..backends import host, select, to_numpy
+from ..backends import host, select
 from ..execution.memory import SURELY_FITS, describe
 from ..execution.ranks import ranks_of
 from ..planning.options import Options
@@ -23,9 +23,10 @@ from ..planning.plan import Plan, make_plan
 from ..problem import Problem
 from ..statistics import Statistics
 from ..status import Status
+from ..support.device_arrays import to_numpy
 from .failures import Failures
-from .runner import Work
-from .scheduler import Spread
+from .runner import Runner
+from .scheduler import Scheduler, placed
 
 # A column's moments, with the copies that merging them makes.
 _MOMENT_BYTES = 320
@@ -58,38 +59,33 @@ def ensemble_statistics(
         t_eval: The times at which to take them.
         quantiles: Shares between 0 and 1, such as `(0.05, 0.5, 0.95)`.
     """
-
-    def plan(place: Any) -> Plan:
-        parsed = Options.parse(problem, method, options | {"t_eval": t_eval})
-        _shares(quantiles)
-        _check(parsed)
-        made = make_plan(problem, place(parsed))
-        if made.translation.reading.is_complex:
-            raise ValueError(
-                "complex states have no order, and so no extremes or quantiles: split them into "
-                "real and imaginary parts, or reduce the results of solve_batches"
-            )
-        return made
-
     with closing(ranks_of(options.get("comm"))) as ranks:
-        spread = Spread(
-            ranks, plan, "ensemble_statistics", lambda: {"quantiles": _shares(quantiles)}
-        )
-        shares, failures = _shares(quantiles), Failures()
-        merge = partial(_Tally.merge, threads=spread.options.threads)
         with ranks.together():
-            columns = math.prod(_shape(spread.plan))
-            scale = scale_for(shares, spread.plan.size, columns) if shares.size else None
-            _check_room(spread, shares, scale)
+            parsed = Options.parse(problem, method, options | {"t_eval": t_eval})
+            shares = _shares(quantiles)
+            _check(parsed)
+            plan = make_plan(problem, placed(parsed, ranks))
+            if plan.translation.reading.is_complex:
+                raise ValueError(
+                    "complex states have no order, and so no extremes or quantiles: split them "
+                    "into real and imaginary parts, or reduce the results of solve_batches"
+                )
+        scheduler = Scheduler(ranks, plan, "ensemble_statistics", quantiles=shares)
+        failures = Failures()
+        merge = partial(_Tally.merge, threads=scheduler.options.threads)
+        with ranks.together():
+            columns = math.prod(_shape(scheduler.plan))
+            scale = scale_for(shares, scheduler.plan.size, columns) if shares.size else None
+            _check_room(scheduler, shares, scale)
         with ranks.together():
             total = _Tally(Moments.empty(columns), _sketch(scale))
-            for _, (tally, failed) in spread.map(partial(_tally, scale=scale)):
+            for _, (tally, failed) in scheduler.map(partial(_tally, scale=scale)):
                 merge(total, tally)
                 failures.merge(failed)
         ranks.merge_on_first(total, merge)
         n_failed = sum(ranks.from_all(failures.total))
-        statistics = ranks.from_first(partial(_statistics, spread.plan, total, shares, n_failed))
-        spread.report(failures, statistics)
+        statistics = ranks.from_first(partial(_statistics, scheduler.plan, total, shares, n_failed))
+        scheduler.report(failures, statistics)
         return statistics
 
 
@@ -126,11 +122,11 @@ def _statistics(plan: Plan, tally: _Tally, shares: np.ndarray, n_failed: int) ->
     )
 
 
-def _check_room(spread: Spread, shares: np.ndarray, scale: Scale | None) -> None:
-    plan, ranks, (times, states) = spread.plan, spread.ranks, _shape(spread.plan)
+def _check_room(scheduler: Scheduler, shares: np.ndarray, scale: Scale | None) -> None:
+    plan, ranks, (times, states) = scheduler.plan, scheduler.ranks, _shape(scheduler.plan)
     each = (_MOMENT_BYTES + 3 * shares.nbytes) * ranks.local_size
     if scale is not None:
-        part, itemsize = len(next(spread.parts(), ())), plan.options.real.dtype.itemsize
+        part, itemsize = len(next(scheduler.parts(), ())), plan.options.real.dtype.itemsize
         own = min(math.ceil(plan.size / ranks.size) + part, plan.size)
         each += peak_bytes(scale, own, part, itemsize) * ranks.local_size
         if ranks.size > 1:  # Half of them receive a sketch, and one ends up with the whole.
@@ -168,16 +164,16 @@ def _check(options: Options) -> None:
 
 
 def _tally(
-    work: Work, members: range, progress: Any, *, scale: Scale | None
+    runner: Runner, members: range, progress: Any, *, scale: Scale | None
 ) -> tuple[_Tally, Failures]:
     """A member's states are NaN at the times that it did not cover."""
-    runtimes = work.runtimes()
+    runtimes = runner.runtimes()
     on_device = len(runtimes) == 1
-    (buffers,), _ = work.solve(members, progress, on_device)
+    (buffers,), _ = runner.solve(members, progress, on_device)
     y, status = buffers["y"], buffers["status"]
     (reducer,) = runtimes if on_device else select("cpu", None, "float64")
     tally, failures = (
-        _Tally(Moments.of(y, status, reducer, work.threads), _sketch(scale)),
+        _Tally(Moments.of(y, status, reducer, runner.threads), _sketch(scale)),
         Failures(),
     )
     failures.add(buffers, members)
@@ -185,5 +181,5 @@ def _tally(
         values = to_numpy(y).reshape(len(members), -1)
         if failures.total and (cut_short := to_numpy(status) == Status.NOT_FINISHED).any():
             values = values[~cut_short]
-        tally.sketch.add(values, work.threads)
+        tally.sketch.add(values, runner.threads)
     return tally, failures

@@ -14,6 +14,7 @@ import torch
 
 from .. import backends
 from ..arguments import checks as check
+from ..support.device_arrays import is_device_array, to_numpy
 
 _SINGLE = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 
@@ -106,10 +107,10 @@ def to_array(x: Any) -> Any:
 
 def to_tensor(array: Any, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
     """It is cast before it is moved, and to single precision for a device that has no double."""
-    if backends.is_device_array(array) and hasattr(array, "__dlpack__"):
+    if is_device_array(array) and hasattr(array, "__dlpack__"):
         tensor = torch.from_dlpack(array)
     else:
-        array = backends.to_numpy(array)
+        array = to_numpy(array)
         tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
     dtype = dtype or tensor.dtype
     return tensor.to(_SINGLE.get(dtype, dtype) if device.type == "mps" else dtype).to(device)

@@ -6,8 +6,9 @@ from functools import cache, partial
 import numpy as np
 
 from ensemblegpu import ir
-from ensemblegpu.execution.job import Job, Output
+from ensemblegpu.execution.job import Job
 from ensemblegpu.ir import BOOL, F32, F64, I8, I32, I64, U32
+from ensemblegpu.ir.core.launch import Output
 
 from .jobs import check_counting, counting_job, run
 

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ensemblegpu import backends, execution, ir
-from ensemblegpu.execution.job import FIRST_MEMBER, MEMBER_COUNT, Job, Output
+from ensemblegpu.execution.job import Job
+from ensemblegpu.ir.core.launch import FIRST_MEMBER, MEMBER_COUNT, Output
+from ensemblegpu.support.device_arrays import to_numpy
 
 UNFINISHED = -7
 
@@ -71,7 +73,7 @@ def counting_job(steps, inner=1):
 
 
 def check_counting(results, steps, first=0, inner=1):
-    results = {name: backends.to_numpy(array) for name, array in results.items()}
+    results = {name: to_numpy(array) for name, array in results.items()}
     steps = np.asarray(steps, np.int64)
     # n passes of x -> a x + c from 1 give a^n + c (a^n - 1) / (a - 1).
     a, c = 1664525, 1013904223

@@ -15,6 +15,7 @@ from ensemblegpu.backends import cuda, pinned
 from ensemblegpu.codegen import resume
 from ensemblegpu.codegen.c_family import translate
 from ensemblegpu.codegen.dialects import CUDA
+from ensemblegpu.support.device_arrays import is_device_array, to_numpy
 
 from .. import cupy_double
 from ..conftest import simulated
@@ -37,16 +38,16 @@ def _exported(array, *protocol):
 def test_other_libraries_arrays_are_accepted(backend, protocol):
     array = sys.modules["cupy"].asarray(STEPS[:100])
     foreign = _exported(array, *protocol)
-    assert backends.is_device_array(foreign)
-    np.testing.assert_array_equal(backends.to_numpy(foreign), STEPS[:100])
+    assert is_device_array(foreign)
+    np.testing.assert_array_equal(to_numpy(foreign), STEPS[:100])
     check_counting(run(counting_job(foreign), backend, 100), STEPS[:100])
 
 
 def test_host_arrays_are_not_device_arrays():
     host = np.zeros(3)
     for x in (host, [1.0], 2, "text", _exported(host, "__dlpack__", "__dlpack_device__")):
-        assert not backends.is_device_array(x)
-    assert backends.to_numpy(host) is host
+        assert not is_device_array(x)
+    assert to_numpy(host) is host
 
 
 @with_cupy

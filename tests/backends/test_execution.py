@@ -15,7 +15,8 @@ import pytest
 from ensemblegpu import backends, execution
 from ensemblegpu.backends import accelerator
 from ensemblegpu.execution import progress
-from ensemblegpu.execution.job import Output
+from ensemblegpu.ir.core.launch import Output
+from ensemblegpu.support.device_arrays import is_device_array
 from ensemblegpu.support.frozen import freeze
 
 from .jobs import check_counting, counting_job, run
@@ -30,7 +31,7 @@ def test_batches_give_the_same_results(backend, batch_size, on_device):
     results = run(counting_job(STEPS), backend, 1000, batch_size=batch_size, on_device=on_device)
     check_counting(results, STEPS)
     for array in results.values():
-        assert backends.is_device_array(array) == (on_device and backend != "cpu")
+        assert is_device_array(array) == (on_device and backend != "cpu")
 
 
 def test_a_large_job_is_split_by_itself(backend):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ensemblegpu.support import forking as _forking
+from ensemblegpu.support import forking
 
 from ..project.processes import ROOT
 
@@ -33,11 +33,11 @@ def test_an_import_that_never_ends_is_given_up_on_for_good(tmp_path, monkeypatch
     flags = SimpleNamespace(begun=threading.Event(), stop=threading.Event())
     monkeypatch.setitem(sys.modules, "flags", flags)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(_forking, "_endless_importers", set())
+    monkeypatch.setattr(forking, "_endless_importers", set())
     thread = threading.Thread(target=import_module, args=["serves"])
     thread.start()
     flags.begun.wait()
-    waits = [_forking._must_wait(for_others=early) for early in (True, False, True)]
+    waits = [forking._must_wait(for_others=early) for early in (True, False, True)]
     flags.stop.set()
     thread.join()
     assert waits == [True, False, False]

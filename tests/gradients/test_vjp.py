@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ensemblegpu as eg
-from ensemblegpu.backends import is_device_array, to_numpy
 from ensemblegpu.differentiation import pullback as pullback_module
+from ensemblegpu.support.device_arrays import is_device_array, to_numpy
 
 from ..solve.common import TIGHT, close, lorenz_problem
 from .common import check_against_sensitivities, is_reversed, vjp_by

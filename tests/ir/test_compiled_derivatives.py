@@ -4,8 +4,9 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from ensemblegpu import backends, execution, ir
-from ensemblegpu.execution.job import Job, Output
+from ensemblegpu.execution.job import Job
 from ensemblegpu.ir.autodiff.reverse import vjp
+from ensemblegpu.ir.core.launch import Output
 
 from .programs import F, by_forward, function_of
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ensemblegpu as eg
 from ensemblegpu import ir
-from ensemblegpu.execution.job import Output
+from ensemblegpu.ir.core.launch import Output
 from ensemblegpu.kernel import driver
 from ensemblegpu.kernel.model.model import Model
 from ensemblegpu.kernel.observers.observer import Jump, Observer
@@ -17,6 +17,7 @@ from ensemblegpu.kernel.steppers.explicit import ExplicitRungeKutta
 from ensemblegpu.kernel.vectors import Vector
 from ensemblegpu.planning.options import Options
 from ensemblegpu.planning.plan import make_plan
+from ensemblegpu.running.runner import Runner
 
 COUNTS = ("covers", "arrivals", "resets", "restarts", "rejections", "commits")
 PROBLEM = eg.ODEProblem(
@@ -84,7 +85,7 @@ def test_each_hook_is_called_when_it_is_due(monkeypatch, steps):
     monkeypatch.setattr(driver, "stepper_class", lambda method: CountingStepper)
     plan = make_plan(PROBLEM, Options.parse(PROBLEM, None, {"backend": "cpu", **steps}))
     plan.jobs = [replace(job, key=("counting", job.key)) for job in plan.jobs]
-    (seen,) = plan.work.solve(range(1)).results
+    (seen,) = Runner.of(plan).solve(range(1)).results
 
     assert_array_equal(seen["y_final"], plain.y_final)
     assert seen["covers"] == seen["arrivals"] == seen["commits"] == plain.n_steps

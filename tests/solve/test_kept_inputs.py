@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import ensemblegpu as eg
-from ensemblegpu import backends
 from ensemblegpu.arguments import tables as _tables
+from ensemblegpu.support.device_arrays import to_numpy
 
 from .common import affine, close
 
@@ -16,7 +16,7 @@ TABLE = LINES.replace(sweep={"b": [1.0, 2, 3, 4], "y0[0]": [10.0, 20, 30, 40]})
 
 
 def ends(solution):
-    return backends.to_numpy(solution.y_final)[:, 0].round(9).tolist()
+    return to_numpy(solution.y_final)[:, 0].round(9).tolist()
 
 
 def test_a_call_replaces_some_columns_and_keeps_the_rest(backend):

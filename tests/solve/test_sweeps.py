@@ -5,8 +5,8 @@ import pytest
 import scipy.stats
 
 import ensemblegpu as eg
-from ensemblegpu import backends
 from ensemblegpu.planning import plan
+from ensemblegpu.support.device_arrays import is_device_array, to_numpy
 
 from .common import TIGHT, affine, close, lorenz_problem
 
@@ -78,10 +78,10 @@ def test_results_stay_on_the_device_and_go_back_in(backend):
     problem = lorenz_problem(sweep={"y0": np.random.default_rng(0).random((9, 3))})
     options = {"backend": backend, "dtype": "float32"}
     first = eg.solve_ensemble(problem, output="device", **options)
-    assert backends.is_device_array(first.y_final) == (backend != "cpu")
-    assert (backends.to_numpy(first.t_final) == 1).all()
-    assert backends.to_numpy(first[[2, 4]].success).tolist() == [True, True]
-    on_host = backends.to_numpy(first.y_final)
+    assert is_device_array(first.y_final) == (backend != "cpu")
+    assert (to_numpy(first.t_final) == 1).all()
+    assert to_numpy(first[[2, 4]].success).tolist() == [True, True]
+    on_host = to_numpy(first.y_final)
     assert (on_host == eg.solve_ensemble(problem, **options).y_final).all()
     second, expected = (
         eg.solve_ensemble(problem.replace(sweep={"y0": y0}), **options)

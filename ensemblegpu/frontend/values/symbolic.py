@@ -57,6 +57,10 @@ class Symbolic:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch(operator.call, function, *args, **kwargs)
 
+    def _passed_to(self, function: Any, args: tuple[Any, ...]) -> Any:
+        """What `__array_function__` is to NumPy, for this package's own callables."""
+        return dispatch(operator.call, function, *args)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

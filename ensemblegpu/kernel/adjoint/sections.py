@@ -16,10 +16,7 @@ from ..spec import Spec
 from ..steps import Attempt
 from .large_models import OutlinedSystem
 from .probe import PROBE
-from .storage import Gradient, Holder, blank, contents
-
-# Instructions in all the stages' copies of the model, beyond which compiling takes too long.
-_MOST_INLINED_ON_HOST, _MOST_INLINED_ON_GPU = 18_000, 4_000
+from .storage import Gradient, Holder, Limits, blank, contents
 
 
 class _StepwiseDriver(Driver):
@@ -47,11 +44,10 @@ class Sections:
             their share of the loss's tangent. `step` takes it as given that the step is accepted.
     """
 
-    def __init__(self, spec: Spec, weighed: Collection[str], on_host: bool) -> None:
+    def __init__(self, spec: Spec, weighed: Collection[str], limits: Limits) -> None:
         tables = spec.method.coefficients, spec.method.interpolant or {}
         stages = max(sum(len(table.get("c", ())) for table in tables), 1)
-        budget = _MOST_INLINED_ON_HOST if on_host else _MOST_INLINED_ON_GPU
-        make_system = partial(OutlinedSystem, largest_inlined=budget // stages)
+        make_system = partial(OutlinedSystem, largest_inlined=limits.inlined // stages)
         self.kernel, driver = assemble(partial(_StepwiseDriver, make_system=make_system), spec)
         assert isinstance(driver.system, OutlinedSystem)
         self.stand_ins: dict[ir.Function, ir.Function] = {}

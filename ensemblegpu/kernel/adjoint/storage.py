@@ -6,17 +6,32 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import ir
-from ...execution.job import MEMBER_COUNT
 from ...ir.autodiff.activity import plus
+from ...ir.core.launch import MEMBER_COUNT
 from ..vectors import Index, indices, offset_by
 
 # A variable or a local array.
 Holder = Any
 
-_MOST_VARIABLES, _LONGEST_GPU_ARRAY = 32, 512
+# More sums than this would not stay in registers anyway.
+_MOST_VARIABLES = 32
+
+
+class Limits(NamedTuple):
+    """What the device can bear.
+
+    Attributes:
+        inlined: Instructions in all the stages' copies of the model, before it is called instead.
+        local_array: The most items of the gradient to sum in a local array.
+        local_tape: The length of a tape in local arrays. With None it is in scratch buffers.
+    """
+
+    inlined: int
+    local_array: float
+    local_tape: int | None
 
 
 def contents(holder: Holder) -> ir.Node:
@@ -89,7 +104,7 @@ class Gradient:
         holders: Where they are meanwhile: variables, an array, or nothing but that row itself.
     """
 
-    def __init__(self, real: ir.Type, size: int, *, is_indexed: bool, on_host: bool) -> None:
+    def __init__(self, real: ir.Type, size: int, *, is_indexed: bool, limits: Limits) -> None:
         self._size = size
         self._output = ir.buffer("gradient", real, writable=True)
         self.holders: list[Holder] = []
@@ -97,7 +112,7 @@ class Gradient:
         if self._in_variables:
             self.holders = [ir.variable(0, real) for _ in range(size)]
             return
-        if on_host or size <= _LONGEST_GPU_ARRAY:
+        if size <= limits.local_array:
             self.holders = [ir.array(real, size)]
         for column in indices(size):
             memory, index = self._place(column)

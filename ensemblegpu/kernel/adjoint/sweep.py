@@ -13,7 +13,7 @@ from ..results import write
 from ..spec import Spec
 from .probe import Probe
 from .sections import Copier, Sections, function_over, run_over
-from .storage import Gradient, Holder, Shelf, blank
+from .storage import Gradient, Holder, Limits, Shelf, blank
 
 # The length of a tape in scratch buffers, unless the steps are very many.
 USUAL_TAPE = 256
@@ -27,7 +27,7 @@ class Adjoint(NamedTuple):
     checkpoints: Mapping[str, tuple[ir.Type, int]]
 
 
-def build_adjoint(spec: Spec, weighed: Sequence[str], local_tape: int | None) -> Adjoint:
+def build_adjoint(spec: Spec, weighed: Sequence[str], limits: Limits) -> Adjoint:
     """The kernel for a spec whose directions are a `Probe`.
 
     It reads the arguments `tape_length`, `checkpoint_count` and `{name}_items`, the size of a
@@ -36,13 +36,11 @@ def build_adjoint(spec: Spec, weighed: Sequence[str], local_tape: int | None) ->
 
     Args:
         weighed: The outputs that have a cotangent.
-        local_tape: On the CPU, the length of the tape. There it is a thread's own and stays in the
-            cache, where a tape for each member would cost more in page faults than the steps do.
     """
-    sections = Sections(spec, weighed, on_host=local_tape is not None)
+    sections = Sections(spec, weighed, limits)
     assert isinstance(spec.directions, Probe)
     with ir.KernelBuilder().active() as builder:
-        sweep = _Sweep(sections, local_tape)
+        sweep = _Sweep(sections, limits)
         with builder.start():
             sweep.start(spec.directions.columns)
         with builder.step(sweep.running):
@@ -60,9 +58,9 @@ class _Sweep:
     an accepted step, so that members in lockstep use the same slot.
     """
 
-    def __init__(self, sections: Sections, local_tape: int | None) -> None:
+    def __init__(self, sections: Sections, limits: Limits) -> None:
         self._sections = sections
-        self._local_tape = local_tape
+        self._limits = limits
         self._forward = Copier(sections)
         self._forward.block(sections.kernel.setup)
 
@@ -79,7 +77,7 @@ class _Sweep:
             sections.real,
             columns,
             is_indexed=sections.has_indexed_seeds,
-            on_host=self._local_tape is not None,
+            limits=self._limits,
         )
         self._stretch = ir.variable(0, ir.I32)
         self._has_turned = ir.variable(ir.FALSE)
@@ -97,8 +95,8 @@ class _Sweep:
             self.checkpoints.save(stretch, changing)
 
         backward, taped = self._backward_step()
-        self.tape = Shelf("tape", taped, self._local_tape)
-        self.accepted = Shelf("accepted", [ir.FALSE], self._local_tape)
+        self.tape = Shelf("tape", taped, self._limits.local_tape)
+        self.accepted = Shelf("accepted", [ir.FALSE], self._limits.local_tape)
         count = self._record(taped)
         with ir.when(~self._has_turned.get() & ~self._is_solving):
             self._turn()

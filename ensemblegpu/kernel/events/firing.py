@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from ... import ir
-from ...execution.job import Output
+from ...ir.core.launch import Output
 from ...status import Status
 from ..clock import STORED_TIME
 from ..member import Member

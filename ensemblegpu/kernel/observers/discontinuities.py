@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ... import ir
-from ...execution.job import Output
+from ...ir.core.launch import Output
 from ..analysis.discontinuities import Discontinuities
 from ..member import Member
 from ..results import write

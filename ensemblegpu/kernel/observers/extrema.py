@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from ... import ir
-from ...execution.job import Output
+from ...ir.core.launch import Output
 from ...status import Status
 from ..clock import STORED_TIME
 from ..member import Member

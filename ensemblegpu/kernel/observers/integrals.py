@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ... import ir
-from ...execution.job import Output
+from ...ir.core.launch import Output
 from ..clock import Clock, read_time
 from ..member import Member
 from ..model.model import Model

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ... import ir
-from ...execution.job import Output
+from ...ir.core.launch import Output
 from ..member import Member
 from ..sensitivities.tangents import Corner, Shifts, Tangents
 from ..spec import Spec

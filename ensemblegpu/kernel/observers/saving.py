@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ... import ir
-from ...execution.job import Output
+from ...ir.core.launch import Output
 from ..clock import Timeline
 from ..member import Member
 from ..results import row_of, with_tangents, write_row

@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from ... import ir
-from ...execution.job import FIRST_MEMBER
+from ...ir.core.launch import FIRST_MEMBER
 from ..vectors import LONGEST_UNROLLED, Vector
 
 SEED = (ir.argument("seed_low", ir.U32), ir.argument("seed_high", ir.U32))
