@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import backends, execution, ir
 from ..execution.job import Job
+from ..ir import Op
 from ..ir.core.launch import FIRST_MEMBER, Output
 from ..status import Status
 
@@ -79,7 +80,7 @@ def _kernel(real: ir.Type) -> ir.Kernel:
     with ir.KernelBuilder().active() as builder, builder.finish():
         rows, columns = ir.argument("rows", ir.I64), ir.argument("columns", ir.I64)
         thread = FIRST_MEMBER + ir.MEMBER
-        group = ir.op("quotient", thread, columns)
+        group = ir.op(Op.QUOTIENT, thread, columns)
         first_row, column = group * _ROWS_A_THREAD, thread - group * columns
         count, total, squares, anchor = (ir.variable(0, ir.F64) for _ in range(4))
         low, high = ir.variable(math.inf, ir.F64), ir.variable(-math.inf, ir.F64)

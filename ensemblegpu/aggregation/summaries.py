@@ -16,6 +16,7 @@ import numpy as np
 
 from .. import backends, execution, ir
 from ..execution.job import Job
+from ..ir import Op
 from ..ir.core.launch import Output
 
 # Where the cells of the lower half begin, and the middle, as shares of the values. No cell is
@@ -96,7 +97,7 @@ def _edge(cell: ir.Node, count: ir.Node) -> ir.Node:
     mirrored = 2 * cell > _CELLS
     outer = ir.maximum(ir.select(mirrored, _CELLS - cell, cell), 0)
     share = ir.buffer("scale", ir.F64)[outer]
-    beyond = ir.maximum(ir.op("floor", share * count), ir.cast(outer, ir.F64))
+    beyond = ir.maximum(ir.op(Op.FLOOR, share * count), ir.cast(outer, ir.F64))
     scaled, single = ir.select(mirrored, count - beyond, beyond), ir.cast(cell, ir.F64)
     return ir.select(count > ir.cast(_CELLS, ir.F64), scaled, ir.minimum(single, count))
 

@@ -17,6 +17,7 @@ from ..codegen import resume
 from ..codegen.c_family import Source, translate
 from ..codegen.dialects import Dialect
 from ..errors import BackendError
+from ..ir import Op
 from ..support.device_arrays import to_numpy
 from .base import Program, Runtime, fork_error
 
@@ -123,7 +124,7 @@ class ResumableProgram(Program):
     def __init__(self, runtime: Accelerator, kernel: ir.Kernel) -> None:
         self._runtime = runtime
         self._kernel = kernel
-        self._textures = [leaf.attr for leaf in kernel.leaves if leaf.op == "texture"]
+        self._textures = [leaf.attr for leaf in kernel.leaves if leaf.op is Op.TEXTURE]
         self._variants: dict[frozenset[str], tuple[Source, Launcher]] = {}
         source, _ = self._variant(frozenset(() if runtime.has_textures else self._textures))
         self._state = resume.state_slots(kernel)
@@ -184,9 +185,9 @@ class ResumableProgram(Program):
 
 
 def _as_parameter(leaf: ir.Node, value: Any) -> Any:
-    if leaf.op == "argument":
+    if leaf.op is Op.ARGUMENT:
         return leaf.type.dtype.type(value)
-    return value.handle if leaf.op == "texture" else value
+    return value.handle if leaf.op is Op.TEXTURE else value
 
 
 class _Launches:

@@ -17,6 +17,7 @@ import numpy as np
 from .. import ir
 from ..codegen.simd import Module, Target, print_module
 from ..codegen.simd.support import FIRST_ARGUMENT
+from ..ir import Op
 from . import host
 from .base import Device, Program, Runtime
 from .cpu_jit import NativeCode, current_target
@@ -73,7 +74,7 @@ class _Runtime(Runtime):
 
 
 def _slot_format(leaf: ir.Node) -> str:
-    if leaf.op == "buffer":
+    if leaf.op is Op.BUFFER:
         return "Q"
     return "d" if leaf.type.is_float else "?7x" if leaf.type is ir.BOOL else "q"
 
@@ -86,7 +87,7 @@ class _Program(Program):
         self._lanes, self._workspace = module.lanes, module.workspace
         self._names = [leaf.attr for leaf in leaves]
         self._buffers = [
-            (i, leaf.type.dtype) for i, leaf in enumerate(leaves) if leaf.op == "buffer"
+            (i, leaf.type.dtype) for i, leaf in enumerate(leaves) if leaf.op is Op.BUFFER
         ]
         self._layout = struct.Struct(f"={8 * FIRST_ARGUMENT}x{''.join(map(_slot_format, leaves))}")
         self._launch_type = ctypes.c_int64 * (self._layout.size // 8)

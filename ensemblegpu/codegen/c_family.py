@@ -12,15 +12,16 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..ir import Op
 from . import device_limits, resume
 from .dialects import Dialect
 
 _INFIX = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "quotient": "/", "remainder": "%",
-    "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>",
-    "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
+    Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.QUOTIENT: "/", Op.REMAINDER: "%",
+    Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.SHL: "<<", Op.SHR: ">>",
+    Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!=",
 }  # fmt: skip
-_MAY_OVERFLOW = frozenset({"add", "sub", "mul", "shl"})
+_MAY_OVERFLOW = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.SHL})
 
 # A call costs some dozens of instructions and keeps its arrays out of registers. Above this size
 # that is little, and inlining every call would make compilation slow.
@@ -75,13 +76,13 @@ def translate(
         in_software: The textures that the device's texture units cannot serve.
     """
     if not dialect.textures:
-        in_software = frozenset(leaf.attr for leaf in kernel.leaves if leaf.op == "texture")
+        in_software = frozenset(leaf.attr for leaf in kernel.leaves if leaf.op is Op.TEXTURE)
     if in_software:
         kernel = device_limits.sample_in_software(kernel, in_software)
     packed: dict[ir.Type, list[ir.Node]] = {}
     if len(kernel.leaves) + len(ir.Type) + 4 > dialect.most_parameters:  # `resume` adds its own.
         for leaf in kernel.leaves:
-            if leaf.op == "argument":
+            if leaf.op is Op.ARGUMENT:
                 packed.setdefault(leaf.type, []).append(leaf)
         kernel = device_limits.pack_arguments(kernel, packed)
     kernel = resume.as_launch(kernel, detect_cuts=dialect.detect_cuts)
@@ -107,12 +108,12 @@ def _identifier(name: str) -> str:
 
 def _is_long_constant(node: ir.Node) -> bool:
     """Whether it needs more than the upper half of a float64, which fits in an instruction."""
-    is_double = node.op == "const" and node.type is ir.F64 and math.isfinite(node.attr)
+    is_double = node.op is Op.CONST and node.type is ir.F64 and math.isfinite(node.attr)
     return is_double and int(np.float64(node.attr).view(np.uint64)) % 2**32 != 0
 
 
 def _may_unroll(loop: ir.Node) -> bool:
-    is_counted = all(bound.op == "const" for bound in loop.args)
+    is_counted = all(bound.op is Op.CONST for bound in loop.args)
     is_short = loop.attr <= _MOST_UNROLLED_TRIPS and ir.run_cost([loop]) <= _MOST_UNROLLED_COST
     return is_counted and is_short
 
@@ -151,7 +152,7 @@ class _Printer:
         if dialect.constant_table and self._tabulated:
             items = ",\n  ".join(repr(node.attr) for node in self._tabulated)
             preamble += dialect.constant_table.format(items)
-        if any(leaf.op == "texture" for leaf in self.parameters):
+        if any(leaf.op is Op.TEXTURE for leaf in self.parameters):
             preamble += dialect.texture_preamble
         return preamble + "\n".join([*self._lines, "}\n"])
 
@@ -189,7 +190,7 @@ class _Printer:
         type = "unsigned char" if leaf.type is ir.BOOL else self._type(leaf.type)
         if not isinstance(leaf, ir.Memory):
             type = f"const {type}"
-        elif leaf.op == "texture":
+        elif leaf.op is Op.TEXTURE:
             type = self._dialect.textures[leaf.size - 1][0]
         else:
             type = (
@@ -198,7 +199,7 @@ class _Printer:
         return f"{type} {self._name(leaf)}"
 
     def _name(self, node: ir.Node) -> str:
-        if node.op == "const":
+        if node.op is Op.CONST:
             return self._constant(node)
         return self._names.setdefault(node, f"v{len(self._names)}")
 
@@ -242,7 +243,7 @@ class _Printer:
             if node.blocks:
                 self._lines.append(f"{indent}{self._heading(node, args)} {{")
                 self._block(node.blocks[0], indent + "  ")
-                if node.op == "if" and node.blocks[1]:
+                if node.op is Op.IF and node.blocks[1]:
                     self._lines.append(f"{indent}}} else {{")
                     self._block(node.blocks[1], indent + "  ")
                 self._lines.append(f"{indent}}}")
@@ -251,13 +252,13 @@ class _Printer:
 
     def _choose_fusions(self, block: ir.Block) -> None:
         """Fuse just what the IR allows. Left to themselves, compilers also fuse shared products."""
-        products = {n for n in block if n.op == "mul" and n.type.is_float and self._uses[n] == 1}
+        products = {n for n in block if n.op is Op.MUL and n.type.is_float and self._uses[n] == 1}
         for node in block:
-            if node.op in ("add", "sub"):
+            if node.op in (Op.ADD, Op.SUB):
                 self._fused.update([arg for arg in node.args if arg in products][-1:])
 
     def _heading(self, node: ir.Node, args: list[str]) -> str:
-        if node.op != "for":
+        if node.op is not Op.FOR:
             return f"{node.op} ({args[0]})"
         i = self._name(node)
         pragma = "" if _may_unroll(node) else self._dialect.keep_rolled
@@ -265,17 +266,17 @@ class _Printer:
 
     def _statement(self, node: ir.Node, args: list[str]) -> str:
         match node.op:
-            case "set":
+            case Op.SET:
                 return f"{args[0]} = {args[1]}"
-            case "store":
+            case Op.STORE:
                 return f"{args[0]}[{args[1]}] = {args[2]}"
-            case "variable":  # NVRTC would mask a `bool` variable to a byte at each use.
+            case Op.VARIABLE:  # NVRTC would mask a `bool` variable to a byte at each use.
                 type = ir.I32 if node.type is ir.BOOL else node.type
                 return f"{self._type(type)} {self._name(node)} = {args[0]}"
-            case "array":
+            case Op.ARRAY:
                 assert isinstance(node, ir.Memory)
                 return f"{self._type(node.type)} {self._name(node)}[{node.size}]"
-            case "call":
+            case Op.CALL:
                 name = self.functions[node.attr]
                 call = f"{name}({', '.join([*args, *map(self._name, node.attr.leaves)])})"
                 if node.attr.results:
@@ -286,45 +287,47 @@ class _Printer:
     def _value(self, node: ir.Node, args: list[str]) -> str:
         dialect = self._dialect
         match node.op:
-            case "get":
+            case Op.GET:
                 return args[0]
-            case "read" | "load":
+            case Op.READ | Op.LOAD:
                 return f"{args[0]}[{args[1]}]"
-            case "result":
+            case Op.RESULT:
                 return f"{args[0]}.r{node.attr}"
-            case "sample":  # The hardware's first coordinate runs along an array's last axis.
+            case Op.SAMPLE:  # The hardware's first coordinate runs along an array's last axis.
                 position = ", ".join(dialect.texel.format(x) for x in reversed(args[1:]))
                 return dialect.textures[len(args) - 2][1].format(args[0], position)
-            case "select":
+            case Op.SELECT:
                 return "{} ? {} : {}".format(*args)
-            case "cast" if node.type is ir.BOOL:
+            case Op.CAST if node.type is ir.BOOL:
                 return f"{args[0]} != 0"
-            case "bitcast" if node.type.is_float or node.args[0].type.is_float:
+            case Op.BITCAST if node.type.is_float or node.args[0].type.is_float:
                 return dialect.bitcasts[node.type].format(args[0])
-            case "cast" | "bitcast":
+            case Op.CAST | Op.BITCAST:
                 return f"({self._type(node.type)}){args[0]}"
-            case "min" | "max" if node.type is not ir.F32:  # `fmin` is one instruction in float32.
+            case Op.MIN | Op.MAX if (
+                node.type is not ir.F32
+            ):  # `fmin` is one instruction in float32.
                 a, b = args
-                return f"{a} {'<' if node.op == 'min' else '>'} {b} ? {a} : {b}"
+                return f"{a} {'<' if node.op is Op.MIN else '>'} {b} ? {a} : {b}"
         if node.args[0].type.is_float:
             return self._float_value(node, args)
         return self._integer_value(node, args)
 
     def _float_value(self, node: ir.Node, args: list[str]) -> str:
         suffix = self._dialect.float32_suffix if node.type is ir.F32 else ""
-        if node.op in ("add", "sub", "mul", "fma"):
+        if node.op in (Op.ADD, Op.SUB, Op.MUL, Op.FMA):
             args = [self._term(arg) for arg in node.args]
         for side, product in enumerate(node.args):
             if product in self._fused:
-                signs = ["", "-" if node.op == "sub" else ""]
+                signs = ["", "-" if node.op is Op.SUB else ""]
                 a, b = map(self._term, product.args)
                 c = signs[1 - side] + args[1 - side]
                 return self._dialect.fused.format(f=suffix, a=signs[side] + a, b=b, c=c)
         if node.op in _INFIX:
             return f" {_INFIX[node.op]} ".join(args)
-        if node.op == "neg":
+        if node.op is Op.NEG:
             return f"-{args[0]}"
-        name = f"f{node.op}" if node.op in ("abs", "min", "max") else node.op
+        name = f"f{node.op}" if node.op in (Op.ABS, Op.MIN, Op.MAX) else node.op
         return f"{name}{suffix}({', '.join(args)})"
 
     def _integer_value(self, node: ir.Node, args: list[str]) -> str:
@@ -332,12 +335,12 @@ class _Printer:
         unsigned = self._dialect.unsigned.get(node.type)
         wrapping = args[0] if unsigned is None else f"({unsigned}){args[0]}"
         match node.op:
-            case "not":
+            case Op.NOT:
                 return f"{'!' if node.type is ir.BOOL else '~'}{args[0]}"
-            case "neg":
+            case Op.NEG:
                 return f"0 - {wrapping}"
-            case "abs":
+            case Op.ABS:
                 return self._dialect.integer_abs.format(x=args[0], unsigned=wrapping)
-            case "mulhi":
+            case Op.MULHI:
                 return self._dialect.mulhi.format(*args)
         return f"{wrapping if node.op in _MAY_OVERFLOW else args[0]} {_INFIX[node.op]} {args[1]}"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from .. import ir
+from ..ir import Op
 
 
 def axis_length(texture: str, axis: int) -> ir.Node:
@@ -32,7 +33,7 @@ class _SoftwareSampler(ir.Rewriter):
         self._textures = textures
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
-        if old.op == "sample" and args[0].attr in self._textures:
+        if old.op is Op.SAMPLE and args[0].attr in self._textures:
             return _interpolate(args[0].attr, args[1:], 0, ir.const(0, ir.I64))
         return super().node(old, args)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import ir
+from ..ir import Op
 
 COUNT = ir.argument("launch.count", ir.I64)
 BUDGET = ir.argument("launch.budget", ir.I32)
@@ -43,8 +44,8 @@ def loop_passes(block: ir.Block) -> int:
     """A guess at the passes of all loops in one run of the block, itself counted as one."""
     total = 1
     for node in block:
-        inner = node.attr.blocks if node.op == "call" else node.blocks
-        if node.op in ("for", "while"):
+        inner = node.attr.blocks if node.op is Op.CALL else node.blocks
+        if node.op in ir.LOOPS:
             total += 1 + node.attr * loop_passes(inner[0])
         else:
             total += sum(loop_passes(each) - 1 for each in inner)
@@ -97,11 +98,11 @@ class _Launch(ir.Rewriter):
         self._state: dict[ir.Node, Any] = {}
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
-        if old.op == "lockstep_min":
+        if old.op is Op.LOCKSTEP_MIN:
             return args[0]
         if old not in self._state:
             return super().node(old, args)
-        if old.op == "variable":
+        if old.op is Op.VARIABLE:
             self._state[old].set(args[0])
         return self._state[old]
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..backends import Program, Runtime
+from ..ir import Op
 from .job import Job
 
 _MOST_PROGRAMS = 256
@@ -46,8 +47,8 @@ def compiled_for(
                 if on_compile is not None:
                     on_compile()
                 kernel = job.build()
-            buffers = {leaf.attr: leaf.type.dtype for leaf in kernel.leaves if leaf.op == "buffer"}
-            textures = tuple(leaf.attr for leaf in kernel.leaves if leaf.op == "texture")
+            buffers = {leaf.attr: leaf.type.dtype for leaf in kernel.leaves if leaf.op is Op.BUFFER}
+            textures = tuple(leaf.attr for leaf in kernel.leaves if leaf.op is Op.TEXTURE)
             slot[:] = [Compiled(runtime.compile(kernel), buffers, textures)]
         found.append(slot[0])
     return found

@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import ir
 from ..errors import ModelError
+from ..ir import Op
 from ..support.warning import warn
 from .evaluator.source import origin_of
 from .inputs.buffers import Inputs
@@ -38,14 +39,14 @@ class _Noisy(ir.Rewriter):
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
         new = super().node(old, args)
-        if old.op == "read" and old.type is ir.F64:
+        if old.op is Op.READ and old.type is ir.F64:
             # Python holds an integer past 2**53 whole. Whether that matters is judged elsewhere.
             error = 1 + self._random.uniform(-1e-15, 1e-15)
             return ir.select(abs(new) < 2.0**53, new, new * error)
         if old.type is not ir.F64 or old.op not in ir.OPERATIONS:
             return new
         error = 1 + _NOISE * self._random.uniform(-1, 1)
-        return ir.select(ir.equal(new, ir.op("rint", new)), new, new * error)
+        return ir.select(ir.equal(new, ir.op(Op.RINT, new)), new, new * error)
 
 
 def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from .. import ir
 from ..arguments.labels import axis_labels
 from ..errors import ModelError
+from ..ir import Op
 from ..ir.core.cleanup import remove_dead_code
 from ..support.warning import warn
 from .arrays.making import asarray, collapsed
@@ -301,7 +302,7 @@ class ModelReader:
                 ir.active_builder.reset(token)
 
     def _trace(self, trace: Trace, target: Call) -> Traced:
-        params = tuple([ir.Node("param", trace.real) for _ in range(target.arity)])
+        params = tuple([ir.Node(Op.PARAM, trace.real) for _ in range(target.arity)])
         values, shape, kind = self._run(trace, target, params, self._inputs.bind())
         results = (*values, trace.failed)
         body = [*trace.reads.values(), *trace.builder.block]
@@ -328,9 +329,9 @@ class ModelReader:
             ir.Builder().active() as builder,
             Trace(self._real, self._inputs, False) as trace,
         ):
-            earlier = [ir.Node("param", self._real) for _ in range(writer.call.arity)]
-            later = [ir.Node("param", self._real) for _ in range(reader.call.arity)]
-            was_called, args = ir.Node("param", ir.BOOL), self._inputs.bind()
+            earlier = [ir.Node(Op.PARAM, self._real) for _ in range(writer.call.arity)]
+            later = [ir.Node(Op.PARAM, self._real) for _ in range(reader.call.arity)]
+            was_called, args = ir.Node(Op.PARAM, ir.BOOL), self._inputs.bind()
             try:
                 under(was_called, lambda: self._run(trace, writer.call, earlier, args) and None)
                 trace.failed = ir.FALSE

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from .. import ir
-from ..ir import I32, I64, U32, Node
+from ..ir import I32, I64, U32, Node, Op
 
 Shape: TypeAlias = tuple[int, ...]
 # For each axis, whether an array runs along it or is repeated.
@@ -96,6 +96,6 @@ class Grid(NamedTuple):
 
     def _quotient(self, n: Node, axis: int) -> Node:
         if self.wide:
-            return ir.op("quotient", n, self.extent(axis))
-        high = ir.op("mulhi", ir.cast(n, U32) << 1, ir.argument(f"reciprocal{axis}", U32))
+            return ir.op(Op.QUOTIENT, n, self.extent(axis))
+        high = ir.op(Op.MULHI, ir.cast(n, U32) << 1, ir.argument(f"reciprocal{axis}", U32))
         return ir.cast(high >> ir.argument(f"shift{axis}", U32), I32)

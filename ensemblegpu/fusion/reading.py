@@ -12,6 +12,7 @@ import numpy as np
 from .. import ir
 from ..errors import ModelError
 from ..frontend import ModelReader
+from ..ir import Op
 from ..precision.effects import Exact
 from ..precision.items import check_items
 from ..precision.magnitudes import has_long_integers
@@ -66,7 +67,7 @@ def check_precision(
 
     def unrounded() -> tuple[ir.Function, dict[str, np.ndarray], Exact]:
         if real is ir.F64:
-            return *reading[:2], {("const", float(n)): int(n) for n in reading.rounded}
+            return *reading[:2], {(Op.CONST, float(n)): int(n) for n in reading.rounded}
         return *(read(f, arrays, ir.F64.dtype) if reading.rounded else reading)[:2], {}
 
     key = (reading.function, reading.rounded)
@@ -115,6 +116,6 @@ class _WithParameters(ir.Rewriter):
         self._params = params
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
-        if old.op == "read" and args[0].attr in self._params:
+        if old.op is Op.READ and args[0].attr in self._params:
             return self._params[args[0].attr]
         return super().node(old, args)

@@ -38,7 +38,6 @@ from .core.nodes import (
     I8,
     I32,
     I64,
-    LEAVES,
     U32,
     VOID,
     ArrayOf,
@@ -58,6 +57,18 @@ from .core.nodes import (
     walk,
 )
 from .core.operations import OPERATIONS, PURE
+from .core.ops import (
+    ACCESSES,
+    DECLARATIONS,
+    EQUALITIES,
+    EXTREMES,
+    LEAVES,
+    LOOPS,
+    ORDERINGS,
+    READS,
+    WRITES,
+    Op,
+)
 from .core.rewrite import Rewriter, inline, without_calls
 from .core.text import dump, fingerprint
 from .core.verify import InvalidIR, verify

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .. import ir
+from ..ir import Op
 
 # A time in a buffer is the sum of this many floats, the largest first.
 PARTS = {ir.F32: 3, ir.F64: 1}
@@ -75,7 +76,7 @@ class Clock:
         return offset
 
     def time(self, offset: ir.Node) -> ir.Node:
-        return ir.op("fma", self.direction, offset, self._origin[0])
+        return ir.op(Op.FMA, self.direction, offset, self._origin[0])
 
     def limits(self) -> tuple[ir.Node, ir.Node]:
         """The least and greatest time of the span."""
@@ -134,7 +135,7 @@ class Timeline:
         self, limit: ir.Operand, visit: Callable[[], None] | None = None, *, inclusive: bool = False
     ) -> None:
         """Move past each time whose offset is below `limit`, calling `visit` on it first."""
-        comparison = "le" if inclusive else "lt"
+        comparison = Op.LE if inclusive else Op.LT
         more = ir.variable(ir.op(comparison, self.next.get(), limit))
         with ir.repeat_while(more, trips=1):
             if visit is not None:
@@ -166,7 +167,7 @@ def _float64_bits(parts: Time) -> ir.Node:
     magnitude = bits & 0x7FFFFFFF
     exponent = magnitude >> 23
     # 2**-exponent with the sign of the sum, which turns a lesser part into float64 ulps.
-    scale = ir.op("copysign", ir.bitcast((254 - exponent) << 23, ir.F32), parts[0])
+    scale = ir.op(Op.COPYSIGN, ir.bitcast((254 - exponent) << 23, ir.F32), parts[0])
     # Just below a power of two the ulps are half as large.
     is_finer = ir.equal(bits & 0x7FFFFF, 0) & (parts[1] * scale < 0)
     per_unit = ir.select(is_finer, ir.const(2.0**53, ir.F32), 2.0**52)

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from .. import ir
+from ..ir import Op
 from ..ir.core.launch import FIRST_MEMBER
 
 
@@ -36,15 +37,15 @@ class _Binder(ir.Rewriter):
         self._bindings = bindings
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
-        if old.op != "read" or args[0].attr not in self._bindings:
+        if old.op is not Op.READ or args[0].attr not in self._bindings:
             return super().node(old, args)
         buffer, index = args
         name, (layout, size) = buffer.attr, self._bindings[buffer.attr]
         if layout == "arguments":
-            is_known = index.op == "const"
+            is_known = index.op is Op.CONST
             return ir.argument(f"{name}_at{index.attr}", old.type) if is_known else buffer[index]
         row = ir.MEMBER
         if layout == "cycle":
-            row = ir.op("quotient", FIRST_MEMBER + row, ir.argument(f"{name}_repeat", ir.I64))
-            row = ir.op("remainder", row, ir.argument(f"{name}_rows", ir.I64))
+            row = ir.op(Op.QUOTIENT, FIRST_MEMBER + row, ir.argument(f"{name}_repeat", ir.I64))
+            row = ir.op(Op.REMAINDER, row, ir.argument(f"{name}_rows", ir.I64))
         return buffer[row * size + ir.cast(index, ir.I64)]

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import ir
+from ..ir import Op
 from .member import Member
 from .steps import Attempt
 
@@ -135,7 +136,7 @@ class Scanner:
         with ir.repeat_while(scanning, trips=1):
             a, first = met.near.get(), near_value.get()
             b = ir.minimum(a + width.get(), last)
-            thetas = [a, *(ir.op("fma", x, b - a, a) for x in _POINTS[1:-1]), b]
+            thetas = [a, *(ir.op(Op.FMA, x, b - a, a) for x in _POINTS[1:-1]), b]
             samples = [signal(theta) for theta in thetas[1:]]
             if surface is not None:
                 samples = [surface.flatten(sample, ir.equal(first, 0)) for sample in samples]
@@ -203,7 +204,7 @@ class _Fit:
     def __init__(self, samples: Sequence[ir.Node], eps: float) -> None:
         self._samples = samples
         leading = ir.select(ir.equal(samples[0], 0), samples[1], samples[0])
-        self.side = ir.select(ir.equal(leading, 0), 0, ir.op("copysign", 1, leading))
+        self.side = ir.select(ir.equal(leading, 0), 0, ir.op(Op.COPYSIGN, 1, leading))
         sizes = [abs(sample) for sample in samples]
         total = reduce(ir.Node.__add__, sizes)
         self.has_nan = ir.unequal(total, total)
@@ -250,8 +251,8 @@ def _dot(weights: Sequence[float], values: Sequence[ir.Node]) -> ir.Node:
 def _parabola_root(near: ir.Node, far: ir.Node, bend: ir.Node) -> ir.Node:
     """The root in [0, 1] of near + (far - near) u + bend u (u - 1); the ends differ in sign."""
     slope = far - near - bend
-    reach = ir.op("sqrt", slope * slope - 4 * bend * near)
-    return 2 * near / (ir.op("copysign", reach, near) - slope)
+    reach = ir.op(Op.SQRT, slope * slope - 4 * bend * near)
+    return 2 * near / (ir.op(Op.COPYSIGN, reach, near) - slope)
 
 
 def _close_in(
@@ -259,9 +260,9 @@ def _close_in(
 ) -> None:
     """Shrink the bracket to a few ulp of the time: by a parabola, then by secants."""
     near, near_value, far, far_value = bracket
-    side = ir.op("copysign", 1, near_value.get())
+    side = ir.op(Op.COPYSIGN, 1, near_value.get())
     share = _parabola_root(near_value.get(), far_value.get(), bend)
-    proposed = ir.variable(ir.op("fma", share, far.get() - near.get(), near.get()))
+    proposed = ir.variable(ir.op(Op.FMA, share, far.get() - near.get(), near.get()))
     ends = zip(bracket[:2], bracket[2:], strict=True)
     last, last_value = (ir.variable(ir.select(share < 0.5, a.get(), b.get())) for a, b in ends)
     tries = ir.variable(0, ir.I32)

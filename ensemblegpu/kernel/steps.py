@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .. import ir
+from ..ir import Op
 from .steppers.stepper import Interpolant, Step
 from .vectors import Vector
 
@@ -21,7 +22,7 @@ class Attempt:
     is_accepted: ir.Node
 
     def offset(self, theta: ir.Node) -> ir.Node:
-        inside = ir.minimum(ir.op("fma", theta, self.size, self.begin), self.end)
+        inside = ir.minimum(ir.op(Op.FMA, theta, self.size, self.begin), self.end)
         return ir.select(theta < 1, inside, self.end)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import reduce
 
 from .. import ir
+from ..ir import Op
 from .model.system import System
 from .vectors import Vector
 
@@ -26,7 +27,7 @@ class Tolerances:
             z.map(abs) if other is None else z.map(lambda a, b: ir.maximum(abs(a), abs(b)), other)
         )
         return [
-            part.map(lambda x, atol: _reciprocal(ir.op("fma", self.rtol, x, atol)), self._atol)
+            part.map(lambda x, atol: _reciprocal(ir.op(Op.FMA, self.rtol, x, atol)), self._atol)
             for part in size.split(self._system.width)
         ]
 
@@ -34,11 +35,11 @@ class Tolerances:
         """The mean square, in whichever of x and the sensitivities it is largest; NaN stays NaN."""
         parts = zip(error.split(self._system.width), weights, strict=True)
         sums = [part.map(ir.Node.__mul__, weight).sum_of_squares() for part, weight in parts]
-        largest = reduce(lambda a, b: ir.op("fma", a + b, 0, ir.maximum(a, b)), sums)
+        largest = reduce(lambda a, b: ir.op(Op.FMA, a + b, 0, ir.maximum(a, b)), sums)
         return largest * (1 / self._system.states)
 
 
 def _reciprocal(x: ir.Node) -> ir.Node:
     """A division would be the slowest part of a small step, and a tolerance needs few digits."""
     guess = ir.bitcast(_RECIPROCAL_SEED[x.type] - ir.bits_of(x), x.type)
-    return guess * ir.op("fma", -x, guess, 2)
+    return guess * ir.op(Op.FMA, -x, guess, 2)

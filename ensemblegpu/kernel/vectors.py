@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, overload
 
 from .. import ir
+from ..ir import Op
 
 # Past this length the stages of a step outgrow a GPU thread's 255 registers in any case.
 LONGEST_UNROLLED = 24
@@ -128,7 +129,7 @@ class Vector:
 
     def plus(self, factor: ir.Operand, other: Vector) -> Vector:
         """`self + factor * other`, rounded once, and so alike wherever it is emitted."""
-        return self.map(lambda x, y: ir.op("fma", factor, y, x), other)
+        return self.map(lambda x, y: ir.op(Op.FMA, factor, y, x), other)
 
     def computed(self) -> Vector:
         if not self.is_looped:
@@ -159,12 +160,12 @@ class Vector:
         return indices(self.size) if self.is_looped else range(self.size)
 
     def sum_of_squares(self) -> ir.Node:
-        return self[1:].reduce(lambda total, x: ir.op("fma", x, x, total), self[0] * self[0])
+        return self[1:].reduce(lambda total, x: ir.op(Op.FMA, x, x, total), self[0] * self[0])
 
     def is_finite(self) -> ir.Node:
         # Zero times an item is NaN exactly if the item is not finite.
         zero = ir.const(0, self.type)
-        return ir.equal(self.reduce(lambda total, x: ir.op("fma", x, zero, total), zero), 0)
+        return ir.equal(self.reduce(lambda total, x: ir.op(Op.FMA, x, zero, total), zero), 0)
 
 
 def offset_by(offset: Index, index: Index) -> Index:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..ir import Op
 from ..precision.magnitudes import has_long_integers, is_int64
 from ..precision.members import Guard, Model
 from ..problem import Problem
@@ -53,9 +54,9 @@ def guard_of_integers(
 
     if not (reading.rounded or any(is_long(*cell) for cell in cells)):
         return None
-    exact = {("const", float(n)): int(n) for n in reading.rounded}
+    exact = {(Op.CONST, float(n)): int(n) for n in reading.rounded}
     for n in _long_integers(problem.args, _DEEPEST):
-        if (other := exact.setdefault(("read", float(n)), n)) != n:
+        if (other := exact.setdefault((Op.READ, float(n)), n)) != n:
             raise ValueError(
                 f"args holds {other} and {n}, which float64 cannot tell apart: subtract a "
                 "reference from them while they are integers"

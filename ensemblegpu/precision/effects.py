@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..ir import Node
+from ..ir import Node, Op
 from .evaluation import WIDER, Buffer, Hold, Losses, evaluate, first_coarse
 
 # A change this small matters to nothing that is computed in float32 from numbers near 1.
@@ -17,7 +17,7 @@ NEGLIGIBLE = 1e-20
 _MOST_SUSPECTS = 64
 
 # The whole numbers that float64 has rounded, by the `op` that gives each and what became of it.
-Exact = Mapping[tuple[str, float], int]
+Exact = Mapping[tuple[ir.Op, float], int]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Points:
         wide, exact = WIDER[self.real], self.exact
 
         def restored(node: Node, x: Any) -> Any:
-            if exact and (node.op == "const" or self._reads_floats(node)):
+            if exact and (node.op is Op.CONST or self._reads_floats(node)):
                 for rounded in np.unique(x).astype(float).tolist():
                     if (node.op, rounded) in exact:
                         x = np.where(x == rounded, wide(exact[node.op, rounded]), x)
@@ -49,7 +49,7 @@ class Points:
         return evaluate(self.function, self.operands, self.buffers, self.count, wide, restored)
 
     def _reads_floats(self, node: Node) -> bool:
-        return node.op == "read" and self.buffers[node.args[0].attr].values.dtype.kind == "f"
+        return node.op is Op.READ and self.buffers[node.args[0].attr].values.dtype.kind == "f"
 
     def at(self, point: int) -> Points:
         def one(x: Any) -> Any:
@@ -81,9 +81,9 @@ class Harm:
         node = max(list(losses.seen)[:_MOST_SUSPECTS], key=effect)
         given, held = losses.seen[node]
         where = ""
-        if node.op == "read":
+        if node.op is Op.READ:
             where = f" in {names.get(node.args[0].attr, 'an array')}"
-        elif node.op == "const":
+        elif node.op is Op.CONST:
             where = ", a constant of the model,"
         elif node.origin and node.origin.file:
             where = f', computed in line {node.origin.line} of "{node.origin.file}",'
@@ -138,10 +138,10 @@ class _Shaken:
     def __call__(self, node: Node, x: Any) -> Any:
         sign = (1, -1)[self._trial if self._trial < 2 else self._random.integers(2)]
         is_whole = x % 1 == 0
-        if node.op == "read":
+        if node.op is Op.READ:
             return np.where(is_whole, x, x * (1 + sign * 1e-13))
         function = self._points.function
-        if not self._points.varying or node.op != "param":
+        if not self._points.varying or node.op is not Op.PARAM:
             return x
         size = abs(x)
         is_count = is_whole & (x % 1000 != 0) & (size > first_coarse(ir.F32)) & (size < 2**53)

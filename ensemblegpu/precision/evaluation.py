@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import ir
-from ..ir import Node
+from ..ir import Node, Op
 
 # Where NumPy's long double is a double, nothing is found in float64.
 WIDER: dict[ir.Type, Any] = {ir.F32: np.float64, ir.F64: np.longdouble}
@@ -52,7 +53,7 @@ class Losses:
         real, margin, size = self._real, self._margin, abs(x)
         if real is ir.F64:
             # The range of float64 is Python's own, and so is the rounding of what it computes.
-            outside = (size > first_coarse(real)) & (node.op in ("const", "read", "param"))
+            outside = (size > first_coarse(real)) & (node.op in (Op.CONST, Op.READ, Op.PARAM))
         else:
             outside = (size > first_coarse(real)) | (size < margin * real.tiny)
         if not outside.any() or self._only not in (None, node):
@@ -115,7 +116,7 @@ class _Run:
 
     def _value(self, node: Node) -> Any:
         if node not in self._values:
-            if node.op != "const":
+            if node.op is not Op.CONST:
                 self._values[node] = self._buffers[node.attr]
             elif node.type.is_float:
                 self._values[node] = self._hold(node, self._wide(node.attr))
@@ -125,63 +126,63 @@ class _Run:
 
     def _execute(self, node: Node, args: list[Any], mask: Any) -> Any:
         match node.op:
-            case "read":
+            case Op.READ:
                 values, rows = args[0]
                 found = values[rows, np.clip(args[1], 0, values.shape[1] - 1)]
                 return found.astype(self._dtype(node))
-            case "select":
+            case Op.SELECT:
                 return np.where(*args)
-            case "min" | "max":
+            case Op.MIN | Op.MAX:
                 a, b = args
-                return np.where(a < b if node.op == "min" else a > b, a, b)
-            case "fma":
+                return np.where(a < b if node.op is Op.MIN else a > b, a, b)
+            case Op.FMA:
                 return args[0] * args[1] + args[2]
-            case "cast":
+            case Op.CAST:
                 return args[0].astype(self._dtype(node))
-            case "bitcast":
+            case Op.BITCAST:
                 (source,) = node.args
-                if source.op == "bitcast" and source.args[0].type is node.type:
+                if source.op is Op.BITCAST and source.args[0].type is node.type:
                     return self._value(source.args[0])
                 bits = np.asarray(args[0], source.type.dtype).view(node.type.dtype)
                 return bits.astype(self._dtype(node))
-            case "erf" | "erfc" | "mulhi":
+            case Op.ERF | Op.ERFC | Op.MULHI:
                 each = np.vectorize(ir.OPERATIONS[node.op].evaluate, [self._dtype(node)])
                 return each(*args)
-            case name if name in _NUMPY_NAMES:
-                return getattr(np, _NUMPY_NAMES[name])(*args)
+            case name if name in _ON_ARRAYS:
+                return _ON_ARRAYS[name](*args)
             case name if name in ir.OPERATIONS:
                 return ir.OPERATIONS[name].evaluate(*args)
         return self._statement(node, args, mask)
 
     def _statement(self, node: Node, args: list[Any], mask: Any) -> Any:
         match node.op:
-            case "variable" | "get" | "lockstep_min":
+            case Op.VARIABLE | Op.GET | Op.LOCKSTEP_MIN:
                 return args[0]
-            case "set":
+            case Op.SET:
                 self._values[node.args[0]] = np.where(mask, args[1], args[0])
-            case "array":
+            case Op.ARRAY:
                 assert isinstance(node, ir.Memory)
                 return np.zeros((node.size, len(self._points)), self._dtype(node))
-            case "load" | "store":
+            case Op.LOAD | Op.STORE:
                 memory = args[0]
                 at = np.clip(args[1], 0, len(memory) - 1), self._points
-                if node.op == "load":
+                if node.op is Op.LOAD:
                     return memory[at]
                 memory[at] = np.where(mask, args[2], memory[at])
-            case "if":
+            case Op.IF:
                 self._block(node.blocks[0], mask & args[0])
                 self._block(node.blocks[1], mask & ~args[0])
-            case "for":
+            case Op.FOR:
                 self._values[node], stop = args
                 while (mask := mask & (self._values[node] < stop)).any():
                     self._block(node.blocks[0], mask)
                     self._values[node] = self._values[node] + node.type.dtype.type(1)
-            case "while":
+            case Op.WHILE:
                 while (mask := mask & self._values[node.args[0]]).any():
                     self._block(node.blocks[0], mask)
-            case "call":
+            case Op.CALL:
                 return self.call(node.attr, args, mask)
-            case "result":
+            case Op.RESULT:
                 return args[0][node.attr]
             case _:
                 raise ValueError(f"cannot evaluate {node!r}")
@@ -192,8 +193,12 @@ class _Run:
 
 
 # The table of operations has these for one number at a time.
-_NUMPY_NAMES = {
-    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "sqrt", "cbrt")},
-    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
+_ON_ARRAYS: dict[Op, np.ufunc] = {
+    Op[name.upper()]: getattr(np, re.sub("^a", "arc", name))
+    for names in (
+        "sin cos tan sinh cosh tanh sqrt cbrt",
+        "asin acos atan asinh acosh atanh",
+        "exp exp2 expm1 log log2 log10 log1p",
+    )
+    for name in names.split()
 }

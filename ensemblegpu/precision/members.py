@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import ir
 from ..execution.job import Job
+from ..ir import Op
 from ..kernel.inputs import Binding
 from ..kernel.spec import Spec
 from ..support.device_arrays import to_numpy
@@ -156,7 +157,7 @@ class _Solved:
         largest = max(sum(getattr(node, "size", 1) for node in each) for each in nodes)
         self._most_points = max(_MOST_VALUES // (largest + 8 * model.spec.states), 16)
         self._constants = [
-            x.attr for each in nodes for n in each for x in n.args if x.op == "const"
+            x.attr for each in nodes for n in each for x in n.args if x.op is Op.CONST
         ]
 
     def is_near_harm(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ensemblegpu import ir
 from ensemblegpu.execution.job import Job
-from ensemblegpu.ir import BOOL, F32, F64, I8, I32, I64, U32
+from ensemblegpu.ir import BOOL, F32, F64, I8, I32, I64, U32, Op
 from ensemblegpu.ir.core.launch import Output
 
 from .jobs import check_counting, counting_job, run
@@ -41,28 +41,28 @@ def _samples(type):
 def operations_on(type, types=TYPES):
     """Each operation's name and operand type, with the result's type for a conversion."""
     for name, operation in ir.OPERATIONS.items():
-        if type in operation.accepts and name not in ("cast", "bitcast"):
+        if type in operation.accepts and name not in (Op.CAST, Op.BITCAST):
             yield name, type, None
     for other in types:
         if other is not type:
-            yield "cast", type, other
+            yield Op.CAST, type, other
             if other.bits == type.bits >= 32:
-                yield "bitcast", type, other
+                yield Op.BITCAST, type, other
 
 
 def _apply(name, target, a, b, c):
     """The operation, with operands brought within what the IR defines."""
-    if name == "cast" and a.type.is_float and target.is_integer:
+    if name is Op.CAST and a.type.is_float and target.is_integer:
         a = ir.clamp(a, 0 if target is U32 else -100, 100)
     if target is not None:
-        return ir.cast(a, target) if name == "cast" else ir.bitcast(a, target)
-    if name == "select":
+        return ir.cast(a, target) if name is Op.CAST else ir.bitcast(a, target)
+    if name is Op.SELECT:
         return ir.select(a < b, b, c)
-    if name in ("quotient", "remainder"):
+    if name in (Op.QUOTIENT, Op.REMAINDER):
         b = ir.maximum(b, 1)
-    elif name in ("shl", "shr"):
+    elif name in (Op.SHL, Op.SHR):
         b = b & (a.type.bits - 1)
-    elif name in ("min", "max") and a.type.is_float:
+    elif name in ir.EXTREMES and a.type.is_float:
         b = ir.select(ir.equal(b, b) & ir.unequal(b, 0), b, 0.5)
     return ir.op(name, *(a, b, c)[: ir.OPERATIONS[name].arity])
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ensemblegpu import backends, execution, ir
 from ensemblegpu.execution.job import Job
+from ensemblegpu.ir import Op
 from ensemblegpu.ir.core.launch import FIRST_MEMBER, MEMBER_COUNT, Output
 from ensemblegpu.support.device_arrays import to_numpy
 
@@ -32,7 +33,7 @@ def _counting_kernel():
         with builder.step(running):
             with ir.loop(0, inner[ir.MEMBER], trips=1):
                 mixed.set(mixed.get() * 1664525 + 1013904223)
-            slot = ir.op("remainder", count.get(), 40)
+            slot = ir.op(Op.REMAINDER, count.get(), 40)
             visits[slot] = visits[slot] + 1
             workspace[MEMBER_COUNT + ir.MEMBER] = workspace[MEMBER_COUNT + ir.MEMBER] + 2
             count.set(count.get() + 1)

@@ -5,13 +5,25 @@ import random
 import numpy as np
 
 from ensemblegpu import ir
-from ensemblegpu.ir import BOOL, F32, F64, I8, I32, I64, U32
+from ensemblegpu.ir import BOOL, F32, F64, I8, I32, I64, U32, Op
 
 TYPES = [BOOL, I32, U32, I64, F32, F64]
 SIZE = 5  # Of arrays, and of each member's row of a buffer.
 ROWS = 6  # Outputs of each type for each member.
-_FLOAT_OPS = ["add", "sub", "div", "neg", "abs", "min", "max", "floor", "ceil", "trunc", "rint"]
-_INTEGER_OPS = ["add", "sub", "mul", "neg", "min", "max", "and", "or", "xor", "not"]
+_FLOAT_OPS = [
+    Op.ADD,
+    Op.SUB,
+    Op.DIV,
+    Op.NEG,
+    Op.ABS,
+    Op.MIN,
+    Op.MAX,
+    Op.FLOOR,
+    Op.CEIL,
+    Op.TRUNC,
+    Op.RINT,
+]
+_INTEGER_OPS = [Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR, Op.NOT]
 
 
 class Scope:
@@ -45,7 +57,7 @@ class Scope:
         if self.rng.random() < 0.25:
             return ir.const(self.rng.randrange(limit), I32)
         type = self.rng.choice([I32, I64])
-        return ir.cast(ir.op("remainder", self.pick(type) & 0xFFFF, limit), I32)
+        return ir.cast(ir.op(Op.REMAINDER, self.pick(type) & 0xFFFF, limit), I32)
 
     def expression(self, type):
         rng, pick = self.rng, self.pick
@@ -62,28 +74,28 @@ class Scope:
             return rng.choice([*arrays, _input(type)])[self.below(SIZE)]
         if type is BOOL:
             if kind < 0.6:
-                return ir.op(rng.choice(["and", "or", "xor"]), pick(BOOL), ~pick(BOOL))
+                return ir.op(rng.choice([Op.AND, Op.OR, Op.XOR]), pick(BOOL), ~pick(BOOL))
             compared = rng.choice(TYPES)
-            return ir.op(rng.choice(["lt", "le", "eq", "ne"]), pick(compared), pick(compared))
+            return ir.op(rng.choice([Op.LT, Op.LE, Op.EQ, Op.NE]), pick(compared), pick(compared))
         if type.is_float:
             return self._float_expression(type)
         if kind < 0.45:
             divisor = ir.maximum(pick(type), 1)
-            return ir.op(rng.choice(["quotient", "remainder"]), pick(type), divisor)
+            return ir.op(rng.choice([Op.QUOTIENT, Op.REMAINDER]), pick(type), divisor)
         if kind < 0.55:
-            return ir.op(rng.choice(["shl", "shr"]), pick(type), pick(type) & (type.bits - 1))
-        extra = "mulhi" if type is U32 else "abs"
+            return ir.op(rng.choice([Op.SHL, Op.SHR]), pick(type), pick(type) & (type.bits - 1))
+        extra = Op.MULHI if type is U32 else Op.ABS
         name = rng.choice([*_INTEGER_OPS, extra])
         return ir.op(name, *(pick(type) for _ in range(ir.OPERATIONS[name].arity)))
 
     def _float_expression(self, type):
-        name = self.rng.choice([*_FLOAT_OPS, "mul", "sqrt"])
+        name = self.rng.choice([*_FLOAT_OPS, Op.MUL, Op.SQRT])
         operands = [self.pick(type) for _ in range(ir.OPERATIONS[name].arity)]
-        if name in ("min", "max"):  # A NaN on the right may give either operand.
+        if name in ir.EXTREMES:  # A NaN on the right may give either operand.
             operands[1] = ir.maximum(operands[1], -1e30)
         result = ir.op(name, *operands)
         # A bare product could be fused into a sum, and be rounded differently.
-        return ir.maximum(result, -1e30) if result.op == "mul" else result
+        return ir.maximum(result, -1e30) if result.op is Op.MUL else result
 
     def statements(self, count, depth):
         for _ in range(count):
@@ -160,7 +172,7 @@ class Scope:
             items += [self.pick(type) for _ in rows]
             self.rng.shuffle(items)
             for row, item in zip(rows, items, strict=False):
-                count = ir.argument("count", I64)
+                count = ir.argument(Op.COUNT, I64)
                 index = row * count + ir.MEMBER if type.is_float else ir.MEMBER * ROWS + row
                 ir.buffer(f"out_{type.name}", type, writable=True)[index] = item
 
@@ -217,7 +229,7 @@ def random_kernel(seed):
 
 def random_arguments(seed, count):
     rng = np.random.default_rng(seed)
-    arguments = {"count": count}
+    arguments = {Op.COUNT: count}
     for type in TYPES:
         values = rng.uniform(0 if type is U32 else -20, 20, count + SIZE)
         values = values > 0 if type is BOOL else values.astype(type.dtype)

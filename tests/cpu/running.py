@@ -2,6 +2,7 @@ import numpy as np
 
 from ensemblegpu import ir
 from ensemblegpu.backends import cpu
+from ensemblegpu.ir import Op
 
 
 def compile_kernel(kernel):
@@ -16,7 +17,7 @@ def orbit_kernel():
             x = ir.variable(ir.buffer("x0", ir.F64)[ir.MEMBER])
             done, running = ir.variable(0, ir.I64), ir.variable(passes > 0)
         with builder.step(running):
-            x.set(ir.op("sin", 3.1 * x.get() + 0.4) * 1.7 - x.get() * 0.3)
+            x.set(ir.op(Op.SIN, 3.1 * x.get() + 0.4) * 1.7 - x.get() * 0.3)
             done.set(done.get() + 1)
             running.set(done.get() < passes)
         with builder.finish():

@@ -9,6 +9,7 @@ from ensemblegpu import ir
 from ensemblegpu.backends import cpu, cpu_jit
 from ensemblegpu.codegen.simd import Target, ordering, print_module
 from ensemblegpu.errors import BackendError
+from ensemblegpu.ir import Op
 
 from .random_kernels import random_arguments, random_kernel
 from .running import compile_kernel, orbit_kernel
@@ -71,7 +72,7 @@ def test_lanes_that_are_masked_off_never_fault():
             place = (
                 ir.MEMBER + (divisor - 1) * 2**40
             )  # Far from any memory unless the divisor is 1.
-            out[place] = out[place] + ir.op("quotient", -(2**63), divisor)
+            out[place] = out[place] + ir.op(Op.QUOTIENT, -(2**63), divisor)
     divisor, out = np.tile(np.array([0, 1, -1], np.int64), 9), np.full(27, 5, np.int64)
     compile_kernel(builder.kernel("guarded")).run(27, {"divisor": divisor, "out": out})
     np.testing.assert_array_equal(out, np.tile([5, 5 - 2**63, 5], 9))
@@ -136,7 +137,7 @@ def test_calls_are_batched_only_where_independent(seed):
 
     with ir.KernelBuilder().active() as builder, builder.finish():
         starts = [ir.buffer("x", ir.F64)[ir.MEMBER] + k / 9 for k in range(11)]
-        total = tangle(starts, partial(ir.op, "tanh"), partial(ir.op, "atan2"))
+        total = tangle(starts, partial(ir.op, Op.TANH), partial(ir.op, Op.ATAN2))
         _output("out", ir.F64)[ir.MEMBER] = total
     x, out = np.linspace(-1, 1, 21), np.zeros(21)
     compile_kernel(builder.kernel("tangle")).run(21, {"x": x, "out": out})
@@ -147,7 +148,7 @@ def test_calls_are_batched_only_where_independent(seed):
 def test_a_function_that_is_used_many_times_is_expanded_once():
     with ir.KernelBuilder().active() as builder, builder.finish():
         x = ir.buffer("x", ir.F64)[ir.MEMBER]
-        _output("out", ir.F64)[ir.MEMBER] = sum(ir.op("pow", x, k / 100) for k in range(100))
+        _output("out", ir.F64)[ir.MEMBER] = sum(ir.op(Op.POW, x, k / 100) for k in range(100))
     kernel = builder.kernel("powers")
     assert cpu.source(kernel).count("fdiv") == 4  # For one batch.
     x, out = np.linspace(0, 3, 21), np.zeros(21)

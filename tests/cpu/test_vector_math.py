@@ -9,6 +9,7 @@ import pytest
 
 from ensemblegpu import ir
 from ensemblegpu.codegen.simd.vecmath import EXPANSIONS
+from ensemblegpu.ir import Op
 
 from .running import compile_kernel
 
@@ -45,11 +46,11 @@ def _long(number):
 
 
 def reference(name, *operands):
-    if name in ("erf", "erfc"):
+    if name in (Op.ERF, Op.ERFC):
         with mpmath.workdps(30):
-            values = [getattr(mpmath, name)(x) for x in np.clip(operands[0], -30, 30).tolist()]
-            return np.copysign([_long(v) for v in values], operands[0] if name == "erf" else 1)
-    function = getattr(np, _NUMPY_NAMES.get(name, name))
+            values = [getattr(mpmath, str(name))(x) for x in np.clip(operands[0], -30, 30).tolist()]
+            return np.copysign([_long(v) for v in values], operands[0] if name is Op.ERF else 1)
+    function = getattr(np, _NUMPY_NAMES.get(str(name), str(name)))
     with np.errstate(all="ignore"):
         return function(*(x.astype(np.longdouble) for x in operands))
 
@@ -90,7 +91,7 @@ def samples(name, dtype, count, seed=0):
     if ir.OPERATIONS[name].arity == 1:
         return [x]
     with np.errstate(all="ignore"):
-        if name == "pow":
+        if name is Op.POW:
             related = rng.uniform(-1.1, 1.1, len(x)) * largest_log / np.log(np.abs(x))
             related[x < 0] = np.rint(related[x < 0])
         else:
@@ -107,10 +108,10 @@ needs_long_double = pytest.mark.skipif(
 @pytest.mark.parametrize("type", FLOATS)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_error_across_the_range(name, type):
-    operands = samples(name, type.dtype, 300 if name.startswith("erf") else SAMPLES // 8)
+    operands = samples(name, type.dtype, 300 if name in (Op.ERF, Op.ERFC) else SAMPLES // 8)
     errors = errors_in_ulp(name, *operands)
     worst = errors.argmax()
-    assert errors[worst] <= (0 if name == "fmod" else 4), [x[worst] for x in operands]
+    assert errors[worst] <= (0 if name is Op.FMOD else 4), [x[worst] for x in operands]
 
 
 @needs_long_double
@@ -137,20 +138,20 @@ def test_whole_results_are_exact(type):
     limit = 2 ** (np.finfo(type.dtype).nmant + 1)
     cases = [(b, p, b**p) for b in range(-99, 100) for p in range(54) if abs(b**p) < limit]
     bases, powers, results = zip(*cases, strict=True)
-    check("pow", bases, powers, expected=results)
+    check(Op.POW, bases, powers, expected=results)
     whole = np.arange(1.0, 256)
-    check("pow", whole**2, np.full(255, 0.5), expected=whole)
-    check("cbrt", whole**3, expected=whole)
+    check(Op.POW, whole**2, np.full(255, 0.5), expected=whole)
+    check(Op.CBRT, whole**3, expected=whole)
     powers = np.arange(-149.0, 128)
-    check("exp2", powers, expected=2**powers)
-    check("log2", 2**powers, expected=powers)
-    check("log10", [float(f"1e{p}") for p in range(-37, 39)], expected=np.arange(-37, 39))
-    for name in ("exp", "cos", "cosh", "erfc"):
+    check(Op.EXP2, powers, expected=2**powers)
+    check(Op.LOG2, 2**powers, expected=powers)
+    check(Op.LOG10, [float(f"1e{p}") for p in range(-37, 39)], expected=np.arange(-37, 39))
+    for name in (Op.EXP, Op.COS, Op.COSH, Op.ERFC):
         check(name, [0], expected=[1])
 
 
 @pytest.mark.parametrize("type", FLOATS)
-@pytest.mark.parametrize("name", ["sin", "cos", "tanh", "erf"])
+@pytest.mark.parametrize("name", [Op.SIN, Op.COS, Op.TANH, Op.ERF])
 def test_bounded_functions_stay_within_one(name, type):
     assert np.nanmax(np.abs(evaluate(name, *samples(name, type.dtype, SAMPLES)))) == 1
 
@@ -159,8 +160,8 @@ def test_bounded_functions_stay_within_one(name, type):
 def test_integer_division_is_exact(type):
     with ir.KernelBuilder().active() as builder, builder.finish():
         operands = [ir.buffer(name, type)[ir.MEMBER] for name in "ab"]
-        for name in ("quotient", "remainder"):
-            ir.buffer(name, type, writable=True)[ir.MEMBER] = ir.op(name, *operands)
+        for name in (Op.QUOTIENT, Op.REMAINDER):
+            ir.buffer(str(name), type, writable=True)[ir.MEMBER] = ir.op(name, *operands)
     rng, info = np.random.default_rng(0), np.iinfo(type.dtype)
 
     def of_any_size():
@@ -183,7 +184,7 @@ def test_division_by_a_constant_is_rounded_as_a_division(type):
             quotient = ir.buffer("x", type)[ir.MEMBER] / divisor
             ir.buffer("out", type, writable=True)[ir.MEMBER * len(divisors) + i] = quotient
     special = np.array([0, -0.0, np.inf, -np.inf], type.dtype)
-    x = np.concatenate([*samples("exp", type.dtype, 2000), special])
+    x = np.concatenate([*samples(Op.EXP, type.dtype, 2000), special])
     out = np.empty((len(x), len(divisors)), type.dtype)
     compile_kernel(builder.kernel("divide")).run(len(x), {"x": x, "out": out})
     with np.errstate(all="ignore"):

@@ -13,6 +13,7 @@ from ensemblegpu import backends, ir
 from ensemblegpu.fusion.broadcast import Grid, merge_axes
 from ensemblegpu.fusion.partials import in_mode, linearize
 from ensemblegpu.fusion.reading import read
+from ensemblegpu.ir import Op
 
 from .functions import (
     affine_sine,
@@ -172,7 +173,7 @@ def test_the_cheaper_mode_is_taken():
         return ir.run_cost(derived.body) / ir.run_cost(function.body), derived
 
     assert cost(nested_tanh, 18)[0] < 1.2
-    assert not any(node.op == "array" for node in ir.walk(cost(newton_root, 1)[1].body))
+    assert not any(node.op is Op.ARRAY for node in ir.walk(cost(newton_root, 1)[1].body))
 
 
 def test_a_changed_global_or_table_is_seen(monkeypatch):

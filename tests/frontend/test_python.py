@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from ensemblegpu.ir import Op
+
 from .harness import Model, assert_same_as_python
 
 MODELS = []
@@ -431,4 +433,4 @@ def test_integers_too_long_for_a_float_fail_and_are_not_rounded():
 
 def test_a_model_that_cannot_raise_has_no_failure_test():
     read = Model(lambda t, y: np.sqrt(y) / y[0] if t > 1 else np.log(y), 2)
-    assert read.traced.function.results[-1].op == "const"
+    assert read.traced.function.results[-1].op is Op.CONST

@@ -5,6 +5,7 @@ import random
 import numpy as np
 
 from ensemblegpu import ir
+from ensemblegpu.ir import Op
 from ensemblegpu.ir.autodiff.forward import jvp
 from ensemblegpu.ir.autodiff.reverse import vjp
 
@@ -105,7 +106,7 @@ class _Scope:
 
     def index(self):
         if self.counters and self.rng.random() < 0.6:
-            return ir.op("remainder", self.rng.choice(self.counters), SIZE)
+            return ir.op(Op.REMAINDER, self.rng.choice(self.counters), SIZE)
         if self.rng.random() < 0.2:
             return ir.cast(self.atom() > 0.1234, ir.I32)
         return self.rng.randrange(SIZE)
@@ -125,12 +126,12 @@ class _Scope:
         return self.rng.choice(
             [
                 lambda: 0.6 * a - 0.3 * b,
-                lambda: ir.op("sin", a * b),
+                lambda: ir.op(Op.SIN, a * b),
                 lambda: a / (1 + b * b),
-                lambda: ir.op("tanh", a) * b + 0.2,
+                lambda: ir.op(Op.TANH, a) * b + 0.2,
                 lambda: ir.maximum(a, b * 0.7 + 0.01),
-                lambda: ir.select(a > 0.05, ir.op("sqrt", a) * b, 0.4 - b),
-                lambda: ir.op("exp", -a * a),
+                lambda: ir.select(a > 0.05, ir.op(Op.SQRT, a) * b, 0.4 - b),
+                lambda: ir.op(Op.EXP, -a * a),
             ]
         )()
 

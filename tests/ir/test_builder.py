@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ensemblegpu import ir
+from ensemblegpu.ir import Op
 from ensemblegpu.ir.core.operations import evaluate
 
 from .programs import WEIGHTS, F, function_of, random_function
@@ -29,9 +30,9 @@ def same_bits(a, b):
 
 
 def is_defined(name, b):
-    if name in ("shl", "shr"):
+    if name in (Op.SHL, Op.SHR):
         return 0 <= b < 32
-    return b > 0 or name not in ("quotient", "remainder")
+    return b > 0 or name not in (Op.QUOTIENT, Op.REMAINDER)
 
 
 @pytest.mark.parametrize("type", SAMPLES, ids=lambda type: type.value)
@@ -58,7 +59,7 @@ def test_logic_folds_to_the_same_truth_table():
     function = ir.function(
         "f", [ir.BOOL] * 2, lambda a, b: forms(a, b, ir.TRUE, ir.FALSE, ir.select)
     )
-    assert sorted(ops(function.body)) == ["and", "or"]
+    assert sorted(ops(function.body), key=str) == [Op.AND, Op.OR]
     for row in itertools.product([np.False_, np.True_], repeat=2):
         assert ir.interpret(function, row) == forms(*row, np.True_, np.False_, np.where)
 
@@ -122,8 +123,8 @@ def test_loads_see_stores_and_calls():
     [
         (lambda x: x + ir.const(1, ir.F32), "use `cast`"),
         (lambda x: x & x, "does not take float64"),
-        (lambda x: ir.op("add", 1, 2), "needs an operand that has a type"),
-        (lambda x: ir.op("exp", x, x), "takes 1 operands"),
+        (lambda x: ir.op(Op.ADD, 1, 2), "needs an operand that has a type"),
+        (lambda x: ir.op(Op.EXP, x, x), "takes 1 operands"),
         (lambda x: bool(x > 0), "no truth value"),
         (lambda x: ir.variable(1.0), "needs a type"),
         (lambda x: ir.const(0.5, ir.I32), "not an int32"),
@@ -141,7 +142,7 @@ def test_dead_code_goes_and_effects_stay():
     def body(x):
         unread, array = ir.variable(x), ir.array(F, 4)
         with ir.loop(0, 4) as i:
-            unread.set(ir.op("exp", unread.get()))
+            unread.set(ir.op(Op.EXP, unread.get()))
             array[i] = unread.get()
         with ir.when(ir.FALSE):
             out[1] = x
@@ -149,7 +150,7 @@ def test_dead_code_goes_and_effects_stay():
             out[0] = -x
         return []
 
-    assert ops(function_of(body).body) == ["neg", "store"]
+    assert ops(function_of(body).body) == [Op.NEG, Op.STORE]
 
 
 def test_a_long_chain_needs_no_recursion():
@@ -168,18 +169,18 @@ def counting_kernel():
             total, running = ir.variable(0, F), ir.variable(ir.TRUE)
         with builder.step(running):
             with ir.when(total.get() >= 0):
-                total.set(total.get() + ir.op("exp", rate * 2) + ir.op("sin", total.get()))
+                total.set(total.get() + ir.op(Op.EXP, rate * 2) + ir.op(Op.SIN, total.get()))
             running.set(total.get() < 10)
         with builder.finish():
             ir.buffer("out", F, writable=True)[ir.MEMBER] = total.get()
-    return builder.kernel("count")
+    return builder.kernel(Op.COUNT)
 
 
 def test_hoisting_moves_what_a_member_holds_constant_and_keeps_the_results():
     hoisted = ir.hoist_invariants(counting_kernel())
     ir.verify(hoisted)
-    assert ops(hoisted.setup) == ["read", "mul", "exp"]
-    assert "exp" not in ops(hoisted.step)
+    assert ops(hoisted.setup) == [Op.READ, Op.MUL, Op.EXP]
+    assert Op.EXP not in ops(hoisted.step)
     plain, moved = np.zeros((2, 2))
     ir.interpret_kernel(counting_kernel(), 2, {"weights": np.array([0.1, 0.5]), "out": plain})
     ir.interpret_kernel(hoisted, 2, {"weights": np.array([0.1, 0.5]), "out": moved})

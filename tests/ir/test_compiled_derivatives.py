@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 
 from ensemblegpu import backends, execution, ir
 from ensemblegpu.execution.job import Job
+from ensemblegpu.ir import Op
 from ensemblegpu.ir.autodiff.reverse import vjp
 from ensemblegpu.ir.core.launch import Output
 
@@ -19,7 +20,7 @@ def winding(x, y):
         with ir.when(value.get() > 0):
             value.set(value.get() * y - 0.3)
         with ir.otherwise():
-            value.set(ir.op("cos", value.get()))
+            value.set(ir.op(Op.COS, value.get()))
     going = ir.variable(left.get() > 1)
     with ir.repeat_while(going):
         slot = ir.cast(value.get() > 0.1, ir.I32)

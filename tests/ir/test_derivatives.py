@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ensemblegpu import ir
+from ensemblegpu.ir import Op
 from ensemblegpu.ir.autodiff import tape
 from ensemblegpu.ir.autodiff.activity import NotDifferentiable
 from ensemblegpu.ir.autodiff.forward import jvp, sparsity
@@ -31,7 +32,7 @@ REAL_OPERATIONS = [
     for name, operation in ir.OPERATIONS.items()
     if F in operation.accepts
     and operation.returns is None
-    and name not in ("select", "cast", "bitcast")
+    and name not in (Op.SELECT, Op.CAST, Op.BITCAST)
 ]
 
 
@@ -40,7 +41,7 @@ def count(function, *ops):
 
 
 def local_items(function):
-    return sum(node.size for node in ir.walk(function.body) if node.op == "array")
+    return sum(node.size for node in ir.walk(function.body) if node.op is Op.ARRAY)
 
 
 @pytest.mark.parametrize("name", REAL_OPERATIONS)
@@ -91,17 +92,17 @@ def test_tangents_can_be_differentiated_again(seed):
 
 
 def test_a_tangent_that_happens_to_be_zero_keeps_its_own_derivative():
-    root = function_of(lambda x: [ir.op("sqrt", x)])
+    root = function_of(lambda x: [ir.op(Op.SQRT, x)])
     tangent = function_of(lambda x, dx: jvp(root, [x], [[dx]])[1][0])
     assert by_forward(tangent, [4, 0]).tolist() == [[0, 0.25]]
 
 
 def speed(u, v):
-    return ir.op("sqrt", u * u + v * v)
+    return ir.op(Op.SQRT, u * u + v * v)
 
 
 def overwritten_root(x, y):
-    kept = ir.variable(ir.op("sqrt", x) * y)
+    kept = ir.variable(ir.op(Op.SQRT, x) * y)
     with ir.when(x < 0):
         kept.set(3 * y)
     return kept.get()
@@ -109,7 +110,7 @@ def overwritten_root(x, y):
 
 def unread_logarithm(x, y):
     logs = ir.array(F, 2)
-    logs[0], logs[1] = ir.op("log", x) * y, ir.op("log", y)
+    logs[0], logs[1] = ir.op(Op.LOG, x) * y, ir.op(Op.LOG, y)
     return logs[ir.cast(x < 0, ir.I32)]
 
 
@@ -118,17 +119,17 @@ def unread_logarithm(x, y):
     ("body", "x", "expected"),
     [
         (lambda u, v: speed(u, v) * v, [0, 0], [0, 0]),
-        (lambda u, v: ir.op("hypot", u, v) * v, [0, 0], [0, 0]),
+        (lambda u, v: ir.op(Op.HYPOT, u, v) * v, [0, 0], [0, 0]),
         (lambda u, v: speed(u, v) + v, [0, 0], [0, 1]),
-        (lambda h, k: k * h * ir.op("sqrt", h), [0, 2], [0, 0]),
-        (lambda y, k: ir.select(y > 0, ir.op("sqrt", y) * k, k), [-2, 1], [0, 1]),
-        (lambda y, k: ir.op("sqrt", ir.maximum(y, 0)) + k, [-2, 1], [0, 1]),
+        (lambda h, k: k * h * ir.op(Op.SQRT, h), [0, 2], [0, 0]),
+        (lambda y, k: ir.select(y > 0, ir.op(Op.SQRT, y) * k, k), [-2, 1], [0, 1]),
+        (lambda y, k: ir.op(Op.SQRT, ir.maximum(y, 0)) + k, [-2, 1], [0, 1]),
         (lambda y, k: ir.minimum(k, y * math.inf), [2, 1], [0, 1]),
-        (lambda x, k: 1 / (1 + k * ir.op("exp", x)), [800, 2], [0, 0]),
-        (lambda x, k: 1 / (1 + ir.op("pow", k / x, 2.5)), [0, 2], [0, 0]),
-        (lambda x, k: ir.op("exp", -k / x), [0, 2], [0, 0]),
-        (lambda x, k: ir.op("tanh", ir.op("sinh", k * x)), [500, 2], [0, 0]),
-        (lambda x, n: ir.op("pow", x, n), [0, 2], [0, 0]),
+        (lambda x, k: 1 / (1 + k * ir.op(Op.EXP, x)), [800, 2], [0, 0]),
+        (lambda x, k: 1 / (1 + ir.op(Op.POW, k / x, 2.5)), [0, 2], [0, 0]),
+        (lambda x, k: ir.op(Op.EXP, -k / x), [0, 2], [0, 0]),
+        (lambda x, k: ir.op(Op.TANH, ir.op(Op.SINH, k * x)), [500, 2], [0, 0]),
+        (lambda x, n: ir.op(Op.POW, x, n), [0, 2], [0, 0]),
         (overwritten_root, [-1, 2], [0, 3]),
         (unread_logarithm, [-1, 2], [0, 0.5]),
     ],
@@ -139,12 +140,12 @@ def test_a_derivative_that_exists_is_not_lost_to_nan(jacobian, body, x, expected
 
 @both_modes
 def test_a_derivative_that_does_not_exist_is_not_made_finite(jacobian):
-    assert jacobian(function_of(lambda x: [ir.op("sqrt", x)]), [0]) == math.inf
-    assert np.isnan(jacobian(function_of(lambda x, n: [ir.op("pow", x, n)]), [-2, 2])[0, 1])
+    assert jacobian(function_of(lambda x: [ir.op(Op.SQRT, x)]), [0]) == math.inf
+    assert np.isnan(jacobian(function_of(lambda x, n: [ir.op(Op.POW, x, n)]), [-2, 2])[0, 1])
 
 
 def test_structural_zeros_are_none_and_emit_nothing():
-    function = function_of(lambda x, y: [x * x, ir.op("sin", y), 0.0 * x + ir.op("floor", x)])
+    function = function_of(lambda x, y: [x * x, ir.op(Op.SIN, y), 0.0 * x + ir.op(Op.FLOOR, x)])
     assert sparsity(function) == [{0}, {1}, set()]
     with ir.Builder().active() as plain:
         ir.inline(function, *function.params)
@@ -166,9 +167,9 @@ def test_sparsity_covers_the_jacobian(seed):
 
 
 def test_directions_share_the_value_and_the_partials():
-    function = function_of(lambda x, y, z: [ir.op("sin", x * y * z)])
-    assert count(forward_function(function), "sin", "cos") == 1
-    assert count(reverse_function(function), "select") == 0
+    function = function_of(lambda x, y, z: [ir.op(Op.SIN, x * y * z)])
+    assert count(forward_function(function), Op.SIN, Op.COS) == 1
+    assert count(reverse_function(function), Op.SELECT) == 0
 
 
 @both_modes
@@ -179,8 +180,8 @@ def test_a_texture_is_refused_only_where_a_derivative_passes_through_it(jacobian
     with pytest.raises(NotDifferentiable, match="texture=False"):
         jacobian(function_of(lambda x: [lookup(x)]), [0.5])
     in_a_condition = function_of(lambda x: [ir.select(lookup(x) > 0, x, 2 * x)])
-    assert count(forward_function(in_a_condition), "sample") == 1
-    assert count(reverse_function(in_a_condition), "sample") == 1
+    assert count(forward_function(in_a_condition), Op.SAMPLE) == 1
+    assert count(reverse_function(in_a_condition), Op.SAMPLE) == 1
 
 
 def test_array_operands_carry_tangents_and_cotangents():
@@ -215,7 +216,7 @@ def layer(inputs, width, offset):
         total = ir.variable(0, F)
         with ir.loop(0, inputs.size) as j:
             total.set(total.get() + WEIGHTS[offset + i * inputs.size + j] * inputs[j])
-        outputs[i] = ir.op("tanh", total.get())
+        outputs[i] = ir.op(Op.TANH, total.get())
     return outputs
 
 
@@ -236,8 +237,8 @@ def test_a_matrix_product_reverses_without_a_big_tape_or_a_second_run():
     pullback = reverse_function(large)
     assert local_items(pullback) < 4 * local_items(large)
     assert ir.run_cost(pullback.body) < 4 * ir.run_cost(large.body)
-    assert count(pullback, "tanh") == 3
-    assert count(pullback, "select", "while") == 0
+    assert count(pullback, Op.TANH) == 3
+    assert count(pullback, Op.SELECT, Op.WHILE) == 0
 
 
 @pytest.mark.parametrize("passes", [0, 1, 2, 31, 64, 65, 66, 300])

@@ -7,6 +7,7 @@ import pytest
 from scipy.interpolate import RegularGridInterpolator
 
 from ensemblegpu import ir
+from ensemblegpu.ir import Op
 
 from .programs import WEIGHTS, F, function_of
 
@@ -14,23 +15,23 @@ from .programs import WEIGHTS, F, function_of
 @pytest.mark.parametrize(
     ("name", "type", "operands", "expected"),
     [
-        ("add", ir.I32, (2**31 - 1, 1), -(2**31)),
-        ("mul", ir.U32, (2**31, 2), 0),
-        ("mulhi", ir.U32, (2**32 - 1, 2**32 - 1), 2**32 - 2),
-        ("quotient", ir.I32, (-7, 2), -3),
-        ("remainder", ir.I32, (-7, 2), -1),
-        ("shr", ir.I32, (-8, 1), -4),
-        ("shr", ir.U32, (2**32 - 8, 1), 2**31 - 4),
-        ("fmod", F, (-7.5, 2), -1.5),
-        ("rint", F, (2.5,), 2),
-        ("fma", F, (1 + 2**-30, 1 - 2**-30, -1), -(2**-60)),
-        ("fma", F, (1e308, 2, -1e308), 1e308),
-        ("add", ir.F32, (1, 2**-24), 1),
-        ("min", F, (math.nan, 1), 1),
-        ("max", F, (math.nan, 1), 1),
-        ("le", F, (math.nan, math.nan), False),
-        ("ne", F, (math.nan, math.nan), True),
-        ("div", F, (-1, 0), -math.inf),
+        (Op.ADD, ir.I32, (2**31 - 1, 1), -(2**31)),
+        (Op.MUL, ir.U32, (2**31, 2), 0),
+        (Op.MULHI, ir.U32, (2**32 - 1, 2**32 - 1), 2**32 - 2),
+        (Op.QUOTIENT, ir.I32, (-7, 2), -3),
+        (Op.REMAINDER, ir.I32, (-7, 2), -1),
+        (Op.SHR, ir.I32, (-8, 1), -4),
+        (Op.SHR, ir.U32, (2**32 - 8, 1), 2**31 - 4),
+        (Op.FMOD, F, (-7.5, 2), -1.5),
+        (Op.RINT, F, (2.5,), 2),
+        (Op.FMA, F, (1 + 2**-30, 1 - 2**-30, -1), -(2**-60)),
+        (Op.FMA, F, (1e308, 2, -1e308), 1e308),
+        (Op.ADD, ir.F32, (1, 2**-24), 1),
+        (Op.MIN, F, (math.nan, 1), 1),
+        (Op.MAX, F, (math.nan, 1), 1),
+        (Op.LE, F, (math.nan, math.nan), False),
+        (Op.NE, F, (math.nan, math.nan), True),
+        (Op.DIV, F, (-1, 0), -math.inf),
     ],
 )
 def test_an_operation(name, type, operands, expected):

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ensemblegpu import ir
-from ensemblegpu.ir import op
+from ensemblegpu.ir import Op, op
 from ensemblegpu.ir.autodiff.activity import flow_of
 from ensemblegpu.ir.autodiff.forward import jvp
 
@@ -47,31 +47,31 @@ KNOWN = {
     "shifted pole": (lambda d, k: 1 / (1 + 1 / (k - d)), [4, 4], [-1, 1]),
     "in parallel": (lambda a, b: 1 / (1 / a + 1 / b), [0, 2], [1, 0]),
     "both in parallel": (lambda a, b: 1 / (1 / a + 1 / b), [0, 0], [0, 0]),
-    "Hill, n = 1": (lambda d, n: 1 / (1 + op("pow", 2 / d, n)), [0, 1], [0.5, 0]),
-    "Hill, n = 2.5": (lambda d, n: 1 / (1 + op("pow", 2 / d, n)), [0, 2.5], [0, 0]),
-    "Hill, n = 0.5": (lambda d, n: 1 / (1 + op("pow", 2 / d, n)), [0, 0.5], [math.inf, 0]),
-    "negative power": (lambda d, n: 1 / (1 + op("pow", d, -n)), [0, 1], [1, 0]),
+    "Hill, n = 1": (lambda d, n: 1 / (1 + op(Op.POW, 2 / d, n)), [0, 1], [0.5, 0]),
+    "Hill, n = 2.5": (lambda d, n: 1 / (1 + op(Op.POW, 2 / d, n)), [0, 2.5], [0, 0]),
+    "Hill, n = 0.5": (lambda d, n: 1 / (1 + op(Op.POW, 2 / d, n)), [0, 0.5], [math.inf, 0]),
+    "negative power": (lambda d, n: 1 / (1 + op(Op.POW, d, -n)), [0, 1], [1, 0]),
     "square": (lambda d, k: 1 / (1 + (k / d) * (k / d)), [0, 4], [0, 0]),
-    "arctangent": (lambda d, k: op("atan", k / d), [0, 4], [-0.25, 0]),
+    "arctangent": (lambda d, k: op(Op.ATAN, k / d), [0, 4], [-0.25, 0]),
     "chosen": (lambda d, k: 1 / ir.maximum(abs(-k / d), 1), [0, 4], [0.25, 0]),
-    "flat": (lambda d, k: op("exp", -k / d), [0, 4], [0, 0]),
-    "overflow": (lambda x, k: 1 / (1 + op("exp", x / k)), [900, 1], [0, 0]),
+    "flat": (lambda d, k: op(Op.EXP, -k / d), [0, 4], [0, 0]),
+    "overflow": (lambda x, k: 1 / (1 + op(Op.EXP, x / k)), [900, 1], [0, 0]),
     "overflow after a logarithm": (
-        lambda x, k: 1 / (1 + op("exp", x * op("log", k))),
+        lambda x, k: 1 / (1 + op(Op.EXP, x * op(Op.LOG, k))),
         [900, 3],
         [0, 0],
     ),
-    "power of one and a half": (lambda h, k: k * h * op("sqrt", h), [0, 2], [0, 0]),
-    "drag": (lambda u, v: op("sqrt", u * u + v * v) * v, [0, 0], [0, 0]),
+    "power of one and a half": (lambda h, k: k * h * op(Op.SQRT, h), [0, 2], [0, 0]),
+    "drag": (lambda u, v: op(Op.SQRT, u * u + v * v) * v, [0, 0], [0, 0]),
 }
 # The true slopes in the first operand, at (0, 2).
 UNSETTLED = {
-    "two roots": (lambda d, k: op("sqrt", d) * op("sqrt", k * d), math.sqrt(2)),
-    "cosine of a root": (lambda d, k: op("cos", op("sqrt", k * d)), -1),
+    "two roots": (lambda d, k: op(Op.SQRT, d) * op(Op.SQRT, k * d), math.sqrt(2)),
+    "cosine of a root": (lambda d, k: op(Op.COS, op(Op.SQRT, k * d)), -1),
     "two poles": (lambda d, k: 1 / (1 / d + k / d), 1 / 3),
-    "logarithm": (lambda d, k: k * op("exp", op("log", d)), 2),
-    "logistic in a logarithm": (lambda d, k: 1 / (1 + op("pow", 10, -op("log10", d / k))), 0.5),
-    "smooth minimum": (lambda d, k: 1 / op("sqrt", k + (1 / d) * (1 / d)), 1),
+    "logarithm": (lambda d, k: k * op(Op.EXP, op(Op.LOG, d)), 2),
+    "logistic in a logarithm": (lambda d, k: 1 / (1 + op(Op.POW, 10, -op(Op.LOG10, d / k))), 0.5),
+    "smooth minimum": (lambda d, k: 1 / op(Op.SQRT, k + (1 / d) * (1 / d)), 1),
     "loop": (summed_in_a_loop, 1 / 3),
     "long chain": (long_chain, 1.01**-100),
 }
@@ -95,7 +95,8 @@ def test_an_input_that_does_not_move_the_pole_keeps_its_derivative(name):
 
 
 @pytest.mark.parametrize(
-    "body", [lambda x, k: k / (k + x), lambda x, k: 1 / (1 + op("exp", -x / k)), lambda x, k: x / k]
+    "body",
+    [lambda x, k: k / (k + x), lambda x, k: 1 / (1 + op(Op.EXP, -x / k)), lambda x, k: x / k],
 )
 def test_other_functions_pay_nothing(body):
     function = function_of(lambda a, b: [body(a, b)])

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import ensemblegpu as eg
 from ensemblegpu import ir
+from ensemblegpu.ir import Op
 from ensemblegpu.ir.core.continuity import Continuity, marked
 from ensemblegpu.kernel.driver import build_kernel
 from ensemblegpu.kernel.inputs import Binding
@@ -89,11 +90,11 @@ def test_every_field_of_a_spec_is_in_its_key():
 
 def test_every_field_of_a_node_but_its_origin_is_in_the_fingerprint():
     changes = {
-        "op": "max",
+        "op": Op.MAX,
         "type": ir.F32,
         "args": (ir.const(1, ir.F64),) * 2,
         "attr": 1,
-        "blocks": ([ir.Node("array", ir.F64)],),
+        "blocks": ([ir.Node(Op.ARRAY, ir.F64)],),
         "continuity": Continuity.UNKNOWN,
     }
     assert set(ir.Node.__slots__) == {*changes, "origin", "__weakref__"}

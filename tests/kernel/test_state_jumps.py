@@ -1,7 +1,7 @@
 import pytest
 
 from ensemblegpu import ir
-from ensemblegpu.ir import op, select
+from ensemblegpu.ir import Op, op, select
 from ensemblegpu.ir.core.continuity import Continuity, marked
 from ensemblegpu.kernel.model.model import Model
 
@@ -45,7 +45,7 @@ def newton(t, y):
     [
         lambda t, y: abs(y) + ir.clamp(y, 0, 1),
         lambda t, y: select((y > 0) | ir.unequal(y, y), y, 0),
-        lambda t, y: select(t < 1, y, 2 * y) + op("floor", t),
+        lambda t, y: select(t < 1, y, 2 * y) + op(Op.FLOOR, t),
         kinked,
     ],
 )
@@ -59,14 +59,14 @@ def test_what_is_sure_to_be_continuous_is_not_watched(body):
     [
         (lambda t, y: select(y > 0.3, 0.01 + y, y), True),
         (lambda t, y: select(y > 1 - t, y, 0), True),
-        (lambda t, y: op("floor", 3 * y), True),
-        (lambda t, y: op("fmod", y, 0.7), True),
-        (lambda t, y: op("copysign", 1, y - 0.3), True),
-        (lambda t, y: op("atan2", y - 0.3, -1), True),
+        (lambda t, y: op(Op.FLOOR, 3 * y), True),
+        (lambda t, y: op(Op.FMOD, y, 0.7), True),
+        (lambda t, y: op(Op.COPYSIGN, 1, y - 0.3), True),
+        (lambda t, y: op(Op.ATAN2, y - 0.3, -1), True),
         (stairs, True),
         (lambda t, y: select(y > 0.3, 1000 * (y - 0.3), 0), False),
-        (lambda t, y: select(y > 0.3, op("sqrt", y - 0.3), 0), False),
-        (lambda t, y: op("sin", 6.283185307179586 * op("fmod", 2 * y, 1)) + 2, False),
+        (lambda t, y: select(y > 0.3, op(Op.SQRT, y - 0.3), 0), False),
+        (lambda t, y: op(Op.SIN, 6.283185307179586 * op(Op.FMOD, 2 * y, 1)) + 2, False),
         (newton, False),
     ],
 )

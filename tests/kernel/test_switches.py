@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ensemblegpu import ir
-from ensemblegpu.ir import op, select
+from ensemblegpu.ir import Op, op, select
 from ensemblegpu.ir.core.continuity import Continuity, marked
 from ensemblegpu.kernel.analysis.switches import find_switches
 
@@ -17,7 +17,7 @@ def model(body, type=ir.F64):
 
 
 def mod(x, period):
-    rest = op("fmod", x, period)
+    rest = op(Op.FMOD, x, period)
     return select(ir.unequal(rest, 0) & (rest < 0), rest + period, rest)
 
 
@@ -78,18 +78,18 @@ CASES = {
     "gated train": (lambda t, y: select(t < 1.75, mod(t, 1), y), [1, 1.75]),
     "distance": (lambda t, y: abs(t - 5) < 0.1, [4.9, 5, 5.1]),
     "square": (lambda t, y: (t - 5) * (t - 5) < 0.01, [4.9, 5.1]),
-    "weekday": (lambda t, y: op("remainder", ir.cast(t / 3, ir.I32), 7) < 2, [3, 6, 9]),
-    "floor": (lambda t, y: t - op("floor", t / 4) * 4 <= 1, [1, 4, 5, 8, 9]),
-    "ceil": (lambda t, y: op("ceil", 1 - t / 4), [4, 8]),
-    "rint": (lambda t, y: op("rint", t / 4), [2, 6]),
-    "trunc": (lambda t, y: op("trunc", (t - 5) / 2), [1, 3, 7, 9]),
-    "copysign": (lambda t, y: op("copysign", 2, 3 - t), [3]),
+    "weekday": (lambda t, y: op(Op.REMAINDER, ir.cast(t / 3, ir.I32), 7) < 2, [3, 6, 9]),
+    "floor": (lambda t, y: t - op(Op.FLOOR, t / 4) * 4 <= 1, [1, 4, 5, 8, 9]),
+    "ceil": (lambda t, y: op(Op.CEIL, 1 - t / 4), [4, 8]),
+    "rint": (lambda t, y: op(Op.RINT, t / 4), [2, 6]),
+    "trunc": (lambda t, y: op(Op.TRUNC, (t - 5) / 2), [1, 3, 7, 9]),
+    "copysign": (lambda t, y: op(Op.COPYSIGN, 2, 3 - t), [3]),
     "ramp": (lambda t, y: ir.clamp(t - 2, 0, 1), [2, 3]),
-    "sine": (lambda t, y: op("sin", t) > 0, [math.pi, 2 * math.pi, 3 * math.pi]),
-    "cosine": (lambda t, y: 1 - 2 * op("cos", t) < 0, np.array([1, 5, 7]) * math.pi / 3),
-    "rectified": (lambda t, y: abs(op("sin", t / 2)) > 0.5, np.array([1, 5, 6, 7]) * math.pi / 3),
-    "decay": (lambda t, y: 3 * op("exp", -t) < 1, [math.log(3)]),
-    "root": (lambda t, y: op("sqrt", t) <= 2, [4]),
+    "sine": (lambda t, y: op(Op.SIN, t) > 0, [math.pi, 2 * math.pi, 3 * math.pi]),
+    "cosine": (lambda t, y: 1 - 2 * op(Op.COS, t) < 0, np.array([1, 5, 7]) * math.pi / 3),
+    "rectified": (lambda t, y: abs(op(Op.SIN, t / 2)) > 0.5, np.array([1, 5, 6, 7]) * math.pi / 3),
+    "decay": (lambda t, y: 3 * op(Op.EXP, -t) < 1, [math.log(3)]),
+    "root": (lambda t, y: op(Op.SQRT, t) <= 2, [4]),
     "under a state branch": (lambda t, y: select((y > 0) & (t > 2), y, 0), [2]),
     "threshold by state": (lambda t, y: t < select(y > 0, ir.const(2, t.type), 3), [2, 3]),
     "loop": (windows_in_a_loop, [1, 1.25, 4, 5, 7.5, 7.75]),
@@ -116,7 +116,7 @@ def test_a_plain_threshold_is_met_exactly():
     [
         lambda t, y: 1850 + t < 1853.3,
         lambda t, y: mod(t + 1000.1, 0.7) <= 0.05,
-        lambda t, y: op("sin", 3 * t + 100) > 0.99,
+        lambda t, y: op(Op.SIN, 3 * t + 100) > 0.99,
     ],
 )
 def test_stops_are_where_the_rounded_model_flips(body, type):
@@ -139,13 +139,13 @@ def test_thresholds_that_are_never_reached_give_infinity(limit):
 
 def seamless(t, y):
     with marked(Continuity.SEAMLESS):
-        return select(t < 1, t * t, t) + abs(op("floor", t) + 0.5 - t)
+        return select(t < 1, t * t, t) + abs(op(Op.FLOOR, t) + 0.5 - t)
 
 
 @pytest.mark.parametrize(
     "body",
     [
-        lambda t, y: y * op("sin", t) + t * t,
+        lambda t, y: y * op(Op.SIN, t) + t * t,
         lambda t, y: select(y > t, y, 0),
         lambda t, y: select(ir.equal(t, 1), y, 0),
         lambda t, y: select(ir.argument("T", ir.F64) > 0, t, y),
@@ -175,8 +175,8 @@ def random_course(rng, t, depth):
         lambda: abs(a) - c,
         lambda: mod(a, c),
         lambda: ir.maximum(a, b),
-        lambda: op("copysign", a, b),
-        lambda: a - op(rng.choice(["floor", "ceil", "trunc", "rint"]), b / c),
+        lambda: op(Op.COPYSIGN, a, b),
+        lambda: a - op(rng.choice([Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT]), b / c),
         lambda: select((a < b) & (mod(b, c) > 1) | (a > c), a, -b),
     ][rng.integers(7)]()
 

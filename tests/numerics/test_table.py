@@ -5,6 +5,7 @@ import pytest
 from scipy.interpolate import CubicSpline, RegularGridInterpolator, interp1d
 
 from ensemblegpu import ir
+from ensemblegpu.ir import Op
 from ensemblegpu.table import Table
 
 from .reading import Compiled, assert_agrees
@@ -76,7 +77,7 @@ def test_textures_are_used_only_where_they_are_allowed():
     table = random_table("even", "uneven", texture=True)
     for allowed in (True, False):
         model = Compiled(lambda t, y: table(*y), 2, use_textures=allowed)
-        assert any(node.op == "sample" for node in ir.walk(model.function.body)) == allowed
+        assert any(node.op is Op.SAMPLE for node in ir.walk(model.function.body)) == allowed
         for point in RNG.uniform(-1.5, 2.5, (20, 2)):
             assert model(0, point) == pytest.approx(table(*point), abs=2e-5)
 

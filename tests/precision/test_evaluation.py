@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ensemblegpu import ir
+from ensemblegpu.ir import Op
 from ensemblegpu.precision.evaluation import Buffer, Losses, TooLong, evaluate
 from tests.ir.programs import random_function
 
@@ -26,7 +27,9 @@ def assert_agrees(function, points):
         assert_allclose(found.T.astype(float), expected, rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", sorted(ir.OPERATIONS.keys() - {"select", "cast", "bitcast"}))
+@pytest.mark.parametrize(
+    "name", sorted(ir.OPERATIONS.keys() - {Op.SELECT, Op.CAST, Op.BITCAST}, key=str), ids=str
+)
 def test_each_operation(name):
     operation = ir.OPERATIONS[name]
 

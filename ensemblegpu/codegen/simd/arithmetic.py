@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 from ... import ir
-from ...ir import BOOL, U32, Node
+from ...ir import BOOL, U32, Node, Op
 from .writer import SCALAR_TYPES, Value, Writer, element_of, literal, mangled
 
-_FLOAT_INTRINSICS = {
-    "abs": "fabs",
-    **{op: op for op in ("fma", "sqrt", "copysign", "floor", "ceil", "trunc", "rint")},
+_FLOAT_INTRINSICS: dict[Op, str] = {
+    Op.ABS: "fabs",
+    **{op: str(op) for op in (Op.FMA, Op.SQRT, Op.COPYSIGN, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT)},
 }
-_FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_FLOAT_PREDICATES = {Op.LT: "olt", Op.LE: "ole", Op.EQ: "oeq", Op.NE: "une"}
 
 
 def operation(w: Writer, node: Node) -> Value:
     varies = node in w.varying
-    if node.op == "select":
+    if node.op is Op.SELECT:
         condition = w.flags(w.operand(node.args[0]))
         return w.select(condition, *(w.operand(arg, varies) for arg in node.args[1:]))
     operands = [w.operand(arg, varies) for arg in node.args]
     type = node.args[0].type
-    if node.op == "fma" and node.attr is not None:  # See `contraction`.
-        operands[node.attr] = _float_operation(w, "neg", [operands[node.attr]])
-    if node.op == "cast":
+    if node.op is Op.FMA and node.attr is not None:  # See `contraction`.
+        operands[node.attr] = _float_operation(w, Op.NEG, [operands[node.attr]])
+    if node.op is Op.CAST:
         return _cast(w, operands[0], type, node.type)
-    if node.op == "bitcast":
+    if node.op is Op.BITCAST:
         return w.convert("bitcast", operands[0], w.node_type(node))
     if node.op in _FLOAT_PREDICATES:
         return w.mask(_comparison(w, node.op, type, *operands))
@@ -37,22 +37,22 @@ def sign_letter(type: ir.Type) -> str:
     return "u" if type in (U32, BOOL) else "s"
 
 
-def _comparison(w: Writer, op: str, type: ir.Type, a: Value, b: Value) -> Value:
+def _comparison(w: Writer, op: Op, type: ir.Type, a: Value, b: Value) -> Value:
     if type.is_float:
         return w.compare(f"fcmp {_FLOAT_PREDICATES[op]}", a, b)
-    return w.compare(f"icmp {'' if op in ('eq', 'ne') else sign_letter(type)}{op}", a, b)
+    return w.compare(f"icmp {'' if op in ir.EQUALITIES else sign_letter(type)}{op}", a, b)
 
 
-def _float_operation(w: Writer, op: str, operands: list[Value]) -> Value:
+def _float_operation(w: Writer, op: Op, operands: list[Value]) -> Value:
     if op in _FLOAT_INTRINSICS:
         return w.intrinsic(_FLOAT_INTRINSICS[op], *operands)
-    if op in ("add", "sub", "mul", "div"):
+    if op in (Op.ADD, Op.SUB, Op.MUL, Op.DIV):
         return w.binary(f"f{op}", *operands)
-    if op == "neg":
+    if op is Op.NEG:
         return w.compute(operands[0].type, f"fneg {operands[0]}")
-    if op in ("min", "max"):
-        return w.select(w.compare("fcmp olt" if op == "min" else "fcmp ogt", *operands), *operands)
-    return _library_call(w, op, operands)
+    if op in ir.EXTREMES:
+        return w.select(w.compare("fcmp olt" if op is Op.MIN else "fcmp ogt", *operands), *operands)
+    return _library_call(w, str(op), operands)
 
 
 def _library_call(w: Writer, name: str, operands: list[Value]) -> Value:
@@ -76,28 +76,28 @@ def _library_call(w: Writer, name: str, operands: list[Value]) -> Value:
     return w.compute(type, f"call fastcc {type} @{helper}({', '.join(map(str, operands))})")
 
 
-def _integer_operation(w: Writer, op: str, type: ir.Type, operands: list[Value]) -> Value:
+def _integer_operation(w: Writer, op: Op, type: ir.Type, operands: list[Value]) -> Value:
     a, b, sign = operands[0], operands[-1], sign_letter(type)
     match op:
-        case "neg":
+        case Op.NEG:
             return w.binary("sub", literal(a.type, 0), a)
-        case "not":
+        case Op.NOT:
             return w.binary("xor", a, -1)
-        case "abs":
+        case Op.ABS:
             return w.intrinsic("abs", a, Value("i1", "false"))
-        case "min" | "max":
-            return w.intrinsic(sign + op, a, b)
-        case "quotient" | "remainder":
+        case Op.MIN | Op.MAX:
+            return w.intrinsic(f"{sign}{op}", a, b)
+        case Op.QUOTIENT | Op.REMAINDER:
             # An idle lane may hold any divisor, and zero would trap.
             divisor = _unless_constant(w, b, f"{sign}max", 1)
-            return w.binary(sign + ("div" if op == "quotient" else "rem"), a, divisor)
-        case "shl" | "shr":
+            return w.binary(sign + ("div" if op is Op.QUOTIENT else "rem"), a, divisor)
+        case Op.SHL | Op.SHR:
             count = _unless_constant(w, b, "umin", type.bits - 1)
-            return w.binary("shl" if op == "shl" else "lshr" if type is U32 else "ashr", a, count)
-        case "mulhi":
+            return w.binary("shl" if op is Op.SHL else "lshr" if type is U32 else "ashr", a, count)
+        case Op.MULHI:
             wide = (w.convert("zext", x, w.shaped_like(x, "i64")) for x in operands)
             return w.convert("trunc", w.binary("lshr", w.binary("mul", *wide), 32), a.type)
-    return w.binary(op, a, b)
+    return w.binary(str(op), a, b)
 
 
 def _unless_constant(w: Writer, x: Value, bound: str, limit: int) -> Value:
@@ -106,7 +106,7 @@ def _unless_constant(w: Writer, x: Value, bound: str, limit: int) -> Value:
 
 def _cast(w: Writer, x: Value, source: ir.Type, target: ir.Type) -> Value:
     if target is BOOL:
-        return w.mask(_comparison(w, "ne", source, x, Value(x.type, "zeroinitializer")))
+        return w.mask(_comparison(w, Op.NE, source, x, Value(x.type, "zeroinitializer")))
     type = w.shaped_like(x, SCALAR_TYPES[target])
     if source is BOOL:
         one = literal(type, "1.0" if target.is_float else 1)

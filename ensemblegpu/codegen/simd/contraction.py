@@ -10,7 +10,7 @@ from collections import Counter
 from fractions import Fraction
 
 from ... import ir
-from ...ir import Node
+from ...ir import Node, Op
 from .vecmath.floats import format_of
 
 
@@ -21,7 +21,7 @@ def contract(function: ir.Function) -> None:
         absorbed = _fuse_sums(block, uses)
         kept: ir.Block = []
         for node in block:
-            if node.op == "div" and ir.is_const(node.args[1]):
+            if node.op is Op.DIV and ir.is_const(node.args[1]):
                 kept += _multiply_by_reciprocal(node)
             elif node not in absorbed:
                 kept.append(node)
@@ -36,15 +36,15 @@ def _fuse_sums(block: ir.Block, uses: Counter[Node]) -> set[Node]:
     products: dict[Node, int] = {}
     absorbed = set()
     for node in block:
-        if node.op == "mul" and node.type.is_float and uses[node] == 1:
+        if node.op is Op.MUL and node.type.is_float and uses[node] == 1:
             products[node] = len(products)
-        elif node.op in ("add", "sub") and not products.keys().isdisjoint(node.args):
+        elif node.op in (Op.ADD, Op.SUB) and not products.keys().isdisjoint(node.args):
             # The later product is the one that the sum is waiting for.
             product = max(node.args, key=lambda arg: products.get(arg, -1))
             is_first = product is node.args[0]
-            if node.op == "sub":
+            if node.op is Op.SUB:
                 node.attr = 2 if is_first else 0
-            node.op, node.args = "fma", (*product.args, node.args[1 if is_first else 0])
+            node.op, node.args = Op.FMA, (*product.args, node.args[1 if is_first else 0])
             absorbed.add(product)
     return absorbed
 
@@ -61,6 +61,6 @@ def _multiply_by_reciprocal(node: Node) -> ir.Block:
     # Parts of one sign keep the signs of zeros, and keep infinities from cancelling.
     parts = format_of(x).split(1 / Fraction(abs(divisor)), 2)
     high, low = (ir.const(math.copysign(part, divisor), x.type) for part in parts)
-    correction = Node("mul", x.type, (x, low))
-    node.op, node.args = "fma", (x, high, correction)
+    correction = Node(Op.MUL, x.type, (x, low))
+    node.op, node.args = Op.FMA, (x, high, correction)
     return [correction, node]

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from ... import ir
-from ...ir import Node
+from ...ir import Node, Op
 from .ordering import in_batches, in_order_of_demand
 from .vecmath import EXPANSIONS
 
@@ -49,7 +49,7 @@ class Lowering(ir.Rewriter):
         return self.member if old is ir.MEMBER else old
 
     def node(self, old: Node, args: list[Any]) -> Any:
-        if old.op == "call" and ir.MEMBER in old.attr.leaves:
+        if old.op is Op.CALL and ir.MEMBER in old.attr.leaves:
             args = [*args, self.member]
         elif (old.op, old.type) in self._called:
             if batch := self._batches.pop(old, None):
@@ -74,10 +74,10 @@ class Lowering(ir.Rewriter):
         return super().function(old)
 
 
-def _expansion(op: str, type: ir.Type, count: int) -> ir.Function:
+def _expansion(op: Op, type: ir.Type, count: int) -> ir.Function:
     arity = ir.OPERATIONS[op].arity
 
     def body(*operands: Node) -> list[Node]:
         return [EXPANSIONS[op](*operands[i * arity : (i + 1) * arity]) for i in range(count)]
 
-    return ir.function(op, [type] * (arity * count), body)
+    return ir.function(str(op), [type] * (arity * count), body)

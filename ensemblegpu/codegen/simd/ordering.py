@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ... import ir
-from ...ir import Node
+from ...ir import Node, Op
 
 # Shorter blocks keep their order, in which independent work is already side by side.
 _FEWEST_STORES = 16
@@ -19,8 +19,8 @@ def in_order_of_demand(body: ir.Block) -> ir.Block:
     Array code such as `a * (y[1:] - y[:-1])` arrives one operation at a time for all items, which
     would send every intermediate through the stack.
     """
-    written = {node.args[0] for node in body if node.op == "store"}
-    if sum(node.op == "store" for node in body) < _FEWEST_STORES:
+    written = {node.args[0] for node in body if node.op is Op.STORE}
+    if sum(node.op is Op.STORE for node in body) < _FEWEST_STORES:
         return body
     ordered: ir.Block = []
     waiting: dict[Node, None] = {}
@@ -37,11 +37,11 @@ def in_order_of_demand(body: ir.Block) -> ir.Block:
                 ordered.append(node)
 
     for node in body:
-        if node.op in ir.PURE or (node.op == "load" and node.args[0] not in written):
+        if node.op in ir.PURE or (node.op is Op.LOAD and node.args[0] not in written):
             waiting[node] = None
         else:
             # A nested block or a callee may use any value, or change any array.
-            place(list(waiting) if node.blocks or node.op == "call" else node.args)
+            place(list(waiting) if node.blocks or node.op is Op.CALL else node.args)
             ordered.append(node)
     place(list(waiting))
     return ordered

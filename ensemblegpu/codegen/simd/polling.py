@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from ... import ir
-from ...ir import Node
+from ...ir import Node, Op
 from .target import BUFFER_ACCESS_COST
 
 # A loop that is known to cost less than this is charged to the loop around it.
@@ -38,7 +38,7 @@ class _Poller:
 
     def _poll(self, cost: int) -> Node:
         self._polls += 1
-        return Node("poll", ir.VOID, (), cost)
+        return Node(Op.POLL, ir.VOID, (), cost)
 
     def _block(self, block: ir.Block) -> int:
         """Add polls, and return the cost that they leave uncharged."""
@@ -46,11 +46,11 @@ class _Poller:
         polled: ir.Block = []
         for node in block:
             polled.append(node)
-            if node.op == "if":
+            if node.op is Op.IF:
                 cost += sum(map(self._block, node.blocks))
             elif node.blocks:
                 cost += self._loop(node)
-            elif node.op == "call":
+            elif node.op is Op.CALL:
                 cost += self._uncharged[node.attr]
                 if node.attr in self._interruptible:
                     polled.append(self._poll(0))  # A cancelled callee's results are unset.
@@ -59,13 +59,13 @@ class _Poller:
                 if node.type.is_integer:
                     self._track_bound(node)
             else:
-                cost += BUFFER_ACCESS_COST if node.args and node.args[0].op == "buffer" else 1
+                cost += BUFFER_ACCESS_COST if node.args and node.args[0].op is Op.BUFFER else 1
         block[:] = polled
         return cost
 
     def _loop(self, node: Node) -> int:
         trips = math.inf
-        if node.op == "for":
+        if node.op is Op.FOR:
             start, stop = map(self._bound, node.args)
             self._bounds[node], trips = max(start, stop), start + stop
         each = 1 + self._block(node.blocks[0])
@@ -75,10 +75,10 @@ class _Poller:
         return 0
 
     def _bound(self, node: Node) -> float:
-        return abs(node.attr) if node.op == "const" else self._bounds.get(node, math.inf)
+        return abs(node.attr) if node.op is Op.CONST else self._bounds.get(node, math.inf)
 
     def _track_bound(self, node: Node) -> None:
-        if node.op in ("add", "sub", "min", "max", "neg"):
+        if node.op in (Op.ADD, Op.SUB, Op.MIN, Op.MAX, Op.NEG):
             self._bounds[node] = sum(map(self._bound, node.args))
-        elif node.op == "mul":
+        elif node.op is Op.MUL:
             self._bounds[node] = math.prod(map(self._bound, node.args))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ... import ir
-from ...ir import Likelihood, Node
+from ...ir import Likelihood, Node, Op
 from . import arithmetic, memory
 from .contraction import contract
 from .masking import apply_masks
@@ -36,7 +36,7 @@ class Module:
 
 def print_module(kernel: ir.Kernel, target: Target, registers: int | None = None) -> Module:
     leaves = [leaf for leaf in kernel.leaves if leaf is not ir.MEMBER]
-    if any(leaf.op == "texture" for leaf in leaves):
+    if any(leaf.op is Op.TEXTURE for leaf in leaves):
         raise ValueError("a CPU has no texture units: interpolate in a buffer instead")
     lanes = choose_lanes(kernel, target, registers)
     main = schedule(kernel, lanes.count)
@@ -121,7 +121,7 @@ class _Function:
         for node in block:
             if node.op in ir.OPERATIONS:
                 w.define(node, arithmetic.operation(w, node))
-            elif node.op == "store" and len(node.args) == 4:
+            elif node.op is Op.STORE and len(node.args) == 4:
                 self._queue_scatter(node)
             else:
                 if self._scatters and self._must_follow_scatters(node):
@@ -139,9 +139,9 @@ class _Function:
         self._scatters.append(store)
 
     def _must_follow_scatters(self, node: Node) -> bool:
-        if node.op in ("load", "store"):
+        if node.op in ir.ACCESSES:
             return any(store.args[0] is node.args[0] for store in self._scatters)
-        return node.op not in ("get", "set", "variable", "read", "result")
+        return node.op not in (Op.GET, Op.SET, Op.VARIABLE, Op.READ, Op.RESULT)
 
     def _flush_scatters(self) -> None:
         if self._scatters:
@@ -151,37 +151,37 @@ class _Function:
     def _statement(self, node: Node) -> Value | None:
         w, args = self._w, node.args
         match node.op:
-            case "variable":
+            case Op.VARIABLE:
                 slot = w.allocate(w.node_type(node))
                 w.store(w.operand(args[0], node in w.varying), slot)
                 return slot
-            case "get":
+            case Op.GET:
                 return w.load(w.node_type(node), w.operand(args[0]))
-            case "set":
+            case Op.SET:
                 w.store(w.operand(args[1], args[0] in w.varying), w.operand(args[0]))
-            case "array":
+            case Op.ARRAY:
                 assert isinstance(node, ir.Memory)
                 return self.frame.place(node)
-            case "read" | "load":
+            case Op.READ | Op.LOAD:
                 return memory.load(w, node)
-            case "store":
+            case Op.STORE:
                 memory.store(w, node)
-            case "load_lanes":
+            case Op.LOAD_LANES:
                 return memory.load_lanes(w, node)
-            case "store_lanes":
+            case Op.STORE_LANES:
                 memory.store_lanes(w, node)
-            case "if":
+            case Op.IF:
                 self._if(node)
-            case "for":
+            case Op.FOR:
                 self._for(node)
-            case "while":
+            case Op.WHILE:
                 self._while(node)
-            case "call":
+            case Op.CALL:
                 return self._call(node)
-            case "result":
+            case Op.RESULT:
                 packed = w.operand(args[0])
                 return w.compute(w.node_type(node), f"extractvalue {packed}, {node.attr}")
-            case "lane" | "any" | "count" | "first" | "lockstep_min":
+            case Op.LANE | Op.ANY | Op.COUNT | Op.FIRST | Op.LOCKSTEP_MIN:
                 return self._across_lanes(node)
             case _:
                 return self._thread_statement(node)
@@ -231,36 +231,36 @@ class _Function:
 
     def _across_lanes(self, node: Node) -> Value:
         w, type = self._w, self._w.type_of(node.type, False)
-        if node.op == "lane":
+        if node.op is Op.LANE:
             return w.lane_numbers(type)
-        if node.op == "first":
+        if node.op is Op.FIRST:
             return w.compute(type, f"extractelement {w.operand(node.args[0], True)}, i32 0")
-        if node.op == "lockstep_min":
+        if node.op is Op.LOCKSTEP_MIN:
             x = w.operand(node.args[0])
             name = f"llvm.vector.reduce.{arithmetic.sign_letter(node.type)}min.{mangled(x.type)}"
             return w.call(type, name, x) if x.is_vector else x
         mask = w.operand(node.args[0], True)
-        if node.op == "count":
+        if node.op is Op.COUNT:
             return w.intrinsic("ctpop", w.lane_bits(mask))
         return w.call("i1", f"llvm.vector.reduce.or.{mangled(w.flags_type)}", w.flags(mask))
 
     def _thread_statement(self, node: Node) -> Value | None:
         w = self._w
         match node.op:
-            case "poll":
+            case Op.POLL:
                 fuel = self._add_to(Thread.FUEL, literal("i64", -node.attr))
                 with w.only_if(w.compare("icmp slt", fuel, 0), RARELY):
                     resume = w.fresh()
                     cancelled = w.compute("i1", f"call fastcc i1 @heartbeat({_CONTEXT})")
                     w.branch(cancelled, self._cancelled, resume, RARELY)
                     w.label(resume)
-            case "report":
+            case Op.REPORT:
                 self._add_to(Thread.UNREPORTED, w.operand(node.args[0]))
-            case "claim":
+            case Op.CLAIM:
                 return w.compute("i64", f"call fastcc i64 @claim({_CONTEXT})")
-            case "chunk_end":
+            case Op.CHUNK_END:
                 return w.load("i64", w.compute("ptr", field_address(Thread.END)))
-            case "assign":
+            case Op.ASSIGN:
                 members = w.allocate(w.node_type(node))
                 idle = w.lane_bits(w.operand(node.args[0], True))
                 w.do(f"call fastcc void @assign({_CONTEXT}, {idle}, {members})")

@@ -18,7 +18,7 @@ The result still describes a single lane, and is masked like any other code. It 
 from __future__ import annotations
 
 from ... import ir
-from ...ir import BOOL, I32, I64, VOID, Likelihood, Node
+from ...ir import BOOL, I32, I64, VOID, Likelihood, Node, Op
 from .lowering import Lowering
 from .target import BUFFER_ACCESS_COST
 
@@ -34,7 +34,7 @@ def schedule(kernel: ir.Kernel, lanes: int) -> ir.Function:
     return ir.Function(kernel.name, (), builder.block, ())
 
 
-def _emit(op: str, type: ir.Type, *args: Node) -> Node:
+def _emit(op: Op, type: ir.Type, *args: Node) -> Node:
     return ir.active_builder.get().append(Node(op, type, args))
 
 
@@ -43,14 +43,14 @@ def _run_in_blocks(kernel: ir.Kernel, lanes: int) -> None:
     lowering = Lowering(kernel)
     more = ir.variable(ir.TRUE)
     with ir.repeat_while(more):
-        first = _emit("claim", I64)
-        size = _emit("chunk_end", I64) - first
-        with ir.loop(0, ir.op("quotient", size + (lanes - 1), lanes)) as block:
+        first = _emit(Op.CLAIM, I64)
+        size = _emit(Op.CHUNK_END, I64) - first
+        with ir.loop(0, ir.op(Op.QUOTIENT, size + (lanes - 1), lanes)) as block:
             left = ir.cast(ir.minimum(size - block * lanes, lanes), I32)
-            lowering.member = (first + block * lanes) + _emit("lane", I64)
-            with ir.when(_emit("lane", I32) < left, Likelihood.FIRST_LANE):
+            lowering.member = (first + block * lanes) + _emit(Op.LANE, I64)
+            with ir.when(_emit(Op.LANE, I32) < left, Likelihood.FIRST_LANE):
                 lowering.block([*kernel.setup, *kernel.start, *kernel.finish])
-        _emit("report", VOID, size)
+        _emit(Op.REPORT, VOID, size)
         more.set(size > 0)
 
 
@@ -71,12 +71,12 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
     member = ir.variable(0, I64)
     more = ir.variable(ir.TRUE)
     with ir.repeat_while(more):
-        assigned = _emit("assign", I64, ~running.get())
+        assigned = _emit(Op.ASSIGN, I64, ~running.get())
         fresh = assigned >= 0
         occupied = fresh | running.get()
         member.set(ir.select(fresh, assigned, member.get()))
-        queue_has_more = ir.equal(_emit("count", I64, occupied), lanes)
-        with ir.when(_emit("any", BOOL, occupied)):
+        queue_has_more = ir.equal(_emit(Op.COUNT, I64, occupied), lanes)
+        with ir.when(_emit(Op.ANY, BOOL, occupied)):
             lowering.member = member.get()
             lowering.block(kernel.setup)
             with ir.when(fresh):
@@ -86,19 +86,19 @@ def _run_with_refills(kernel: ir.Kernel, lanes: int) -> None:
 
             tolerated = ir.const(_tolerated_idle_passes(kernel, lanes), I64)
             patience = ir.variable(ir.select(queue_has_more, tolerated, 2**62))
-            stepping = ir.variable(_emit("any", BOOL, running.get()))
+            stepping = ir.variable(_emit(Op.ANY, BOOL, running.get()))
             with ir.repeat_while(stepping):
                 with ir.when(running.get(), Likelihood.SOME_LANE):
-                    _emit("abandon", VOID, *(lowering.new[old] for old in only_for_steps))
+                    _emit(Op.ABANDON, VOID, *(lowering.new[old] for old in only_for_steps))
                     lowering.block(kernel.step)
-                busy = _emit("count", I64, running.get())
+                busy = _emit(Op.COUNT, I64, running.get())
                 patience.set(patience.get() + busy - lanes)
                 stepping.set((busy > 0) & (patience.get() > 0))
 
             finished = occupied & ~running.get()
             with ir.when(finished):
                 lowering.block(kernel.finish)
-            _emit("report", VOID, _emit("count", I64, finished))
+            _emit(Op.REPORT, VOID, _emit(Op.COUNT, I64, finished))
         more.set(queue_has_more)
 
 
@@ -106,7 +106,7 @@ def _start_in_declared_state(lowering: Lowering, start: ir.Block) -> None:
     for old in start:
         if old not in lowering.new:
             lowering.block([old])
-        elif old.op == "variable":
+        elif old.op is Op.VARIABLE:
             lowering.new[old].set(lowering.value(old.args[0]))
 
 
@@ -114,15 +114,15 @@ def _imitate_first_lane(state: list[Node]) -> None:
     """Give empty lanes plausible numbers. A step from zeros may be full of slow subnormals."""
     for variable in state:
         if isinstance(variable, ir.Variable) and variable.type.is_float:
-            variable.set(_emit("first", variable.type, variable.get()))
+            variable.set(_emit(Op.FIRST, variable.type, variable.get()))
 
 
 def _tolerated_idle_passes(kernel: ir.Kernel, lanes: int) -> int:
     """Waiting until idle lanes have wasted what a refill costs is within twice the best choice."""
     refill = [*kernel.setup, *kernel.start, *kernel.finish]
     accesses = sum(
-        node.op in ("read", "load", "store")
-        and node.args[0].op == "buffer"
+        node.op in (Op.READ, Op.LOAD, Op.STORE)
+        and node.args[0].op is Op.BUFFER
         and not ir.is_const(node.args[1])
         for node in ir.walk(refill)
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ... import ir
+from ...ir import Op
 
 # A second register of lanes fills the gaps in a chain of dependent instructions. It is left out
 # where it would mostly cost compile time or cache: past this much code or this many array items,
@@ -92,7 +93,7 @@ def _operations_a_cycle(blocks: list[ir.Block]) -> float:
     """How many could run at once, in the loop that takes most of the time if there is one."""
     total = sum(map(ir.run_cost, blocks))
     for node in ir.walk(*blocks):
-        if node.op in ("for", "while") and 2 * ir.run_cost([node]) > total:
+        if node.op in ir.LOOPS and 2 * ir.run_cost([node]) > total:
             blocks = [*node.blocks, *(function.body for function in ir.callees(*node.blocks))]
     return sum(node.op in ir.OPERATIONS for node in ir.walk(*blocks)) / _longest_chain(blocks)
 
@@ -104,8 +105,8 @@ def _longest_chain(blocks: list[ir.Block]) -> int:
         start = max((ready.get(arg, 0) for arg in node.args), default=0)
         if node.op in ir.OPERATIONS:
             ready[node] = start + max(4, 2 * ir.OPERATIONS[node.op].cost)
-        elif node.op == "call":
+        elif node.op is Op.CALL:
             ready[node] = start + _longest_chain([node.attr.body])
         else:
-            ready[node.args[0] if node.op in ("set", "store") else node] = start
+            ready[node.args[0] if node.op in ir.WRITES else node] = start
     return max([1, *ready.values()])

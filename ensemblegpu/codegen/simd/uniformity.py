@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ... import ir
-from ...ir import Node
+from ...ir import Node, Op
 
-_PER_LANE = frozenset({"lane", "assign"})
-_ACROSS_LANES = frozenset({"lockstep_min", "any", "count", "first"})
+_PER_LANE = frozenset({Op.LANE, Op.ASSIGN})
+_ACROSS_LANES = frozenset({Op.LOCKSTEP_MIN, Op.ANY, Op.COUNT, Op.FIRST})
 
 
 def find_varying(main: ir.Function) -> set[Node]:
@@ -37,26 +37,26 @@ class _Dependencies:
                 self.seeds.append(node)
             elif node.op in _ACROSS_LANES:
                 continue
-            elif node.op in ("variable", "array"):
+            elif node.op in ir.DECLARATIONS:
                 self._declared_depth[node] = len(guards)
-            elif node.op in ("set", "store"):
+            elif node.op in ir.WRITES:
                 target = node.args[0]
                 if target not in self._declared_depth:
                     continue
                 # Lanes part ways if only some of those that see the declaration get here.
                 sources = (*node.args[1:], *guards[self._declared_depth[target] :])
-            elif node.op == "call":
+            elif node.op is Op.CALL:
                 for operand, param in zip(node.args, node.attr.params, strict=True):
                     self.dependents[operand].append(param)
                     if isinstance(operand, ir.Memory):
                         self.seeds.append(operand)
                 continue
-            elif node.op == "result":
+            elif node.op is Op.RESULT:
                 sources = (node.args[0].attr.results[node.attr],)
             elif node.blocks:
                 for inner in node.blocks:
                     self.add_block(inner, [*guards, *node.args])
                 # Lanes that start a loop together count alike for as long as they are in it.
-                sources = node.args[:1] if node.op == "for" else ()
+                sources = node.args[:1] if node.op is Op.FOR else ()
             for source in sources:
                 self.dependents[source].append(target)

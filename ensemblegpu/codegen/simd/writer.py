@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ... import ir
-from ...ir import BOOL, Node
+from ...ir import BOOL, Node, Op
 from .support import FIRST_ARGUMENT
 from .target import Lanes
 
@@ -221,7 +221,7 @@ class Writer:
 
     def operand(self, node: Node, as_vector: bool = False) -> Value:
         """The node's value: a scalar if it is uniform, unless a vector is asked for."""
-        if node.op == "const":
+        if node.op is Op.CONST:
             return literal(self.type_of(node.type, as_vector), _constant_text(node))
         if node not in self._values:
             with self._writing_to(self.entry):
@@ -265,7 +265,7 @@ class Writer:
     def _load_leaf(self, leaf: Node) -> Value:
         index = literal("i64", FIRST_ARGUMENT + self._slots[leaf])
         slot = self.offset("i64", Value("ptr", "%launch"), index)
-        if leaf.op == "buffer":
+        if leaf.op is Op.BUFFER:
             return self.load("ptr", slot)
         if leaf.type.is_float:
             return self.convert("fptrunc", self.load("double", slot), SCALAR_TYPES[leaf.type])

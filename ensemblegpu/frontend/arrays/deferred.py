@@ -13,6 +13,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ..values.constants import plain
 from ..values.conversions import convert, tagged
 from ..values.dtypes import Held, kind_held, to_dtype
@@ -189,7 +190,7 @@ def _is_worth_deferring(values: Sequence[Any]) -> bool:
 
 def _result_type(function: Callable[..., Any], operands: Sequence[Any]) -> Held:
     trace = current()
-    failed, unknown = trace.failed, Scalar(ir.Node("param", trace.real))
+    failed, unknown = trace.failed, Scalar(ir.Node(Op.PARAM, trace.real))
     with trace.builder.nested([]):
         samples = [
             x.flat[0] if x.size == 1 else tagged(convert(unknown, kind_of(x)), held_as(x))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ..values.constants import concrete, plain, sources, specialised
 from ..values.conversions import stored, tagged
 from ..values.dtypes import Held, IntegerWhere, kind_held
@@ -53,11 +54,11 @@ def checked_index(index: Any, length: int) -> ir.Node:
     counter = trace.counters.get(node)
     if counter is not None and counter[1] >= 0 and counter[2] < length:
         return counter[0]
-    if node.op == "read" and kind_of(index) is REAL:
+    if node.op is Op.READ and kind_of(index) is REAL:
         trace.inputs.can_fix(sources([node]) or set(), "an index")
     valid = (node >= -length) & (node < length)
     if kind_of(index) is REAL:
-        valid = valid & ir.equal(node, ir.op("trunc", node))
+        valid = valid & ir.equal(node, ir.op(Op.TRUNC, node))
     trace.fail(~valid, IndexError)
     if not length:
         raise IndexError("an empty sequence is indexed")
@@ -193,13 +194,13 @@ def _without_full_slices(key: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _terms(node: ir.Node, scale: float, found: dict[Any, float], depth: int = 8) -> None:
     """Add the node to a sum of multiples of other nodes, whose constant is under None."""
-    if node.op == "const":
+    if node.op is Op.CONST:
         found[None] = found.get(None, 0) + scale * node.attr
-    elif depth and node.op in ("add", "sub"):
+    elif depth and node.op in (Op.ADD, Op.SUB):
         _terms(node.args[0], scale, found, depth - 1)
-        _terms(node.args[1], scale if node.op == "add" else -scale, found, depth - 1)
-    elif depth and node.op == "mul" and "const" in (node.args[0].op, node.args[1].op):
-        factor, other = node.args if node.args[0].op == "const" else node.args[::-1]
+        _terms(node.args[1], scale if node.op is Op.ADD else -scale, found, depth - 1)
+    elif depth and node.op is Op.MUL and Op.CONST in (node.args[0].op, node.args[1].op):
+        factor, other = node.args if node.args[0].op is Op.CONST else node.args[::-1]
         _terms(other, scale * factor.attr, found, depth - 1)
     else:
         found[node] = found.get(node, 0) + scale

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ..values.constants import plain
 from ..values.storage import Stored, live
 from ..values.symbolic import BOOL, COMPLEX, Array, Kind, Scalar, kind_of, real_node
@@ -27,11 +28,11 @@ def memory_of(x: Any) -> ir.Memory:
 
 
 def _whole_buffer(nodes: Sequence[ir.Node]) -> ir.Memory | None:
-    if nodes[0].op != "read":
+    if nodes[0].op is not Op.READ:
         return None
     memory = nodes[0].args[0]
     for i, node in enumerate(nodes):
-        if node.op != "read" or node.args[0] is not memory or not ir.is_const(node.args[1], i):
+        if node.op is not Op.READ or node.args[0] is not memory or not ir.is_const(node.args[1], i):
             return None
     assert isinstance(memory, ir.Memory)
     return memory

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ..values.conversions import convert, widened
 from ..values.dtypes import (
     Held,
@@ -135,7 +136,7 @@ def apply(function: np.ufunc, run: Callable[..., Any], *numbers: Any) -> Any:
     result = run(*operands)
     if function is np.power and kind_held(held) is INT:
         current().fail(real_node(operands[1]) < 0, ValueError)
-        result = Scalar(ir.op("rint", real_node(result)), INT)
+        result = Scalar(ir.op(Op.RINT, real_node(result)), INT)
     return convert(result if type(result) is Scalar else convert(result, kind_of(result)), held)
 
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ... import ir
+from ...ir import Op
 from ..values.storage import restore, side_table, writable
 from ..values.symbolic import MISSING, UNUSED
 from ..values.trace import conjunction, refuse
@@ -232,7 +233,7 @@ class _Generator:
         yield from then
 
     def _either(self, condition: ir.Node, then: Values, otherwise: Values) -> Values:
-        if condition.op == "const":
+        if condition.op is Op.CONST:
             yield from then if condition.attr else otherwise
         else:
             self.trace.decisions.append(condition)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ..arrays import narrow
 from ..arrays.making import collapsed
 from ..values import scalars
@@ -76,7 +77,7 @@ UNARY = {
 }
 _ARRAYS = (Array, np.ndarray, Masked)
 _UNLIKE_FOR_BOOLEANS = (scalars.add, scalars.subtract, scalars.negative, scalars.invert)
-_REAL_OPS = frozenset({"add", "sub", "mul"})
+_REAL_OPS = {"add": Op.ADD, "sub": Op.SUB, "mul": Op.MUL}
 
 
 def _on_numbers(rule: Operator, *numbers: Any) -> Any:
@@ -84,7 +85,7 @@ def _on_numbers(rule: Operator, *numbers: Any) -> Any:
         return narrow.apply(rule.numpy, rule.on_numbers, *numbers)
     if rule.on_numbers in _UNLIKE_FOR_BOOLEANS and all(kind_of(x) is BOOL for x in numbers):
         python = conjunction(map(scalars.where_python, numbers))
-        if python.op != "const":
+        if python.op is not Op.CONST:
             own = [boolean(bool_node(x)) for x in numbers]
             return branch(python, lambda: rule.python(*own), lambda: rule.on_numbers(*numbers))
     return rule.on_numbers(*numbers)
@@ -99,7 +100,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
             and name in _REAL_OPS
             and a.integer is a.narrow is b.narrow is a.python is b.python is None
         ):
-            node = current().builder.pure(name, a.node.type, (a.node, b.node))
+            node = current().builder.pure(_REAL_OPS[name], a.node.type, (a.node, b.node))
             return Scalar(node, REAL, None, a.numpy or b.numpy)
         if (type_b is Scalar or type_b in NUMBER_KINDS) and rule.on_numbers:
             return _on_numbers(rule, a, b)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import ir
 from ...errors import ModelError
+from ...ir import Op
 from ..values.scalars import choose, is_python_known, may_be_python, where_integer, where_python
 from ..values.storage import UNBORN, born, live, restore, side_table, touch
 from ..values.symbolic import (
@@ -231,7 +232,7 @@ def merge(condition: ir.Node, a: Any, b: Any) -> Any:
     """`a` if the condition holds, else `b`."""
     if b is UNUSED or same(a, b):
         return a
-    if a is UNUSED or condition.op == "const":
+    if a is UNUSED or condition.op is Op.CONST:
         return a if a is not UNUSED and condition.attr else b
     if number_kind(a) is not None and number_kind(b) is not None:
         merged = choose(condition, a, b)
@@ -267,7 +268,7 @@ def presence(entry: Any) -> tuple[ir.Node, Any]:
 
 
 def maybe(condition: ir.Node, value: Any) -> Any:
-    if condition.op == "const":
+    if condition.op is Op.CONST:
         return value if condition.attr else MISSING
     current().has_gaps = True
     return Maybe(condition, value)
@@ -286,7 +287,7 @@ def require(entry: Any, error: Exception) -> Any:
 
 def decided(condition: ir.Node) -> bool | None:
     """The condition's value, if it is known on this path."""
-    if condition.op == "const":
+    if condition.op is Op.CONST:
         return bool(condition.attr)
     conditions = current().conditions
     if conditions and (condition in conditions or ~condition in conditions):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ..evaluator.frames import cell_table
 from ..values.storage import side_table, stand_in
 from ..values.trace import NoDerivative, current, refuse
@@ -141,7 +142,7 @@ class Inputs(Packing):
         return self.observed[buffer, index, summary]
 
     def whole_exponent(self, node: ir.Node, most: int) -> int | None:
-        if node.op != "read" or node.args[1].op != "const":
+        if node.op is not Op.READ or node.args[1].op is not Op.CONST:
             return None
         cell = (node.args[0].attr, node.args[1].attr)
         if not self._is_constant(cell):

@@ -10,6 +10,7 @@ from operator import or_
 from typing import TYPE_CHECKING, Any
 
 from ... import ir
+from ...ir import Op
 from .parts import ArrayPart, Cell, NumberPart, Part, RecordPart, SequencePart
 
 if TYPE_CHECKING:
@@ -75,32 +76,32 @@ class _Sources(ir.Rewriter):
                 self._next_cells.update(zip(cells, [*cells[1:], None], strict=True))
 
     def of(self, old: ir.Node) -> Any:
-        if old.op == "const" and old.type.is_float:
+        if old.op is Op.CONST and old.type.is_float:
             return _if_nan(old, _Source.CONSTANT)
         return self._sources.get(old, _NONE)
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
         new, sources = super().node(old, args), [self.of(arg) for arg in old.args]
         match old.op:
-            case "read":
+            case Op.READ:
                 self._sources[old] = self._of_input(new, *args)
-            case "select":
+            case Op.SELECT:
                 chosen = ir.select(args[0], *sources[1:])
                 is_plain = sources[0] is _NONE
                 self._sources[old] = (
                     chosen if is_plain else chosen | sources[0] & _Source.MISSING.value
                 )
-            case "variable":
+            case Op.VARIABLE:
                 self._sources[old] = ir.variable(sources[0])
-            case "get":
+            case Op.GET:
                 self._sources[old] = sources[0].get()
-            case "set":
+            case Op.SET:
                 sources[0].set(sources[1])
-            case "array":
+            case Op.ARRAY:
                 self._sources[old] = ir.array(ir.I32, new.size)
-            case "load":
+            case Op.LOAD:
                 self._sources[old] = sources[0][args[1]]
-            case "store":
+            case Op.STORE:
                 sources[0][args[1]] = sources[2]
             case _ if given := [each for each in sources if each is not _NONE and not old.blocks]:
                 self._sources[old] = reduce(or_, given)
@@ -112,7 +113,7 @@ class _Sources(ir.Rewriter):
             after = self._next_cells[cell] or cell
             following = ir.buffer(after[0], value.type)[after[1]]
         elif length := self._row_lengths.get(buffer.attr):
-            is_last = ir.equal(ir.op("remainder", index + 1, length), 0)
+            is_last = ir.equal(ir.op(Op.REMAINDER, index + 1, length), 0)
             following = buffer[ir.select(is_last, index, index + 1)]
         else:
             return _if_nan(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from .storage import live
 from .symbolic import (
     COMPLEX,
@@ -124,12 +125,12 @@ def sources(nodes: Iterable[ir.Node]) -> set[tuple[str, int]] | None:
     cells, seen, pending = set(), set(), list(nodes)
     while pending:
         node = pending.pop()
-        if node in seen or node.op == "const":
+        if node in seen or node.op is Op.CONST:
             continue
         seen.add(node)
-        if node.op == "read":
+        if node.op is Op.READ:
             memory, index = node.args
-            cells.add((memory.attr, index.attr if index.op == "const" else -1))
+            cells.add((memory.attr, index.attr if index.op is Op.CONST else -1))
             pending.append(index)
         elif node.op in ir.OPERATIONS:
             pending.extend(node.args)
@@ -154,9 +155,9 @@ def _known(value: Any) -> Any:
 
 
 def _number(node: ir.Node) -> Any:
-    if node.op == "const":
+    if node.op is Op.CONST:
         return node.attr
-    if node.op != "read" or node.args[1].op != "const":
+    if node.op is not Op.READ or node.args[1].op is not Op.CONST:
         raise _Computed
     return current().inputs.rely_on((node.args[0].attr, node.args[1].attr))
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ...ir.core.continuity import Continuity, marked
 from .bounds import exact_limit, magnitude
 from .dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
@@ -49,14 +50,14 @@ def convert(x: Any, held: Held) -> Any:
     if held is COMPLEX:
         real, imaginary = complex_nodes(x)
         return Scalar(real, COMPLEX, imaginary)
-    return Scalar(ir.op("trunc", x.node) if own > held else real_node(x), held)
+    return Scalar(ir.op(Op.TRUNC, x.node) if own > held else real_node(x), held)
 
 
 def stored(x: Any, held: Held) -> Any:
     """As `convert`, for a number that is written into an array that may be one of integers."""
     if isinstance(held, IntegerWhere) and kind_of(x) is REAL:
         node = real_node(x)
-        x = Scalar(ir.select(held.condition, ir.op("trunc", node), node))
+        x = Scalar(ir.select(held.condition, ir.op(Op.TRUNC, node), node))
     return convert(x, held)
 
 
@@ -106,7 +107,7 @@ def _whole(x: Any, held: Narrow | Unsure) -> ir.Node:
     if kind_of(x) is BOOL:
         return node
     if kind_of(x) is REAL:
-        node = ir.op("trunc", node)
+        node = ir.op(Op.TRUNC, node)
     elif low <= limits(held_as(x))[0] and limits(held_as(x))[1] <= high and is_numpy(x):
         return node
     fits, span = (node >= float(low)) & (node < float(high + 1)), float(high - low + 1)
@@ -118,7 +119,7 @@ def _whole(x: Any, held: Narrow | Unsure) -> ir.Node:
         return node
     if magnitude(node) >= exact_limit():
         give_up(~fits & (abs(node) >= exact_limit()))
-    turns = ir.op("floor", (node - float(low)) * (1 / span))
+    turns = ir.op(Op.FLOOR, (node - float(low)) * (1 / span))
     return ir.select(fits, node, node - span * turns)
 
 

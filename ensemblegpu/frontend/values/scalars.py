@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ..library.numerics import complex_math
 from .bounds import exact_limit, is_exact, is_never_negative, magnitude, may_be_a_zero_input
 from .constants import sources
@@ -76,17 +77,17 @@ def from_parts(parts: tuple[ir.Node, ir.Node], numpy: bool = True) -> Scalar:
 
 
 def _select(condition: ir.Node, a: ir.Node, b: ir.Node) -> ir.Node:
-    if condition.op == "not":
+    if condition.op is Op.NOT:
         condition, a, b = condition.args[0], b, a
-    if a.op == "select" and a.args[0] is condition:
+    if a.op is Op.SELECT and a.args[0] is condition:
         a = a.args[1]
-    if b.op == "select" and b.args[0] is condition:
+    if b.op is Op.SELECT and b.args[0] is condition:
         b = b.args[2]
     return ir.select(condition, a, b)
 
 
 def choose(condition: ir.Node, a: Any, b: Any) -> Any:
-    if condition.op == "const":
+    if condition.op is Op.CONST:
         return a if condition.attr else b
     kind, numpy = max(kind_of(a), kind_of(b)), is_numpy(a) or is_numpy(b)
     if kind is BOOL:
@@ -109,20 +110,20 @@ def _promoted(a: Any, b: Any) -> tuple[Kind, bool]:
     return max(kind_of(a), kind_of(b)), is_numpy(a) or is_numpy(b)
 
 
-def _arithmetic(op: str, a: Any, b: Any, kind: Kind, numpy: bool) -> Scalar:
+def _arithmetic(op: Op, a: Any, b: Any, kind: Kind, numpy: bool) -> Scalar:
     trace = current()
     node = trace.builder.pure(op, trace.real, (real_node(a), real_node(b)))
-    if kind is INT and numpy and op == "mul" and magnitude(node) >= 2.0**63:
+    if kind is INT and numpy and op is Op.MUL and magnitude(node) >= 2.0**63:
         give_up(abs(node) >= 2.0**63)  # NumPy wraps, to digits that are lost.
     result = Scalar(node, max(kind, INT), None, numpy)
-    return result if op in ("div", "pow") else _typed_as(result, a, b)
+    return result if op in (Op.DIV, Op.POW) else _typed_as(result, a, b)
 
 
 def _are_judged(*nodes: ir.Node) -> bool:
     """Whether these are a solve's own numbers, whose loss `precision` judges in a wider float."""
     if current().real is ir.F32:
         return sources(nodes) is not None
-    return np.finfo(np.longdouble).nmant > 52 and all(n.op in ("read", "const") for n in nodes)
+    return np.finfo(np.longdouble).nmant > 52 and all(n.op in (Op.READ, Op.CONST) for n in nodes)
 
 
 def _require_told_apart(a: Any, b: Any, digits: float) -> None:
@@ -143,7 +144,7 @@ def add(a: Any, b: Any) -> Any:
         return from_parts((ar + br, imag), numpy)
     if kind is BOOL and numpy:
         return bitwise_or(a, b)
-    return _arithmetic("add", a, b, kind, numpy)
+    return _arithmetic(Op.ADD, a, b, kind, numpy)
 
 
 def subtract(a: Any, b: Any) -> Any:
@@ -154,7 +155,7 @@ def subtract(a: Any, b: Any) -> Any:
     if kind is BOOL and numpy:
         raise TypeError("NumPy's booleans cannot be subtracted")
     _require_told_apart(a, b, 0.5)
-    return _arithmetic("sub", a, b, kind, numpy)
+    return _arithmetic(Op.SUB, a, b, kind, numpy)
 
 
 def multiply(a: Any, b: Any) -> Any:
@@ -167,7 +168,7 @@ def multiply(a: Any, b: Any) -> Any:
         return from_parts((scale * re, scale * im), numpy)
     if kind is BOOL and numpy:
         return bitwise_and(a, b)
-    return _arithmetic("mul", a, b, kind, numpy)
+    return _arithmetic(Op.MUL, a, b, kind, numpy)
 
 
 def _raises_on_zero(dividend: Any, divisor: Any, kind: Kind, numpy: bool) -> None:
@@ -194,7 +195,7 @@ def divide(a: Any, b: Any) -> Any:
     kind, numpy = _promoted(a, b)
     _raises_on_zero(a, b, REAL, numpy)
     if kind is not COMPLEX:
-        return _arithmetic("div", a, b, REAL, numpy)
+        return _arithmetic(Op.DIV, a, b, REAL, numpy)
     if kind_of(b) is COMPLEX:
         return from_parts(complex_math.divide(complex_nodes(a), complex_nodes(b)), numpy)
     (re, im), divisor = complex_nodes(a), real_node(b)
@@ -204,7 +205,7 @@ def divide(a: Any, b: Any) -> Any:
 def _exact_integer(x: Any) -> ir.Node:
     """Where every digit of an integer matters, one too long for a float fails its member."""
     node = real_node(x)
-    if kind_of(x) is INT and node.op != "trunc":
+    if kind_of(x) is INT and node.op is not Op.TRUNC:
         give_up(abs(node) >= exact_limit())
     return node
 
@@ -214,7 +215,7 @@ def _truncated_division(a: Any, b: Any) -> tuple[ir.Node, ir.Node, ir.Node, ir.N
     kind, numpy = _promoted(a, b)
     _raises_on_zero(a, b, kind, numpy)
     x, y = (_exact_integer(v) if kind is INT else real_node(v) for v in (a, b))
-    rest = ir.op("fmod", x, y)
+    rest = ir.op(Op.FMOD, x, y)
     return x, y, rest, ir.select(y < 0, rest > 0, rest < 0)
 
 
@@ -232,7 +233,7 @@ def remainder(a: Any, b: Any) -> Scalar:
 
 def floor_divide(a: Any, b: Any) -> Scalar:
     x, y, rest, other_way = _truncated_division(a, b)
-    whole = ir.op("rint", (x - rest) / y)
+    whole = ir.op(Op.RINT, (x - rest) / y)
     whole = ir.select(other_way, whole - 1, whole)
     return _typed_as(_zero_for_integers(a, b, ir.select(ir.equal(y, 0), x / y, whole)), a, b)
 
@@ -257,12 +258,12 @@ def power(a: Any, b: Any) -> Any:
     base, exponent, node = real_node(a), real_node(b), result.node
     if kind is INT:
         result = Scalar(node, REAL, None, numpy)
-        result.integer = None if exponent.op == "const" and exponent.attr < 0 else exponent >= 0
+        result.integer = None if exponent.op is Op.CONST and exponent.attr < 0 else exponent >= 0
         if numpy and math.log2(magnitude(base) + 1) * magnitude(exponent) >= 63:
             give_up(abs(node) >= 2.0**63)
     elif not numpy:
         overflows_if_caught(node, base, exponent)
-        is_fraction = ir.op("floor", exponent) < exponent if kind_of(b) is REAL else ir.FALSE
+        is_fraction = ir.op(Op.FLOOR, exponent) < exponent if kind_of(b) is REAL else ir.FALSE
         if node is not base and is_fraction is not ir.FALSE and not is_never_negative(base):
             trace.complex_powers[node] = (base < 0) & is_fraction
     return result
@@ -319,17 +320,17 @@ def _power(a: Any, b: Any) -> Any:
             result = _whole_power(_typed_as(base, a, b), abs(int(b)))
             return result if b > 0 else divide(1.0, result)
         if abs(b) in (0.5, 1.5) and kind is not COMPLEX:
-            root = ir.op("sqrt", real_node(a))
+            root = ir.op(Op.SQRT, real_node(a))
             root = root if abs(b) == 0.5 else root * real_node(a)
             return Scalar(root if b > 0 else 1 / root, REAL, None, numpy)
     if kind is COMPLEX:
         return from_parts(complex_math.power(complex_nodes(a), complex_nodes(b)), numpy)
     if type(a) is not Scalar and a in (2, math.e):
-        return Scalar(ir.op("exp2" if a == 2 else "exp", real_node(b)), REAL, None, numpy)
-    return _arithmetic("pow", a, b, REAL, numpy)
+        return Scalar(ir.op(Op.EXP2 if a == 2 else Op.EXP, real_node(b)), REAL, None, numpy)
+    return _arithmetic(Op.POW, a, b, REAL, numpy)
 
 
-def _bitwise(op: str) -> Callable[[Any, Any], Any]:
+def _bitwise(op: Op) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
         kind, numpy = _promoted(a, b)
         if kind > INT:
@@ -342,7 +343,7 @@ def _bitwise(op: str) -> Callable[[Any, Any], Any]:
     return apply
 
 
-bitwise_and, bitwise_or, bitwise_xor = map(_bitwise, ("and", "or", "xor"))
+bitwise_and, bitwise_or, bitwise_xor = map(_bitwise, (Op.AND, Op.OR, Op.XOR))
 
 
 def _shift_scale(a: Any, count: Any) -> Any:
@@ -352,7 +353,7 @@ def _shift_scale(a: Any, count: Any) -> Any:
     bits = real_node(count)
     current().fail(bits < 0, ValueError)
     give_up(bits > 62)
-    scale = ir.op("shl", 1, ir.cast(ir.clamp(bits, 0, 62), ir.I64))
+    scale = ir.op(Op.SHL, 1, ir.cast(ir.clamp(bits, 0, 62), ir.I64))
     return Scalar(ir.cast(scale, current().real), INT, None, numpy)
 
 
@@ -364,7 +365,7 @@ def right_shift(a: Any, b: Any) -> Any:
     return floor_divide(a, _shift_scale(a, b))
 
 
-def _ordering(op: str, swapped: bool) -> Callable[[Any, Any], Any]:
+def _ordering(op: Op, swapped: bool) -> Callable[[Any, Any], Any]:
     def compare(a: Any, b: Any) -> Any:
         x, y = real_node(a), real_node(b)
         require_real(a, b)
@@ -375,8 +376,8 @@ def _ordering(op: str, swapped: bool) -> Callable[[Any, Any], Any]:
     return compare
 
 
-less, less_equal = _ordering("lt", False), _ordering("le", False)
-greater, greater_equal = _ordering("lt", True), _ordering("le", True)
+less, less_equal = _ordering(Op.LT, False), _ordering(Op.LE, False)
+greater, greater_equal = _ordering(Op.LT, True), _ordering(Op.LE, True)
 
 
 def equal(a: Any, b: Any) -> Any:
@@ -407,7 +408,7 @@ def positive(x: Scalar) -> Scalar:
 
 def absolute(x: Scalar) -> Scalar:
     if x.imag is not None:
-        return Scalar(ir.op("hypot", x.node, x.imag), REAL, None, x.numpy)
+        return Scalar(ir.op(Op.HYPOT, x.node, x.imag), REAL, None, x.numpy)
     if x.kind is BOOL:
         return x if x.numpy else positive(x)
     return _typed_as(Scalar(abs(x.node), x.kind, None, x.numpy), x)
@@ -421,7 +422,7 @@ def invert(x: Scalar) -> Scalar:
     return Scalar(-1 - real_node(x), INT, None, x.numpy)
 
 
-def rounded(op: str, x: Any) -> Scalar:
+def rounded(op: Op, x: Any) -> Scalar:
     """Python's `int`, `round`, `math.floor` and the like, which give integers."""
     node = real_node(x)
     if kind_of(x) is REAL:

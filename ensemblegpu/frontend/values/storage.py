@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ... import ir
+from ...ir import Op
 from .dtypes import Held
 from .reach import is_librarys
 from .registry import dispatch
@@ -69,7 +70,7 @@ def input_scalar(buffer: str, index: int, kind: Kind, numpy: bool = True) -> Sca
     if kind is BOOL:
         flag = trace.reads.get((buffer, ~index))
         if flag is None:
-            flag = ir.Node("ne", ir.BOOL, (node, ir.const(0, trace.real)))
+            flag = ir.Node(Op.NE, ir.BOOL, (node, ir.const(0, trace.real)))
             trace.reads[buffer, ~index] = flag
         node = flag
     scalar = Scalar(node, kind, trace.read(buffer, index + 1) if kind is COMPLEX else None, numpy)

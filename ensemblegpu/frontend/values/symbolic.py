@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from .dtypes import BOOL as BOOL
 from .dtypes import COMPLEX as COMPLEX
 from .dtypes import DTYPE_KINDS as DTYPE_KINDS
@@ -368,7 +369,7 @@ def bool_node(x: Any) -> ir.Node:
 
 def boolean(node: ir.Node, numpy: bool = False) -> Any:
     """The value that a condition stands for: a plain one if it is known."""
-    if node.op == "const":
+    if node.op is Op.CONST:
         return np.bool_(node.attr) if numpy else node.attr
     return Scalar(node, BOOL, None, numpy)
 

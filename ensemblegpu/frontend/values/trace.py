@@ -13,6 +13,7 @@ import numpy as np
 from ... import ir
 from ...arguments.bare import lost_unit
 from ...errors import ModelError
+from ...ir import Op
 
 if TYPE_CHECKING:
     from ..evaluator.paths import Junction
@@ -290,7 +291,7 @@ class Trace:
         node = self.reads.get((buffer, index))
         if node is None:
             args = (ir.buffer(buffer, self.real), ir.const(index, ir.I32))
-            node = self.reads[buffer, index] = ir.Node("read", self.real, args)
+            node = self.reads[buffer, index] = ir.Node(Op.READ, self.real, args)
         return node
 
     def data(self, array: np.ndarray) -> ir.Memory:

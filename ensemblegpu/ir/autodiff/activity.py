@@ -17,15 +17,20 @@ from ..core import builder as build
 from ..core.leaves import is_const
 from ..core.nodes import BOOL, F64, Function, Memory, Node, reachable, walk
 from ..core.operations import OPERATIONS
+from ..core.ops import WRITES, Op
 from ..core.rewrite import without_calls
 
 # Operations that outgrow, or flatten out faster than, any power; and those that are slower.
-EXPONENTIAL = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "tanh", "erf", "erfc"})
-LOGARITHMS = frozenset({"log", "log2", "log10", "log1p", "atanh"})
+EXPONENTIAL = frozenset({Op.EXP, Op.EXP2, Op.EXPM1, Op.SINH, Op.COSH, Op.TANH, Op.ERF, Op.ERFC})
+LOGARITHMS = frozenset({Op.LOG, Op.LOG2, Op.LOG10, Op.LOG1P, Op.ATANH})
 # Operations that can turn a finite operand into an infinity, and those that can turn it back.
-_OVERFLOWING = frozenset({"div", "pow", "exp", "exp2", "expm1", "sinh", "cosh"}) | LOGARITHMS
-_SATURATING = frozenset({"div", "pow", "exp", "exp2", "expm1", "tanh", "atan", "erf", "erfc"})
-_BOUNDED = frozenset({"tanh", "atan", "atan2", "erf", "erfc", "sin", "cos", "asin", "acos"})
+_OVERFLOWING = frozenset({Op.DIV, Op.POW, Op.EXP, Op.EXP2, Op.EXPM1, Op.SINH, Op.COSH}) | LOGARITHMS
+_SATURATING = frozenset(
+    {Op.DIV, Op.POW, Op.EXP, Op.EXP2, Op.EXPM1, Op.TANH, Op.ATAN, Op.ERF, Op.ERFC}
+)
+_BOUNDED = frozenset(
+    {Op.TANH, Op.ATAN, Op.ATAN2, Op.ERF, Op.ERFC, Op.SIN, Op.COS, Op.ASIN, Op.ACOS}
+)
 
 
 class NotDifferentiable(ValueError):
@@ -35,7 +40,7 @@ class NotDifferentiable(ValueError):
         at = f"{node.origin.file}, line {node.origin.line}: " if node.origin else ""
         cause = (
             "a texture lookup has no derivative. Build the Table with texture=False"
-            if node.op == "sample"
+            if node.op is Op.SAMPLE
             else "a value that is written to device memory has no derivative"
         )
         super().__init__(f"{at}{cause}.")
@@ -58,9 +63,9 @@ class Linear(Function):
 
 def written(node: Node) -> Node | None:
     """The variable or array to which the node passes a derivative, if it is a statement."""
-    if node.op == "call":
+    if node.op is Op.CALL:
         return node.args[-1]
-    return node.args[0] if node.op in ("set", "store") else None
+    return node.args[0] if node.op in WRITES else None
 
 
 class Flow:
@@ -84,9 +89,9 @@ class Flow:
             for position in differentiable_operands(node):
                 self._users[node.args[position]].append(target)
                 self._sources[target].append(node.args[position])
-        self.reads = [node for node in nodes if node.op == "read" and node.type.is_float]
-        self._calls = [node for node in nodes if node.op == "call"]
-        self.has_memory = any(node.op in ("variable", "load", "store") for node in nodes)
+        self.reads = [node for node in nodes if node.op is Op.READ and node.type.is_float]
+        self._calls = [node for node in nodes if node.op is Op.CALL]
+        self.has_memory = any(node.op in (Op.VARIABLE, Op.LOAD, Op.STORE) for node in nodes)
         arrays = [param for param in function.params if isinstance(param, Memory)]
         self.useful = self.upstream([*function.results, *arrays])
         singular = [node for node in nodes if is_singular(node)]
@@ -119,7 +124,7 @@ class Flow:
 
     def saturates(self, node: Node, position: int) -> bool:
         """Whether the operand can be infinite while the node is finite, with a zero partial."""
-        is_numerator = node.op == "div" and position == 0
+        is_numerator = node.op is Op.DIV and position == 0
         return node.op in _SATURATING and node.args[position] in self.unbounded and not is_numerator
 
     @cached_property
@@ -131,7 +136,7 @@ class Flow:
                 user
                 for user in self._users.get(node, ())
                 if user.op not in _BOUNDED
-                and not (user.op == "div" and node is not user.args[0])
+                and not (user.op is Op.DIV and node is not user.args[0])
                 and not self._is_flat(user, node)
             )
 
@@ -140,7 +145,7 @@ class Flow:
     def needs_limit(self, node: Node, position: int) -> bool:
         """Whether the node can have a slope in the operand's reciprocal where that is zero."""
         operand = node.args[position]
-        is_rising = node.op == "pow" and is_const(node.args[1]) and node.args[1].attr > 0
+        is_rising = node.op is Op.POW and is_const(node.args[1]) and node.args[1].attr > 0
         return (
             self.saturates(node, position)
             and operand in self.after_poles
@@ -149,7 +154,7 @@ class Flow:
 
     def vanishing_factor(self, node: Node, position: int) -> Node:
         """The operand that makes this partial zero, if anything does."""
-        return node.args[1 - position] if node.op in ("mul", "div") else node.args[position]
+        return node.args[1 - position] if node.op in (Op.MUL, Op.DIV) else node.args[position]
 
     @cached_property
     def has_indeterminate_forms(self) -> bool:
@@ -160,13 +165,13 @@ class Flow:
             for node in walk(self.function.body)
             if node.op in OPERATIONS and node in self.useful
             for i in differentiable_operands(node)
-            if partial_inputs(node, i) and node.op not in ("select", "min", "max")
+            if partial_inputs(node, i) and node.op not in (Op.SELECT, Op.MIN, Op.MAX)
         )
 
     def _is_flat(self, node: Node, operand: Node) -> bool:
         """Whether it outruns any pole of the operand. It cannot outrun a logarithm's."""
         is_exponential = node.op in EXPONENTIAL or (
-            node.op == "pow" and operand is not node.args[0]
+            node.op is Op.POW and operand is not node.args[0]
         )
         return is_exponential and operand not in self._after_logarithms
 
@@ -190,16 +195,16 @@ def differentiable_operands(node: Node) -> Sequence[int]:
     if node.op in OPERATIONS:
         if not (node.type.is_float and args[-1].type.is_float):
             return ()
-        if node.op == "mul" and (is_const(args[0], 0) or is_const(args[1], 0)):
+        if node.op is Op.MUL and (is_const(args[0], 0) or is_const(args[1], 0)):
             return ()
-        return [i for i in _partial_inputs(node.op) if args[i].op != "const"]
-    if node.op in ("variable", "get", "load") and node.type.is_float:
+        return [i for i in _partial_inputs(node.op) if args[i].op is not Op.CONST]
+    if node.op in (Op.VARIABLE, Op.GET, Op.LOAD) and node.type.is_float:
         return (0,)
-    if node.op in ("set", "store") and args[0].type.is_float:
+    if node.op in WRITES and args[0].type.is_float:
         return (len(args) - 1,)
-    if node.op == "call":
+    if node.op is Op.CALL:
         return (len(args) - 2,)
-    return range(1, len(args)) if node.op == "sample" else ()
+    return range(1, len(args)) if node.op is Op.SAMPLE else ()
 
 
 def partials(old: Node, result: Node, operands: Sequence[Node]) -> list[Node | None]:
@@ -220,7 +225,7 @@ def partial_inputs(node: Node, position: int) -> list[Node]:
 
 def is_singular(node: Node) -> bool:
     """Whether a partial of the node can be infinite or NaN where its value is finite."""
-    if node.op == "pow" and is_const(node.args[1]):
+    if node.op is Op.POW and is_const(node.args[1]):
         return bool(0 < node.args[1].attr < 1)
     return node.op in OPERATIONS and OPERATIONS[node.op].singular
 
@@ -237,29 +242,29 @@ def plus(total: Node, term: Node) -> Node:
     """A sum of derivatives, whose zeros have no sign to preserve."""
     if is_const(total, 0):
         return term
-    return total - term.args[0] if term.op == "neg" else total + term
+    return total - term.args[0] if term.op is Op.NEG else total + term
 
 
 def _can_overflow(node: Node) -> bool:
-    return node.op in _OVERFLOWING and not (node.op == "div" and is_const(node.args[1]))
+    return node.op in _OVERFLOWING and not (node.op is Op.DIV and is_const(node.args[1]))
 
 
 def _has_pole(node: Node) -> bool:
-    if node.op == "pow":
+    if node.op is Op.POW:
         base, exponent = node.args
         return not is_const(base) and not (is_const(exponent) and exponent.attr >= 0)
-    return node.op in LOGARITHMS or (node.op == "div" and not is_const(node.args[1]))
+    return node.op in LOGARITHMS or (node.op is Op.DIV and not is_const(node.args[1]))
 
 
 @cache
-def _partial_inputs(op: str) -> dict[int, list[int]]:
+def _partial_inputs(op: Op) -> dict[int, list[int]]:
     """For each partial that is not zero, what it is computed from: 0 is the result, 1 operand 0."""
     operation = OPERATIONS[op]
     if operation.partials is None:
         return {}
-    inputs = [Node("param", F64) for _ in range(operation.arity + 1)]
-    if op == "select":
-        inputs[1] = Node("param", BOOL)
+    inputs = [Node(Op.PARAM, F64) for _ in range(operation.arity + 1)]
+    if op is Op.SELECT:
+        inputs[1] = Node(Op.PARAM, BOOL)
     with build.Builder().active() as builder:
         found = operation.partials(*inputs)
     operands = {node: node.args for node in builder.block}

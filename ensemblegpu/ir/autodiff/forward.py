@@ -11,6 +11,7 @@ from ..core import builder as build
 from ..core.leaves import FALSE, const, is_const
 from ..core.nodes import BOOL, Function, Memory, Node, Operand
 from ..core.operations import OPERATIONS
+from ..core.ops import WRITES, Op
 from ..core.rewrite import Rewriter
 from .activity import (
     Flow,
@@ -101,7 +102,7 @@ class Forward(Rewriter):
 
     def node(self, old: Node, args: list[Any]) -> Any:
         new = self.new[old] = super().node(old, args)
-        if old.op in ("set", "store"):
+        if old.op in WRITES:
             self._write(old, args)
         elif old in self._flow.useful and old.type.is_float:
             self.tangents[old] = _nonzero(self._differentiate(old, new, args))
@@ -112,7 +113,7 @@ class Forward(Rewriter):
         with build.Builder().active():
             for read in self._flow.reads:
                 buffer, index = read.args
-                anywhere = index if is_const(index) else Node("param", index.type)
+                anywhere = index if is_const(index) else Node(Op.PARAM, index.type)
                 marks[read] = marks.get(read, 0) | sum(1 << d for d in self._seed(buffer, anywhere))
         return marks
 
@@ -131,17 +132,17 @@ class Forward(Rewriter):
         if old.op in OPERATIONS:
             return self._chain_rule(old, new, args)
         match old.op:
-            case "read":
+            case Op.READ:
                 return self._seed(*args)
-            case "variable":
+            case Op.VARIABLE:
                 first = self._of(old.args[0])
                 return {d: build.variable(first.get(d, 0), old.type) for d in self._live_in(old)}
-            case "get":
+            case Op.GET:
                 return {d: variable.get() for d, variable in self._of(old.args[0]).items()}
-            case "array":
+            case Op.ARRAY:
                 assert isinstance(old, Memory)
                 return {d: build.array(old.type, old.size) for d in self._live_in(old)}
-            case "load":
+            case Op.LOAD:
                 return {d: array[args[1]] for d, array in self._of(old.args[0]).items()}
         if any(self._of(arg) for arg in old.args):
             raise NotDifferentiable(old)
@@ -149,10 +150,10 @@ class Forward(Rewriter):
 
     def _write(self, old: Node, args: list[Any]) -> None:
         written = self._of(old.args[-1])
-        if written and old.args[0].op == "buffer":
+        if written and old.args[0].op is Op.BUFFER:
             raise NotDifferentiable(old)
         for direction, memory in self._of(old.args[0]).items():
-            if old.op == "set":
+            if old.op is Op.SET:
                 memory.set(written.get(direction, 0))
             else:
                 memory[args[1]] = written.get(direction, 0)
@@ -161,7 +162,7 @@ class Forward(Rewriter):
         live = [i for i in differentiable_operands(old) if self._of(old.args[i])]
         if not live:
             return {}
-        if old.op == "cast":
+        if old.op is Op.CAST:
             return {d: build.cast(t, old.type) for d, t in self._of(old.args[0]).items()}
         factors = partials(old, new, args)
         terms: defaultdict[int, list[tuple[Node, Node]]] = defaultdict(list)

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from ..core import builder as build
 from ..core.leaves import FALSE, const
 from ..core.nodes import BOOL, Likelihood, Node
+from ..core.ops import READS, Op
 from .activity import EXPONENTIAL, LOGARITHMS, Flow, partials, plus
 
 Tangents: TypeAlias = dict[int, Node]
@@ -21,7 +22,7 @@ Tangents: TypeAlias = dict[int, Node]
 # Each operation repeats the way back to its poles, so a long way is given up to bound the code.
 _LONGEST_CHAIN = 64
 # These only choose an operand or its sign, which they do alike for its reciprocal.
-_CHOOSING = frozenset({"select", "min", "max", "neg", "abs", "copysign"})
+_CHOOSING = frozenset({Op.SELECT, Op.MIN, Op.MAX, Op.NEG, Op.ABS, Op.COPYSIGN})
 
 
 def take_limits(
@@ -40,12 +41,12 @@ def take_limits(
     with build.when(_is_infinite(value(operand)) & build.is_finite(value(old)), Likelihood.RARE):
         reciprocals = _Reciprocals(flow, value, tangents, terms)
         slopes, first = reciprocals.of(operand), value(old.args[0])
-        if old.op == "div":
+        if old.op is Op.DIV:
             partial = first
-        elif old.op == "pow" and position == 0:
+        elif old.op is Op.POW and position == 0:
             partial = _slope_at_zero(-value(old.args[1]))
         else:
-            partial = const(-1 if old.op == "atan" else 0, old.type)
+            partial = const(-1 if old.op is Op.ATAN else 0, old.type)
         for d, result in results.items():
             limit = partial * slopes[d] if d in slopes else const(0, old.type)
             result.set(build.select(reciprocals.is_moving[d], limit, 0))
@@ -77,7 +78,7 @@ class _Reciprocals:
         return self._found.get(old, {})
 
     def _differentiate(self, old: Node) -> Tangents:
-        if len(self._found) > _LONGEST_CHAIN or old.op in ("get", "load"):
+        if len(self._found) > _LONGEST_CHAIN or old.op in READS:
             for d in self._unknown(old):
                 self.is_moving[d] |= _is_infinite(self._value(old))
             return self._unknown(old)
@@ -94,14 +95,14 @@ class _Reciprocals:
             pole = self._off_pole(old, 0, _is_infinite(self._value(old)), infinity)
             return _sum([pole, self._through(old, 0, infinity)])
         match old.op:
-            case "add" | "sub":
+            case Op.ADD | Op.SUB:
                 return self._of_sum(old)
-            case "mul":
+            case Op.MUL:
                 return _sum([self._through(old, 0, 1 / b), self._through(old, 1, 1 / a)])
-            case "div":
+            case Op.DIV:
                 pole = self._off_pole(old, 1, build.equal(b, 0), 1 / a)
                 return _sum([pole, self._through(old, 0, b)])
-            case "pow":
+            case Op.POW:
                 pole = self._off_pole(old, 0, build.equal(a, 0) & (b < 0), _slope_at_zero(-b))
                 base = self._through(old, 0, _slope_at_zero(b))
                 return _sum([pole, base, self._through(old, 1, const(0, old.type))])
@@ -130,7 +131,7 @@ class _Reciprocals:
 
     def _of_sum(self, old: Node) -> Tangents:
         """Of two infinite terms, one that leaves its pole more slowly hides the other."""
-        signs = const(1, old.type), const(1 if old.op == "add" else -1, old.type)
+        signs = const(1, old.type), const(1 if old.op is Op.ADD else -1, old.type)
         first, second = (self._through(old, i, sign) for i, sign in enumerate(signs))
         both = _is_infinite(self._value(old.args[0])) & _is_infinite(self._value(old.args[1]))
         total = _sum([first, second])

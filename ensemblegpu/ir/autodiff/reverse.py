@@ -17,6 +17,7 @@ from ..core import builder as build
 from ..core.leaves import TRUE, const, is_const
 from ..core.nodes import BOOL, I32, Block, Function, Memory, Node, Operand, Variable, walk
 from ..core.operations import OPERATIONS
+from ..core.ops import Op
 from ..core.rewrite import Rewriter
 from .activity import (
     Flow,
@@ -102,7 +103,7 @@ class _Term(NamedTuple):
     valid: Node = TRUE
 
     def masked(self) -> Node:
-        if self.valid.op == "ne" and self.valid.args == (self.value, const(0, self.value.type)):
+        if self.valid.op is Op.NE and self.valid.args == (self.value, const(0, self.value.type)):
             return self.value
         return build.select(self.valid, self.value, 0)
 
@@ -160,7 +161,7 @@ class _Reverse:
         self._transpose = transpose
         # Inner nodes come first, so that a statement is active if anything in it is.
         for node in reversed(list(walk(flow.function.body))):
-            if node.op == "store" and node.args[0].op == "buffer":
+            if node.op is Op.STORE and node.args[0].op is Op.BUFFER:
                 raise NotDifferentiable(node)
             writes = written(node) in active
             if writes or any(inner in self._active for block in node.blocks for inner in block):
@@ -169,14 +170,14 @@ class _Reverse:
     def block(self, block: Block, rewriter: Rewriter, pending: _Pending) -> None:
         """Run the block and sweep it. What is left `pending` belongs to values from outside it."""
         last_write = {
-            memory: i for i, old in enumerate(block) for memory in accessed([old], "set", "store")
+            memory: i for i, old in enumerate(block) for memory in accessed([old], Op.SET, Op.STORE)
         }
         sweeps: dict[Node, _Sweep] = {}
         for i, old in enumerate(block):
             if old.blocks and old in self._active:
                 # The sweep sees memory as the statement found it. Unread copies are dead code.
                 later = rewriter_over(rewriter.new)
-                for memory in accessed([old], "get", "set", "load", "store"):
+                for memory in accessed([old], Op.GET, Op.SET, Op.LOAD, Op.STORE):
                     if last_write.get(memory, -1) >= i:
                         later.new[memory] = snapshot(rewriter.new[memory])
                 sweeps[old] = self._run(old, rewriter, later)
@@ -189,14 +190,14 @@ class _Reverse:
         if tape is not None:
             tape.record(now.new)
             return partial(self._from_tape, statement, later, tape)
-        if statement.op == "while":
+        if statement.op is Op.WHILE:
             count = build.variable(0, I32)
             with build.repeat_while(now.new[statement.args[0]], trips=statement.attr):
                 now.block(statement.blocks[0])
                 count.set(count.get() + 1)
             return partial(self._from_checkpoints, statement, later, const(0, I32), count.get())
         now.block([statement])
-        if statement.op == "if":
+        if statement.op is Op.IF:
             return partial(self._arms, statement, later, self.block)
         start, stop = map(now.value, statement.args)
         return partial(self._from_checkpoints, statement, later, start, stop)
@@ -207,7 +208,7 @@ class _Reverse:
             sweeps = {n: partial(self._from_tape, n, rewriter, tape) for n in block if n.blocks}
             self._sweep(block, rewriter, pending, sweeps)
 
-        if statement.op == "if":
+        if statement.op is Op.IF:
             self._arms(statement, rewriter, sweep, scope)
             return
         start, stop = map(rewriter.value, statement.args)
@@ -231,8 +232,8 @@ class _Reverse:
             rewriter.new[loop] = start + number
             rewriter.block(loop.blocks[0])
 
-        read = accessed([loop], "get", "load")
-        state = [rewriter.new[m] for m in accessed([loop], "set", "store") if m in read]
+        read = accessed([loop], Op.GET, Op.LOAD)
+        state = [rewriter.new[m] for m in accessed([loop], Op.SET, Op.STORE) if m in read]
         passes = passes_backward(stop - start, most_trips(loop), state, run_pass)
         with passes as number, scope() as pending:
             rewriter.new[loop] = start + number
@@ -250,9 +251,9 @@ class _Reverse:
         for old in reversed(active):
             if old.blocks:
                 self._statement(old, sweeps[old], pending)
-            elif old.op in ("variable", "set", "store"):
+            elif old.op in (Op.VARIABLE, Op.SET, Op.STORE):
                 self._write(old, rewriter, pending)
-            elif old.op == "call":
+            elif old.op is Op.CALL:
                 self._call(old, rewriter)
             elif (term := pending.take(old)) is not None:
                 if old.op in OPERATIONS:
@@ -290,8 +291,8 @@ class _Reverse:
         self._transpose(old.attr.meaning, operands, given, pushed)
 
     def _write(self, old: Node, rewriter: Rewriter, pending: _Pending) -> None:
-        adjoint = self._adjoints[old if old.op == "variable" else old.args[0]]
-        if old.op == "store":
+        adjoint = self._adjoints[old if old.op is Op.VARIABLE else old.args[0]]
+        if old.op is Op.STORE:
             index = rewriter.value(old.args[1])
             pending.add_stored(old.args[-1], adjoint[index])
             adjoint[index] = 0
@@ -300,21 +301,21 @@ class _Reverse:
             adjoint.set(0)
 
     def _read(self, old: Node, cotangent: Node, rewriter: Rewriter) -> None:
-        if old.op == "sample":
+        if old.op is Op.SAMPLE:
             raise NotDifferentiable(old)
         source: Any = old.args[0]
-        if old.op == "get":
+        if old.op is Op.GET:
             self._adjoints[source].set(plus(self._adjoints[source].get(), cotangent))
             return
         index = rewriter.value(old.args[1])
-        if old.op == "load":
+        if old.op is Op.LOAD:
             self._adjoints[source][index] = plus(self._adjoints[source][index], cotangent)
         elif self._accumulate is not None:
             self._accumulate(source, index, cotangent)
 
     def _chain_rule(self, old: Node, term: _Term, rewriter: Rewriter, pending: _Pending) -> None:
         value, valid = term
-        if old.op == "cast":
+        if old.op is Op.CAST:
             pending.add(old.args[0], _Term(build.cast(value, old.args[0].type), valid))
             return
         if is_singular(old):

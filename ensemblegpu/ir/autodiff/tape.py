@@ -14,6 +14,7 @@ from ..core import builder as build
 from ..core.leaves import const
 from ..core.nodes import I32, Block, Memory, Node, walk
 from ..core.operations import OPERATIONS, PURE
+from ..core.ops import WRITES, Op
 from ..core.rewrite import Inliner, Rewriter
 from .activity import differentiable_operands, partial_inputs
 
@@ -31,11 +32,11 @@ def rewriter_over(values: Mapping[Node, Any]) -> Rewriter:
     return rewriter
 
 
-def accessed(block: Block, *ops: str) -> list[Node]:
+def accessed(block: Block, *ops: Op) -> list[Node]:
     """The variables and arrays from outside the block that its nodes of these `ops` access."""
     nodes = dict.fromkeys(walk(block))
     found = dict.fromkeys(node.args[0] for node in nodes if node.op in ops)
-    return [memory for memory in found if memory not in nodes and memory.op != "buffer"]
+    return [memory for memory in found if memory not in nodes and memory.op is not Op.BUFFER]
 
 
 def items(memory: Node) -> int:
@@ -44,7 +45,7 @@ def items(memory: Node) -> int:
 
 def most_trips(loop: Node) -> int:
     """An upper bound on the passes of a loop, which is huge where nothing is known."""
-    if loop.op == "while":
+    if loop.op is Op.WHILE:
         return 2**31 - 1
     return max(_bounds(loop.args[1])[1] - _bounds(loop.args[0])[0], 1)
 
@@ -52,16 +53,16 @@ def most_trips(loop: Node) -> int:
 def _bounds(integer: Node, depth: int = 6) -> tuple[int, int]:
     """The least and the greatest value that an integer can have."""
     limit = 1 << integer.type.bits - 1
-    if integer.op == "const":
+    if integer.op is Op.CONST:
         return integer.attr, integer.attr
-    if depth and integer.op in ("for", "add", "sub", "min", "max"):
+    if depth and integer.op in (Op.FOR, Op.ADD, Op.SUB, Op.MIN, Op.MAX):
         (a, b), (c, d) = (_bounds(arg, depth - 1) for arg in integer.args)
         low, high = {
-            "for": (a, d - 1),
-            "add": (a + c, b + d),
-            "sub": (a - d, b - c),
-            "min": (min(a, c), min(b, d)),
-            "max": (max(a, c), max(b, d)),
+            Op.FOR: (a, d - 1),
+            Op.ADD: (a + c, b + d),
+            Op.SUB: (a - d, b - c),
+            Op.MIN: (min(a, c), min(b, d)),
+            Op.MAX: (max(a, c), max(b, d)),
         }[integer.op]
         if -limit <= low and high < limit:
             return low, high
@@ -76,19 +77,19 @@ class Tape:
         self._loops = dict(_with_enclosing_loops([statement], active, ()))
         self._arrays: dict[Node, Memory] = {}
         self._needed: set[Node] = set()
-        changing = {node.args[0] for node in walk([statement]) if node.op in ("set", "store")}
+        changing = {node.args[0] for node in walk([statement]) if node.op in WRITES}
         kept = set()
         pending = [x for node in self._loops if node in active for x in _inputs(node, active)]
         while pending:
             node = pending.pop()
-            if node in self._needed or node not in self._loops or node.op == "for":
+            if node in self._needed or node not in self._loops or node.op is Op.FOR:
                 continue
             self._needed.add(node)
             if node.op in PURE:
                 keep = keep_dear and node.op in OPERATIONS and OPERATIONS[node.op].cost > _CHEAP
             else:
                 source = node.args[0]
-                keep = node.op == "lockstep_min" or source in changing or source in self._loops
+                keep = node.op is Op.LOCKSTEP_MIN or source in changing or source in self._loops
             if keep:
                 kept.add(node)
             else:
@@ -102,9 +103,9 @@ class Tape:
     @staticmethod
     def plan(statement: Node, active: set[Node]) -> Tape | None:
         """A tape for the statement, or None if it would be too long or has no known length."""
-        if any(node.op in ("while", "call") and node in active for node in walk([statement])):
+        if any(node.op in (Op.WHILE, Op.CALL) and node in active for node in walk([statement])):
             return None
-        arrays = accessed([statement], "load", "store")
+        arrays = accessed([statement], Op.LOAD, Op.STORE)
         room = _BASE_ITEMS + _ITEMS_PER_ARRAY_ITEM * sum(map(items, arrays))
         tapes = (Tape(statement, active, keep_dear) for keep_dear in (True, False))
         return next((tape for tape in tapes if sum(tape._sizes.values()) <= room), None)
@@ -155,7 +156,7 @@ def _with_enclosing_loops(
     for node in block:
         yield node, loops
         for inner in node.blocks if node in active else ():
-            yield from _with_enclosing_loops(inner, active, loops + (node,) * (node.op == "for"))
+            yield from _with_enclosing_loops(inner, active, loops + (node,) * (node.op is Op.FOR))
 
 
 def _inputs(node: Node, active: set[Node]) -> list[Node]:
@@ -165,4 +166,4 @@ def _inputs(node: Node, active: set[Node]) -> list[Node]:
         return [value for i in live for value in partial_inputs(node, i)]
     if node.blocks:
         return list(node.args)
-    return [node.args[1]] if node.op in ("read", "load", "store") else []
+    return [node.args[1]] if node.op in (Op.READ, Op.LOAD, Op.STORE) else []

@@ -29,6 +29,7 @@ from .nodes import (
     active_builder,
 )
 from .operations import OPERATIONS
+from .ops import Op
 from .simplify import simplify
 
 
@@ -81,7 +82,7 @@ class Builder:
         self.size += 1
         return node
 
-    def pure(self, op: str, type: Type, args: tuple[Node, ...]) -> Node:
+    def pure(self, op: Op, type: Type, args: tuple[Node, ...]) -> Node:
         """A pure node whose operands are known to be well typed."""
         key = (op, type, *args)
         node = self._shared.get(key)
@@ -98,12 +99,12 @@ class Builder:
         node = self._shared[key] = self.append(Node(op, type, args))
         return node
 
-    def emit(self, op: str, *operands: Operand) -> Node:
+    def emit(self, op: Op, *operands: Operand) -> Node:
         operation = OPERATIONS[op]
         if len(operands) != operation.arity:
             raise TypeError(f"{op} takes {operation.arity} operands, not {len(operands)}")
         condition: tuple[Node, ...] = ()
-        if op == "select":
+        if op is Op.SELECT:
             condition, operands = (as_node(operands[0], BOOL),), operands[1:]
         for operand in operands:
             if isinstance(operand, Node):
@@ -117,7 +118,7 @@ class Builder:
         return self.pure(op, operation.returns or type, condition + args)
 
     def declare(self, value: Node) -> Variable:
-        variable = Variable("variable", value.type, (value,))
+        variable = Variable(Op.VARIABLE, value.type, (value,))
         self.append(variable)
         self._held[variable] = value
         return variable
@@ -125,24 +126,24 @@ class Builder:
     def get(self, variable: Variable) -> Node:
         value = self._held.get(variable)
         if value is None:
-            value = self._held[variable] = self.append(Node("get", variable.type, (variable,)))
+            value = self._held[variable] = self.append(Node(Op.GET, variable.type, (variable,)))
         return value
 
     def set(self, variable: Variable, value: Operand) -> None:
         value = as_node(value, variable.type)
         if self._held.get(variable) is not value:
-            self.append(Node("set", VOID, (variable, value)))
+            self.append(Node(Op.SET, VOID, (variable, value)))
             self._held[variable] = value
             self._assigned.add(variable)
 
     def load(self, memory: Memory, index: Node | int) -> Node:
         args = (memory, _index(index))
         if memory.writable:
-            return self.append(Node("load", memory.type, args))
-        return self.pure("read", memory.type, args)
+            return self.append(Node(Op.LOAD, memory.type, args))
+        return self.pure(Op.READ, memory.type, args)
 
     def store(self, memory: Memory, index: Node | int, value: Operand) -> None:
-        self.append(Node("store", VOID, (memory, _index(index), as_node(value, memory.type))))
+        self.append(Node(Op.STORE, VOID, (memory, _index(index), as_node(value, memory.type))))
 
 
 def as_node(value: Operand, type: Type) -> Node:
@@ -157,31 +158,31 @@ def _index(index: Node | int) -> Node:
     return index if isinstance(index, Node) else const(index, I32 if index < 2**31 else I64)
 
 
-def op(name: str, *operands: Operand) -> Node:
+def op(name: Op, *operands: Operand) -> Node:
     """Any operation of `OPERATIONS` by name, as in `op("exp", x)`."""
     return active_builder.get().emit(name, *operands)
 
 
 def select(condition: Operand, if_true: Operand, if_false: Operand) -> Node:
-    return op("select", condition, if_true, if_false)
+    return op(Op.SELECT, condition, if_true, if_false)
 
 
 def equal(a: Operand, b: Operand) -> Node:
-    return op("eq", a, b)
+    return op(Op.EQ, a, b)
 
 
 def unequal(a: Operand, b: Operand) -> Node:
-    return op("ne", a, b)
+    return op(Op.NE, a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Node:
     """The lesser. A NaN `a` gives `b`; a NaN `b` gives either."""
-    return op("min", a, b)
+    return op(Op.MIN, a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Node:
     """The greater. A NaN `a` gives `b`; a NaN `b` gives either."""
-    return op("max", a, b)
+    return op(Op.MAX, a, b)
 
 
 def clamp(x: Node, low: Operand, high: Operand) -> Node:
@@ -194,11 +195,11 @@ def is_finite(x: Node) -> Node:
 
 
 def cast(x: Node, type: Type) -> Node:
-    return active_builder.get().pure("cast", type, (x,))
+    return active_builder.get().pure(Op.CAST, type, (x,))
 
 
 def bitcast(x: Node, type: Type) -> Node:
-    return active_builder.get().pure("bitcast", type, (x,))
+    return active_builder.get().pure(Op.BITCAST, type, (x,))
 
 
 def bits_of(x: Node) -> Node:
@@ -212,7 +213,7 @@ def without_derivative(x: Node) -> Node:
 
 def sample(texture: Node, *position: Node) -> Node:
     """Multilinear lookup, clamped at the edges. Position i on an axis is its item i."""
-    return active_builder.get().pure("sample", F32, (texture, *position))
+    return active_builder.get().pure(Op.SAMPLE, F32, (texture, *position))
 
 
 def variable(value: Operand, type: Type | None = None) -> Variable:
@@ -225,7 +226,7 @@ def variable(value: Operand, type: Type | None = None) -> Variable:
 
 def array(type: Type, size: int) -> Memory:
     """A local array. Its items are unset until they are stored."""
-    memory = Memory("array", type, size=size)
+    memory = Memory(Op.ARRAY, type, size=size)
     active_builder.get().append(memory)
     return memory
 
@@ -236,10 +237,10 @@ def lockstep_min(x: Node) -> Node:
     It gives SIMD lanes a common trip count, so that a loop needs no masks. A member's results must
     not depend on it.
     """
-    return active_builder.get().append(Node("lockstep_min", x.type, (x,)))
+    return active_builder.get().append(Node(Op.LOCKSTEP_MIN, x.type, (x,)))
 
 
-def _statement(name: str, type: Type, args: tuple[Node, ...], blocks: int, attr: Any) -> Node:
+def _statement(name: Op, type: Type, args: tuple[Node, ...], blocks: int, attr: Any) -> Node:
     node = Node(name, type, args, attr)
     node.blocks = tuple([] for _ in range(blocks))
     return active_builder.get().append(node)
@@ -247,14 +248,14 @@ def _statement(name: str, type: Type, args: tuple[Node, ...], blocks: int, attr:
 
 def when(condition: Operand, likelihood: Likelihood | None = None) -> AbstractContextManager[None]:
     """`with when(condition):` runs its block if the condition holds."""
-    node = _statement("if", VOID, (as_node(condition, BOOL),), 2, likelihood)
+    node = _statement(Op.IF, VOID, (as_node(condition, BOOL),), 2, likelihood)
     return active_builder.get().nested(node.blocks[0])
 
 
 def otherwise() -> AbstractContextManager[None]:
     """The else branch of the `when` that has just ended."""
     builder = active_builder.get()
-    if builder.block[-1].op != "if":
+    if builder.block[-1].op is not Op.IF:
         raise TypeError("`otherwise` must come straight after a `when`")
     return builder.nested(builder.block[-1].blocks[1])
 
@@ -264,16 +265,16 @@ def loop(start: Node | int, stop: Node | int, *, trips: int = 8) -> Iterator[Nod
     """`with loop(start, stop) as i:` counts up by one. `trips` guesses a count that varies."""
     type = next((bound.type for bound in (start, stop) if isinstance(bound, Node)), I32)
     first, last = as_node(start, type), as_node(stop, type)
-    if first.op == last.op == "const":
+    if first.op == last.op is Op.CONST:
         trips = max(last.attr - first.attr, 0)
-    node = _statement("for", type, (first, last), 1, trips)
+    node = _statement(Op.FOR, type, (first, last), 1, trips)
     with active_builder.get().nested(node.blocks[0], repeats=True):
         yield node
 
 
 def repeat_while(flag: Variable, *, trips: int = 8) -> AbstractContextManager[None]:
     """`with repeat_while(flag):` tests the flag before each pass; the block must clear it."""
-    node = _statement("while", VOID, (flag,), 1, trips)
+    node = _statement(Op.WHILE, VOID, (flag,), 1, trips)
     return active_builder.get().nested(node.blocks[0], repeats=True)
 
 
@@ -281,9 +282,11 @@ def call(function: Function, *operands: Operand) -> list[Node]:
     """A real call, which keeps the code small. Array operands must not alias. See `inline`."""
     args = tuple(as_node(x, p.type) for x, p in zip(operands, function.params, strict=True))
     builder = active_builder.get()
-    node = builder.append(Node("call", VOID, args, function))
+    node = builder.append(Node(Op.CALL, VOID, args, function))
     return [
-        result if result.op == "const" else builder.append(Node("result", result.type, (node,), i))
+        result
+        if result.op is Op.CONST
+        else builder.append(Node(Op.RESULT, result.type, (node,), i))
         for i, result in enumerate(function.results)
     ]
 
@@ -293,7 +296,7 @@ def function(
 ) -> Function:
     """Build a function by calling `body(*params)`, which returns the results."""
     params = tuple(
-        Memory("param", p.type, size=p.size) if isinstance(p, ArrayOf) else Node("param", p)
+        Memory(Op.PARAM, p.type, size=p.size) if isinstance(p, ArrayOf) else Node(Op.PARAM, p)
         for p in signature
     )
     with Builder().active() as builder:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from .nodes import Block, Memory, Node
+from .ops import Op
 
 
 def remove_dead_code(blocks: Sequence[Block], needed: Iterable[Node]) -> None:
@@ -24,9 +25,9 @@ def remove_dead_code(blocks: Sequence[Block], needed: Iterable[Node]) -> None:
                 parent[node] = owner
             if node.blocks:
                 unvisited.extend((inner, node) for inner in node.blocks)
-            elif node.op in ("set", "store", "call"):
+            elif node.op in (Op.SET, Op.STORE, Op.CALL):
                 for target in _written_by(node):
-                    (pending if target.op == "buffer" else writers[target]).append(node)
+                    (pending if target.op is Op.BUFFER else writers[target]).append(node)
 
     live: set[Node] = set()
     while pending:
@@ -45,7 +46,7 @@ def remove_dead_code(blocks: Sequence[Block], needed: Iterable[Node]) -> None:
 def _take_constant_branches(block: Block) -> Block:
     flat: Block = []
     for node in block:
-        if node.op == "if" and node.args[0].op == "const":
+        if node.op is Op.IF and node.args[0].op is Op.CONST:
             flat.extend(_take_constant_branches(node.blocks[0 if node.args[0].attr else 1]))
         else:
             flat.append(node)
@@ -53,6 +54,6 @@ def _take_constant_branches(block: Block) -> Block:
 
 
 def _written_by(node: Node) -> list[Node]:
-    if node.op != "call":
+    if node.op is not Op.CALL:
         return [node.args[0]]
     return [x for x in (*node.args, *node.attr.leaves) if isinstance(x, Memory) and x.writable]

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .nodes import Continuity, Function, Node, active_builder, walk
+from .ops import EQUALITIES, Op
 
-ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint"})
+ROUNDINGS = frozenset({Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT})
 
 
 @contextmanager
@@ -28,7 +29,7 @@ def continuity_of(function: Function) -> dict[Node, Continuity]:
     exposed: set[Node] = set()
 
     def expose(node: Node, to: Continuity, anyway: bool) -> None:
-        discrete = not node.type.is_float or node.op in ROUNDINGS or node.op in ("read", "fmod")
+        discrete = not node.type.is_float or node.op in ROUNDINGS or node.op in (Op.READ, Op.FMOD)
         if (anyway or discrete) and marks.get(node, to) > to:
             marks[node] = to
             exposed.add(node)
@@ -37,5 +38,5 @@ def continuity_of(function: Function) -> dict[Node, Continuity]:
         expose(result, Continuity.UNKNOWN, False)
     for node in reversed(nodes):
         for arg in node.args:
-            expose(arg, marks[node], node in exposed and node.op not in ("eq", "ne"))
+            expose(arg, marks[node], node in exposed and node.op not in EQUALITIES)
     return marks

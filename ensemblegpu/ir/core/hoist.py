@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .nodes import LEAVES, Block, Kernel, Node, walk
+from .nodes import Block, Kernel, Node, walk
 from .operations import OPERATIONS, PURE
+from .ops import LEAVES
 
 # A hoisted value occupies a register or a stack slot for the whole loop. Past this many, the ones
 # that save least are computed where they are used.

@@ -11,6 +11,7 @@ import numpy as np
 
 from .nodes import Block, Function, Kernel, Memory, Node
 from .operations import OPERATIONS, evaluate
+from .ops import Op
 
 
 def interpret(
@@ -59,46 +60,46 @@ class _Frame:
         return self.values[node]
 
     def _leaf(self, node: Node) -> Any:
-        if node.op == "member":
+        if node.op is Op.MEMBER:
             return np.int64(self.member)
-        if node.op in ("const", "argument"):
-            number = node.attr if node.op == "const" else self.arguments[node.attr]
+        if node.op in (Op.CONST, Op.ARGUMENT):
+            number = node.attr if node.op is Op.CONST else self.arguments[node.attr]
             return node.type.dtype.type(number)
         data = self.arguments[node.attr]
         if data.dtype != node.type.dtype or not data.flags.c_contiguous:
             raise TypeError(f"{node.attr} must be a contiguous array of {node.type.value}")
-        return data if node.op == "texture" else data.reshape(-1)
+        return data if node.op is Op.TEXTURE else data.reshape(-1)
 
     def _execute(self, node: Node, args: list[Any]) -> Any:
         if node.op in OPERATIONS:
             return evaluate(node.op, node.type, args)
         match node.op:
-            case "variable" | "get" | "lockstep_min":
+            case Op.VARIABLE | Op.GET | Op.LOCKSTEP_MIN:
                 return args[0]
-            case "set":
+            case Op.SET:
                 self.values[node.args[0]] = args[1]
-            case "array":
+            case Op.ARRAY:
                 assert isinstance(node, Memory)
                 # Unset items are conspicuous.
                 return np.full(node.size, np.nan if node.type.is_float else 99, node.type.dtype)
-            case "read" | "load":
+            case Op.READ | Op.LOAD:
                 return args[0][_checked(args[0], args[1])]
-            case "store":
+            case Op.STORE:
                 args[0][_checked(args[0], args[1])] = args[2]
-            case "sample":
+            case Op.SAMPLE:
                 return _multilinear(args[0], args[1:])
-            case "if":
+            case Op.IF:
                 self.run(node.blocks[0 if args[0] else 1])
-            case "for":
+            case Op.FOR:
                 for counter in range(args[0], args[1]):
                     self.values[node] = node.type.dtype.type(counter)
                     self.run(node.blocks[0])
-            case "while":
+            case Op.WHILE:
                 while self.values[node.args[0]]:
                     self.run(node.blocks[0])
-            case "call":
+            case Op.CALL:
                 return _Frame(self.arguments, self.member).call(node.attr, args)
-            case "result":
+            case Op.RESULT:
                 return args[0][node.attr]
         return None
 

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .nodes import BOOL, F32, F64, I64, Memory, Node, Type, active_builder
+from .ops import Op
 
 _constants: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 _named: dict[tuple[Any, ...], Node] = {}
@@ -39,36 +40,36 @@ def const(value: Any, type: Type) -> Node:
         key = (type, value)
     node = _constants.get(key)
     if node is None:
-        node = _constants[key] = Node("const", type, (), value)
+        node = _constants[key] = Node(Op.CONST, type, (), value)
     return node
 
 
 def argument(name: str, type: Type) -> Node:
     """A number that is given at launch, the same for all members."""
-    return _named.setdefault(("argument", name, type), Node("argument", type, (), name))
+    return _named.setdefault((Op.ARGUMENT, name, type), Node(Op.ARGUMENT, type, (), name))
 
 
 def buffer(name: str, type: Type, *, writable: bool = False) -> Memory:
     """A flat device array that is given at launch. No two members write the same item."""
-    memory = Memory("buffer", type, name, writable=writable)
-    return cast(Memory, _named.setdefault(("buffer", name, type, writable), memory))
+    memory = Memory(Op.BUFFER, type, name, writable=writable)
+    return cast(Memory, _named.setdefault((Op.BUFFER, name, type, writable), memory))
 
 
 def texture(name: str, dimensions: int) -> Node:
     """A float32 array of one to three `dimensions` for `sample`, given at launch."""
-    memory = Memory("texture", F32, name, size=dimensions, writable=False)
-    return _named.setdefault(("texture", name, dimensions), memory)
+    memory = Memory(Op.TEXTURE, F32, name, size=dimensions, writable=False)
+    return _named.setdefault((Op.TEXTURE, name, dimensions), memory)
 
 
 def recipe(leaf: Node) -> Any:
     """How to unpickle a leaf as the receiving process's own."""
     if isinstance(leaf, Memory):
-        if leaf.op == "texture":
+        if leaf.op is Op.TEXTURE:
             return texture, (leaf.attr, leaf.size)
         return partial(buffer, writable=leaf.writable), (leaf.attr, leaf.type)
-    if leaf.op == "member":
+    if leaf.op is Op.MEMBER:
         return _member, ()
-    return const if leaf.op == "const" else argument, (leaf.attr, leaf.type)
+    return const if leaf.op is Op.CONST else argument, (leaf.attr, leaf.type)
 
 
 def _member() -> Node:
@@ -76,8 +77,8 @@ def _member() -> Node:
 
 
 def is_const(node: Node, value: float | None = None) -> bool:
-    return node.op == "const" and (value is None or node.attr == value)
+    return node.op is Op.CONST and (value is None or node.attr == value)
 
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)
-MEMBER = Node("member", I64)
+MEMBER = Node(Op.MEMBER, I64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .nodes import Block, Node, walk
 from .operations import OPERATIONS
+from .ops import LOOPS, Op
 
 
 def _own_cost(node: Node) -> int:
@@ -15,8 +16,8 @@ def run_cost(block: Block) -> int:
     """Rough time for one run, in multiply-adds, with every branch taken."""
     total = 0
     for node in block:
-        inner = sum(map(run_cost, node.attr.blocks if node.op == "call" else node.blocks))
-        total += _own_cost(node) + inner * (node.attr if node.op in ("for", "while") else 1)
+        inner = sum(map(run_cost, node.attr.blocks if node.op is Op.CALL else node.blocks))
+        total += _own_cost(node) + inner * (node.attr if node.op in LOOPS else 1)
     return total
 
 

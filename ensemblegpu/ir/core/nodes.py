@@ -39,6 +39,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .ops import DECLARATIONS, LEAVES, Op
+
 if TYPE_CHECKING:
     from .builder import Builder
 
@@ -94,9 +96,6 @@ class Likelihood(enum.Enum):
     FIRST_LANE = enum.auto()  # The first of them always does.
 
 
-LEAVES = frozenset({"const", "argument", "buffer", "texture", "member"})
-
-
 class Continuity(enum.IntEnum):
     """What the decisions in a stretch of code do to its results."""
 
@@ -119,7 +118,7 @@ class Node:
     __slots__ = ("__weakref__", "args", "attr", "blocks", "continuity", "op", "origin", "type")
     __array_ufunc__ = None  # So that `np.float64(2) * node` comes to `__rmul__`.
 
-    def __init__(self, op: str, type: Type, args: tuple[Node, ...] = (), attr: Any = None) -> None:
+    def __init__(self, op: Op, type: Type, args: tuple[Node, ...] = (), attr: Any = None) -> None:
         self.op = op
         self.type = type
         self.args = args
@@ -142,66 +141,66 @@ class Node:
         raise TypeError("an IR value has no truth value while building: use `when` or `select`")
 
     def __add__(self, other: Operand) -> Node:
-        return active_builder.get().emit("add", self, other)
+        return active_builder.get().emit(Op.ADD, self, other)
 
     def __radd__(self, other: Operand) -> Node:
-        return active_builder.get().emit("add", other, self)
+        return active_builder.get().emit(Op.ADD, other, self)
 
     def __sub__(self, other: Operand) -> Node:
-        return active_builder.get().emit("sub", self, other)
+        return active_builder.get().emit(Op.SUB, self, other)
 
     def __rsub__(self, other: Operand) -> Node:
-        return active_builder.get().emit("sub", other, self)
+        return active_builder.get().emit(Op.SUB, other, self)
 
     def __mul__(self, other: Operand) -> Node:
-        return active_builder.get().emit("mul", self, other)
+        return active_builder.get().emit(Op.MUL, self, other)
 
     def __rmul__(self, other: Operand) -> Node:
-        return active_builder.get().emit("mul", other, self)
+        return active_builder.get().emit(Op.MUL, other, self)
 
     def __truediv__(self, other: Operand) -> Node:
-        return active_builder.get().emit("div", self, other)
+        return active_builder.get().emit(Op.DIV, self, other)
 
     def __rtruediv__(self, other: Operand) -> Node:
-        return active_builder.get().emit("div", other, self)
+        return active_builder.get().emit(Op.DIV, other, self)
 
     def __and__(self, other: Operand) -> Node:
-        return active_builder.get().emit("and", self, other)
+        return active_builder.get().emit(Op.AND, self, other)
 
     def __or__(self, other: Operand) -> Node:
-        return active_builder.get().emit("or", self, other)
+        return active_builder.get().emit(Op.OR, self, other)
 
     def __xor__(self, other: Operand) -> Node:
-        return active_builder.get().emit("xor", self, other)
+        return active_builder.get().emit(Op.XOR, self, other)
 
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __lshift__(self, other: Operand) -> Node:
-        return active_builder.get().emit("shl", self, other)
+        return active_builder.get().emit(Op.SHL, self, other)
 
     def __rshift__(self, other: Operand) -> Node:
-        return active_builder.get().emit("shr", self, other)
+        return active_builder.get().emit(Op.SHR, self, other)
 
     def __lt__(self, other: Operand) -> Node:
-        return active_builder.get().emit("lt", self, other)
+        return active_builder.get().emit(Op.LT, self, other)
 
     def __le__(self, other: Operand) -> Node:
-        return active_builder.get().emit("le", self, other)
+        return active_builder.get().emit(Op.LE, self, other)
 
     def __gt__(self, other: Operand) -> Node:
-        return active_builder.get().emit("lt", other, self)
+        return active_builder.get().emit(Op.LT, other, self)
 
     def __ge__(self, other: Operand) -> Node:
-        return active_builder.get().emit("le", other, self)
+        return active_builder.get().emit(Op.LE, other, self)
 
     def __neg__(self) -> Node:
-        return active_builder.get().emit("neg", self)
+        return active_builder.get().emit(Op.NEG, self)
 
     def __abs__(self) -> Node:
-        return active_builder.get().emit("abs", self)
+        return active_builder.get().emit(Op.ABS, self)
 
     def __invert__(self) -> Node:
-        return active_builder.get().emit("not", self)
+        return active_builder.get().emit(Op.NOT, self)
 
 
 # A Python number takes the type of the node beside it.
@@ -228,7 +227,7 @@ class Memory(Node):
     __iter__ = None
 
     def __init__(
-        self, op: str, type: Type, attr: Any = None, *, size: int = 0, writable: bool = True
+        self, op: Op, type: Type, attr: Any = None, *, size: int = 0, writable: bool = True
     ) -> None:
         super().__init__(op, type, (), attr)
         self.size = size
@@ -297,7 +296,7 @@ class Kernel:
 
     @property
     def state(self) -> list[Node]:
-        return [node for node in self.start if node.op in ("variable", "array")]
+        return [node for node in self.start if node.op in DECLARATIONS]
 
     @cached_property
     def leaves(self) -> list[Node]:
@@ -322,7 +321,7 @@ def callees(*blocks: Block) -> list[Function]:
     """The functions that the blocks reach, each after those that it calls."""
     found: dict[Function, None] = {}
     for node in walk(*blocks):
-        if node.op == "call" and node.attr not in found:
+        if node.op is Op.CALL and node.attr not in found:
             found.update(dict.fromkeys([*callees(node.attr.body), node.attr]))
     return list(found)
 
@@ -345,6 +344,6 @@ def _leaves(blocks: tuple[Block, ...], results: tuple[Node, ...]) -> list[Node]:
     used: list[Node] = []
     for node in walk(*blocks):
         used.extend(node.args)
-        if node.op == "call":
+        if node.op is Op.CALL:
             used.extend(node.attr.leaves)
-    return [n for n in dict.fromkeys([*used, *results]) if n.op in LEAVES and n.op != "const"]
+    return [n for n in dict.fromkeys([*used, *results]) if n.op in LEAVES and n.op is not Op.CONST]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .nodes import BOOL, I32, I64, U32, Node, Operand, Type, active_builder
+from .ops import Op
 
 FLOATS = frozenset(t for t in Type if t.is_float)
 INTEGERS = frozenset({I32, U32, I64})
@@ -42,7 +43,7 @@ class Operation:
     cost: int = 1
 
 
-def _op(name: str, *operands: Operand) -> Node:
+def _op(name: Op, *operands: Operand) -> Node:
     return active_builder.get().emit(name, *operands)
 
 
@@ -67,17 +68,17 @@ def _convert(x: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def _power_partials(result: Node, x: Node, p: Node) -> tuple[Node, Node]:
-    in_base = _op("select", _op("eq", p, 0), 0, p * _op("pow", x, p - 1))
-    return in_base, _op("select", _op("eq", result, 0), 0, result * _op("log", x))
+    in_base = _op(Op.SELECT, _op(Op.EQ, p, 0), 0, p * _op(Op.POW, x, p - 1))
+    return in_base, _op(Op.SELECT, _op(Op.EQ, result, 0), 0, result * _op(Op.LOG, x))
 
 
 def _sign(x: Node) -> Node:
-    return _op("select", _op("eq", x, 0), 0, _op("copysign", 1, x))
+    return _op(Op.SELECT, _op(Op.EQ, x, 0), 0, _op(Op.COPYSIGN, 1, x))
 
 
 def _ratio(a: Node, length: Node) -> Node:
     """Zero at the origin, where a length has no slope."""
-    return _op("select", _op("eq", length, 0), 0, a / length)
+    return _op(Op.SELECT, _op(Op.EQ, length, 0), 0, a / length)
 
 
 def _elementary(
@@ -100,73 +101,77 @@ def _comparison(evaluate: Callable[..., Any], commutative: bool = False) -> Oper
 
 _LN2, _LN10, _ERF_SCALE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
-OPERATIONS: dict[str, Operation] = {
-    "add": Operation(2, NUMBERS, np.add, lambda r, a, b: (1, 1), commutative=True),
-    "sub": Operation(2, NUMBERS, np.subtract, lambda r, a, b: (1, -1)),
-    "mul": Operation(2, NUMBERS, np.multiply, lambda r, a, b: (b, a), commutative=True),
-    "div": Operation(2, FLOATS, np.divide, lambda r, a, b: (1 / b, -r * (1 / b)), cost=8),
+OPERATIONS: dict[Op, Operation] = {
+    Op.ADD: Operation(2, NUMBERS, np.add, lambda r, a, b: (1, 1), commutative=True),
+    Op.SUB: Operation(2, NUMBERS, np.subtract, lambda r, a, b: (1, -1)),
+    Op.MUL: Operation(2, NUMBERS, np.multiply, lambda r, a, b: (b, a), commutative=True),
+    Op.DIV: Operation(2, FLOATS, np.divide, lambda r, a, b: (1 / b, -r * (1 / b)), cost=8),
     # Rounded once, on every target. A `mul` whose only use is an `add` or `sub` may be fused too.
-    "fma": Operation(3, FLOATS, _fused_multiply_add, lambda r, a, b, c: (b, a, 1)),
-    "neg": Operation(1, NUMBERS, np.negative, lambda r, x: (-1,)),
-    "abs": Operation(1, NUMBERS - {U32}, np.abs, lambda r, x: (_sign(x),)),
+    Op.FMA: Operation(3, FLOATS, _fused_multiply_add, lambda r, a, b, c: (b, a, 1)),
+    Op.NEG: Operation(1, NUMBERS, np.negative, lambda r, x: (-1,)),
+    Op.ABS: Operation(1, NUMBERS - {U32}, np.abs, lambda r, x: (_sign(x),)),
     # One instruction everywhere: a NaN `a` gives `b`, and a NaN `b` gives either operand.
-    "min": Operation(2, NUMBERS, lambda a, b: a if a < b else b, lambda r, a, b: (a < b, ~(a < b))),
-    "max": Operation(2, NUMBERS, lambda a, b: a if a > b else b, lambda r, a, b: (a > b, ~(a > b))),
-    "copysign": Operation(
-        2, FLOATS, np.copysign, lambda r, a, b: (_sign(a) * _op("copysign", 1, b), None)
+    Op.MIN: Operation(
+        2, NUMBERS, lambda a, b: a if a < b else b, lambda r, a, b: (a < b, ~(a < b))
     ),
-    "floor": Operation(1, FLOATS, np.floor),
-    "ceil": Operation(1, FLOATS, np.ceil),
-    "trunc": Operation(1, FLOATS, np.trunc),
-    "rint": Operation(1, FLOATS, np.rint),
-    "fmod": Operation(2, FLOATS, np.fmod, lambda r, a, b: (1, _op("rint", (r - a) / b)), cost=20),
+    Op.MAX: Operation(
+        2, NUMBERS, lambda a, b: a if a > b else b, lambda r, a, b: (a > b, ~(a > b))
+    ),
+    Op.COPYSIGN: Operation(
+        2, FLOATS, np.copysign, lambda r, a, b: (_sign(a) * _op(Op.COPYSIGN, 1, b), None)
+    ),
+    Op.FLOOR: Operation(1, FLOATS, np.floor),
+    Op.CEIL: Operation(1, FLOATS, np.ceil),
+    Op.TRUNC: Operation(1, FLOATS, np.trunc),
+    Op.RINT: Operation(1, FLOATS, np.rint),
+    Op.FMOD: Operation(2, FLOATS, np.fmod, lambda r, a, b: (1, _op(Op.RINT, (r - a) / b)), cost=20),
     # Integer division rounds toward zero, as in C. The divisor must be positive.
-    "quotient": Operation(2, INTEGERS, _truncating_quotient, cost=20),
-    "remainder": Operation(2, INTEGERS, np.fmod, cost=20),
-    "mulhi": Operation(
+    Op.QUOTIENT: Operation(2, INTEGERS, _truncating_quotient, cost=20),
+    Op.REMAINDER: Operation(2, INTEGERS, np.fmod, cost=20),
+    Op.MULHI: Operation(
         2, frozenset({U32}), lambda a, b: np.uint32(int(a) * int(b) >> 32), commutative=True, cost=2
     ),
-    "and": Operation(2, BITS, np.bitwise_and, commutative=True),
-    "or": Operation(2, BITS, np.bitwise_or, commutative=True),
-    "xor": Operation(2, BITS, np.bitwise_xor, commutative=True),
-    "not": Operation(1, BITS, np.invert),
+    Op.AND: Operation(2, BITS, np.bitwise_and, commutative=True),
+    Op.OR: Operation(2, BITS, np.bitwise_or, commutative=True),
+    Op.XOR: Operation(2, BITS, np.bitwise_xor, commutative=True),
+    Op.NOT: Operation(1, BITS, np.invert),
     # The count is below the width. `shr` extends the sign of a signed type.
-    "shl": Operation(2, INTEGERS, np.left_shift),
-    "shr": Operation(2, INTEGERS, np.right_shift),
-    "lt": _comparison(np.less),
-    "le": _comparison(np.less_equal),
-    "eq": _comparison(np.equal, commutative=True),
-    "ne": _comparison(np.not_equal, commutative=True),
-    "select": Operation(3, ANY, lambda c, a, b: a if c else b, lambda r, c, a, b: (None, c, ~c)),
+    Op.SHL: Operation(2, INTEGERS, np.left_shift),
+    Op.SHR: Operation(2, INTEGERS, np.right_shift),
+    Op.LT: _comparison(np.less),
+    Op.LE: _comparison(np.less_equal),
+    Op.EQ: _comparison(np.equal, commutative=True),
+    Op.NE: _comparison(np.not_equal, commutative=True),
+    Op.SELECT: Operation(3, ANY, lambda c, a, b: a if c else b, lambda r, c, a, b: (None, c, ~c)),
     # To an integer it truncates; a float that does not fit gives some integer, and no fault.
-    "cast": Operation(1, ANY, _convert, lambda r, x: (1,)),
-    "bitcast": Operation(1, NUMBERS, lambda x, dtype: x.view(dtype)),
-    "sqrt": _elementary(np.sqrt, lambda r, x: 0.5 / r, cost=10, singular=True),
-    "cbrt": _elementary(np.cbrt, lambda r, x: 1 / (3 * r * r), singular=True),
-    "exp": _elementary(np.exp, lambda r, x: r),
-    "exp2": _elementary(np.exp2, lambda r, x: r * _LN2),
-    "expm1": _elementary(np.expm1, lambda r, x: _op("exp", x)),
-    "log": _elementary(np.log, lambda r, x: 1 / x),
-    "log2": _elementary(np.log2, lambda r, x: (1 / _LN2) / x),
-    "log10": _elementary(np.log10, lambda r, x: (1 / _LN10) / x),
-    "log1p": _elementary(np.log1p, lambda r, x: 1 / (1 + x)),
-    "sin": _elementary(np.sin, lambda r, x: _op("cos", x)),
-    "cos": _elementary(np.cos, lambda r, x: -_op("sin", x)),
-    "tan": _elementary(np.tan, lambda r, x: 1 + r * r, cost=40),
-    "asin": _elementary(np.arcsin, lambda r, x: 1 / _op("sqrt", (1 - x) * (1 + x)), 40, True),
-    "acos": _elementary(np.arccos, lambda r, x: -1 / _op("sqrt", (1 - x) * (1 + x)), 40, True),
-    "atan": _elementary(np.arctan, lambda r, x: 1 / (1 + x * x), cost=40),
-    "sinh": _elementary(np.sinh, lambda r, x: _op("cosh", x), cost=40),
-    "cosh": _elementary(np.cosh, lambda r, x: _op("sinh", x), cost=40),
-    "tanh": _elementary(np.tanh, lambda r, x: 1 - r * r, cost=40),
-    "asinh": _elementary(np.arcsinh, lambda r, x: 1 / _op("hypot", x, 1), cost=60),
-    "acosh": _elementary(np.arccosh, lambda r, x: 1 / _op("sqrt", (x - 1) * (x + 1)), 60, True),
-    "atanh": _elementary(np.arctanh, lambda r, x: 1 / ((1 - x) * (1 + x)), cost=50),
-    "erf": _elementary(math.erf, lambda r, x: _ERF_SCALE * _op("exp", -x * x), cost=60),
-    "erfc": _elementary(math.erfc, lambda r, x: -_ERF_SCALE * _op("exp", -x * x), cost=70),
-    "pow": Operation(2, FLOATS, np.power, _power_partials, singular=True, cost=80),
-    "hypot": Operation(2, FLOATS, np.hypot, lambda r, a, b: (_ratio(a, r), _ratio(b, r)), cost=25),
-    "atan2": Operation(
+    Op.CAST: Operation(1, ANY, _convert, lambda r, x: (1,)),
+    Op.BITCAST: Operation(1, NUMBERS, lambda x, dtype: x.view(dtype)),
+    Op.SQRT: _elementary(np.sqrt, lambda r, x: 0.5 / r, cost=10, singular=True),
+    Op.CBRT: _elementary(np.cbrt, lambda r, x: 1 / (3 * r * r), singular=True),
+    Op.EXP: _elementary(np.exp, lambda r, x: r),
+    Op.EXP2: _elementary(np.exp2, lambda r, x: r * _LN2),
+    Op.EXPM1: _elementary(np.expm1, lambda r, x: _op(Op.EXP, x)),
+    Op.LOG: _elementary(np.log, lambda r, x: 1 / x),
+    Op.LOG2: _elementary(np.log2, lambda r, x: (1 / _LN2) / x),
+    Op.LOG10: _elementary(np.log10, lambda r, x: (1 / _LN10) / x),
+    Op.LOG1P: _elementary(np.log1p, lambda r, x: 1 / (1 + x)),
+    Op.SIN: _elementary(np.sin, lambda r, x: _op(Op.COS, x)),
+    Op.COS: _elementary(np.cos, lambda r, x: -_op(Op.SIN, x)),
+    Op.TAN: _elementary(np.tan, lambda r, x: 1 + r * r, cost=40),
+    Op.ASIN: _elementary(np.arcsin, lambda r, x: 1 / _op(Op.SQRT, (1 - x) * (1 + x)), 40, True),
+    Op.ACOS: _elementary(np.arccos, lambda r, x: -1 / _op(Op.SQRT, (1 - x) * (1 + x)), 40, True),
+    Op.ATAN: _elementary(np.arctan, lambda r, x: 1 / (1 + x * x), cost=40),
+    Op.SINH: _elementary(np.sinh, lambda r, x: _op(Op.COSH, x), cost=40),
+    Op.COSH: _elementary(np.cosh, lambda r, x: _op(Op.SINH, x), cost=40),
+    Op.TANH: _elementary(np.tanh, lambda r, x: 1 - r * r, cost=40),
+    Op.ASINH: _elementary(np.arcsinh, lambda r, x: 1 / _op(Op.HYPOT, x, 1), cost=60),
+    Op.ACOSH: _elementary(np.arccosh, lambda r, x: 1 / _op(Op.SQRT, (x - 1) * (x + 1)), 60, True),
+    Op.ATANH: _elementary(np.arctanh, lambda r, x: 1 / ((1 - x) * (1 + x)), cost=50),
+    Op.ERF: _elementary(math.erf, lambda r, x: _ERF_SCALE * _op(Op.EXP, -x * x), cost=60),
+    Op.ERFC: _elementary(math.erfc, lambda r, x: -_ERF_SCALE * _op(Op.EXP, -x * x), cost=70),
+    Op.POW: Operation(2, FLOATS, np.power, _power_partials, singular=True, cost=80),
+    Op.HYPOT: Operation(2, FLOATS, np.hypot, lambda r, a, b: (_ratio(a, r), _ratio(b, r)), cost=25),
+    Op.ATAN2: Operation(
         2,
         FLOATS,
         np.arctan2,
@@ -175,13 +180,13 @@ OPERATIONS: dict[str, Operation] = {
     ),
 }
 
-CONVERSIONS = frozenset({"cast", "bitcast"})
+CONVERSIONS = frozenset({Op.CAST, Op.BITCAST})
 
 # Nodes that have no effect and depend on their operands alone.
-PURE = frozenset(OPERATIONS) | {"read", "sample"}
+PURE = frozenset(OPERATIONS) | {Op.READ, Op.SAMPLE}
 
 
-def evaluate(op: str, result: Type, operands: Sequence[Any]) -> Any:
+def evaluate(op: Op, result: Type, operands: Sequence[Any]) -> Any:
     """The value of an operation on NumPy scalars. The caller silences floating-point warnings."""
     if op in CONVERSIONS:
         return OPERATIONS[op].evaluate(operands[0], result.dtype)

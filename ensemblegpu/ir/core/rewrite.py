@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import builder as build
-from .nodes import LEAVES, Function, Kernel, Memory, Node, Operand, active_builder, walk
+from .nodes import Function, Kernel, Memory, Node, Operand, active_builder, walk
 from .operations import PURE
+from .ops import LEAVES, Op
 
 
 class Rewriter:
@@ -41,35 +42,35 @@ class Rewriter:
         if old.op in PURE:
             return active_builder.get().pure(old.op, old.type, tuple(args))
         match old.op:
-            case "variable":
+            case Op.VARIABLE:
                 return build.variable(args[0])
-            case "get":
+            case Op.GET:
                 return args[0].get()
-            case "set":
+            case Op.SET:
                 args[0].set(args[1])
-            case "array":
+            case Op.ARRAY:
                 assert isinstance(old, Memory)
                 return build.array(old.type, old.size)
-            case "load":
+            case Op.LOAD:
                 return args[0][args[1]]
-            case "store":
+            case Op.STORE:
                 args[0][args[1]] = args[2]
-            case "if":
+            case Op.IF:
                 with build.when(args[0], old.attr):
                     self.block(old.blocks[0])
                 with build.otherwise():
                     self.block(old.blocks[1])
-            case "for":
+            case Op.FOR:
                 with build.loop(*args, trips=old.attr) as self.new[old]:
                     self.block(old.blocks[0])
-            case "while":
+            case Op.WHILE:
                 with build.repeat_while(args[0], trips=old.attr):
                     self.block(old.blocks[0])
-            case "call":
+            case Op.CALL:
                 return build.call(self.function(old.attr), *args)
-            case "result":
+            case Op.RESULT:
                 return args[0][old.attr]
-            case "lockstep_min":
+            case Op.LOCKSTEP_MIN:
                 return build.lockstep_min(args[0])
             case _:
                 raise ValueError(f"cannot copy {old!r}")
@@ -118,11 +119,11 @@ def without_calls(function: Function, but: type | tuple[()] = ()) -> Function:
 
     class Flattener(Inliner):
         def node(self, old: Node, args: list[Any]) -> Any:
-            if old.op == "call" and not isinstance(old.attr, but):
+            if old.op is Op.CALL and not isinstance(old.attr, but):
                 return Flattener().inline(old.attr, args)
             return super().node(old, args)
 
-    if all(node.op != "call" for node in walk(function.body)):
+    if all(node.op is not Op.CALL for node in walk(function.body)):
         return function
     return build.function(
         function.name, function.signature, lambda *params: Flattener().inline(function, params)

@@ -9,28 +9,29 @@ import numpy as np
 from .leaves import FALSE, TRUE, const, is_const
 from .nodes import BOOL, Node, Type
 from .operations import CONVERSIONS, evaluate
+from .ops import Op
 
 
-def simplify(op: str, type: Type, args: tuple[Node, ...]) -> Node | None:
+def simplify(op: Op, type: Type, args: tuple[Node, ...]) -> Node | None:
     """An equal value that is cheaper than a new node, if there is one."""
-    constants = sum(arg.op == "const" for arg in args)
+    constants = sum(arg.op is Op.CONST for arg in args)
     if constants == len(args):
         with np.errstate(all="ignore"):
             return const(evaluate(op, type, [a.type.dtype.type(a.attr) for a in args]), type)
     first, last = args[0], args[-1]
-    if op == "select":
+    if op is Op.SELECT:
         return _select(*args)
     if op in CONVERSIONS:
         return first if first.type is type else None
-    if op in ("neg", "not"):
+    if op in (Op.NEG, Op.NOT):
         return first.args[0] if first.op == op else None
-    if op in ("and", "or"):
+    if op in (Op.AND, Op.OR):
         return _logical(op, first, last)
     return _with_constant(op, type, first, last) if constants and len(args) == 2 else None
 
 
 def _select(condition: Node, a: Node, b: Node) -> Node | None:
-    if condition.op == "const":
+    if condition.op is Op.CONST:
         return a if condition.attr else b
     if a is b:
         return a
@@ -39,36 +40,36 @@ def _select(condition: Node, a: Node, b: Node) -> Node | None:
     return None
 
 
-def _logical(op: str, a: Node, b: Node) -> Node | None:
+def _logical(op: Op, a: Node, b: Node) -> Node | None:
     if a is b:
         return a
     if a.type is not BOOL:
         return None
-    neutral, absorbing = (TRUE, FALSE) if op == "and" else (FALSE, TRUE)
+    neutral, absorbing = (TRUE, FALSE) if op is Op.AND else (FALSE, TRUE)
     for x, y in ((a, b), (b, a)):
         if x is neutral:
             return y
-        if x is absorbing or (x.op == "not" and x.args[0] is y):
+        if x is absorbing or (x.op is Op.NOT and x.args[0] is y):
             return absorbing
     return None
 
 
-def _with_constant(op: str, type: Type, a: Node, b: Node) -> Node | None:
-    if op in ("add", "mul") and a.op == "const":
+def _with_constant(op: Op, type: Type, a: Node, b: Node) -> Node | None:
+    if op in (Op.ADD, Op.MUL) and a.op is Op.CONST:
         a, b = b, a
-    if b.op != "const":
+    if b.op is not Op.CONST:
         return None
-    if op in ("mul", "div", "quotient") and b.attr == 1:
+    if op in (Op.MUL, Op.DIV, Op.QUOTIENT) and b.attr == 1:
         return a
-    if op in ("mul", "div") and b.attr == -1:
+    if op in (Op.MUL, Op.DIV) and b.attr == -1:
         return -a
     if type.is_integer:
-        if op in ("add", "sub", "shl", "shr", "xor") and b.attr == 0:
+        if op in (Op.ADD, Op.SUB, Op.SHL, Op.SHR, Op.XOR) and b.attr == 0:
             return a
-        return b if op == "mul" and b.attr == 0 else None
-    if op in ("add", "sub") and is_const(b, 0):
+        return b if op is Op.MUL and b.attr == 0 else None
+    if op in (Op.ADD, Op.SUB) and is_const(b, 0):
         # x + 0.0 turns -0.0 into 0.0; x + -0.0 and x - 0.0 change nothing.
-        return a if (math.copysign(1, b.attr) < 0) == (op == "add") else None
-    if op == "div" and abs(math.frexp(b.attr)[0]) == 0.5 and 1e-30 < abs(b.attr) < 1e30:
+        return a if (math.copysign(1, b.attr) < 0) == (op is Op.ADD) else None
+    if op is Op.DIV and abs(math.frexp(b.attr)[0]) == 0.5 and 1e-30 < abs(b.attr) < 1e30:
         return a * (1 / b.attr)
     return None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from hashlib import blake2b
 
-from .nodes import LEAVES, Block, Function, Kernel, Memory, Node, callees
+from .nodes import Block, Function, Kernel, Memory, Node, callees
+from .ops import LEAVES, Op
 
 
 def dump(routine: Function | Kernel) -> str:
@@ -46,9 +47,9 @@ class _Listing:
     def _section(self, title: str, block: Block, indent: str = "") -> None:
         self._lines.append(indent + title)
         for node in block:
-            words = [self._define(node), "=", node.op, *map(self._name, node.args)]
+            words = [self._define(node), "=", str(node.op), *map(self._name, node.args)]
             if node.attr is not None:
-                words.append(self._functions[node.attr] if node.op == "call" else f"#{node.attr}")
+                words.append(self._functions[node.attr] if node.op is Op.CALL else f"#{node.attr}")
             if node.continuity is not None:
                 words.append(f"[{node.continuity.name.lower()}]")
             self._lines.append(indent + "  " + " ".join(words))

@@ -18,6 +18,7 @@ from .nodes import (
     walk,
 )
 from .operations import CONVERSIONS, OPERATIONS
+from .ops import ACCESSES, WRITES, Op
 
 
 class InvalidIR(Exception):
@@ -52,7 +53,7 @@ def _verify_kernel(kernel: Kernel) -> None:
     for node in walk(kernel.setup):
         _require(not node.args or _is_local_access(node), "setup touches a writable buffer", node)
     for node in walk(kernel.start, kernel.step, kernel.finish):
-        if node.op in ("set", "store"):
+        if node.op in WRITES:
             _require(node.args[0] not in fixed, "setup's memory is written after it", node)
     _verify_block(kernel.start, fixed)
     _verify_block(kernel.step, fixed | set(kernel.state))
@@ -64,7 +65,7 @@ def _verify_kernel(kernel: Kernel) -> None:
 
 
 def _is_local_access(node: Node) -> bool:
-    return node.op not in ("load", "store") or node.args[0].op != "buffer"
+    return node.op not in ACCESSES or node.args[0].op is not Op.BUFFER
 
 
 def _is_value(node: Node) -> bool:
@@ -90,28 +91,28 @@ def _well_typed(node: Node) -> bool:
     if node.op in OPERATIONS:
         return all(map(_is_value, args)) and _well_typed_operation(node)
     match node.op:
-        case "variable" | "lockstep_min":
+        case Op.VARIABLE | Op.LOCKSTEP_MIN:
             return _is_value(args[0]) and types == [node.type]
-        case "get":
+        case Op.GET:
             return isinstance(args[0], Variable) and types == [node.type]
-        case "set":
+        case Op.SET:
             return isinstance(args[0], Variable) and _is_value(args[1]) and types[0] is types[1]
-        case "array":
+        case Op.ARRAY:
             return isinstance(node, Memory) and node.size > 0
-        case "read" | "load" | "store":
+        case Op.READ | Op.LOAD | Op.STORE:
             return _well_typed_access(node)
-        case "sample":
+        case Op.SAMPLE:
             return isinstance(args[0], Memory) and types[1:] == [F32] * args[0].size
-        case "if":
+        case Op.IF:
             return _is_value(args[0]) and types == [BOOL]
-        case "for":
+        case Op.FOR:
             return all(map(_is_value, args)) and node.type in (I32, I64) and types[0] is types[1]
-        case "while":
+        case Op.WHILE:
             return isinstance(args[0], Variable) and types == [BOOL]
-        case "call":
+        case Op.CALL:
             return [_shape(arg) for arg in args] == [_shape(p) for p in node.attr.params]
-        case "result":
-            return args[0].op == "call" and args[0].attr.results[node.attr].type is node.type
+        case Op.RESULT:
+            return args[0].op is Op.CALL and args[0].attr.results[node.attr].type is node.type
     return False
 
 
@@ -124,17 +125,17 @@ def _well_typed_operation(node: Node) -> bool:
     if len(types) != operation.arity or types[-1] not in operation.accepts:
         return False
     if node.op in CONVERSIONS:
-        return node.op == "cast" or node.type.bits == types[0].bits
-    if node.op == "select" and types.pop(0) is not BOOL:
+        return node.op is Op.CAST or node.type.bits == types[0].bits
+    if node.op is Op.SELECT and types.pop(0) is not BOOL:
         return False
     return len(set(types)) == 1 and node.type is (operation.returns or types[0])
 
 
 def _well_typed_access(node: Node) -> bool:
     memory, index = node.args[:2]
-    if not isinstance(memory, Memory) or memory.writable == (node.op == "read"):
+    if not isinstance(memory, Memory) or memory.writable == (node.op is Op.READ):
         return False
-    if index.op == "const" and (index.attr < 0 or 0 < memory.size <= index.attr):
+    if index.op is Op.CONST and (index.attr < 0 or 0 < memory.size <= index.attr):
         return False
-    item = node.args[2] if node.op == "store" else node
+    item = node.args[2] if node.op is Op.STORE else node
     return _is_value(index) and index.type in (I32, I64) and item.type is memory.type

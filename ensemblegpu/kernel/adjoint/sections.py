@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ... import ir
+from ...ir import Op
 from ...ir.autodiff.activity import flow_of
 from ...ir.autodiff.checkpoints import snapshot
 from ...ir.autodiff.reverse import vjp
@@ -64,7 +65,7 @@ class Sections:
         later = [*self.kernel.step, *self.kernel.finish]
         used = {arg for node in ir.walk(later) for arg in node.args}
         self.state = [holder for holder in self.kernel.state if holder in used]
-        written = accessed(later, "set", "store")
+        written = accessed(later, Op.SET, Op.STORE)
         self.changing = [holder for holder in self.state if holder in written]
         self.start, self.step, self.finish = map(self._function, self.kernel.blocks[1:])
         self.carriers = self._find_carriers()
@@ -72,7 +73,7 @@ class Sections:
     @property
     def has_indexed_seeds(self) -> bool:
         blocks = [*self.kernel.blocks, *(f.body for f in ir.callees(*self.kernel.blocks))]
-        seeds = (n for n in ir.walk(*blocks) if n.op == "read" and n.args[0] is self._probe)
+        seeds = (n for n in ir.walk(*blocks) if n.op is Op.READ and n.args[0] is self._probe)
         return not all(ir.is_const(seed.args[1]) for seed in seeds)
 
     def pull_back(
@@ -180,9 +181,9 @@ class Copier(ir.Rewriter):
             if isinstance(old, ir.Variable):
                 self.new[old].set(args[0])
             return self.new[old]
-        if self._is_reversed and old.op == "if" and old.blocks[0] is self._sections.accepting:
+        if self._is_reversed and old.op is Op.IF and old.blocks[0] is self._sections.accepting:
             return self.block(old.blocks[0])
-        if old.op != "store" or old.args[0].op != "buffer":
+        if old.op is not Op.STORE or old.args[0].op is not Op.BUFFER:
             return super().node(old, args)
         name, (_, index, value) = old.args[0].attr, args
         if name.startswith("d_") and name[2:] in self._sections.weighed:

@@ -13,7 +13,7 @@ from functools import reduce
 from typing import Any
 
 from ... import ir
-from ...ir import Node, op, select
+from ...ir import Node, Op, op, select
 from ...ir.core.continuity import ROUNDINGS, Continuity, continuity_of
 
 # Each flip costs a bisection, so a step in which a branch chatters is not searched to its end.
@@ -71,10 +71,10 @@ def _doubtful_decisions(function: ir.Function) -> list[Node]:
     sources: defaultdict[Node, list[Node]] = defaultdict(list)
     for node in ir.walk(function.body):
         sources[node] += node.args[1:] if _is_corner(node) else node.args
-        if node.op in ("set", "store"):
+        if node.op in ir.WRITES:
             sources[node.args[0]].append(node)
         for inner in ir.walk(*node.blocks):
-            if inner.op in ("set", "store"):
+            if inner.op in ir.WRITES:
                 sources[inner].append(node)
     users: defaultdict[Node, list[Node]] = defaultdict(list)
     for node, operands in sources.items():
@@ -83,7 +83,7 @@ def _doubtful_decisions(function: ir.Function) -> list[Node]:
 
     def slides_with(node: Node) -> Iterable[Node]:
         """What varies continuously with it; the rest changes only when a decision does."""
-        return (u for u in users[node] if u.op in ("set", "store") or _passes_on(u))
+        return (u for u in users[node] if u.op in ir.WRITES or _passes_on(u))
 
     sliding = ir.reachable(function.params[1:], slides_with)
     needed = ir.reachable(function.results, sources.get)
@@ -102,23 +102,25 @@ def _passes_on(node: Node) -> bool:
 
 
 def _decides_on(node: Node) -> Sequence[Node]:
-    if node.op in ROUNDINGS or node.op in ("lt", "le", "fmod", "atan2"):
+    if node.op in ROUNDINGS or node.op in (Op.LT, Op.LE, Op.FMOD, Op.ATAN2):
         return node.args
-    if node.op == "cast" and node.type.is_integer:
+    if node.op is Op.CAST and node.type.is_integer:
         return node.args
-    return node.args[1:] if node.op == "copysign" else ()
+    return node.args[1:] if node.op is Op.COPYSIGN else ()
 
 
 def _is_corner(node: Node) -> bool:
     """Whether it selects between the two values that its condition compares, as `max` does."""
-    if node.op != "select":
+    if node.op is not Op.SELECT:
         return False
     pending = [node.args[0]]
     while pending:
         test = pending.pop()
-        if test.op in ("not", "and", "or"):
+        if test.op in (Op.NOT, Op.AND, Op.OR):
             pending.extend(test.args)
-        elif test.op not in ("lt", "le", "eq", "ne") or not set(test.args) <= set(node.args[1:]):
+        elif test.op not in (Op.LT, Op.LE, Op.EQ, Op.NE) or not set(test.args) <= set(
+            node.args[1:]
+        ):
             return False
     return True
 
@@ -133,11 +135,11 @@ class _Recorder(ir.Rewriter):
     def node(self, old: Node, args: list[Any]) -> Any:
         outcome = new = super().node(old, args)
         if old in self._hashes:
-            if old.op == "fmod":
-                outcome = op("rint", (args[0] - new) / args[1])
-            elif old.op == "copysign":
-                outcome = op("copysign", 1, args[1])
-            elif old.op == "atan2":
+            if old.op is Op.FMOD:
+                outcome = op(Op.RINT, (args[0] - new) / args[1])
+            elif old.op is Op.COPYSIGN:
+                outcome = op(Op.COPYSIGN, 1, args[1])
+            elif old.op is Op.ATAN2:
                 outcome = (args[1] < 0) & (new < 0)
             self._hashes[old].set(_mix(self._hashes[old].get(), outcome))
         return new

@@ -16,7 +16,7 @@ from functools import reduce
 from typing import Any
 
 from ... import ir
-from ...ir import Node, select
+from ...ir import Node, Op, select
 from ...ir.core.continuity import Continuity, continuity_of
 from .time_pieces import Line, Piece, Switches
 
@@ -192,11 +192,11 @@ class _Survey:
             self._heed(*operands)
             if node.blocks:
                 self._control(node, operands)
-            elif node.op in ("variable", "array"):
+            elif node.op in ir.DECLARATIONS:
                 self._declare(node, operands)
-            elif node.op in ("set", "store"):
+            elif node.op in ir.WRITES:
                 self._write(node.args[0], operands[1:-1], operands[-1])
-            elif node.op in ("get", "load"):
+            elif node.op in ir.READS:
                 self._courses[node] = self._fetch(node.args[0], operands[1:])
 
     def _pure(self, node: Node, operands: list[_Course]) -> _Course:
@@ -205,7 +205,7 @@ class _Survey:
         if certain or all(arg.type.is_float for arg in node.args):
             choices = itertools.product(*(operand.pieces for operand in operands))
             pieces = [self._apply(node, c) for c in itertools.islice(choices, _MOST_ALTERNATIVES)]
-        elif node.op == "select" and operands[1].pieces and operands[2].pieces:
+        elif node.op is Op.SELECT and operands[1].pieces and operands[2].pieces:
             pieces = [*operands[1].pieces, *operands[2].pieces][:_MOST_ALTERNATIVES]
         known = tuple(piece for piece in pieces if piece and (certain or node.type.is_float))
         until = _union(self._inherited(node, operands), self.switches.found)
@@ -224,9 +224,9 @@ class _Survey:
 
     def _inherited(self, node: Node, operands: list[_Course]) -> tuple[Node, ...]:
         """The switches of the operands that matter now."""
-        if node.op == "select" and (condition := operands[0].steady) is not None:
+        if node.op is Op.SELECT and (condition := operands[0].steady) is not None:
             return _union(operands[0].until, self._either(condition, *operands[1:]))
-        if node.op in ("and", "or") and node.type is ir.BOOL:
+        if node.op in (Op.AND, Op.OR) and node.type is ir.BOOL:
             for first, second in (operands, operands[::-1]):
                 if first.steady is not None and second.until:
                     return self._short_circuit(node.op, first.steady, first, second)
@@ -238,24 +238,24 @@ class _Survey:
         chosen = select(condition, *own)
         return common if chosen is self._never else (*common, chosen)
 
-    def _short_circuit(self, op: str, value: Node, first: _Course, second: _Course) -> tuple[Node]:
+    def _short_circuit(self, op: Op, value: Node, first: _Course, second: _Course) -> tuple[Node]:
         """An operand that settles the outcome hides the other's switches until its own."""
         a, b = self._earliest(first.until), self._earliest(second.until)
         hidden, open = a, self._earliest(_union(first.until, second.until))
         if second.steady is not None:
-            settles = second.steady if op == "or" else ~second.steady
+            settles = second.steady if op is Op.OR else ~second.steady
             hidden, open = select(settles, ir.maximum(a, b), a), select(settles, b, open)
-        return (select(value if op == "or" else ~value, hidden, open),)
+        return (select(value if op is Op.OR else ~value, hidden, open),)
 
     def _control(self, node: Node, operands: list[_Course]) -> None:
         values = [operand.steady for operand in operands if operand.steady is not None]
-        if node.op == "while" and self._holds(node.args[0]) is _Contents.STEADY:
+        if node.op is Op.WHILE and self._holds(node.args[0]) is _Contents.STEADY:
             with ir.repeat_while(self._copies[node.args[0]][0], trips=node.attr):
                 self._block(node.blocks[0])
         elif len(values) < len(operands):
             with self._uncertain():
                 self._block([inner for block in node.blocks for inner in block])
-        elif node.op == "for":
+        elif node.op is Op.FOR:
             with ir.loop(*values, trips=node.attr) as counter:
                 self._courses[node] = _known(Piece(counter))
                 self._block(node.blocks[0])

@@ -12,22 +12,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ... import ir
-from ...ir import Node, op, select
+from ...ir import Node, Op, op, select
 from ...ir.core.continuity import ROUNDINGS
 
 # A switch that is overdue by more than this many rounding errors is not coming.
 _OVERDUE = 64
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
-_INVERSES: dict[str, Callable[[Node], Node]] = {
-    "exp": lambda x: op("log", x),
-    "exp2": lambda x: op("log2", x),
-    "log": lambda x: op("exp", x),
-    "log10": lambda x: op("exp", x * math.log(10)),
-    "sqrt": lambda x: x * abs(x),
-    "tanh": lambda x: op("atanh", x),
+_INVERSES: dict[Op, Callable[[Node], Node]] = {
+    Op.EXP: lambda x: op(Op.LOG, x),
+    Op.EXP2: lambda x: op(Op.LOG2, x),
+    Op.LOG: lambda x: op(Op.EXP, x),
+    Op.LOG10: lambda x: op(Op.EXP, x * math.log(10)),
+    Op.SQRT: lambda x: x * abs(x),
+    Op.TANH: lambda x: op(Op.ATANH, x),
 }
-_CRESTS = {"sin": math.pi / 2, "cos": 0.0}
+_CRESTS = {Op.SIN: math.pi / 2, Op.COS: 0.0}
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Line:
 
 @dataclass(frozen=True)
 class Curve:
-    """`offset + gain * function(inner)`."""
+    """`offset + gain * function(inner)`, where a product stands for the square."""
 
-    function: str
+    function: Op
     inner: Node
     gain: Node
     offset: Node
@@ -90,61 +90,58 @@ class Switches:
     def apply(self, node: Node, *pieces: Piece) -> Piece | None:
         """The piece that a pure node gives for operands of which some move; None if unknown."""
         name, a, b = node.op, pieces[0], pieces[-1]
-        if name in ("sample", "bitcast", "read"):
+        if name in (Op.SAMPLE, Op.BITCAST, Op.READ):
             return None
         value = ir.active_builder.get().pure(name, node.type, tuple(p.value for p in pieces))
-        if name in ("add", "sub"):
-            return _sum(value, a, b if name == "add" else _negated(b))
-        if name == "neg":
+        if name in (Op.ADD, Op.SUB):
+            return _sum(value, a, b if name is Op.ADD else _negated(b))
+        if name is Op.NEG:
             return _negated(a)
-        if name == "mul" and (a.line is None or b.line is None):
+        if name is Op.MUL and (a.line is None or b.line is None):
             moving, factor = (a, b) if a.line else (b, a)
             return _scaled(value, moving, lambda x: x * factor.value)
-        if name == "div" and b.line is None:
+        if name is Op.DIV and b.line is None:
             return _scaled(value, a, lambda x: x / b.value)
-        if name == "select":
+        if name is Op.SELECT:
             return _chosen(value, a.value, pieces[1], b)
-        if name in ("lt", "le"):
+        if name in ir.ORDERINGS:
             return Piece(value) if self._compare(value, a, b) else None
-        if name in ("eq", "ne"):  # Equality for an instant has no effect on the solution.
+        if name in ir.EQUALITIES:  # Equality for an instant has no effect on the solution.
             apart = ir.unequal(_rate(a), _rate(b))
-            return Piece(value & ~apart if name == "eq" else value | apart)
-        if name in ("min", "max"):
-            low, high = (a, b) if name == "min" else (b, a)
+            return Piece(value & ~apart if name is Op.EQ else value | apart)
+        if name in ir.EXTREMES:
+            low, high = (a, b) if name is Op.MIN else (b, a)
             first = low.value < high.value
             return _chosen(value, first, a, b) if self._compare(first, low, high) else None
-        if name == "abs":
+        if name is Op.ABS:
             return _chosen(value, self._is_negative(a), _negated(a), a)
-        if name == "copysign":
+        if name is Op.COPYSIGN:
             flipped = self._is_negative(a) ^ self._is_negative(b)
             return _chosen(select(flipped, -a.value, a.value), flipped, _negated(a), a)
         return None if a.line is None or a.curve else self._of_line(name, value, a, a.line, b)
 
-    def _of_line(self, name: str, value: Node, a: Piece, line: Line, b: Piece) -> Piece | None:
+    def _of_line(self, name: Op, value: Node, a: Piece, line: Line, b: Piece) -> Piece | None:
         type = a.value.type
-        if name == "cast" and value.type.is_float:
+        if name is Op.CAST and value.type.is_float:
             parts = (line.intercept, line.slope, line.slack)
             return Piece(value, Line(*(ir.cast(part, value.type) for part in parts)))
-        if name in ROUNDINGS or (name == "cast" and value.type.is_integer):
+        if name in ROUNDINGS or (name is Op.CAST and value.type.is_integer):
             whole = ir.cast(value, type)
             self._switch(whole, line, _next_boundary(name, whole, line.slope))
             return Piece(value)
-        if name == "fmod" and b.line is None:
+        if name is Op.FMOD and b.line is None:
             period = abs(b.value)
-            turns = op("rint", (a.value - value) / period)
-            self._switch(turns, line, _next_boundary("trunc", turns, line.slope) * period)
+            turns = op(Op.RINT, (a.value - value) / period)
+            self._switch(turns, line, _next_boundary(Op.TRUNC, turns, line.slope) * period)
             taken = select(ir.equal(turns, 0), 0, turns * period)  # The period may be infinite.
             return Piece(value, replace(line, intercept=line.intercept - taken))
-        if name in _INVERSES or name in _CRESTS or (name == "mul" and a.value is b.value):
-            function = "square" if name == "mul" else name
-            return Piece(
-                value, line, Curve(function, a.value, ir.const(1, type), ir.const(0, type))
-            )
+        if name in _INVERSES or name in _CRESTS or (name is Op.MUL and a.value is b.value):
+            return Piece(value, line, Curve(name, a.value, ir.const(1, type), ir.const(0, type)))
         return None
 
     def _is_negative(self, piece: Piece) -> Node:
         if piece.line is None:
-            return op("copysign", 1, piece.value) < 0
+            return op(Op.COPYSIGN, 1, piece.value) < 0
         negative = piece.value < 0
         self._compare(negative, piece, Piece(ir.const(0, piece.value.type)))
         return negative
@@ -166,15 +163,15 @@ class Switches:
     def _cross(self, curve: Curve, line: Line, threshold: Node, exceeds: Node) -> None:
         level = (threshold - curve.offset) / curve.gain
         above = exceeds ^ (curve.gain < 0)
-        ahead = op("copysign", 1, line.slope)
+        ahead = op(Op.COPYSIGN, 1, line.slope)
         if curve.function in _CRESTS:
             crest = _CRESTS[curve.function]
             middle = select(above, ir.const(crest, level.type), crest - math.pi)
-            middle = middle + math.tau * op("rint", (curve.inner - middle) / math.tau)
-            boundary = middle + ahead * op("acos", select(above, level, -level))
+            middle = middle + math.tau * op(Op.RINT, (curve.inner - middle) / math.tau)
+            boundary = middle + ahead * op(Op.ACOS, select(above, level, -level))
             coming = abs(level) < 1
-        elif curve.function == "square":
-            boundary = select(above, -ahead, ahead) * op("sqrt", level)
+        elif curve.function is Op.MUL:
+            boundary = select(above, -ahead, ahead) * op(Op.SQRT, level)
             coming = (level > 0) & (~above | (curve.inner * ahead < 0))
         else:
             boundary = _INVERSES[curve.function](level)
@@ -205,12 +202,12 @@ class Switches:
         self.slack.set(_longest(ir.cast(slack, self.clock.type), self.slack.get()))
 
 
-def _next_boundary(rounding: str, whole: Node, slope: Node) -> Node:
+def _next_boundary(rounding: Op, whole: Node, slope: Node) -> Node:
     """Where a value with this slope stops rounding to `whole`."""
-    ahead = op("copysign", 1, slope)
-    if rounding == "rint":
+    ahead = op(Op.COPYSIGN, 1, slope)
+    if rounding is Op.RINT:
         return whole + 0.5 * ahead
-    side = {"floor": ahead, "ceil": -ahead}.get(rounding)
+    side = {Op.FLOOR: ahead, Op.CEIL: -ahead}.get(rounding)
     return select(whole * ahead >= 0 if side is None else side > 0, whole + ahead, whole)
 
 

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from ... import ir
+from ...ir import Op
 from ...status import Status
 from ..member import Member
 from ..steps import Attempt
@@ -61,7 +62,7 @@ class AdaptiveController(Controller):
     def attempt(self, stop: ir.Node) -> Attempt:
         member, clock, tolerances = self.member, self.member.clock, self.member.stepper.tolerances
         s, wanted, start = member.s.get(), self._size.get(), member.point()
-        least = ir.op("fma", _LEAST_STEP_EPS * clock.eps, abs(s), clock.real.tiny)
+        least = ir.op(Op.FMA, _LEAST_STEP_EPS * clock.eps, abs(s), clock.real.tiny)
         end = ir.minimum(s + ir.maximum(wanted, least), stop)
         size = end - s
         with member.system.watching_failures() as model_failed:

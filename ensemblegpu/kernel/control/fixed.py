@@ -9,6 +9,7 @@ from operator import and_
 from typing import NamedTuple
 
 from ... import ir
+from ...ir import Op
 from ...status import Status
 from ..events.triggers import RootTrigger
 from ..member import Member
@@ -69,7 +70,7 @@ class FixedController(Controller):
             return
         clock = self.member.clock
         limit = ir.minimum(path.until, stop - 2 * clock.slack(stop))
-        cells = ir.cast(ir.op("floor", (limit - clock.start) * (1 / self._dt)), ir.I32)
+        cells = ir.cast(ir.op(Op.FLOOR, (limit - clock.start) * (1 / self._dt)), ir.I32)
         count = ir.minimum(cells - self._cell.get(), self._longest_run.get())
         can_run = (count > 0) & ir.equal(self._fraction.get(), 0)
         # Whether a cell is run or stepped depends on this member alone.
@@ -119,7 +120,7 @@ class FixedController(Controller):
         self.member.end(ir.select(self._trial.model_failed, Status.MODEL_ERROR, status))
 
     def _grid(self, cell: ir.Node) -> ir.Node:
-        return ir.op("fma", ir.cast(cell, self._dt.type), self._dt, self.member.clock.start)
+        return ir.op(Op.FMA, ir.cast(cell, self._dt.type), self._dt, self.member.clock.start)
 
     def _run(self, count: ir.Node) -> None:
         state, converged = _State(self.member), ir.variable(ir.TRUE)

@@ -7,6 +7,7 @@ prove that most steps hold no root, and those need no scan.
 from __future__ import annotations
 
 from ... import ir
+from ...ir import Op
 from ..model.model import Model
 from ..steppers.stepper import Interpolant
 from ..vectors import Vector
@@ -21,10 +22,10 @@ def is_affine(condition: Model) -> bool:
     for node in ir.walk(condition.function.body):
         depends = [arg in varying for arg in node.args]
         if any(depends):
-            is_scaling = (node.op == "mul" and not all(depends)) or (
-                node.op == "div" and not depends[1]
+            is_scaling = (node.op is Op.MUL and not all(depends)) or (
+                node.op is Op.DIV and not depends[1]
             )
-            if not is_scaling and node.op not in ("add", "sub", "neg"):
+            if not is_scaling and node.op not in (Op.ADD, Op.SUB, Op.NEG):
                 return False
             varying.add(node)
     return not condition.can_fail
@@ -40,7 +41,7 @@ def clearance(
     last = condition(t + h, end[:states]).value
     is_clear = first * last > 0
     if higher:
-        approach = slope * ir.op("copysign", 1, -first)
+        approach = slope * ir.op(Op.COPYSIGN, 1, -first)
         radius = max(path.centre, 1 - path.centre)
         for power, coefficient in enumerate(higher, start=1):
             _, (term,) = condition.along((t, start), (zero, coefficient))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ... import ir
+from ...ir import Op
 from ...status import Status
 from ..clock import Timeline
 from ..member import Member
@@ -75,7 +76,7 @@ class RootTrigger:
             self._weights = stepper.tolerances.weights(x, attempt.step.z[: x.size])[0].computed()
 
         def signal(theta: ir.Node) -> ir.Node:
-            t = clock.time(ir.op("fma", theta, attempt.size, attempt.begin))
+            t = clock.time(ir.op(Op.FMA, theta, attempt.size, attempt.begin))
             value, failed = self.evaluate(t, interpolant.at(theta))
             if failed is not ir.FALSE:
                 has_failed.set(has_failed.get() | failed)
@@ -125,7 +126,7 @@ class RootTrigger:
         """Whether the affects reversed the condition's course, or halted it and it presses on."""
         member, before, after = self._member, self._model_rate, self.rate(calibrated=False)
         # The last bounce that rounding shows may be met still rising, and be turned downward.
-        has_turned = ir.variable(after * ir.op("copysign", 1, before) < 0)
+        has_turned = ir.variable(after * ir.op(Op.COPYSIGN, 1, before) < 0)
         with ir.when(ir.equal(after, 0)):
             h = member.clock.direction * (_LOOK_AHEAD * attempt.size)
             x = member.x.plus(h, member.model_velocity(member.t, member.x)).computed()

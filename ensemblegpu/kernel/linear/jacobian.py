@@ -16,6 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ...ir.autodiff.activity import flow_of, is_singular
 from ..model.model import Model
 from ..model.system import System
@@ -54,7 +55,7 @@ class ConstantMatrix:
         for row in self._matrix:
             total: Entry = None
             for j in row.nonzero()[0]:
-                total = x[j] * row[j] if total is None else ir.op("fma", row[j], x[j], total)
+                total = x[j] * row[j] if total is None else ir.op(Op.FMA, row[j], x[j], total)
             products.append(ir.const(0, self._system.real) if total is None else total)
         return products
 
@@ -123,7 +124,7 @@ class Jacobian:
             if partial is None:
                 return shift * mass if mass else None
             negated = -self._finite(partial)
-            return ir.op("fma", mass, shift, negated) if mass else negated
+            return ir.op(Op.FMA, mass, shift, negated) if mass else negated
 
         lu = UnrolledLU([[entry(i, j) for j in range(n)] for i in range(n)], x.type)
         return Factors(lambda right: Vector.of(lu.solve(list(right))), lu.regular)
@@ -137,7 +138,7 @@ class Jacobian:
             matrix[i] = 0
         # Columns that share no row come from one directional derivative.
         with ir.loop(0, band.width) as first:
-            count = ir.op("quotient", band.size + band.width - 1 - first, band.width)
+            count = ir.op(Op.QUOTIENT, band.size + band.width - 1 - first, band.width)
             seed = Vector.filled(band.size, ir.const(0, x.type)).copied()
             with ir.loop(0, count) as k:
                 seed[first + k * band.width] = 1
@@ -214,4 +215,4 @@ def _add_multiple(matrix: ir.Memory, band: Band, factor: ir.Node, constant: np.n
                 for k in indices(stop - first):
                     i = ir.as_node(k + first + max(0, -offset), ir.I32)
                     at = band.row(i) + i + offset
-                    matrix[at] = ir.op("fma", diagonal[first], factor, matrix[at])
+                    matrix[at] = ir.op(Op.FMA, diagonal[first], factor, matrix[at])

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 
 Entry: TypeAlias = "ir.Node | None"  # None is a structural zero.
 
@@ -199,4 +200,4 @@ class BandLU:
 
 def _minus_product(x: Entry, a: ir.Node, b: ir.Node) -> ir.Node:
     """x - a b, rounded once, and so alike wherever it is emitted."""
-    return -a * b if x is None else ir.op("fma", -a, b, x)
+    return -a * b if x is None else ir.op(Op.FMA, -a, b, x)

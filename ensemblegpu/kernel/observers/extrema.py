@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from ... import ir
+from ...ir import Op
 from ...ir.core.launch import Output
 from ...status import Status
 from ..clock import STORED_TIME
@@ -284,7 +285,7 @@ class Extremum(Observer):
 
     @property
     def _is_model_smooth(self) -> bool:
-        return all(leaf.op != "texture" for leaf in self._member.system.model.function.leaves)
+        return all(leaf.op is not Op.TEXTURE for leaf in self._member.system.model.function.leaves)
 
     @cached_property
     def _rate(self) -> Model:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import ir
-from ...ir import Node, select
+from ...ir import Node, Op, select
 from ...status import Status
 from ..member import Member
 from ..model.directions import Directions, along
@@ -42,7 +42,7 @@ class _Displacer(ir.Rewriter):
 
     def node(self, old: Node, args: list[Any]) -> Any:
         new = super().node(old, args)
-        if old.op == "read" and old.type.is_float:
+        if old.op is Op.READ and old.type.is_float:
             for d in range(len(self._directions)):
                 if (seed := self._directions.seed(d, *args)) is not None:
                     new = new + select(ir.equal(self._which, d), seed, 0) * self._amount

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ... import ir
+from ...ir import Op
 from ..model.model import Model
 from ..vectors import Vector
 
@@ -70,7 +71,7 @@ class Diffusion:
             g, failed = self.model(t, y)
             rows = [ir.const(0, real)] * width
             for (i, j, _), a in matrix(t, y, {e: g[e.position] for e in self.entries}).items():
-                rows[i] = a * v[j] if ir.is_const(rows[i], 0) else ir.op("fma", a, v[j], rows[i])
+                rows[i] = a * v[j] if ir.is_const(rows[i], 0) else ir.op(Op.FMA, a, v[j], rows[i])
             return rows, failed
 
         return Model.define(name, real, [width, self.processes], body)
@@ -125,10 +126,10 @@ def _zeros(model: Model) -> set[ir.Node]:
     for node in model.function.body:
         match node.op, are_zero(node.args):
             case (
-                ("mul", [True, _] | [_, True])
-                | ("div" | "neg" | "abs" | "sqrt", [True, *_])
-                | ("add" | "sub" | "select", [*_, True, True])
-                | ("fma", [True, _, True] | [_, True, True])
+                (Op.MUL, [True, _] | [_, True])
+                | (Op.DIV | Op.NEG | Op.ABS | Op.SQRT, [True, *_])
+                | (Op.ADD | Op.SUB | Op.SELECT, [*_, True, True])
+                | (Op.FMA, [True, _, True] | [_, True, True])
             ):
                 found.add(node)
     return found

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from ... import ir
+from ...ir import Op
 from ..linear.jacobian import Factors
 from ..vectors import Vector, VectorVariable, weighted_sum
 from .implicit import ImplicitStepper
@@ -104,7 +105,7 @@ class Esdirk(ImplicitStepper):
             weight = ir.const(0, h.type)
             for position, value in enumerate(weights):
                 weight = ir.select(ir.equal(j, position), float(value), weight)
-            inside = ir.op("fma", ir.cast(j, h.type) / (count - 1), h, start.t)
+            inside = ir.op(Op.FMA, ir.cast(j, h.type) / (count - 1), h, start.t)
             slope.set(slope.get().plus(weight, self.system.rhs(inside, z) - asked))
         return slope.get()
 

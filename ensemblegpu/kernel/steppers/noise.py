@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 
 from ... import ir
+from ...ir import Op
 from ...ir.core.launch import FIRST_MEMBER
 from ..vectors import LONGEST_UNROLLED, Vector
 
@@ -92,9 +93,9 @@ def philox(counter: Sequence[ir.Node], key: Sequence[ir.Node]) -> list[ir.Node]:
     for number in range(10):
         first, second = (k + number * step for k, step in zip(key, _KEY_INCREMENTS, strict=True))
         a, b, c, d = (
-            ir.op("mulhi", c, _MULTIPLIERS[1]) ^ (b ^ first),
+            ir.op(Op.MULHI, c, _MULTIPLIERS[1]) ^ (b ^ first),
             c * _MULTIPLIERS[1],
-            ir.op("mulhi", a, _MULTIPLIERS[0]) ^ (d ^ second),
+            ir.op(Op.MULHI, a, _MULTIPLIERS[0]) ^ (d ^ second),
             a * _MULTIPLIERS[0],
         )
     return [a, b, c, d]
@@ -106,13 +107,13 @@ def box_muller(first: ir.Node, second: ir.Node, real: ir.Type) -> tuple[ir.Node,
     The radius has a sign, so the angle covers half a turn and needs no range reduction.
     """
     # Small values, which make the tails, keep all their bits in float32 too. None is zero.
-    uniform = ir.op("fma", _signed(first, real), 2.0**-31, 2.0**-32)
-    radius = ir.op("copysign", ir.op("sqrt", _minus_two_log(abs(uniform))), uniform)
+    uniform = ir.op(Op.FMA, _signed(first, real), 2.0**-31, 2.0**-32)
+    radius = ir.op(Op.COPYSIGN, ir.op(Op.SQRT, _minus_two_log(abs(uniform))), uniform)
     angle = _signed(second, real) * 2.0**-31
     square = angle * angle
     cosine, sine = _polynomial(_COSINE[real], square), angle * _polynomial(_SINE[real], square)
     # A plain product could be fused into whichever sum uses it, and so round in two ways.
-    return ir.op("fma", radius, cosine, 0), ir.op("fma", radius, sine, 0)
+    return ir.op(Op.FMA, radius, cosine, 0), ir.op(Op.FMA, radius, sine, 0)
 
 
 def _signed(word: ir.Node, real: ir.Type) -> ir.Node:
@@ -123,13 +124,13 @@ def _minus_two_log(x: ir.Node) -> ir.Node:
     """For x in [2^-32, 1]. The exponent is read in float32, as SIMD is poor at 64-bit integers."""
     exponent = (ir.bitcast(ir.cast(x, ir.F32), ir.I32) - _ROOT_HALF_BITS) & -_EXPONENT_UNIT
     scale = ir.cast(ir.bitcast(_ONE_BITS - exponent, ir.F32), x.type)
-    rest = ir.op("fma", x, scale, -1)
+    rest = ir.op(Op.FMA, x, scale, -1)
     whole = ir.cast(exponent, x.type) * (-2 * math.log(2) / _EXPONENT_UNIT)
-    return ir.op("fma", rest, _polynomial(_LOG[x.type], rest), whole)
+    return ir.op(Op.FMA, rest, _polynomial(_LOG[x.type], rest), whole)
 
 
 def _polynomial(coefficients: Sequence[float], x: ir.Node) -> ir.Node:
     value = ir.const(coefficients[-1], x.type)
     for coefficient in reversed(coefficients[:-1]):
-        value = ir.op("fma", value, x, coefficient)
+        value = ir.op(Op.FMA, value, x, coefficient)
     return value

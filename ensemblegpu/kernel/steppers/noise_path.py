@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ... import ir
+from ...ir import Op
 from ..vectors import Vector, VectorVariable
 from .noise import normals
 from .stepper import Cell
@@ -50,7 +51,7 @@ class Increment:
             with ir.when(variance > 0):
                 self.output_draw.set(self.output_draw.get() + 2)
                 fresh = normals(real, count, self.cell, self.output_draw.get())
-                offsets.set(offsets.get().plus(ir.op("sqrt", variance), fresh))
+                offsets.set(offsets.get().plus(ir.op(Op.SQRT, variance), fresh))
             return offsets.get()
 
         return at
@@ -93,11 +94,11 @@ class SplitCells:
             return (self._remainder.get() * old_weight).plus(fresh_weight, fresh.get())
 
         def commit(theta: ir.Node) -> None:
-            left = ir.op("fma", 1 - theta, takes, leaves)
+            left = ir.op(Op.FMA, 1 - theta, takes, leaves)
             with ir.when(left > 0):
-                used = theta * ir.op("sqrt", takes * leaves / left)
-                self._remainder.set(mixed(ir.op("sqrt", left), -used))
+                used = theta * ir.op(Op.SQRT, takes * leaves / left)
+                self._remainder.set(mixed(ir.op(Op.SQRT, left), -used))
                 self._split_draw.set(self._split_draw.get() + 2)
 
-        share = mixed(ir.op("sqrt", takes), ir.op("sqrt", leaves)).computed()
+        share = mixed(ir.op(Op.SQRT, takes), ir.op(Op.SQRT, leaves)).computed()
         return Increment(share, cell.index, self._output_draw, commit)

@@ -9,6 +9,7 @@ from fractions import Fraction
 from importlib import import_module
 
 from ... import ir
+from ...ir import Op
 from ..model.model import Model
 from ..model.system import System
 from ..tolerances import Tolerances
@@ -25,7 +26,7 @@ class Point:
     slope: Vector | None
 
     def time_at(self, h: ir.Node, c: Fraction) -> ir.Node:
-        return ir.op("fma", float(c), h, self.t)
+        return ir.op(Op.FMA, float(c), h, self.t)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from collections.abc import Callable
 from functools import cache, cached_property
 
 from ... import ir
+from ...ir import Op
 from ..model.model import Model
 from ..model.system import System
 from ..vectors import Vector
@@ -79,9 +80,9 @@ class Scheme:
 
     def advance(self, t: ir.Node, z: Vector, h: ir.Node, normals: Vector) -> Vector:
         system, length = self._system, abs(h)
-        root = ir.op("sqrt", length)
+        root = ir.op(Op.SQRT, length)
         ones = Vector.filled(self.processes, ir.const(1, system.real))
-        squares = normals.map(lambda x: ir.op("fma", x, x, -1))
+        squares = normals.map(lambda x: ir.op(Op.FMA, x, x, -1))
         # What each table weighs: models, each with its operands after (t, z) and its scale.
         terms: dict[str, list[tuple[Model, tuple[Vector, ...], ir.Node]]] = {
             "drift": [(system.augmented, (), h)],
@@ -102,7 +103,7 @@ class Scheme:
         @cache
         def value(stage: int, model: Model, *operands: Vector) -> Vector:
             c = float(self._nodes[stage])
-            time = ir.op("fma", c, h, t) if c else t
+            time = ir.op(Op.FMA, c, h, t) if c else t
             return system.evaluate(model, time, stages[stage], *operands)
 
         for row in range(len(self._nodes) + 1):
@@ -140,7 +141,7 @@ class Stochastic(Stepper):
 
         def sampler(end: ir.Node) -> Callable[[ir.Node], Vector]:
             straight, bridge = line(), noise.bridge(end)
-            t, root = system.model_time(start.t), ir.op("sqrt", abs(h))
+            t, root = system.model_time(start.t), ir.op(Op.SQRT, abs(h))
 
             def sample(theta: ir.Node) -> Vector:
                 offset = system.apply(scheme.product, t, start.z, bridge(theta)).values
@@ -153,4 +154,4 @@ class Stochastic(Stepper):
 
 def _plus(total: Vector, factor: ir.Node, term: Vector) -> Vector:
     """As `Vector.plus`, with no code for the states that a term leaves alone."""
-    return total.map(lambda x, y: x if ir.is_const(y, 0) else ir.op("fma", factor, y, x), term)
+    return total.map(lambda x, y: x if ir.is_const(y, 0) else ir.op(Op.FMA, factor, y, x), term)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from .... import ir
-from ....ir import Node, Operand
+from ....ir import Node, Op, Operand
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412")
 LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603")
@@ -47,15 +47,15 @@ def format_of(x: Node) -> Format:
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Node:
-    return ir.op("fma", a, b, c)
+    return ir.op(Op.FMA, a, b, c)
 
 
 def sqrt(x: Node) -> Node:
-    return ir.op("sqrt", x)
+    return ir.op(Op.SQRT, x)
 
 
 def copysign(magnitude: Operand, sign: Node) -> Node:
-    return ir.op("copysign", magnitude, sign)
+    return ir.op(Op.COPYSIGN, magnitude, sign)
 
 
 def at_most(x: Node, limit: float) -> Node:
@@ -98,6 +98,6 @@ def patched(
     return [result.get() for result in results]
 
 
-def or_library(is_unusual: Node, usual: Node, name: str, *operands: Node) -> Node:
+def or_library(is_unusual: Node, usual: Node, name: Op, *operands: Node) -> Node:
     """The `usual` value, or else the operation itself, done one lane at a time."""
     return patched(is_unusual, [usual], lambda: [ir.op(name, *operands)])[0]

@@ -6,7 +6,7 @@ import math
 from fractions import Fraction
 
 from .... import ir
-from ....ir import Node
+from ....ir import Node, Op
 from .coefficients import LOG_OF_RATIO_TAIL
 from .exponential import exp, exp_of_sum
 from .floats import LN2, copysign, fma, format_of, patched, polynomial, sqrt
@@ -52,8 +52,8 @@ def pow(x: Node, y: Node) -> Node:
     magnitude = exp_of_sum(product, fma(y, low, product_low))
 
     def special_cases() -> list[Node]:
-        is_whole = ir.equal(ir.op("floor", y), y)
-        is_odd = is_whole & ir.unequal(ir.op("floor", y * 0.5), y * 0.5)
+        is_whole = ir.equal(ir.op(Op.FLOOR, y), y)
+        is_odd = is_whole & ir.unequal(ir.op(Op.FLOOR, y * 0.5), y * 0.5)
         signed = ir.select(is_odd, copysign(magnitude, x), magnitude)
         is_complex = (x < 0) & (x > -math.inf) & ~is_whole
         is_one = ir.equal(y, 0) | ir.equal(x, 1) | (ir.equal(x, -1) & ir.equal(abs(y), math.inf))

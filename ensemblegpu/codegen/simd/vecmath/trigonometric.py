@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from .... import ir
-from ....ir import Node
+from ....ir import Node, Op
 from .coefficients import ASIN, ATAN, COS, SIN
 from .floats import PI, copysign, fma, format_of, or_library, polynomial, sqrt
 
@@ -38,7 +38,7 @@ def _negated_in_second_half(value: Node, quadrant: Node) -> Node:
     return form.from_bits(form.bits(value) ^ ((quadrant & 2) << (form.type.bits - 2)))
 
 
-def _unless_huge(name: str, x: Node, usual: Node) -> Node:
+def _unless_huge(name: Op, x: Node, usual: Node) -> Node:
     return or_library(abs(x) > LARGEST_REDUCED[x.type], usual, name, x)
 
 
@@ -46,14 +46,14 @@ def sin(x: Node) -> Node:
     """Error 1.5 and 1.5 ulp."""
     quadrant, sine, cosine = _in_quadrant(x)
     unsigned = ir.select(_is_odd(quadrant), cosine, sine)
-    return _unless_huge("sin", x, _negated_in_second_half(unsigned, quadrant))
+    return _unless_huge(Op.SIN, x, _negated_in_second_half(unsigned, quadrant))
 
 
 def cos(x: Node) -> Node:
     """Error 1.5 and 1.5 ulp."""
     quadrant, sine, cosine = _in_quadrant(x)
     unsigned = ir.select(_is_odd(quadrant), sine, cosine)
-    return _unless_huge("cos", x, _negated_in_second_half(unsigned, quadrant + 1))
+    return _unless_huge(Op.COS, x, _negated_in_second_half(unsigned, quadrant + 1))
 
 
 def tan(x: Node) -> Node:
@@ -61,7 +61,7 @@ def tan(x: Node) -> Node:
     quadrant, sine, cosine = _in_quadrant(x)
     is_odd = _is_odd(quadrant)
     return _unless_huge(
-        "tan", x, ir.select(is_odd, -cosine, sine) / ir.select(is_odd, sine, cosine)
+        Op.TAN, x, ir.select(is_odd, -cosine, sine) / ir.select(is_odd, sine, cosine)
     )
 
 

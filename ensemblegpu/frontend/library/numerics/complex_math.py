@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from .... import ir
-from ....ir import Node, op, select
+from ....ir import Node, Op, op, select
 
 Pair: TypeAlias = tuple[Node, Node]
 
@@ -37,11 +37,11 @@ def reciprocal(z: Pair) -> Pair:
 
 
 def absolute(z: Pair) -> Node:
-    return op("hypot", *z)
+    return op(Op.HYPOT, *z)
 
 
 def angle(z: Pair) -> Node:
-    return op("atan2", z[1], z[0])
+    return op(Op.ATAN2, z[1], z[0])
 
 
 def sign(z: Pair) -> Pair:
@@ -52,15 +52,15 @@ def sign(z: Pair) -> Pair:
 
 def sqrt(z: Pair) -> Pair:
     x, y = z
-    right, side = x >= 0, op("copysign", 1, y)
-    large = op("sqrt", 0.5 * select(right, x, -x) + 0.5 * absolute(z))
+    right, side = x >= 0, op(Op.COPYSIGN, 1, y)
+    large = op(Op.SQRT, 0.5 * select(right, x, -x) + 0.5 * absolute(z))
     small = 0.5 * y / select(ir.equal(large, 0), 1, large)
     return select(right, large, side * small), select(right, small, side * large)
 
 
 def exp(z: Pair) -> Pair:
-    size = op("exp", z[0])
-    return size * op("cos", z[1]), size * op("sin", z[1])
+    size = op(Op.EXP, z[0])
+    return size * op(Op.COS, z[1]), size * op(Op.SIN, z[1])
 
 
 def exp2(z: Pair) -> Pair:
@@ -69,12 +69,12 @@ def exp2(z: Pair) -> Pair:
 
 def expm1(z: Pair) -> Pair:
     x, y = z
-    half = op("sin", 0.5 * y)
-    return op("expm1", x) * op("cos", y) - 2 * half * half, op("exp", x) * op("sin", y)
+    half = op(Op.SIN, 0.5 * y)
+    return op(Op.EXPM1, x) * op(Op.COS, y) - 2 * half * half, op(Op.EXP, x) * op(Op.SIN, y)
 
 
 def log(z: Pair) -> Pair:
-    return op("log", absolute(z)), angle(z)
+    return op(Op.LOG, absolute(z)), angle(z)
 
 
 def log2(z: Pair) -> Pair:
@@ -102,17 +102,17 @@ def power(base: Pair, exponent: Pair) -> Pair:
 
 def sinh(z: Pair) -> Pair:
     x, y = z
-    return op("sinh", x) * op("cos", y), op("cosh", x) * op("sin", y)
+    return op(Op.SINH, x) * op(Op.COS, y), op(Op.COSH, x) * op(Op.SIN, y)
 
 
 def cosh(z: Pair) -> Pair:
     x, y = z
-    return op("cosh", x) * op("cos", y), op("sinh", x) * op("sin", y)
+    return op(Op.COSH, x) * op(Op.COS, y), op(Op.SINH, x) * op(Op.SIN, y)
 
 
 def tanh(z: Pair) -> Pair:
-    hyperbolic, circular = op("tanh", z[0]), op("tan", z[1])
-    decay = op("exp", -2 * abs(z[0]))
+    hyperbolic, circular = op(Op.TANH, z[0]), op(Op.TAN, z[1])
+    decay = op(Op.EXP, -2 * abs(z[0]))
     sech_squared = 4 * decay / ((1 + decay) * (1 + decay))
     product = hyperbolic * circular
     scale = 1 / (1 + product * product)
@@ -121,25 +121,25 @@ def tanh(z: Pair) -> Pair:
 
 def asin(z: Pair) -> Pair:
     a, b = sqrt((1 - z[0], -z[1])), sqrt((1 + z[0], z[1]))
-    return op("atan2", z[0], a[0] * b[0] - a[1] * b[1]), op("asinh", a[0] * b[1] - a[1] * b[0])
+    return op(Op.ATAN2, z[0], a[0] * b[0] - a[1] * b[1]), op(Op.ASINH, a[0] * b[1] - a[1] * b[0])
 
 
 def acos(z: Pair) -> Pair:
     a, b = sqrt((1 - z[0], -z[1])), sqrt((1 + z[0], z[1]))
-    return 2 * op("atan2", a[0], b[0]), op("asinh", b[0] * a[1] - b[1] * a[0])
+    return 2 * op(Op.ATAN2, a[0], b[0]), op(Op.ASINH, b[0] * a[1] - b[1] * a[0])
 
 
 def acosh(z: Pair) -> Pair:
     a, b = sqrt((z[0] - 1, z[1])), sqrt((z[0] + 1, z[1]))
-    return op("asinh", a[0] * b[0] + a[1] * b[1]), 2 * op("atan2", a[1], b[0])
+    return op(Op.ASINH, a[0] * b[0] + a[1] * b[1]), 2 * op(Op.ATAN2, a[1], b[0])
 
 
 def atanh(z: Pair) -> Pair:
-    side = op("copysign", 1, z[0])
+    side = op(Op.COPYSIGN, 1, z[0])
     x, y = side * z[0], z[1]
     return (
-        0.25 * side * op("log1p", 4 * x / ((1 - x) * (1 - x) + y * y)),
-        0.5 * op("atan2", 2 * y, (1 - x) * (1 + x) - y * y),
+        0.25 * side * op(Op.LOG1P, 4 * x / ((1 - x) * (1 - x) + y * y)),
+        0.5 * op(Op.ATAN2, 2 * y, (1 - x) * (1 + x) - y * y),
     )
 
 
@@ -169,25 +169,25 @@ def _is_zero(z: Pair) -> Node:
 
 
 # By the name of the IR operation that is the function's real counterpart.
-ELEMENTARY: dict[str, Callable[[Pair], Pair]] = {
-    "sqrt": sqrt,
-    "exp": exp,
-    "exp2": exp2,
-    "expm1": expm1,
-    "log": log,
-    "log2": log2,
-    "log10": log10,
-    "log1p": log1p,
-    "sin": sin,
-    "cos": cos,
-    "tan": tan,
-    "asin": asin,
-    "acos": acos,
-    "atan": atan,
-    "sinh": sinh,
-    "cosh": cosh,
-    "tanh": tanh,
-    "asinh": asinh,
-    "acosh": acosh,
-    "atanh": atanh,
+ELEMENTARY: dict[Op, Callable[[Pair], Pair]] = {
+    Op.SQRT: sqrt,
+    Op.EXP: exp,
+    Op.EXP2: exp2,
+    Op.EXPM1: expm1,
+    Op.LOG: log,
+    Op.LOG2: log2,
+    Op.LOG10: log10,
+    Op.LOG1P: log1p,
+    Op.SIN: sin,
+    Op.COS: cos,
+    Op.TAN: tan,
+    Op.ASIN: asin,
+    Op.ACOS: acos,
+    Op.ATAN: atan,
+    Op.SINH: sinh,
+    Op.COSH: cosh,
+    Op.TANH: tanh,
+    Op.ASINH: asinh,
+    Op.ACOSH: acosh,
+    Op.ATANH: atanh,
 }

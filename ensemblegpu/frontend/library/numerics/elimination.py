@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .... import ir
-from ....ir import Node
+from ....ir import Node, Op
 from ....ir.core.continuity import Continuity, marked
 from ...values.scalars import add, choose, divide, from_parts, multiply, negative, subtract
 from ...values.symbolic import COMPLEX, Scalar, bool_node, complex_nodes, kind_of, real_node
@@ -129,7 +129,7 @@ def cholesky(a: np.ndarray) -> np.ndarray:
     """The lower factor, from the lower triangle. An indefinite `a` fails the member."""
     work, n = _Work(a), len(a)
     for k in work.count(0, n):
-        root = Scalar(ir.op("sqrt", work[k, k].node))
+        root = Scalar(ir.op(Op.SQRT, work[k, k].node))
         work[k, k] = root
         for i in work.count(k + 1, n):
             work[i, k] = divide(work[i, k], root)
@@ -148,8 +148,8 @@ def exponential(a: np.ndarray) -> np.ndarray:
     with marked(Continuity.SEAMLESS):
         given = _Work(a).items()
         norm = reduce(ir.maximum, (reduce(Node.__add__, map(_size, row)) for row in given))
-        squarings = ir.clamp(ir.op("ceil", ir.op("log2", norm)) + 2, 0, 200)
-        scale = Scalar(ir.op("exp2", -squarings))
+        squarings = ir.clamp(ir.op(Op.CEIL, ir.op(Op.LOG2, norm)) + 2, 0, 200)
+        scale = Scalar(ir.op(Op.EXP2, -squarings))
         scaled = np.frompyfunc(lambda x: multiply(x, scale), 1, 1)(given)
         is_complex = scaled[0, 0].imag is not None
         held = {

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .... import ir
+from ....ir import Op
 from ...inputs.packing import NUMBERS
 from ...values.failing import give_up
 from ...values.storage import Stored
@@ -64,7 +65,7 @@ def _located(knots: Any) -> tuple[str, Sequence[int]] | None:
         if knots.strides[0] or knots.size == 1:
             return knots.buffer, range(knots.offset, knots.offset + step * knots.size, step)
     nodes = [real_node(x) for x in knots.items]
-    if all(node.op == "read" and node.args[1].op == "const" for node in nodes):
+    if all(node.op is Op.READ and node.args[1].op is Op.CONST for node in nodes):
         (buffer, *others) = {node.args[0].attr for node in nodes}
         return None if others else (buffer, tuple(node.args[1].attr for node in nodes))
     return None
@@ -110,11 +111,11 @@ def _has_nan(values: np.ndarray) -> bool:
 
 def _is_padding(node: ir.Node, known: dict[ir.Node, ir.Node], depth: int) -> ir.Node:
     """Whether a value is computed from a NaN in an array, and not from one that is a number."""
-    if node.op == "const":
+    if node.op is Op.CONST:
         return ir.const(node.attr != node.attr, ir.BOOL)
-    if node.op == "read":
+    if node.op is Op.READ:
         inputs, (memory, index) = current().inputs, node.args
-        has_nan = inputs.observe(memory.attr, index.attr if index.op == "const" else -1, _has_nan)
+        has_nan = inputs.observe(memory.attr, index.attr if index.op is Op.CONST else -1, _has_nan)
         if has_nan is None:
             has_nan = inputs.is_real_row(memory.attr)
         is_listed = memory.attr != NUMBERS or not depth

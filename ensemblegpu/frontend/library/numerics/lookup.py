@@ -15,7 +15,7 @@ import numpy as np
 
 from .... import ir
 from ....arguments.bare import require_bare
-from ....ir import Node, op, select
+from ....ir import Node, Op, op, select
 from ....ir.core.continuity import Continuity, marked
 from ....support.frozen import freeze
 from ...arrays.making import asarray, elementwise, from_elements, unwrap
@@ -104,7 +104,7 @@ class Axis:
 
     def wrapped(self, x: Node) -> Node:
         low, high = self.ends
-        rest = op("fmod", x - low, high - low)
+        rest = op(Op.FMOD, x - low, high - low)
         return select((low <= x) & (x < high), x, rest + select(rest < 0, high, low))
 
     def _position(self, x: Node) -> Node:

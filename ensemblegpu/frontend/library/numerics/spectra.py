@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from .... import ir
-from ....ir import Node
+from ....ir import Node, Op
 from ....ir.core.continuity import Continuity, marked
 from ...values.symbolic import Scalar, real_node
 from ...values.trace import current
@@ -16,15 +16,15 @@ from ...values.trace import current
 
 def _frozen(x: Node) -> Node:
     """A number of size 1 at most, with no derivative."""
-    return ir.op("rint", x * 2.0**100) * 2.0**-100
+    return ir.op(Op.RINT, x * 2.0**100) * 2.0**-100
 
 
 def _rotate(a: np.ndarray, vectors: np.ndarray, p: int, q: int) -> None:
     """Turn the axes p and q so that `a[p, q]` becomes zero."""
     gap, twice = a[q, q] - a[p, p], 2 * a[p, q]
-    divisor = gap + ir.op("copysign", ir.op("hypot", gap, twice), gap)
+    divisor = gap + ir.op(Op.COPYSIGN, ir.op(Op.HYPOT, gap, twice), gap)
     tangent = ir.select(ir.equal(divisor, 0), 0, twice / divisor)
-    cosine = 1 / ir.op("sqrt", 1 + tangent * tangent)
+    cosine = 1 / ir.op(Op.SQRT, 1 + tangent * tangent)
     sine, shift = tangent * cosine, tangent * a[p, q]
     others = [row for k, row in enumerate(a) if k not in (p, q)]
     for row in (*others, *vectors):

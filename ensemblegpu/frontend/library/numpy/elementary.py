@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .... import ir
-from ....ir import Node, op, select
+from ....ir import Node, Op, op, select
 from ...arrays import narrow
 from ...arrays.deferred import broadcast
 from ...arrays.making import asarray, astype, elementwise, pack
@@ -85,7 +86,7 @@ def _real(function: Callable[..., Node], kind: Any = REAL) -> Callable[..., Any]
     return lambda *numbers: Scalar(function(*map(real_node, numbers)), kind)
 
 
-def _elementary(name: str, x: Any) -> Scalar:
+def _elementary(name: Op, x: Any) -> Scalar:
     if kind_of(x) is COMPLEX and name in complex_math.ELEMENTARY:
         return from_parts(complex_math.ELEMENTARY[name](complex_nodes(x)))
     return Scalar(op(name, real_node(x)))
@@ -109,42 +110,50 @@ def _of_math(function: Callable[..., Node], raises: Any = None, error: Any = Val
     return apply
 
 
-_OUTSIDE_DOMAIN: dict[str, Any] = {
-    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
-    **dict.fromkeys(("asin", "acos"), lambda x: abs(x) > 1),
-    "sqrt": lambda x: x < 0,
-    "log1p": lambda x: x <= -1,
-    "acosh": lambda x: x < 1,
-    "atanh": lambda x: abs(x) >= 1,
+_OUTSIDE_DOMAIN: dict[Op, Any] = {
+    **dict.fromkeys((Op.LOG, Op.LOG2, Op.LOG10), lambda x: x <= 0),
+    **dict.fromkeys((Op.ASIN, Op.ACOS), lambda x: abs(x) > 1),
+    Op.SQRT: lambda x: x < 0,
+    Op.LOG1P: lambda x: x <= -1,
+    Op.ACOSH: lambda x: x < 1,
+    Op.ATANH: lambda x: abs(x) >= 1,
 }
-_OVERFLOWS: dict[str, Any] = {
-    **dict.fromkeys(("exp", "expm1"), lambda x: x > _LARGEST_EXPONENT),
-    **dict.fromkeys(("sinh", "cosh"), lambda x: abs(x) > _LARGEST_EXPONENT + math.log(2)),
-    "exp2": lambda x: x >= 1024,
+_OVERFLOWS: dict[Op, Any] = {
+    **dict.fromkeys((Op.EXP, Op.EXPM1), lambda x: x > _LARGEST_EXPONENT),
+    **dict.fromkeys((Op.SINH, Op.COSH), lambda x: abs(x) > _LARGEST_EXPONENT + math.log(2)),
+    Op.EXP2: lambda x: x >= 1024,
 }
-for _name in (*_OUTSIDE_DOMAIN, *_OVERFLOWS, "cbrt", "sin", "cos", "tan", "atan", "tanh", "asinh"):
-    ufunc(getattr(np, f"arc{_name[1:]}" if _name[0] == "a" else _name))(
-        functools.partial(_elementary, _name)
-    )
+for _name in (
+    *_OUTSIDE_DOMAIN,
+    *_OVERFLOWS,
+    Op.CBRT,
+    Op.SIN,
+    Op.COS,
+    Op.TAN,
+    Op.ATAN,
+    Op.TANH,
+    Op.ASINH,
+):
+    ufunc(getattr(np, re.sub("^a", "arc", str(_name))))(functools.partial(_elementary, _name))
     _raises = (
         (_OVERFLOWS[_name], OverflowError) if _name in _OVERFLOWS else (_OUTSIDE_DOMAIN.get(_name),)
     )
-    implements(getattr(math, _name))(_of_math(functools.partial(op, _name), *_raises))
-for _name in ("erf", "erfc"):
-    implements(getattr(math, _name))(_of_math(functools.partial(op, _name)))
+    implements(getattr(math, str(_name)))(_of_math(functools.partial(op, _name), *_raises))
+for _name in (Op.ERF, Op.ERFC):
+    implements(getattr(math, str(_name)))(_of_math(functools.partial(op, _name)))
 
 
-def _of_signs(name: str, numpy: bool, *numbers: Any) -> Scalar:
+def _of_signs(name: Op, numpy: bool, *numbers: Any) -> Scalar:
     """A function that tells -0.0 from 0.0, of which an integer is never the first."""
     nodes = (real_node(x) + 0.0 if kind_of(x) is INT else real_node(x) for x in numbers)
     return Scalar(op(name, *nodes), REAL, None, numpy)
 
 
-for _function, _name in ((np.arctan2, "atan2"), (np.copysign, "copysign")):
+for _function, _name in ((np.arctan2, Op.ATAN2), (np.copysign, Op.COPYSIGN)):
     ufunc(_function)(functools.partial(_of_signs, _name, True))
-    implements(getattr(math, _name))(functools.partial(_of_signs, _name, False))
+    implements(getattr(math, str(_name)))(functools.partial(_of_signs, _name, False))
 
-_natural_log = _of_math(functools.partial(op, "log"), _OUTSIDE_DOMAIN["log"])
+_natural_log = _of_math(functools.partial(op, Op.LOG), _OUTSIDE_DOMAIN[Op.LOG])
 
 
 @implements(math.log)
@@ -155,7 +164,7 @@ def _log(x: Any, base: Any = None) -> Any:
 @implements(math.pow)
 def _pow(x: Any, y: Any) -> Scalar:
     base, exponent = real_node(x), real_node(y)
-    is_fraction = ir.op("floor", exponent) < exponent
+    is_fraction = ir.op(Op.FLOOR, exponent) < exponent
     current().fail(((base < 0) & is_fraction) | (ir.equal(base, 0) & (exponent < 0)))
     result = real_node(scalars.power(Scalar(base), python_number(y)))
     scalars.overflows_if_caught(result, base, exponent)
@@ -165,7 +174,7 @@ def _pow(x: Any, y: Any) -> Scalar:
 @implements(math.hypot)
 def _hypot(*numbers: Any) -> Scalar:
     nodes = [abs(real_node(numbers[0])), *map(real_node, numbers[1:])]
-    return Scalar(functools.reduce(functools.partial(op, "hypot"), nodes), REAL, None, False)
+    return Scalar(functools.reduce(functools.partial(op, Op.HYPOT), nodes), REAL, None, False)
 
 
 @implements(math.factorial)
@@ -203,40 +212,40 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any
 
 
 def _ieee_remainder(x: Node, y: Node) -> Node:
-    rest, size = op("fmod", abs(x), 2 * abs(y)), abs(y)
+    rest, size = op(Op.FMOD, abs(x), 2 * abs(y)), abs(y)
     rest = select(
         2 * rest > size, select(2 * (rest - size) >= size, rest - 2 * size, rest - size), rest
     )
-    return op("copysign", 1, x) * rest
+    return op(Op.COPYSIGN, 1, x) * rest
 
 
 def _scaled(x: Node, exponent: Node) -> Node:
-    return x * op("exp2", exponent)
+    return x * op(Op.EXP2, exponent)
 
 
 _DEGREE = math.pi / 180
 implements(math.fabs)(_of_math(abs))
 implements(math.degrees)(_of_math(lambda x: x * (1 / _DEGREE)))
 implements(math.radians)(_of_math(lambda x: x * _DEGREE))
-implements(math.fmod)(_of_math(functools.partial(op, "fmod"), lambda x, y: ir.equal(y, 0)))
+implements(math.fmod)(_of_math(functools.partial(op, Op.FMOD), lambda x, y: ir.equal(y, 0)))
 implements(math.remainder)(_of_math(_ieee_remainder, lambda x, y: ir.equal(y, 0)))
 implements(math.ldexp)(_of_math(_scaled))
 ufunc(np.fabs)(_real(abs))
 ufunc(np.degrees, np.rad2deg)(_real(lambda x: x * (1 / _DEGREE)))
 ufunc(np.radians, np.deg2rad)(_real(lambda x: x * _DEGREE))
 ufunc(np.ldexp)(_real(_scaled))
-ufunc(np.hypot)(_real(functools.partial(op, "hypot")))
+ufunc(np.hypot)(_real(functools.partial(op, Op.HYPOT)))
 
 
-def _to_whole(name: str, x: Any) -> Any:
+def _to_whole(name: Op, x: Any) -> Any:
     return x if kind_of(x) <= INT else Scalar(op(name, real_node(x)))
 
 
-for _name in ("floor", "ceil", "trunc"):
-    implements(getattr(math, _name))(functools.partial(scalars.rounded, _name))
-    ufunc(getattr(np, _name))(functools.partial(_to_whole, _name))
-ufunc(np.fix)(functools.partial(_to_whole, "trunc"))
-ufunc(np.rint)(_real(functools.partial(op, "rint")))
+for _name in (Op.FLOOR, Op.CEIL, Op.TRUNC):
+    implements(getattr(math, str(_name)))(functools.partial(scalars.rounded, _name))
+    ufunc(getattr(np, str(_name)))(functools.partial(_to_whole, _name))
+ufunc(np.fix)(functools.partial(_to_whole, Op.TRUNC))
+ufunc(np.rint)(_real(functools.partial(op, Op.RINT)))
 
 
 @implements(np.round, np.around, np.ndarray.round)
@@ -266,11 +275,11 @@ _classifier("isinf", lambda x: ir.equal(abs(x), math.inf))
 _classifier("isfinite", ir.is_finite, both=True)
 _classifier("isposinf", lambda x: ir.equal(x, math.inf))
 _classifier("isneginf", lambda x: ir.equal(x, -math.inf))
-_classifier("signbit", lambda x: op("copysign", 1, x) < 0)
+_classifier("signbit", lambda x: op(Op.COPYSIGN, 1, x) < 0)
 
-for _name in ("and", "or", "xor"):
-    ufunc(getattr(np, f"logical_{_name}"))(
-        lambda a, b, name=_name: boolean(op(name, bool_node(a), bool_node(b)), True)
+for _logic in (Op.AND, Op.OR, Op.XOR):
+    ufunc(getattr(np, f"logical_{_logic}"))(
+        lambda a, b, name=_logic: boolean(op(name, bool_node(a), bool_node(b)), True)
     )
 ufunc(np.logical_not)(lambda x: boolean(~bool_node(x), True))
 ufunc(np.square)(lambda x: scalars.power(x, 2))
@@ -280,7 +289,7 @@ implements(np.divmod)(lambda a, b: (call(np.floor_divide, a, b), call(np.remaind
 
 @ufunc(np.fmod)
 def _fmod(a: Any, b: Any) -> Scalar:
-    rest = op("fmod", real_node(a), real_node(b))
+    rest = op(Op.FMOD, real_node(a), real_node(b))
     if max(kind_of(a), kind_of(b)) > INT:
         return Scalar(rest)
     return Scalar(select(bool_node(b), rest, 0), INT)
@@ -307,7 +316,7 @@ def _sign(x: Scalar) -> Scalar:
         return from_parts(complex_math.sign(complex_nodes(x)))
     node = real_node(x)
     # The absolute value is 0 or NaN there.
-    return Scalar(select(node > 0, 1, select(node < 0, -1, op("trunc", abs(node)))), x.kind)
+    return Scalar(select(node > 0, 1, select(node < 0, -1, op(Op.TRUNC, abs(node)))), x.kind)
 
 
 @ufunc(np.heaviside)
@@ -323,7 +332,7 @@ def _extremum(is_greater: bool, keeps_nan: bool, a: Any, b: Any) -> Any:
     if not keeps_nan:
         scalars.require_real(a, b)
     x, y = real_node(a), real_node(b)
-    if y.op == "const" and y.attr == y.attr and keeps_nan:
+    if y.op is Op.CONST and y.attr == y.attr and keeps_nan:
         return choose(x < y if is_greater else x > y, b, a)
     is_nan = ir.unequal(x, x) if keeps_nan else ir.unequal(y, y)
     return choose((x > y if is_greater else x < y) | is_nan, a, b)
@@ -335,21 +344,21 @@ ufunc(np.fmax)(functools.partial(_extremum, True, False))
 ufunc(np.fmin)(functools.partial(_extremum, False, False))
 
 
-def _log_of_sum(power: str, log_base: float, x: Node, y: Node) -> Node:
+def _log_of_sum(power: Op, log_base: float, x: Node, y: Node) -> Node:
     greater = select(x > y, x, y)
     # Equal infinities have no difference.
     gap = select(ir.equal(x, y) & ~ir.is_finite(x), 0, select(x > y, y, x) - greater)
-    return greater + op("log1p", op(power, gap)) / log_base
+    return greater + op(Op.LOG1P, op(power, gap)) / log_base
 
 
-ufunc(np.logaddexp)(_real(functools.partial(_log_of_sum, "exp", 1.0)))
-ufunc(np.logaddexp2)(_real(functools.partial(_log_of_sum, "exp2", math.log(2))))
+ufunc(np.logaddexp)(_real(functools.partial(_log_of_sum, Op.EXP, 1.0)))
+ufunc(np.logaddexp2)(_real(functools.partial(_log_of_sum, Op.EXP2, math.log(2))))
 
 
 @ufunc(np.sinc)
 def _sinc(x: Any) -> Scalar:
     angle = math.pi * real_node(x)
-    return Scalar(select(ir.equal(angle, 0), 1, op("sin", angle) / angle))
+    return Scalar(select(ir.equal(angle, 0), 1, op(Op.SIN, angle) / angle))
 
 
 @implements(np.angle)

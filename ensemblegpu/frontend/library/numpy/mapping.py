@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .... import ir
+from ....ir import Op
 from ...arrays.making import asarray, from_elements, unwrap
 from ...evaluator.calls import Promoting, call
 from ...evaluator.containers import elements, get_item
@@ -31,7 +32,7 @@ def _fail_where_truncated(results: Any) -> None:
     if is_integer is ir.FALSE:
         return
     nodes = map(real_node, results[1:])
-    fractions = functools.reduce(operator.or_, (ir.unequal(x, ir.op("trunc", x)) for x in nodes))
+    fractions = functools.reduce(operator.or_, (ir.unequal(x, ir.op(Op.TRUNC, x)) for x in nodes))
     give_up(is_integer & fractions)
     trace.cautions.setdefault(
         "this vectorized function gives an integer on one branch and a float on another. NumPy"

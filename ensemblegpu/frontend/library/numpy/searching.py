@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .... import ir
-from ....ir import Node
+from ....ir import Node, Op
 from ...arrays.making import asarray, pack
 from ...values.constants import concrete
 from ...values.failing import give_up
@@ -94,7 +94,7 @@ def bisection(a: Any, x: Any, side: str) -> Node:
         real = axis.count(ir.const(math.inf, point.type), side)
         low, high = ir.const(0, ir.I32), ir.const(knots.size, ir.I32)
         for _ in range(knots.size.bit_length()):
-            middle = ir.op("shr", low + high, 1)
+            middle = ir.op(Op.SHR, low + high, 1)
             is_beyond = (low < high) & ((middle < count) | (middle >= real))
             low, high = ir.select(is_beyond, middle + 1, low), ir.select(is_beyond, high, middle)
         count = low

@@ -10,6 +10,7 @@ import numpy as np
 
 from .... import ir
 from ....errors import ModelError
+from ....ir import Op
 from ...arrays.deferred import broadcast
 from ...arrays.making import asarray, conditions_of, elementwise, from_elements, selection
 from ...arrays.narrow import as_result, is_narrow, result_type
@@ -87,11 +88,11 @@ def _mixes(piece: Any, array: Array, args: Any, kwargs: Any) -> bool:
     if not callable(piece):
         return False
     trace = current()
-    mask = tuple(ir.Node("param", ir.BOOL) for _ in range(2))
+    mask = tuple(ir.Node(Op.PARAM, ir.BOOL) for _ in range(2))
     probe = Masked(
         from_elements(
             [
-                tagged(convert(Scalar(ir.Node("param", trace.real)), array.kind), array.held)
+                tagged(convert(Scalar(ir.Node(Op.PARAM, trace.real)), array.kind), array.held)
                 for _ in mask
             ],
             (2,),

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .... import ir
+from ....ir import Op
 from ...arrays.making import asarray
 from ...evaluator.calls import call, drop
 from ...evaluator.containers import get_item, truth
@@ -90,7 +91,7 @@ def _float(x: Any) -> Scalar:
 
 @implements(int)
 def _int(x: Any) -> Any:
-    return scalars.rounded("trunc", python_number(x))
+    return scalars.rounded(Op.TRUNC, python_number(x))
 
 
 @implements(complex)
@@ -102,7 +103,7 @@ def _complex(real: Any = 0.0, imag: Any = 0.0) -> Scalar:
 @implements(round)
 def _round(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
-        return scalars.rounded("rint", number)
+        return scalars.rounded(Op.RINT, number)
     if getattr(number, "numpy", True):
         return call(np.round, number, ndigits)
     digits = concrete(ndigits, "the number of decimals")
@@ -111,9 +112,9 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     # Python rounds the exact product, which may lie to one side of what looks like a tie.
     scale = 10.0**digits
     product = number.node * scale
-    lost, nearest = ir.op("fma", number.node, scale, -product), ir.op("rint", product)
+    lost, nearest = ir.op(Op.FMA, number.node, scale, -product), ir.op(Op.RINT, product)
     is_tie = ir.equal(abs(product - nearest), 0.5) & ir.unequal(lost, 0)
-    whole = ir.select(is_tie, ir.op("rint", product + ir.op("copysign", 0.5, lost)), nearest)
+    whole = ir.select(is_tie, ir.op(Op.RINT, product + ir.op(Op.COPYSIGN, 0.5, lost)), nearest)
     return Scalar(whole / scale, REAL, None, False)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .... import ir
-from ....ir import Node
+from ....ir import Node, Op
 from ....ir.core.continuity import Continuity, marked
 from ...values.registry import implements
 from ...values.scalars import from_parts
@@ -28,7 +28,7 @@ def _gamma(function: Callable[[Node], Node]) -> Callable[[Any], Scalar]:
     def run(number: Any) -> Scalar:
         x = real_node(number)
         with marked(Continuity.SEAMLESS):
-            value, at_pole = function(x), ir.equal(ir.minimum(ir.op("floor", x), 0), x)
+            value, at_pole = function(x), ir.equal(ir.minimum(ir.op(Op.FLOOR, x), 0), x)
         current().fail(at_pole, ValueError)
         current().fail(ir.equal(value, math.inf) & ir.unequal(x, math.inf), OverflowError)
         return _real(value)
@@ -40,24 +40,25 @@ implements(math.gamma)(_gamma(gammas.gamma))
 implements(math.lgamma)(_gamma(gammas.gammaln))
 
 
-def _elementary(name: str) -> Callable[[Any], Scalar]:
+def _elementary(name: Op) -> Callable[[Any], Scalar]:
     def run(z: Any) -> Scalar:
         x, y = complex_nodes(z)
-        if name.startswith("log"):
+        if name in (Op.LOG, Op.LOG10):
             current().fail(ir.equal(x, 0) & ir.equal(y, 0), ValueError)
         return from_parts(complex_math.ELEMENTARY[name]((x, y)), numpy=False)
 
     return run
 
 
-for _name in complex_math.ELEMENTARY.keys() & vars(cmath).keys() - {"log"}:
-    implements(getattr(cmath, _name))(_elementary(_name))
+for _name in complex_math.ELEMENTARY.keys() - {Op.LOG}:
+    if hasattr(cmath, str(_name)):
+        implements(getattr(cmath, str(_name)))(_elementary(_name))
 
 
 @implements(cmath.log)
 def _log(z: Any, base: Any = None) -> Any:
     if base is None:
-        return _elementary("log")(z)
+        return _elementary(Op.LOG)(z)
     logarithms = (complex_math.log(complex_nodes(x)) for x in (z, base))
     return from_parts(complex_math.divide(*logarithms), numpy=False)
 
@@ -75,7 +76,7 @@ def _polar(z: Any) -> tuple[Scalar, Scalar]:
 @implements(cmath.rect)
 def _rect(size: Any, phase: Any) -> Scalar:
     r, phi = real_node(size), real_node(phase)
-    return from_parts((r * ir.op("cos", phi), r * ir.op("sin", phi)), numpy=False)
+    return from_parts((r * ir.op(Op.COS, phi), r * ir.op(Op.SIN, phi)), numpy=False)
 
 
 @implements(cmath.isfinite)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from .... import ir
-from ....ir import Node
+from ....ir import Node, Op
 from ....ir.core.continuity import Continuity, marked
 from ...arrays.making import asarray, elementwise, pack
 from ...values.constants import concrete
@@ -40,7 +40,7 @@ def _with_its_poles(function: Any, elsewhere: Callable[[Node], Node]) -> Callabl
     negative, below, above = function(np.array([-1.0, -0.0, 0.0])).tolist()
 
     def at(x: Node) -> Node:
-        at_zero = ir.select(ir.op("copysign", 1, x) < 0, ir.const(below, x.type), above)
+        at_zero = ir.select(ir.op(Op.COPYSIGN, 1, x) < 0, ir.const(below, x.type), above)
         return ir.select(gammas.is_pole(x), ir.select(x < 0, negative, at_zero), elsewhere(x))
 
     return at
@@ -55,8 +55,8 @@ _BY_NAME = {
 for _module, _names in _BY_NAME.items():
     for _name in _names.split():
         ufunc(getattr(special, _name))(smooth(getattr(_module, _name)))
-for _name in ("erf", "erfc", "expm1", "log1p", "exp2", "cbrt"):
-    ufunc(getattr(special, _name))(smooth(partial(ir.op, _name)))
+for _op in (Op.ERF, Op.ERFC, Op.EXPM1, Op.LOG1P, Op.EXP2, Op.CBRT):
+    ufunc(getattr(special, str(_op)))(smooth(partial(ir.op, _op)))
 ufunc(special.gamma)(smooth(_with_its_poles(special.gamma, gammas.gamma)))
 _gammasgn = _with_its_poles(special.gammasgn, gammas.gammasgn)
 ufunc(special.gammasgn)(lambda x: Scalar(_gammasgn(real_node(x))))
@@ -125,7 +125,7 @@ def _counting(function: Callable[..., Node], exact: bool, *numbers: Any) -> Any:
         value = smooth(function)(*numbers)
         if any(kind_of(x) > INT for x in numbers):
             return value
-        return Scalar(ir.op("rint", value.node), INT if exact else REAL)
+        return Scalar(ir.op(Op.RINT, value.node), INT if exact else REAL)
 
     return elementwise(one, *numbers)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from ..... import ir
-from .....ir import Node, op, select
+from .....ir import Node, Op, op, select
 from .series import fitted
 
 # Beyond this order the scaled functions span too many decades for one series to hold.
@@ -36,14 +36,14 @@ def _near_ive(x: Any, order: float) -> Any:
 
 def _power(x: Node, order: float) -> Node:
     if order not in (0, 1):
-        return op("pow", x, order)
+        return op(Op.POW, x, order)
     return x if order else ir.const(1, x.type)
 
 
 def _hankel(order: float, x: Node, start: float) -> tuple[Node, Node]:
     """J and Y from `start` on, where they are a slowly changing amplitude and phase."""
     p, q = (fitted(1 / x, 0, 1 / start, _far_hankel, order, part) for part in (np.real, np.imag))
-    cosine, sine, size = op("cos", x), op("sin", x), 1 / op("sqrt", x)
+    cosine, sine, size = op(Op.COS, x), op(Op.SIN, x), 1 / op(Op.SQRT, x)
     return (p * cosine - q * sine) * size, (p * sine + q * cosine) * size
 
 
@@ -70,9 +70,9 @@ def ive(order: float, x: Node) -> Node:
         near = fitted(size, 0, split, _over_power_scaled, order)
     else:
         near = (
-            op("exp", fitted(size, 0, split, _near_ive, order)) / 2**order / math.gamma(order + 1)
+            op(Op.EXP, fitted(size, 0, split, _near_ive, order)) / 2**order / math.gamma(order + 1)
         )
-    far = fitted(1 / size, 0, 1 / split, _far_scaled, special.ive, order) / op("sqrt", size)
+    far = fitted(1 / size, 0, 1 / split, _far_scaled, special.ive, order) / op(Op.SQRT, size)
     return _for_negative(order, x, select(size < split, near * _power(size, order), far))
 
 
@@ -81,7 +81,7 @@ def _over_power_scaled(x: Any, order: float) -> Any:
 
 
 def iv(order: float, x: Node) -> Node:
-    root = op("exp", 0.5 * _magnitude(x))
+    root = op(Op.EXP, 0.5 * _magnitude(x))
     return root * ive(order, x) * root
 
 
@@ -97,7 +97,7 @@ def _near_singular(order: int, x: Node, split: float, modified: bool) -> Node:
     first, weight = (special.iv, -((-1) ** order)) if modified else (special.jv, 2 / math.pi)
     logarithmic = fitted(x * x, 0, split**2, _over_power, first, order) * _power(x, order)
     regular = fitted(x * x, 0, split**2, _regular_part, order, modified) / _power(x, order)
-    value = weight * op("log", x) * logarithmic + regular
+    value = weight * op(Op.LOG, x) * logarithmic + regular
     return select(ir.equal(x, 0), math.inf if modified else -math.inf, value)
 
 
@@ -120,11 +120,11 @@ def yn(order: float, x: Node) -> Node:
 
 def kve(order: float, x: Node) -> Node:
     def lowest(n: int) -> Node:
-        far = fitted(1 / x, 0, 1 / 1.5, _far_scaled, special.kve, n) / op("sqrt", x)
-        return select(x < 1.5, _near_singular(n, x, 1.5, True) * op("exp", x), far)
+        far = fitted(1 / x, 0, 1 / 1.5, _far_scaled, special.kve, n) / op(Op.SQRT, x)
+        return select(x < 1.5, _near_singular(n, x, 1.5, True) * op(Op.EXP, x), far)
 
     return _upward(order, x, lowest, 1)
 
 
 def kn(order: float, x: Node) -> Node:
-    return kve(order, x) * op("exp", -x)
+    return kve(order, x) * op(Op.EXP, -x)

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import mul
 
 from ..... import ir
-from .....ir import Node, op, select
+from .....ir import Node, Op, op, select
 from .series import horner, passes
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -36,19 +36,19 @@ def _raised(x: Node) -> tuple[Node, Node]:
 
 def _positive_gamma(x: Node) -> Node:
     z, product = _raised(x)
-    root = op("pow", z, 0.5 * z - 0.25)  # Its square would overflow before the result does.
-    value = root * op("exp", -z) * op("exp", _stirling_remainder(z)) * root
+    root = op(Op.POW, z, 0.5 * z - 0.25)  # Its square would overflow before the result does.
+    value = root * op(Op.EXP, -z) * op(Op.EXP, _stirling_remainder(z)) * root
     return select(x >= (172 if x.type is ir.F64 else 36), math.inf, value * math.tau**0.5 / product)
 
 
 def _sin_pi(x: Node) -> Node:
-    whole = op("rint", x)
-    sine = op("sin", math.pi * (x - whole))
-    return select(ir.equal(whole, 2 * op("floor", 0.5 * whole)), sine, -sine)
+    whole = op(Op.RINT, x)
+    sine = op(Op.SIN, math.pi * (x - whole))
+    return select(ir.equal(whole, 2 * op(Op.FLOOR, 0.5 * whole)), sine, -sine)
 
 
 def is_pole(x: Node) -> Node:
-    return (x <= 0) & ir.equal(x, op("floor", x))
+    return (x <= 0) & ir.equal(x, op(Op.FLOOR, x))
 
 
 def gamma(x: Node) -> Node:
@@ -65,13 +65,13 @@ def rgamma(x: Node) -> Node:
 
 def gammaln(x: Node) -> Node:
     z, product = _raised(abs(x))
-    value = (z - 0.5) * (op("log", z) - 1) + (_HALF_LOG_TAU - 0.5) + _stirling_remainder(z)
-    value = value - op("log", select(x < 0, product * math.pi / abs(x * _sin_pi(x)), product))
+    value = (z - 0.5) * (op(Op.LOG, z) - 1) + (_HALF_LOG_TAU - 0.5) + _stirling_remainder(z)
+    value = value - op(Op.LOG, select(x < 0, product * math.pi / abs(x * _sin_pi(x)), product))
     return select(is_pole(x), math.inf, select(x < 0, -value, value))
 
 
 def gammasgn(x: Node) -> Node:
-    sign = op("copysign", 1, select(x < 0, _sin_pi(x), x))
+    sign = op(Op.COPYSIGN, 1, select(x < 0, _sin_pi(x), x))
     return select(ir.unequal(x, x) | ((x < 0) & is_pole(x)), math.nan, sign)
 
 
@@ -79,8 +79,8 @@ def digamma(x: Node) -> Node:
     w = select(x < 0, 1 - x, x)
     z = w + _shift(x)
     tail = _asymptotic(z, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]) / (z * z)
-    value = op("log", z) - 0.5 / z - tail - sum(1 / (w + k) for k in reversed(range(_shift(x))))
-    reflected = value - math.pi / op("tan", math.pi * (x - op("rint", x)))
+    value = op(Op.LOG, z) - 0.5 / z - tail - sum(1 / (w + k) for k in reversed(range(_shift(x))))
+    reflected = value - math.pi / op(Op.TAN, math.pi * (x - op(Op.RINT, x)))
     return select(x < 0, select(is_pole(x), math.nan, reflected), value)
 
 
@@ -88,7 +88,7 @@ def _log_rising(a: Node, m: Node) -> Node:
     """log |gamma(a + m) / gamma(a)|, without the cancellation of two large logarithms."""
     large = (a >= _shift(a)) & (a + m >= _shift(a))
     remainders = _stirling_remainder(a + m) - _stirling_remainder(a)
-    stable = (a - 0.5) * op("log1p", m / a) + m * (op("log", a + m) - 1) + remainders
+    stable = (a - 0.5) * op(Op.LOG1P, m / a) + m * (op(Op.LOG, a + m) - 1) + remainders
     return select(large, stable, gammaln(a + m) - gammaln(a))
 
 
@@ -99,7 +99,7 @@ def betaln(a: Node, b: Node) -> Node:
 
 def beta(a: Node, b: Node) -> Node:
     sign = select(is_pole(a + b), 1, gammasgn(a + b)) * gammasgn(a) * gammasgn(b)
-    return select(is_pole(a) | is_pole(b), 1, sign) * op("exp", betaln(a, b))
+    return select(is_pole(a) | is_pole(b), 1, sign) * op(Op.EXP, betaln(a, b))
 
 
 def binom(n: Node, k: Node) -> Node:
@@ -119,7 +119,7 @@ def factorial(n: Node) -> Node:
 def _trips(size: Node, least: int, factor: float) -> Node:
     """Terms for a series or fraction whose slowest convergence goes with the root of `size`."""
     scale = 1 if size.type is ir.F64 else 0.6
-    count = ir.clamp(scale * (least + factor * op("sqrt", size)), 1, 1e6)
+    count = ir.clamp(scale * (least + factor * op(Op.SQRT, size)), 1, 1e6)
     return ir.cast(count, ir.I32)
 
 
@@ -133,12 +133,12 @@ def _incomplete_gammas(a: Node, x: Node) -> tuple[Node, Node]:
         fraction.set(k * (a - k) / (x - a + (2 * k + 1) + fraction.get()))
     # For a large shape, a log(x) and log gamma(a) would cancel.
     excess = (x - a) / a
-    logarithm = select(excess > -0.5, op("log1p", excess), op("log", x / a))
+    logarithm = select(excess > -0.5, op(Op.LOG1P, excess), op(Op.LOG, x / a))
     centred = a * (logarithm - excess) - _HALF_LOG_TAU - _stirling_remainder(a)
     front = select(
         a >= _shift(a),
-        op("exp", centred) / op("sqrt", a),
-        op("pow", x, a) * op("exp", -x) / _positive_gamma(a + 1),
+        op(Op.EXP, centred) / op(Op.SQRT, a),
+        op(Op.POW, x, a) * op(Op.EXP, -x) / _positive_gamma(a + 1),
     )
     lower = front * series.get()
     upper = select(front > 0, front * a / (x - a + 1 + fraction.get()), 0)
@@ -167,6 +167,6 @@ def betainc(a: Node, b: Node, x: Node) -> Node:
         even = 1 + m * (q - m) * z / ((p + 2 * m - 1) * (p + 2 * m) * fraction.get())
         odd = (p + m - 1) * (p + q + m - 1) * z / ((p + 2 * m - 2) * (p + 2 * m - 1))
         fraction.set(1 - odd / even)
-    front = op("exp", a * op("log", x) + b * op("log1p", -x) - betaln(a, b))
+    front = op(Op.EXP, a * op(Op.LOG, x) + b * op(Op.LOG1P, -x) - betaln(a, b))
     value = front / (p * fraction.get())
     return select((a > 0) & (b > 0), select(flip, 1 - value, value), math.nan)

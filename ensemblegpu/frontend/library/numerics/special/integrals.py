@@ -10,14 +10,14 @@ import numpy as np
 from scipy import special
 
 from ..... import ir
-from .....ir import Node, op, select
+from .....ir import Node, Op, op, select
 from .series import fitted, horner, passes
 
 
 def _near_zero(x: Node) -> Node:
     """Ei(x) from -1.5 to 4, by its power series."""
     series = horner(x, [1 / ((k + 1) * math.factorial(k + 1)) for k in passes(x, 17, 30)])
-    return np.euler_gamma + op("log", abs(x)) + x * series
+    return np.euler_gamma + op(Op.LOG, abs(x)) + x * series
 
 
 def _scaled_ei(inverse: Any) -> Any:
@@ -28,13 +28,13 @@ def _scaled_ei(inverse: Any) -> Any:
 
 
 def _below_zero(x: Node) -> Node:
-    far = fitted(1 / x, -1 / 1.5, 0, _scaled_ei) * op("exp", x) / x
+    far = fitted(1 / x, -1 / 1.5, 0, _scaled_ei) * op(Op.EXP, x) / x
     return select(x < -1.5, far, _near_zero(x))
 
 
 def expi(x: Node) -> Node:
     middle, far = fitted(1 / x, 1 / 32, 1 / 4, _scaled_ei), fitted(1 / x, 0, 1 / 32, _scaled_ei)
-    root = op("exp", 0.5 * x)
+    root = op(Op.EXP, 0.5 * x)
     large = select(x < 32, middle, far) * root / x * root
     return select(x > 4, select(x < math.inf, large, x), _below_zero(x))
 
@@ -45,11 +45,11 @@ def exp1(x: Node) -> Node:
 
 def _mean(complement: Node) -> tuple[Node, Node]:
     """K(1 - complement) by the arithmetic-geometric mean, and E / K."""
-    a, b = ir.const(1, complement.type), op("sqrt", complement)
+    a, b = ir.const(1, complement.type), op(Op.SQRT, complement)
     ratio = 0.5 + 0.5 * complement
     for n in passes(a, 8, 12):
         gap = 0.5 * (a - b)
-        a, b = 0.5 * (a + b), op("sqrt", a * b)
+        a, b = 0.5 * (a + b), op(Op.SQRT, a * b)
         ratio = ratio - 2**n * gap * gap
     return math.pi / (a + b), ratio
 
@@ -79,18 +79,18 @@ def _polished(w: Node, residual: Callable[[Node], Node]) -> Node:
 
 def lambertw(x: Node, branch: int) -> Node:
     """The real branch 0 or -1."""
-    p = op("sqrt", select(x < -1 / math.e, 0, 2 * math.e * (x + 1 / math.e))) * (
+    p = op(Op.SQRT, select(x < -1 / math.e, 0, 2 * math.e * (x + 1 / math.e))) * (
         1 if branch == 0 else -1
     )
     terms = [-1, 1, -1 / 3, 11 / 72, -43 / 540, 769 / 17280, -221 / 8505, 680863 / 43545600]
     at_branch_point = horner(p, terms)
     if branch == 0:
-        size = op("log1p", x)
-        guess = size * (1 - op("log1p", size) / (2 + size))
+        size = op(Op.LOG1P, x)
+        guess = size * (1 - op(Op.LOG1P, size) / (2 + size))
     else:
-        size = op("log", -x)
-        guess = size - op("log", -size) * (1 - 1 / size)
-    w = _polished(select(x < -0.25, at_branch_point, guess), lambda w: op("log", x / w) - w)
+        size = op(Op.LOG, -x)
+        guess = size - op(Op.LOG, -size) * (1 - 1 / size)
+    w = _polished(select(x < -0.25, at_branch_point, guess), lambda w: op(Op.LOG, x / w) - w)
     w = select(abs(p) < 0.02, at_branch_point, w)
     if branch == 0:
         return select(abs(x) < 1e-6, x * horner(x, [1, -1, 1.5]), select(x < math.inf, w, x))
@@ -98,5 +98,5 @@ def lambertw(x: Node, branch: int) -> Node:
 
 
 def wrightomega(x: Node) -> Node:
-    large = _polished(x - op("log", x), lambda w: x - op("log", w) - w)
-    return select(x > 20, select(x < math.inf, large, x), lambertw(op("exp", x), 0))
+    large = _polished(x - op(Op.LOG, x), lambda w: x - op(Op.LOG, w) - w)
+    return select(x > 20, select(x < math.inf, large, x), lambertw(op(Op.EXP, x), 0))

@@ -9,30 +9,30 @@ import numpy as np
 from scipy import special
 
 from ..... import ir
-from .....ir import Node, op, select
+from .....ir import Node, Op, op, select
 from .series import fitted, horner, passes
 
 _ROOT_HALF = math.sqrt(0.5)
 
 
 def expit(x: Node) -> Node:
-    return 1 / (1 + op("exp", -x))
+    return 1 / (1 + op(Op.EXP, -x))
 
 
 def logit(p: Node) -> Node:
     near = select(p < 0.5, p, 1 - p)
-    size = op("log1p", (1 - 2 * near) / near)
+    size = op(Op.LOG1P, (1 - 2 * near) / near)
     return select(p < 0.5, -size, size)
 
 
 def log_expit(x: Node) -> Node:
-    return select(x < 0, x, 0) - op("log1p", op("exp", select(x < 0, x, -x)))
+    return select(x < 0, x, 0) - op(Op.LOG1P, op(Op.EXP, select(x < 0, x, -x)))
 
 
 def exprel(x: Node) -> Node:
     # Near zero the quotient is accurate but its derivative is not.
     series = horner(x, [1 / math.factorial(k + 1) for k in passes(x, 7, 12)])
-    return select(abs(x) < 0.2, series, select(ir.equal(x, math.inf), x, op("expm1", x) / x))
+    return select(abs(x) < 0.2, series, select(ir.equal(x, math.inf), x, op(Op.EXPM1, x) / x))
 
 
 def _times(x: Node, logarithm: Node, y: Node) -> Node:
@@ -40,11 +40,11 @@ def _times(x: Node, logarithm: Node, y: Node) -> Node:
 
 
 def xlogy(x: Node, y: Node) -> Node:
-    return _times(x, op("log", y), y)
+    return _times(x, op(Op.LOG, y), y)
 
 
 def xlog1py(x: Node, y: Node) -> Node:
-    return _times(x, op("log1p", y), y)
+    return _times(x, op(Op.LOG1P, y), y)
 
 
 def entr(x: Node) -> Node:
@@ -60,18 +60,18 @@ def kl_div(x: Node, y: Node) -> Node:
 
 
 def boxcox(x: Node, power: Node) -> Node:
-    logarithm = op("log", x)
+    logarithm = op(Op.LOG, x)
     at_zero = select(power > 0, -1 / power, -math.inf)
     return select(ir.equal(x, 0), at_zero, logarithm * exprel(power * logarithm))
 
 
 def cosm1(x: Node) -> Node:
-    half = op("sin", 0.5 * x)
+    half = op(Op.SIN, 0.5 * x)
     return -2 * half * half
 
 
 def exp10(x: Node) -> Node:
-    return op("pow", 10, x)
+    return op(Op.POW, 10, x)
 
 
 def _scaled_erfc(u: Any) -> Any:
@@ -85,17 +85,17 @@ def _positive_erfcx(x: Node) -> Node:
 
 def erfcx(x: Node) -> Node:
     value = _positive_erfcx(select(x < 0, -x, x))
-    return select(x < 0, 2 * op("exp", x * x) - value, value)
+    return select(x < 0, 2 * op(Op.EXP, x * x) - value, value)
 
 
 def ndtr(x: Node) -> Node:
-    return 0.5 * op("erfc", x * -_ROOT_HALF)
+    return 0.5 * op(Op.ERFC, x * -_ROOT_HALF)
 
 
 def log_ndtr(x: Node) -> Node:
     tail = 0.5 * _positive_erfcx(select(x < 0, -x, x) * _ROOT_HALF)
     exponent = -0.5 * x * x
-    return select(x < 0, op("log", tail) + exponent, op("log1p", -tail * op("exp", exponent)))
+    return select(x < 0, op(Op.LOG, tail) + exponent, op(Op.LOG1P, -tail * op(Op.EXP, exponent)))
 
 
 def _central_erfinv(square: Any) -> Any:
@@ -109,8 +109,8 @@ def _tail_erfcinv(u: Any) -> Any:
 
 def _inverse_error(y: Node, tail: Node) -> Node:
     """erfinv(y), given `tail` = 1 - |y| to full precision."""
-    r = op("sqrt", -op("log", tail))
-    far = r * fitted(op("log", r), 0.15, 3.35 if y.type is ir.F64 else 2.35, _tail_erfcinv)
+    r = op(Op.SQRT, -op(Op.LOG, tail))
+    far = r * fitted(op(Op.LOG, r), 0.15, 3.35 if y.type is ir.F64 else 2.35, _tail_erfcinv)
     far = select(ir.equal(tail, 0), math.inf, far)
     near = y * fitted(y * y, 0, 0.5625, _central_erfinv)
     return select(tail > 0.25, near, select(y < 0, -far, far))
@@ -139,5 +139,5 @@ def dawsn(x: Node) -> Node:
 
 
 def erfi(x: Node) -> Node:
-    root = op("exp", 0.5 * x * x)
+    root = op(Op.EXP, 0.5 * x * x)
     return select(ir.is_finite(x), 2 / math.sqrt(math.pi) * dawsn(x) * root * root, x)
