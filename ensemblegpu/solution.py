@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -113,13 +113,9 @@ class Solution:
                 raise AttributeError(message)
             return object.__getattribute__(self, name)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        """One item of an array of objects. NumPy would otherwise select members without end."""
-        if np.dtype(dtype).kind != "O":
-            raise TypeError("a Solution is no array: use its y_final or y, or to_dataframe()")
-        item = np.empty((), object)
-        item[()] = self
-        return item
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        # NumPy would otherwise select members of members, without end.
+        raise TypeError("a Solution is no array: use its y_final or y, or to_dataframe()")
 
     def __len__(self) -> int:
         return len(self._members)

@@ -144,7 +144,7 @@ def sample(
     check.one_of("method", method, ("sobol", "latin_hypercube", "random"))
     if not isinstance(distributions, Mapping) or not distributions:
         raise ValueError('sample needs a mapping of names, as in sample(64, {"rho": (0, 21)})')
-    quantiles = {name: _quantile_function(name, each, n) for name, each in distributions.items()}
+    quantiles = {name: _quantile_function(name, each) for name, each in distributions.items()}
     generator, dimensions = np.random.default_rng(seed), len(quantiles)
     if method == "random" or n == 0:
         points = generator.random((n, dimensions))
@@ -161,7 +161,7 @@ def sample(
     }
 
 
-def _quantile_function(name: str, distribution: Any, n: int) -> Any:
+def _quantile_function(name: str, distribution: Any) -> Any:
     quantile = getattr(distribution, "ppf", None) or getattr(distribution, "icdf", None)
     if quantile is not None:
         given = [*getattr(distribution, "args", ()), *getattr(distribution, "kwds", {}).values()]
@@ -172,8 +172,7 @@ def _quantile_function(name: str, distribution: Any, n: int) -> Any:
             raise TypeError(
                 f"the distribution of {name!r} needs its parameters, as in lognorm(0.3, scale=2)"
             ) from error
-        # Parameters that are arrays of length n give each row a distribution of its own.
-        if np.shape(median)[:1] not in ((1,), (n,)) or not np.isfinite(median).all():
+        if np.shape(median) != (1,) or not np.isfinite(median).all():
             raise ValueError(
                 f"the distribution of {name!r} must have one finite median, not {median}: give it "
                 "one valid number for each parameter, such as a positive scale"

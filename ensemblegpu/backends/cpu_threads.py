@@ -25,8 +25,10 @@ _COUNT, _CHUNK, _TICK = map(int, (Launch.COUNT, Launch.CHUNK, Launch.TICK))
 
 
 def address(array: np.ndarray) -> int:
-    # `PyArray_DATA`: the first field after the object's header. `array.ctypes` is far slower.
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    # The buffer takes 0.3 µs and `array.ctypes` 1 µs, and a small solve needs a dozen.
+    if array.size and array.flags.writeable:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
 
 
 class _Helper:

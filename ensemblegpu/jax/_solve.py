@@ -51,7 +51,7 @@ def solve(
 
 
 def _seed(seed: Any, problem: Problem) -> Any:
-    if isinstance(seed, jax.Array) and (seed.ndim or not jnp.issubdtype(seed.dtype, jnp.number)):
+    if isinstance(seed, jax.Array) and (seed.ndim or not jnp.issubdtype(seed.dtype, jnp.integer)):
         raise TypeError(
             f"seed must be one integer, not {seed.dtype} of shape {seed.shape}. "
             "From a key, pass seed=jax.random.bits(key)"

@@ -122,15 +122,10 @@ def test_results_that_hold_nothing():
     assert (solution.y.shape, solution.t_events[0].shape) == ((0, 0, 2), (0, 8))
 
 
-@pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey])
+@pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey, float])
 def test_a_traced_seed_must_be_one_integer(make):
     with pytest.raises(TypeError, match="seed must be one integer"):
         jax.jit(lambda seed: eg.jax.solve(GROWTH, dt=0.1, seed=seed))(make(0))
-
-
-def test_a_seed_may_be_a_whole_float():
-    final = jax.jit(lambda seed: eg.jax.solve(GROWTH, dt=0.1, seed=seed, backend="cpu").y_final)
-    assert (final(3.0) == final(3)).all()
 
 
 def test_sharing_what_the_problem_sweeps_is_refused_while_tracing():

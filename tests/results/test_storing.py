@@ -104,9 +104,3 @@ def test_format_1_opens():
     moments = loaded_from(Statistics, state)
     assert_array_equal(moments.mean, [[2]])
     assert repr(moments) == "<Statistics of 4 members, 1 failed: 1 state at 1 time, quantiles 0.5>"
-
-
-def test_solutions_go_in_an_array_of_objects():
-    solutions, kept = [rich(), rotating()], np.empty(2, object)
-    kept[:] = solutions
-    assert kept.tolist() == np.array(solutions, dtype=object).tolist() == solutions

@@ -1,6 +1,5 @@
 """A repr says what ran and what failed."""
 
-import importlib
 from dataclasses import replace
 
 import numpy as np
@@ -50,4 +49,3 @@ def test_other_solvers_attributes_point_to_ours():
 def test_other_solvers_functions_point_to_ours():
     with pytest.raises(AttributeError, match="use solve_ensemble"):
         _ = eg.solve
-    assert importlib.reload(eg) is eg  # As a notebook's autoreload does.

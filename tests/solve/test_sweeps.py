@@ -185,19 +185,10 @@ def test_a_solution_does_not_follow_the_arrays_that_the_caller_refills():
     [
         (scipy.stats.lognorm, TypeError, "'k' needs its parameters"),
         (scipy.stats.norm(1, -1), ValueError, "'k' must have one finite median"),
-        (scipy.stats.norm([0, 1, 2]), ValueError, "'k' must have one finite median"),
+        (scipy.stats.norm([0, 1, 2, 3]), ValueError, "'k' must have one finite median"),
         (scipy.stats.multivariate_normal([0, 0]), TypeError, "'k' has a joint distribution"),
     ],
 )
 def test_a_distribution_that_cannot_be_sampled(distribution, error, message):
     with pytest.raises(error, match=message):
         eg.sample(4, {"k": distribution})
-
-
-def test_a_distribution_may_differ_by_row_or_give_arrays():
-    class Shares:
-        def ppf(self, q):
-            return np.stack([q, 1 - q], axis=-1)
-
-    drawn = eg.sample(4, {"k": scipy.stats.uniform([0, 1, 2, 3]), "y0": Shares()}, seed=1)
-    assert np.floor(drawn["k"]).tolist() == [0, 1, 2, 3] and drawn["y0"].shape == (4, 2)
