@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 
 import ensemblegpu as eg
 from ensemblegpu.kernel.steppers.methods import Method, all_methods
-from tests.methods.problems import NONSTIFF, STIFF, Standard, relative_error
+from tests.kernel.steppers.problems import NONSTIFF, STIFF, Standard, relative_error
 
 IMAGES = Path(__file__).resolve().parent.parent / "docs" / "images"
 

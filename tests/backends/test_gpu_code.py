@@ -5,7 +5,7 @@ import pytest
 import ensemblegpu as eg
 from benchmarks.offline_compilers import compile_cuda, compile_hip
 
-from ..solve.common import lorenz_problem
+from ..common import lorenz_problem
 from .test_toolchains import or_skip
 
 PROBLEM = lorenz_problem(sweep={"rho": [1.0, 2.0]})

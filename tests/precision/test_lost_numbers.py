@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import ensemblegpu as eg
 from ensemblegpu import backends
 from ensemblegpu.precision import members
-from tests.scale.test_task_size import Pickling
+from tests.running.test_task_size import Pickling
 
 P = eg.ODEProblem
 GM = 1.327e20

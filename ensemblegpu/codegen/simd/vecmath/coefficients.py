@@ -1,4 +1,4 @@
-"""Minimax polynomials, lowest power first, from `tests/cpu/fit_polynomials.py`."""
+"""Minimax polynomials, lowest power first, from `tests/codegen/fit_polynomials.py`."""
 
 from ....ir import F32, F64
 
