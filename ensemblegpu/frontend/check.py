@@ -13,10 +13,10 @@ from .. import ir
 from ..errors import ModelError
 from ..ir import Op
 from ..support.warning import warn
-from .evaluator.source import origin_of
 from .inputs.buffers import Inputs
 from .inputs.packing import flattened
 from .rehearsal import Rehearsal
+from .values.source import origin_of
 from .values.symbolic import NUMBER_KINDS
 from .values.trace import located
 

@@ -21,13 +21,13 @@ from .arrays.making import asarray, collapsed
 from .check import Sample, compare
 from .evaluator.calls import call
 from .evaluator.objects import own_array
-from .evaluator.paths import attempt, distribute, under
-from .evaluator.source import origin_of
 from .inputs.buffers import Inputs
 from .inputs.names import leading_names
 from .inputs.packing import Input, Location
 from .library.pandas import Series
 from .values.constants import sources
+from .values.paths import attempt, distribute, under
+from .values.source import origin_of
 from .values.symbolic import (
     BOOL,
     COMPLEX,

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from .evaluator.source import is_users
 from .inputs.parts import ArrayPart, NumberPart, Part, RecordPart, SequencePart
 from .values.reach import Snapshot, attributes_of, fetch, namespaces_of, place, reach
+from .values.source import is_users
 from .values.symbolic import MISSING
 from .values.trace import Trace, exclusively
 

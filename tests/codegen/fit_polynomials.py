@@ -1,4 +1,4 @@
-"""Fits the polynomials of the vector math: `python -m tests.codegen.fit_polynomials` rewrites them."""
+"""Fits the vector math's polynomials: `python -m tests.codegen.fit_polynomials` rewrites them."""
 
 from pathlib import Path
 

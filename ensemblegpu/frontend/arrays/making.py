@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ... import ir
-from ..evaluator.paths import first_of, presence, require_options
 from ..values.conversions import convert
 from ..values.dtypes import Held, kind_held, promoted
 from ..values.failing import give_up
+from ..values.paths import first_of, presence, require_options
 from ..values.registry import implements
 from ..values.storage import boxed, live, ordered_as
 from ..values.symbolic import (

@@ -20,8 +20,10 @@ from ..arrays.layouts import laid_out
 from ..arrays.making import collapsed
 from ..arrays.narrow import for_library
 from ..values.constants import plain, resolved, specialised
+from ..values.paths import distribute
 from ..values.reach import is_opaque, is_reporter, package_of
 from ..values.registry import Handler, dispatch, find, find_method, implements
+from ..values.source import definition_of, is_foreign, is_users
 from ..values.storage import born, live
 from ..values.symbolic import MISSING, NUMBER_KINDS, Array, Bound, Choice, Symbolic, Wrapper
 from ..values.trace import current, has_unit, refuse, require_no_unit
@@ -36,9 +38,7 @@ from .holders import (
     without_effects,
 )
 from .objects import class_attribute, new_instance, own_array, store_attribute
-from .paths import distribute
 from .replay import is_replayed, replay
-from .source import definition_of, is_foreign, is_users
 from .statements import run_function
 
 Args = tuple[Any, ...]

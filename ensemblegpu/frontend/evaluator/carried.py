@@ -16,6 +16,7 @@ import numpy as np
 from ... import ir
 from ..arrays.making import asarray, collapsed, from_elements
 from ..values.dtypes import Held, IntegerWhere, Narrow, Unsure, either, kind_held
+from ..values.paths import first_of, maybe, presence, same
 from ..values.scalars import where_integer
 from ..values.storage import born, live
 from ..values.symbolic import (
@@ -38,7 +39,6 @@ from ..values.symbolic import (
     real_node,
 )
 from ..values.trace import refuse
-from .paths import first_of, maybe, presence, same
 
 
 @dataclass(frozen=True, eq=False)

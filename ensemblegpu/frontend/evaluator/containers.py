@@ -16,6 +16,18 @@ from ..arrays.making import MASK_REMEDY, Flat, asarray, from_elements, is_window
 from ..values.constants import concrete, is_concrete, specialised
 from ..values.dtypes import Narrow, Unsure, either
 from ..values.failing import raise_if_caught
+from ..values.paths import (
+    branch,
+    decided,
+    distribute,
+    first_of,
+    lose_order,
+    maybe,
+    merge,
+    ordered,
+    presence,
+    require,
+)
 from ..values.registry import dispatch, find_method, implements
 from ..values.scalars import where_integer, where_python
 from ..values.storage import born, live, side_table, writable
@@ -41,18 +53,6 @@ from ..values.symbolic import (
 )
 from ..values.trace import current, refuse
 from .objects import users_method
-from .paths import (
-    branch,
-    decided,
-    distribute,
-    first_of,
-    lose_order,
-    maybe,
-    merge,
-    ordered,
-    presence,
-    require,
-)
 
 ENDLESS = (itertools.count, itertools.cycle, itertools.repeat)
 _END = object()

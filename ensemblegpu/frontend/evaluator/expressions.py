@@ -13,7 +13,9 @@ import numpy as np
 
 from ... import ir
 from ..values.constants import concrete, plain
+from ..values.paths import branch, distribute, maybe, presence, under
 from ..values.registry import dispatch
+from ..values.source import nested_definition
 from ..values.storage import born, live, writable
 from ..values.symbolic import (
     BOOL,
@@ -31,8 +33,6 @@ from .containers import Stream, elements, entries, get_item, set_item, solid, tr
 from .frames import Closure, Frame
 from .objects import get_attribute, set_attribute
 from .operators import binary, contains, identical, unary
-from .paths import branch, distribute, maybe, presence, under
-from .source import nested_definition
 
 OPERATOR_NAMES: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from ..values.paths import Junction, require
 from ..values.registry import dispatch
+from ..values.source import Definition
 from ..values.storage import born, live, side_table, touch, writable
 from ..values.symbolic import MISSING, Maybe
 from ..values.trace import current
-from .paths import Junction, require
-from .source import Definition
 
 
 def cell_table(cell: Any) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 from ... import ir
 from ...ir import Op
+from ..values.paths import Junction, first_of, maybe, presence, under
+from ..values.source import has_node
 from ..values.storage import restore, side_table, writable
 from ..values.symbolic import MISSING, UNUSED
 from ..values.trace import conjunction, refuse
@@ -23,8 +25,6 @@ from .expressions import assign, evaluate, locate, refuse_inner_yield, test
 from .frames import Frame
 from .loops import MOST_GUARDED_PASSES, Execute
 from .operators import binary
-from .paths import Junction, first_of, maybe, presence, under
-from .source import has_node
 
 Values = Iterator[Any]
 # The statements that a `with` or a `match` stands for.

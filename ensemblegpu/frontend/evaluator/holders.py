@@ -24,10 +24,10 @@ from ..values.reach import (
     reach,
 )
 from ..values.registry import find_method, implements
+from ..values.source import is_users
 from ..values.storage import live, root_of, view_through
 from ..values.symbolic import MISSING, Array, Symbolic, number_kind
 from ..values.trace import current, refuse
-from .source import is_users
 
 # The names of the calls that are known to be made for their result.
 _harmless: set[str] = set()

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from ... import ir
 from ...errors import ModelError
 from ..values.constants import specialised
+from ..values.paths import Junction, branch, decided, presence, require_options, under
+from ..values.source import has_node
 from ..values.storage import born, writable
 from ..values.symbolic import INT, MISSING, Choice, Scalar, boolean, kind_of
 from ..values.trace import PathEnded, TooLarge, refuse
@@ -17,9 +19,7 @@ from .containers import entries, truth
 from .expressions import assign, evaluate, is_range, locate, test
 from .frames import Frame
 from .operators import binary
-from .paths import Junction, branch, decided, presence, require_options, under
 from .rolling import MOST_PASSES, Roll
-from .source import has_node
 
 Execute = Callable[[Any, Frame], None]
 

@@ -11,8 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..values.paths import distribute, presence, require
 from ..values.reach import is_opaque
 from ..values.registry import dispatch, find, implements
+from ..values.source import is_foreign as is_foreign
+from ..values.source import is_users as is_users
 from ..values.storage import born, live, side_table, writable
 from ..values.symbolic import (
     ARITHMETIC,
@@ -29,9 +32,6 @@ from ..values.symbolic import (
 )
 from ..values.trace import current, refuse
 from .holders import as_written, holdings_of, is_held_by, outlives_the_call
-from .paths import distribute, presence, require
-from .source import is_foreign as is_foreign
-from .source import is_users as is_users
 
 # Reading these says nothing of the numbers that an object holds.
 _STRUCTURE = frozenset({"shape", "ndim", "size", "dtype", "nnz", "format", "__class__"})

@@ -16,6 +16,7 @@ from ..arrays.making import collapsed
 from ..values import scalars
 from ..values.constants import concrete, plain, specialised
 from ..values.dtypes import IntegerWhere
+from ..values.paths import branch, distribute, maybe, merge, presence, under
 from ..values.registry import dispatch, find_method, implements
 from ..values.storage import born, live, writable
 from ..values.symbolic import (
@@ -38,7 +39,6 @@ from ..values.symbolic import (
 from ..values.trace import conjunction, current, refuse, require_no_unit
 from .containers import Stream, dict_entry, entries, set_item, solid, truth
 from .objects import users_method
-from .paths import branch, distribute, maybe, merge, presence, under
 
 
 class Operator(NamedTuple):

@@ -21,15 +21,15 @@ import numpy as np
 
 from ... import ir
 from ...errors import ModelError
+from ..values.paths import Junction, decided, require, same
 from ..values.registry import dispatch
+from ..values.source import code_objects, is_users
 from ..values.storage import born, live, restore, writable
 from ..values.symbolic import ARITHMETIC, BOOL, MISSING, NUMBER_KINDS, Scalar
 from ..values.trace import TooLarge, current, refuse
 from .containers import elements, truth
 from .frames import cell_table, defaults_of
 from .objects import get_attribute
-from .paths import Junction, decided, require, same
-from .source import code_objects, is_users
 
 MOST_PATHS = 64
 _MOST_DECISIONS = 200

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ..values.paths import Change, attempt, changes_since, differing, roll_back, same
 from ..values.storage import UNBORN, live, may_share, root_of, touch
 from ..values.symbolic import MISSING, Array, Choice, Maybe, number_kind
 from ..values.trace import PathEnded, current, refuse
 from .carried import Fixed, is_array_sum, nodes_of, value_of, widened
 from .containers import truth
-from .paths import Change, attempt, changes_since, differing, roll_back, same
 
 MOST_PASSES = 10_000
 _MOST_ATTEMPTS = 24

@@ -16,7 +16,9 @@ import numpy as np
 
 from ... import ir
 from ..arrays.making import pack
+from ..values.paths import Junction, attempt, branch, under
 from ..values.registry import dispatch, implements
+from ..values.source import EXITS, Definition, has_node
 from ..values.storage import writable
 from ..values.symbolic import LOST, Array, Masked, boolean
 from ..values.trace import PathEnded, TooLarge, current, refuse
@@ -36,8 +38,6 @@ from .generators import generator, refuse_cleanup
 from .loops import run_for, run_while
 from .objects import get_attribute, set_attribute
 from .operators import binary, identical, in_place
-from .paths import Junction, attempt, branch, under
-from .source import EXITS, Definition, has_node
 
 MOST_DEPTH = 40
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..evaluator.calls import unwrapped
 from ..evaluator.objects import is_foreign, is_users
-from ..evaluator.source import code_objects
+from ..values.source import code_objects
 from ..values.symbolic import MISSING
 
 _DRIVERS_NAMES = ("y0", "t_span[0]", "t_span[1]")

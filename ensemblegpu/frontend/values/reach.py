@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..evaluator.source import code_objects, is_foreign, is_users
+from .source import code_objects, is_foreign, is_users
 from .symbolic import MISSING, NUMBER_KINDS
 
 _ATOMS = frozenset({*NUMBER_KINDS, str, bytes, type(None), range, types.CodeType})

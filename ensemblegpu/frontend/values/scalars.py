@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import ir
 from ...ir import Op
-from ..library.numerics import complex_math
+from . import complex_math
 from .bounds import exact_limit, is_exact, is_never_negative, magnitude, may_be_a_zero_input
 from .constants import sources
 from .conversions import convert as convert

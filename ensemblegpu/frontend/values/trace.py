@@ -16,8 +16,8 @@ from ...errors import ModelError
 from ...ir import Op
 
 if TYPE_CHECKING:
-    from ..evaluator.paths import Junction
     from ..inputs.buffers import Inputs
+    from .paths import Junction
 
 MOST_OPERATIONS = 200_000
 MOST_STEPS = 200_000

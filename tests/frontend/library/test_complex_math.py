@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ensemblegpu import ir
-from ensemblegpu.frontend.library.numerics import complex_math
+from ensemblegpu.frontend.values import complex_math
 
 # Both zeros put points on both sides of every branch cut.
 PARTS = [0.0, -0.0, 1e-9, 0.3, -0.7, 2.5, -3.0, 40.0]

@@ -12,10 +12,10 @@ from ...arrays.making import Flat, asarray, astype, elementwise, pack, selection
 from ...arrays.narrow import result_type
 from ...evaluator.calls import call
 from ...evaluator.containers import elements, get_item, length, set_item
-from ...evaluator.paths import distribute, merge
 from ...values.constants import concrete
 from ...values.conversions import convert
 from ...values.dtypes import Held, IntegerWhere, Unsure, from_dtype, to_dtype
+from ...values.paths import distribute, merge
 from ...values.registry import implements
 from ...values.storage import as_view, born, live
 from ...values.symbolic import (

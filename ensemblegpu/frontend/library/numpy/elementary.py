@@ -18,7 +18,7 @@ from ...arrays.making import asarray, astype, elementwise, pack
 from ...evaluator.calls import call
 from ...evaluator.containers import elements, get_item, set_item
 from ...evaluator.operators import BINARY, UNARY
-from ...values import scalars
+from ...values import complex_math, scalars
 from ...values.constants import concrete, specialised
 from ...values.conversions import tagged
 from ...values.dtypes import from_dtype, kind_held
@@ -42,7 +42,6 @@ from ...values.symbolic import (
     real_node,
 )
 from ...values.trace import conjunction, current
-from ..numerics import complex_math
 from ..python.builtins import python_number
 from .creation import named_type
 

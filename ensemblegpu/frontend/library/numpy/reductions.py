@@ -15,10 +15,10 @@ from ...arrays.making import asarray, astype, from_elements, selection, unwrap
 from ...arrays.narrow import as_result, in_default_type
 from ...evaluator.calls import call
 from ...evaluator.containers import get_item, set_item
-from ...evaluator.paths import maybe, merge, presence, require
 from ...values.constants import concrete
 from ...values.dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
 from ...values.failing import raise_if_caught
+from ...values.paths import maybe, merge, presence, require
 from ...values.registry import implements
 from ...values.scalars import convert
 from ...values.symbolic import (

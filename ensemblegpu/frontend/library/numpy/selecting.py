@@ -16,10 +16,10 @@ from ...arrays.making import asarray, conditions_of, elementwise, from_elements,
 from ...arrays.narrow import as_result, is_narrow, result_type
 from ...evaluator.calls import call
 from ...evaluator.containers import elements, get_item, set_item
-from ...evaluator.paths import Junction, branch, merge, roll_back
 from ...values.constants import concrete, nodes_in
 from ...values.conversions import convert, stored, tagged
 from ...values.dtypes import Narrow, Unsure, kind_held, limits
+from ...values.paths import Junction, branch, merge, roll_back
 from ...values.registry import implements
 from ...values.scalars import where
 from ...values.symbolic import (

@@ -17,9 +17,9 @@ from ...evaluator.calls import call, drop
 from ...evaluator.containers import get_item, truth
 from ...evaluator.objects import get_attribute, lookup
 from ...evaluator.operators import binary, unary
-from ...evaluator.paths import distribute, merge, presence
 from ...values import scalars
 from ...values.constants import concrete, specialised
+from ...values.paths import distribute, merge, presence
 from ...values.registry import implements
 from ...values.symbolic import (
     LOST,

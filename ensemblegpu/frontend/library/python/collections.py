@@ -20,8 +20,8 @@ from ...evaluator.containers import (
     truth,
 )
 from ...evaluator.operators import binary
-from ...evaluator.paths import first_of, maybe, merge, ordered, presence, require
 from ...values.constants import concrete
+from ...values.paths import first_of, maybe, merge, ordered, presence, require
 from ...values.registry import implements
 from ...values.storage import born, live, writable
 from ...values.symbolic import MISSING, boolean

@@ -16,8 +16,8 @@ from ...evaluator.calls import call
 from ...evaluator.containers import Stream, elements, entries, get_item, length, solid, truth
 from ...evaluator.objects import users_method
 from ...evaluator.operators import binary
-from ...evaluator.paths import Junction, branch, first_of, maybe, merge, presence, require, under
 from ...values.constants import concrete, plain
+from ...values.paths import Junction, branch, first_of, maybe, merge, presence, require, under
 from ...values.registry import implements
 from ...values.storage import born
 from ...values.symbolic import MISSING, REAL, Array, Bound, Maybe, Scalar, boolean, real_node

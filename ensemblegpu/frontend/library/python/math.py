@@ -11,11 +11,11 @@ from typing import Any
 from .... import ir
 from ....ir import Node, Op
 from ....ir.core.continuity import Continuity, marked
+from ...values import complex_math
 from ...values.registry import implements
 from ...values.scalars import from_parts
 from ...values.symbolic import INT, REAL, Scalar, boolean, complex_nodes, real_node
 from ...values.trace import current
-from ..numerics import complex_math
 from ..numerics.special import gammas
 from ..numpy.searching import bisection
 

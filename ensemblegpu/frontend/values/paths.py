@@ -11,21 +11,10 @@ import numpy as np
 from ... import ir
 from ...errors import ModelError
 from ...ir import Op
-from ..values.scalars import choose, is_python_known, may_be_python, where_integer, where_python
-from ..values.storage import UNBORN, born, live, restore, side_table, touch
-from ..values.symbolic import (
-    BOOL,
-    LOST,
-    MISSING,
-    REAL,
-    UNUSED,
-    Choice,
-    Maybe,
-    Scalar,
-    kind_of,
-    number_kind,
-)
-from ..values.trace import PathEnded, conjunction, current, refuse
+from .scalars import choose, is_python_known, may_be_python, where_integer, where_python
+from .storage import UNBORN, born, live, restore, side_table, touch
+from .symbolic import BOOL, LOST, MISSING, REAL, UNUSED, Choice, Maybe, Scalar, kind_of, number_kind
+from .trace import PathEnded, conjunction, current, refuse
 
 # What an operation raises when the model, not the front end, is at fault.
 PYTHON_ERRORS = (ArithmeticError, LookupError, ValueError, TypeError, AttributeError, NameError)

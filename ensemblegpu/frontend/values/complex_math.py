@@ -11,8 +11,8 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from .... import ir
-from ....ir import Node, Op, op, select
+from ... import ir
+from ...ir import Node, Op, op, select
 
 Pair: TypeAlias = tuple[Node, Node]
 
