@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ def compiled(function, arity=1):
 @pytest.mark.parametrize("name", complex_math.ELEMENTARY)
 def test_elementary_functions_match_numpy_on_and_off_the_cuts(name):
     ours = compiled(complex_math.ELEMENTARY[name])
-    numpys = getattr(np, "arc" + name[1:] if name.startswith("a") else name)
+    numpys = getattr(np, re.sub("^a", "arc", str(name)))
     np.testing.assert_allclose([ours(z) for z in POINTS], numpys(POINTS), rtol=2e-14, atol=1e-300)
 
 

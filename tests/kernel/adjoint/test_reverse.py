@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ensemblegpu as eg
-from ensemblegpu.kernel.adjoint import sections
+from ensemblegpu.differentiation import reverse_mode
 from tests.common import TIGHT, affine, ball, bounce, close, height, lorenz_problem
 from tests.differentiation.common import check_against_sensitivities, network_problem, vjp_by
 from tests.models import CASES
@@ -27,7 +27,7 @@ def test_fixed_steps_give_the_exact_derivative_of_the_steps(method):
 
 @pytest.mark.parametrize(("states", "hidden"), [(2, 8), (13, 3)])
 def test_a_networks_weights_against_finite_differences(states, hidden, monkeypatch):
-    monkeypatch.setattr(sections, "_MOST_INLINED_ON_HOST", 0)
+    monkeypatch.setattr(reverse_mode, "_ON_HOST", reverse_mode._ON_HOST._replace(inlined=0))
     problem, random = network_problem(states, hidden), np.random.default_rng(2)
     names, options = ["w1", "b1", "w2", "b2"], {"backend": "cpu", "t_eval": [0.4, 1], **TIGHT}
     solution, pullback = vjp_by("reverse", problem, names, **options)
@@ -59,7 +59,9 @@ def test_the_adjoint_is_under_error_control_where_the_state_never_moves():
 
 @pytest.mark.parametrize("most_inlined", [0, 10**6])
 def test_no_nan_comes_from_a_norm_at_zero_or_an_arm_not_taken(most_inlined, monkeypatch):
-    monkeypatch.setattr(sections, "_MOST_INLINED_ON_HOST", most_inlined)
+    monkeypatch.setattr(
+        reverse_mode, "_ON_HOST", reverse_mode._ON_HOST._replace(inlined=most_inlined)
+    )
 
     def model(t, y, c, k):
         drag = c * np.linalg.norm(y[:2]) * y[:2]
