@@ -21,6 +21,7 @@ class Event:
         direction: Positive for rising crossings only, negative for falling ones, 0 for both.
         terminal: True to stop at the first firing, or k to stop at the k-th.
         record: How many firings to keep in `t_events` and `y_events`.
+        on_jump: Also fire when another event's affect carries the condition across zero.
     """
 
     condition: Callable[..., Any]
@@ -29,9 +30,11 @@ class Event:
     direction: float = 0
     terminal: bool | int = False
     record: int = 8
+    on_jump: bool = True
 
     def __post_init__(self) -> None:
         check.function("condition", self.condition)
+        check.one_of("on_jump", self.on_jump, (True, False))
         if np.isnan(check.real_number("direction", self.direction)):
             raise ValueError("direction must be -1, 0 or 1, not NaN")
         _check_firing(self)

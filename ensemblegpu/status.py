@@ -24,3 +24,7 @@ class Status(IntEnum):
     """A fixed implicit step, or the initial state of a DAE, could not be solved for."""
     NOT_FINISHED = -7
     """The device's driver cut the kernel short."""
+    UNSTABLE = -8
+    """With `dt`, the method amplified a mode that the model damps."""
+    CHATTERING = -9
+    """The model switched back and forth in a way that no sliding motion resolves."""

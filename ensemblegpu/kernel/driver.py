@@ -20,6 +20,7 @@ from .control.adaptive import AdaptiveController
 from .control.controller import FastPath
 from .control.fixed import FixedController
 from .control.segments import find_segments
+from .events.edges import fire_at_edge
 from .events.firing import Events, Roots
 from .inputs import bind_inputs
 from .member import Member
@@ -27,6 +28,7 @@ from .model.system import System
 from .observers.discontinuities import DiscontinuityWatch
 from .observers.extrema import Extremum
 from .observers.integrals import Integral, with_integrands
+from .observers.noisy_extrema import NoisyExtremum
 from .observers.observer import End, Jump, Observer
 from .observers.saving import Saver
 from .results import with_tangents, write, write_row
@@ -37,7 +39,13 @@ from .steps import Advance, Attempt
 from .tolerances import Tolerances
 from .vectors import Vector, VectorVariable
 
-OBSERVERS: tuple[type[Observer], ...] = (Saver, Extremum, Integral, DiscontinuityWatch)
+OBSERVERS: tuple[type[Observer], ...] = (
+    Saver,
+    Extremum,
+    NoisyExtremum,
+    Integral,
+    DiscontinuityWatch,
+)
 
 AnyDriver = TypeVar("AnyDriver", bound="Driver")
 
@@ -115,7 +123,7 @@ class Driver:
             observer.on_jump(Jump.STATE, shifts)
             observer.on_jump(Jump.MODEL, shifts)
         controller = AdaptiveController if spec.adaptive else FixedController
-        self.controller = controller(member, self._stop)
+        self.controller = controller(spec, member, self._stop)
 
     def step(self) -> None:
         """Attempt a step toward the next stop, and accept or reject it."""
@@ -144,9 +152,11 @@ class Driver:
                 with ir.when(has_landed):
                     self.segments.cross(self.observers)
             self.member.restart()
+            self.controller.restart()
         self.controller.accept(attempt, advance.theta)
 
     def finish(self) -> None:
+        fire_at_edge(self.spec, self.member, self.events)
         member, shifts = self.member, self.tangents.shifts_of_end()
         end = End(self.tangents.at_moving_time(shifts), shifts)
         self.events.finish()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,13 @@ from .model.model import Model
 from .steppers.methods import Method
 
 
+class HandOver(IntEnum):
+    """A status with which a kernel leaves a member to be solved again, by one that can do more."""
+
+    STIFF = -100
+    SLIDING = -101
+
+
 @dataclass(frozen=True)
 class EventSpec:
     """One event. Its models take `(t, y)`, except `times`, which takes nothing.
@@ -23,6 +31,7 @@ class EventSpec:
         kind: What fires it: a root of `condition`, a time, or `condition` holding after a step.
         times: Computes the times. Without it, event k has the time list `times{k}`.
         terminal: The firing at which the member stops, or 0.
+        on_jump: It also fires where another event's affect carries its condition across zero.
     """
 
     kind: Literal["root", "timed", "step"]
@@ -32,6 +41,7 @@ class EventSpec:
     direction: int
     terminal: int
     record: int
+    on_jump: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,9 @@ class Spec:
         rhs: f(t, y). Complex states are interleaved, here and in the other models.
         initial: Computes y0, in place of the input `y0`.
         swept_states: The items of y0 that come from inputs `y0_{i}` of their own.
+        follows_scale: The absolute tolerance follows each item's size, as no `atol` was given.
+        locates_switches: Steps end where a branch on the state makes a function jump.
+        slides: It can follow a sliding motion. Without this, it hands such members over.
         bindings: Where each input comes from.
     """
 
@@ -72,6 +85,9 @@ class Spec:
     mass_matrix: np.ndarray | None = None
     initial: Model | None = None
     swept_states: tuple[int, ...] = ()
+    follows_scale: bool = False
+    locates_switches: bool = False
+    slides: bool = False
     has_t_eval: bool = False
     has_tstops: bool = False
     events: tuple[EventSpec, ...] = ()

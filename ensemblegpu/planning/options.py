@@ -48,6 +48,7 @@ class Options:
     threads: Any = None
     comm: Any = None
     executor: Any = None
+    follows_scale: bool = False
 
     @staticmethod
     def parse(problem: Problem, method: str | None, given: Mapping[str, Any]) -> Options:
@@ -93,6 +94,7 @@ class Options:
         atol: Any
         rtol, atol = _DEFAULT_TOLERANCES[self.real]
         self.rtol = rtol if self.rtol is None else check.real_number("rtol", self.rtol)
+        self.follows_scale = self.atol is None
         atol = atol if self.atol is None else problem._by_state("atol", self.atol)
         self.atol = check.real_array("atol", atol).copy()
         if not 0 <= self.rtol < math.inf:
@@ -152,7 +154,7 @@ class Options:
             self.threads = check.whole_number("threads", self.threads, 1)
 
 
-_NAMES = {field.name for field in fields(Options)} - {"method"}
+_NAMES = {field.name for field in fields(Options)} - {"method", "follows_scale"}
 belong_to("the solve: give it to solve_ensemble", {*_NAMES, "method"})
 
 

@@ -72,6 +72,9 @@ class Reading:
             mass_matrix=self._mass_matrix(),
             initial=self._initial,
             swept_states=tuple(width * i + part for i in alone for part in range(width)),
+            follows_scale=options.follows_scale,
+            locates_switches=not isinstance(problem, SDEProblem)
+            and (options.dt is None or bool(differentiated)),
             has_t_eval=options.t_eval is not None and options.t_eval.size > 0,
             has_tstops=problem.tstops.size > 0,
             events=tuple(self._event(k, event) for k, event in enumerate(problem.events)),
@@ -203,8 +206,8 @@ class Reading:
                 f"{role}.condition returns true or false, but an Event needs a number that crosses "
                 "zero: write y[0] - 1 for y[0] > 1, or use a StepEvent"
             )
-        direction = int(np.sign(event.direction))
-        return replace(spec, kind="root", condition=Model(condition.function), direction=direction)
+        spec = replace(spec, direction=int(np.sign(event.direction)), on_jump=event.on_jump)
+        return replace(spec, kind="root", condition=Model(condition.function))
 
     def _summaries(self, summaries: dict[str, Summary]) -> tuple[SummarySpec, ...]:
         """An extremum and its time share one spec."""

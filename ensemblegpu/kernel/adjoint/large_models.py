@@ -31,7 +31,9 @@ class OutlinedSystem(System):
     def extend(self, model: Model) -> Model:
         extended = super().extend(model)
         if ir.code_size(extended.function.body) > self._largest_inlined:
-            outlined = self._large[extended] = Outlined(model, extended, self.width)
+            outlined = self._large[extended.opened] = Outlined(
+                model.opened, extended.opened, self.width
+            )
             self.models[outlined.linear] = outlined
         return extended
 

@@ -9,10 +9,17 @@ from ... import ir
 from ...ir import Op
 from ...status import Status
 from ..member import Member
+from ..spec import Spec
 from ..steps import Attempt
 from ..vectors import Vector
 from .controller import Controller
+from .features import FeatureGuard
+from .guard import Guard
 from .rough_powers import from_log, log_of, log_of_power
+from .signs import SignGuard
+from .stiffness import StiffnessGuard
+
+GUARDS: tuple[type[Guard], ...] = (FeatureGuard, SignGuard, StiffnessGuard)
 
 # These are the defaults of Hairer and Wanner's DOPRI5: the safety factor, the bounds on a step's
 # change, and the least error that is remembered.
@@ -44,8 +51,9 @@ class AdaptiveController(Controller):
     It reads the arguments `first_step` (0 to choose it), `max_step` and `max_steps`.
     """
 
-    def __init__(self, member: Member, stop: ir.Node) -> None:
-        super().__init__(member, stop)
+    def __init__(self, spec: Spec, member: Member, stop: ir.Node) -> None:
+        super().__init__(spec, member, stop)
+        self._guards = [guard for kind in GUARDS for guard in kind.all_of(spec, member)]
         method, real = member.stepper.method, member.clock.real
         # How the ideal step goes with the square of the error.
         self._exponent = 0.5 / (min(method.order, method.error_order or method.order) + 1)
@@ -63,6 +71,9 @@ class AdaptiveController(Controller):
         member, clock, tolerances = self.member, self.member.clock, self.member.stepper.tolerances
         s, wanted, start = member.s.get(), self._size.get(), member.point()
         least = ir.op(Op.FMA, _LEAST_STEP_EPS * clock.eps, abs(s), clock.real.tiny)
+        for guard in self._guards:
+            if (longest := guard.longest()) is not None:
+                wanted = ir.minimum(longest, wanted)
         end = ir.minimum(s + ir.maximum(wanted, least), stop)
         size = end - s
         with member.system.watching_failures() as model_failed:
@@ -71,18 +82,30 @@ class AdaptiveController(Controller):
         error = tolerances.squared_norm(step.error, tolerances.weights(step.z, start.z))
         failed = model_failed.get()
         is_usable = step.converged & ~failed
-        accepted = is_usable & (error <= 1)
+        attempt, longest = Attempt(step, s, end, size, is_usable & (error <= 1)), self._max_step
+        for guard in self._guards:
+            attempt, bound = guard.review(attempt)
+            longest = longest if bound is None else ir.minimum(bound, longest)
+        accepted = attempt.is_accepted
 
         proposed = size * self._factor(ir.select(is_usable, error, math.inf), size, accepted)
         if stop is not clock.end:
             # A step that a stop cut short says little about how long the next may be.
             proposed = ir.select(accepted & (end >= stop), ir.maximum(proposed, wanted), proposed)
-        self._size.set(ir.minimum(proposed, self._max_step))
+        self._size.set(ir.minimum(proposed, longest))
         self._attempts.set(self._attempts.get() + 1)
         if failed is not ir.FALSE:
             self._model_failed_last.set(ir.select(accepted, self._model_failed_last.get(), failed))
         self._trial = _Trial(error, failed, wanted, least)
-        return Attempt(step, s, end, size, accepted)
+        return attempt
+
+    def restart(self) -> None:
+        for guard in self._guards:
+            guard.restart()
+
+    def accept(self, attempt: Attempt, theta: ir.Node) -> None:
+        for guard in self._guards:
+            guard.accept(attempt, theta)
 
     def check_progress(self, attempt: Attempt) -> None:
         member, step, (error, failed, wanted, least) = self.member, attempt.step, self._trial

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ... import ir
 from ..events.triggers import RootTrigger
 from ..member import Member
+from ..spec import Spec
 from ..steps import Attempt
 
 
@@ -26,7 +27,7 @@ class Controller(ABC):
     The driver calls the methods in the order in which they stand here.
     """
 
-    def __init__(self, member: Member, stop: ir.Node) -> None:
+    def __init__(self, spec: Spec, member: Member, stop: ir.Node) -> None:
         self.member = member
         self.max_steps = ir.argument("max_steps", ir.I32)
 
@@ -37,6 +38,12 @@ class Controller(ABC):
     @abstractmethod
     def attempt(self, stop: ir.Node) -> Attempt:
         """Try a step that does not pass `stop`, and judge it."""
+
+    def restart(self) -> None:  # noqa: B027
+        """The step has ended at a stop, an event or a switch, and something may have jumped."""
+
+    def excuse(self, is_cut_by_time: ir.Node) -> None:  # noqa: B027
+        """If a switch in time that is no stop has cut the step short, it does not count."""
 
     def accept(self, attempt: Attempt, theta: ir.Node) -> None:  # noqa: B027
         """The member has taken the attempt as far as `theta`."""

@@ -13,6 +13,7 @@ from ...ir import Op
 from ...status import Status
 from ..events.triggers import RootTrigger
 from ..member import Member
+from ..spec import Spec
 from ..steppers.stepper import Cell, Point, Step
 from ..steps import Attempt
 from ..vectors import Vector, VectorVariable
@@ -55,8 +56,8 @@ class FixedController(Controller):
     conditions, and ends before a cell that may hold a root.
     """
 
-    def __init__(self, member: Member, stop: ir.Node) -> None:
-        super().__init__(member, stop)
+    def __init__(self, spec: Spec, member: Member, stop: ir.Node) -> None:
+        super().__init__(spec, member, stop)
         self._dt = ir.argument("dt", member.clock.real)
         self._cell = ir.variable(0, ir.I32)
         self._fraction = ir.variable(member.zero)

@@ -22,6 +22,7 @@ from ..sensitivities.tangents import Shifts, Tangents
 from ..spec import EventSpec, Spec
 from ..steps import Advance, Attempt
 from ..vectors import Vector, VectorVariable
+from .noisy import NoisyTrigger
 from .triggers import RootTrigger, TimeTrigger
 
 # Events have piled up when this many in a row come within so many slacks of the one before. That
@@ -67,7 +68,8 @@ class Events:
             if spec.kind == "timed":
                 self.timed[k] = TimeTrigger(member, tangents, f"times{k}", spec.times)
             elif spec.kind == "root":
-                self.roots[k] = RootTrigger(member, tangents, spec, resets)
+                kind = RootTrigger if member.system.diffusion is None else NoisyTrigger
+                self.roots[k] = kind(member, tangents, k, spec, resets)
 
     @staticmethod
     def outputs(spec: Spec, directions: int) -> dict[str, Output]:
@@ -144,7 +146,7 @@ class Events:
                     self._fire_timed(k)
                 else:
                     with ir.when(fires[k] & member.is_sound):
-                        self._fire(k, shifts.get(k, self._tangents.still))
+                        self.fire_one(k, shifts.get(k, self._tangents.still))
             with ir.when(member.running.get()):
                 for k, trigger in self.roots.items():
                     trigger.resume(advance.attempt, roots.crossings[k], fires[k], before[k])
@@ -186,12 +188,12 @@ class Events:
 
         def fire() -> None:
             with ir.when(member.is_sound):
-                self._fire(k, trigger.shifts())
+                self.fire_one(k, trigger.shifts())
 
         s = member.s.get()
         trigger.timeline.consume(s + clock.slack(s), fire, inclusive=True)
 
-    def _fire(self, k: int, shifts: Shifts) -> None:
+    def fire_one(self, k: int, shifts: Shifts) -> None:
         member, spec, count = self._member, self._specs[k], self._counts[k].get()
         if spec.record:
             with ir.when(count < spec.record):

@@ -27,13 +27,13 @@ _LOOK_AHEAD = 1e-3
 class RootTrigger:
     """Follows a condition's sign. A member stops just short of the root, never past it."""
 
-    def __init__(self, member: Member, tangents: Tangents, spec: EventSpec, resets: bool) -> None:
+    def __init__(
+        self, member: Member, tangents: Tangents, number: int, spec: EventSpec, resets: bool
+    ) -> None:
         assert spec.condition is not None
         self._member, self._tangents = member, tangents
         self._condition = spec.condition
-        is_noisy = member.system.diffusion is not None
-        self._can_bounce = resets and not is_noisy
-        self._is_barrier = is_noisy and _rewrites_condition(spec)
+        self._can_bounce = resets
         self._scanner = Scanner(member, spec.direction)
         self._surface = Surface(member.zero)
         self._value = ir.variable(member.zero)
@@ -117,10 +117,13 @@ class RootTrigger:
             goes_on = fired & self._is_undisturbed()
             band = ir.select(goes_on, crossing.side * ir.maximum(reach, self._blur()), band)
         surface.band.set(ir.select(stays, band, 0))
-        if self._can_bounce or self._is_barrier:
-            is_barred = self._has_turned(crossing, attempt) if self._can_bounce else ir.TRUE
+        if (is_barred := self._is_barred(crossing, attempt)) is not None:
             barred = ir.select(fired, ir.select(is_barred, -crossing.side, 0), surface.barred.get())
             surface.barred.set(ir.select(stays, barred, 0))
+
+    def _is_barred(self, crossing: Crossing, attempt: Attempt) -> ir.Node | None:
+        """Whether it may not go on through the root that has fired. None if it always may."""
+        return self._has_turned(crossing, attempt) if self._can_bounce else None
 
     def _has_turned(self, crossing: Crossing, attempt: Attempt) -> ir.Node:
         """Whether the affects reversed the condition's course, or halted it and it presses on."""
@@ -175,22 +178,6 @@ class RootTrigger:
             step = ir.argument("dt", member.clock.real)
             blur = ir.maximum(blur, _BLUR_STEPS * step * abs(self._arrival_rate))
         return ir.select(ir.is_finite(blur), blur, 0)
-
-
-def _rewrites_condition(spec: EventSpec) -> bool:
-    """Whether the affect sets what the condition reads, as a reflection or a clamp does.
-
-    Noise that is put back on such a barrier would cross it again at once, and without end.
-    """
-    condition, affect = spec.condition, spec.affect
-    if condition is None or affect is None:
-        return False
-
-    def both(t: ir.Node, y: Vector) -> tuple[list[ir.Node], ir.Node]:
-        return [condition(t, x).value for x in (y, affect(t, y).values)], ir.FALSE
-
-    before, after = Model.define("both", condition.real, [condition.width], both).formulas
-    return before is not after
 
 
 class TimeTrigger:

@@ -12,6 +12,7 @@ from ...ir.autodiff.forward import jvp, sparsity
 from ..analysis.discontinuities import Discontinuities, find_discontinuities
 from ..analysis.switches import find_switches
 from ..vectors import Vector
+from .context import Context, Uncaptured, capturing
 from .directions import Directions, along
 
 Operand: TypeAlias = "ir.Node | Vector"
@@ -38,12 +39,13 @@ class Model:
     takes no operands.
 
     Attributes:
-        function: `(t, *items) -> (*values, failed)`. Only this class relies on that order.
+        function: `(t, *items, *context) -> (*values, failed)`.
         size: How many values it gives.
     """
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, context: Context | None = None) -> None:
         self.function = function
+        self.context = context
         self.size = len(function.results) - 1
         self.real = (function.params or function.results)[0].type
 
@@ -56,21 +58,35 @@ class Model:
     ) -> Model:
         """The model `body(t, *vectors) -> (values, failed)`, for vectors of these sizes."""
 
-        def flat(t: ir.Node, *items: ir.Node) -> list[ir.Node]:
-            edges = pairwise(accumulate(sizes, initial=0))
-            values, failed = body(t, *(Vector.unrolled(items[a:b], real) for a, b in edges))
-            return [*values, failed]
+        def defined(context: Context | None) -> Model:
+            def flat(t: ir.Node, *items: ir.Node) -> list[ir.Node]:
+                edges = pairwise(accumulate(sizes, initial=0))
+                captured = {context: Vector.unrolled(items[sum(sizes) :], real)} if context else {}
+                with capturing(captured):
+                    values, failed = body(t, *(Vector.unrolled(items[a:b], real) for a, b in edges))
+                    return [*values, failed]
 
-        return Model(ir.function(name, [real] * (1 + sum(sizes)), flat))
+            count = 1 + sum(sizes) + (context.size if context else 0)
+            return Model(ir.function(name, [real] * count, flat), context)
+
+        try:
+            return defined(None)
+        except Uncaptured as needed:
+            return defined(needed.context)
 
     def mapped(self, change: Callable[[Vector], Iterable[ir.Node]]) -> Model:
         """The model whose values are `change(values)`."""
 
         def body(*operands: ir.Node) -> list[ir.Node]:
-            values, failed = self(*operands)
+            values, failed = self.opened(*operands)
             return [*change(values), failed]
 
-        return Model(ir.function(self.name, self.function.signature, body))
+        return Model(ir.function(self.name, self.function.signature, body), self.context)
+
+    @cached_property
+    def opened(self) -> Model:
+        """The model that takes its context as a last operand."""
+        return self if self.context is None else Model(self.function)
 
     @property
     def name(self) -> str:
@@ -79,11 +95,11 @@ class Model:
     @property
     def width(self) -> int:
         """How many items it takes after the time."""
-        return len(self.function.params) - 1
+        return len(self.function.params) - 1 - (self.context.size if self.context else 0)
 
     def __call__(self, *operands: Operand) -> Evaluation:
         """Emit a copy of its code here."""
-        return self.evaluation(ir.inline(self.function, *_items(operands)))
+        return self.evaluation(ir.inline(self.function, *self._items(operands)))
 
     def evaluation(self, results: Sequence[ir.Node]) -> Evaluation:
         """Name the results of a copy or a call of `function`."""
@@ -93,7 +109,9 @@ class Model:
         self, operands: Sequence[Operand], rates: Sequence[Tangent]
     ) -> tuple[Evaluation, Vector]:
         """Its evaluation, and how fast the values change while the operands change at `rates`."""
-        results, changes = along(self.function, _items(operands), _tangent_items(rates, operands))
+        results, changes = along(
+            self.function, self._items(operands), self._tangent_items(rates, operands)
+        )
         return self.evaluation(results), self.evaluation(changes).values
 
     def push(
@@ -103,16 +121,16 @@ class Model:
         tangents: Iterable[Sequence[Tangent]],
     ) -> tuple[Evaluation, list[Vector]]:
         """Its evaluation, and the values' tangents in each direction, given the operands'."""
-        seeds = [_tangent_items(each, operands) for each in tangents]
-        results, pushed = directions.push(self.function, _items(operands), seeds)
+        seeds = [self._tangent_items(each, operands) for each in tangents]
+        results, pushed = directions.push(self.function, self._items(operands), seeds)
         return self.evaluation(results), [self.evaluation(each).values for each in pushed]
 
     def columns(
         self, operands: Sequence[Operand], tangents: Iterable[Sequence[Tangent]]
     ) -> list[list[ir.Node | None]]:
         """The Jacobian's product with each tangent, with None for the zeros of its structure."""
-        seeds = [_tangent_items(each, operands) for each in tangents]
-        return [column[:-1] for column in jvp(self.function, _items(operands), seeds)[1]]
+        seeds = [self._tangent_items(each, operands) for each in tangents]
+        return [column[:-1] for column in jvp(self.function, self._items(operands), seeds)[1]]
 
     @property
     def can_fail(self) -> bool:
@@ -126,7 +144,7 @@ class Model:
     @cached_property
     def sparsity(self) -> list[list[int]]:
         """For each value, the items after the time in which it has a slope, in rising order."""
-        return [sorted(i - 1 for i in used if i) for used in self._operands_used]
+        return [sorted(i - 1 for i in used if 0 < i <= self.width) for used in self._operands_used]
 
     @property
     def has_slope_in_time(self) -> bool:
@@ -154,18 +172,17 @@ class Model:
     def _operands_used(self) -> list[frozenset[int]]:
         return sparsity(self.function)[:-1]
 
+    def _items(self, operands: Sequence[Operand]) -> list[ir.Node]:
+        everything = [*operands, self.context.get()] if self.context else operands
+        return [x for each in everything for x in (each if isinstance(each, Vector) else [each])]
 
-def _items(operands: Iterable[Operand]) -> list[ir.Node]:
-    return [x for each in operands for x in (each if isinstance(each, Vector) else [each])]
-
-
-def _tangent_items(
-    tangents: Sequence[Tangent], operands: Sequence[Operand]
-) -> list[ir.Operand | None]:
-    items: list[ir.Operand | None] = []
-    for tangent, operand in zip(tangents, operands, strict=True):
-        if tangent is None:
-            items += [None] * (operand.size if isinstance(operand, Vector) else 1)
-        else:
-            items += [tangent] if isinstance(tangent, ir.Node) else tangent
-    return items
+    def _tangent_items(
+        self, tangents: Sequence[Tangent], operands: Sequence[Operand]
+    ) -> list[ir.Operand | None]:
+        items: list[ir.Operand | None] = []
+        for tangent, operand in zip(tangents, operands, strict=True):
+            if tangent is None:
+                items += [None] * (operand.size if isinstance(operand, Vector) else 1)
+            else:
+                items += [tangent] if isinstance(tangent, ir.Node) else tangent
+        return items + [None] * (self.context.size if self.context else 0)

@@ -102,6 +102,8 @@ class System:
 
     def apply(self, model: Model, t: ir.Node, *vectors: Vector) -> Evaluation:
         """A model at exactly `t`: a copy of a small one, and a call of a large one."""
+        if model.context is not None:
+            return self.apply(model.opened, t, *vectors, model.context.get())
         if ir.code_size(model.function.body) <= _LARGEST_INLINED and model.size <= LONGEST_UNROLLED:
             return model(t, *vectors)
         operands: list[ir.Node] = []

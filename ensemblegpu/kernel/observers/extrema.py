@@ -66,7 +66,7 @@ class Extremum(Observer):
 
     @classmethod
     def all_of(cls, spec: Spec, member: Member, tangents: Tangents) -> list[Extremum]:
-        numbered = enumerate(spec.summaries)
+        numbered = enumerate(() if spec.diffusion else spec.summaries)
         return [cls(member, tangents, k, each) for k, each in numbered if each.is_extremum]
 
     def on_arrival(self) -> None:
@@ -129,9 +129,8 @@ class Extremum(Observer):
                 with ir.when((edge >= earliest) & (edge < theta - margin)):
                     self._offer(attempt.offset(edge), interpolant.at(ir.maximum(edge, 0)))
             first, last = ir.maximum(edges[0], 0), ir.minimum(edges[1], theta)
-        if self._member.system.diffusion is None:
-            with ir.when(first < last):
-                self._offer_turning_points(attempt, first, last, interpolant)
+        with ir.when(first < last):
+            self._offer_turning_points(attempt, first, last, interpolant)
 
     def finish(self, end: End) -> None:
         # No step starts from the last state, though a window may open or a switch lie there.

@@ -1,0 +1,45 @@
+"""What may object to an adaptive step that the error estimate has passed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ... import ir
+from ..member import Member
+from ..spec import Spec
+from ..steps import Attempt
+
+
+class Verdict(NamedTuple):
+    """The attempt, perhaps rejected or amended, and the most that the next step's size may be."""
+
+    attempt: Attempt
+    longest: ir.Node | None = None
+
+
+class Guard(ABC):
+    """Sees what a step's samples of the model cannot. It is made in the kernel's `start`.
+
+    Each hook emits code at one place in the controller, and by default none.
+    """
+
+    @classmethod
+    @abstractmethod
+    def all_of(cls, spec: Spec, member: Member) -> Sequence[Guard]:
+        """Those of this kind that the spec needs. Most models need none."""
+
+    def longest(self) -> ir.Node | None:
+        """The most that the size of the coming attempt may be."""
+        return None
+
+    def review(self, attempt: Attempt) -> Verdict:
+        """The member has not moved yet, and `is_accepted` is the verdict so far."""
+        return Verdict(attempt)
+
+    def accept(self, attempt: Attempt, theta: ir.Node) -> None:  # noqa: B027
+        """The member has taken the attempt as far as `theta`, and the events there have fired."""
+
+    def restart(self) -> None:  # noqa: B027
+        """The state or the model has just jumped."""
