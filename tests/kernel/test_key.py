@@ -87,7 +87,7 @@ def test_every_field_of_a_spec_is_in_its_key():
     }
     keys = [SPEC.key()]
     for kind, changes in CHANGES.items():
-        assert list(changes) == [field.name for field in fields(kind)]
+        assert changes.keys() == {field.name for field in fields(kind)}
         keys += [within[kind]({name: x}).key() for name, values in changes.items() for x in values]
     assert len(set(keys)) == len(keys)
 
