@@ -15,9 +15,10 @@ from ..ir import Op
 from ..ir.core.launch import FIRST_MEMBER, Output
 from ..status import Status
 
-# A thread reduces this many rows of one column; the host merges what the threads give.
+# A thread reduces this many rows of one column, and the host merges what the threads give. More
+# would leave a GPU idle and lose digits in the sums; fewer would leave the work to the host.
 _ROWS_A_THREAD = 512
-_FIELDS = ("count", "mean", "spread", "low", "high")
+_FIELDS = ("count", "mean", "m2", "low", "high")
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,12 @@ class Moments:
     """Float64 arrays with an item for each column.
 
     Attributes:
-        spread: The sum of squared distances from the mean, which merges without cancellation.
+        m2: The sum of squared deviations from the mean, which merges without cancellation.
     """
 
     count: np.ndarray
     mean: np.ndarray
-    spread: np.ndarray
+    m2: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
@@ -63,7 +64,7 @@ class Moments:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _pooled(
-    count: np.ndarray, mean: np.ndarray, spread: np.ndarray, low: np.ndarray, high: np.ndarray
+    count: np.ndarray, mean: np.ndarray, m2: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> Moments:
     """Merge groups, which lie along the first axis, by Chan, Golub and LeVeque's formula."""
     total = count.sum(0)
@@ -72,7 +73,7 @@ def _pooled(
     mean = np.where(count > 0, mean, anchor)  # An empty group's distance could overflow.
     centre = anchor + (count * (mean - anchor)).sum(0) / np.maximum(total, 1)
     between = count * (mean - centre) ** 2
-    return Moments(total, centre, (spread + between).sum(0), low.min(0), high.max(0))
+    return Moments(total, centre, (m2 + between).sum(0), low.min(0), high.max(0))
 
 
 def _kernel(real: ir.Type) -> ir.Kernel:
@@ -101,10 +102,10 @@ def _kernel(real: ir.Type) -> ir.Kernel:
                 low.set(ir.minimum(x, low.get()))
                 high.set(ir.maximum(x, high.get()))
         shift = total.get() / ir.maximum(count.get(), 1)
-        spread = ir.maximum(squares.get() - shift * total.get(), 0)
+        m2 = ir.maximum(squares.get() - shift * total.get(), 0)
         # A member on its way to failing may be so large that its square is infinite.
-        spread = ir.select(ir.is_finite(squares.get()), spread, math.inf)
-        results = (count.get(), anchor.get() + shift, spread, low.get(), high.get())
+        m2 = ir.select(ir.is_finite(squares.get()), m2, math.inf)
+        results = (count.get(), anchor.get() + shift, m2, low.get(), high.get())
         for name, value in zip(_FIELDS, results, strict=True):
             ir.buffer(name, ir.F64, writable=True)[ir.MEMBER] = value
     return builder.kernel("moments")

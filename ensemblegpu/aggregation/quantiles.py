@@ -22,7 +22,8 @@ from .summaries import Scale, Summary, cells_of
 
 # At least so many values are kept as they are, and give NumPy's quantiles.
 EXACT = 2048
-# A cell's width: as a share of the values between it and the nearer end, and at most of all.
+# A cell's width: as a share of the values between it and the nearer end, and at most of all. These
+# trade memory for error, and docs/scale.md gives both.
 _RELATIVE_WIDTH, _WIDEST = 1 / 64, 1 / 512
 # Fewer columns than these can afford finer cells, up to a factor.
 _MANY_COLUMNS, _FINEST = 2048, 4

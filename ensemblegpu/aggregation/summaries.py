@@ -23,7 +23,8 @@ from ..ir.core.launch import Output
 # narrower than the one before. The upper half is the mirror image.
 Scale = np.ndarray
 
-# Points this many times further apart than those beside them have a gap between them.
+# Points this many times further apart than those beside them have a gap between them, where no
+# value may be interpolated. A smooth density changes far less from one cell to the next.
 _GAP = 16
 _CELLS, _SIZE = ir.argument("cells", ir.I32), ir.argument("size", ir.I32)
 

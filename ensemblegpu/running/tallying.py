@@ -99,7 +99,7 @@ def _sketch(scale: Scale | None) -> QuantileSketch | None:
 
 def _statistics(plan: Plan, tally: _Tally, shares: np.ndarray, n_failed: int) -> Statistics:
     moments, shape = tally.moments, _shape(plan)
-    mean, var = moments.mean, moments.spread / np.maximum(moments.count, 1)
+    mean, var = moments.mean, moments.m2 / np.maximum(moments.count, 1)
     mean, var, low, high = np.where(
         moments.count > 0, [mean, var, moments.low, moments.high], np.nan
     )
