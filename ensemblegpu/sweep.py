@@ -15,6 +15,7 @@ from .arguments.labels import Names, RowLabels, are_same, positions
 from .arguments.tables import columns_of, read_column, read_only
 from .support.device_arrays import to_numpy
 
+# Members are numbered by an int64, with a bit to spare for sums.
 _MOST_MEMBERS = 2**62
 
 

@@ -14,7 +14,8 @@ from ..support.device_arrays import is_device_array
 from . import checks as check
 from .labels import Fields, Names, axis_labels, axis_names, is_from, named_items, order_of
 
-# A column of a file that is mapped read-only stays in the file if it is larger than this.
+# A column of a file that is mapped read-only stays in the file if it is larger than this, since a
+# copy might not fit in memory.
 _MOST_BYTES_FROM_A_FILE = 2**30
 
 

@@ -13,7 +13,9 @@ from pathlib import Path
 from ..support.warning import warn
 from .private_folder import NotPrivate, is_private, private_folder
 
+# Room for thousands of usual kernels, and little beside a home folder's quota.
 _MOST_BYTES = 512 << 20
+# At 160 bits, no two kernels share a name by chance.
 _DIGEST_SIZE = 20
 # The folder may be one that holds other things too: only files named like this are ever removed.
 _OWN_FILE = re.compile(r"[0-9a-f]{40}\.kernel(\.[0-9]+-[0-9]+)?")

@@ -18,8 +18,11 @@ from ..codegen.simd.memory import ALIGNMENT
 from ..codegen.simd.support import Launch
 from .cpu_jit import NativeCode
 
+# Ctrl-C and the progress bar are served this often, which a person takes for at once.
 _SECONDS_PER_TICK = 0.05
+# Under a second of work, so that Ctrl-C still comes through if the members grow slower.
 _MOST_BEATS_PER_TICK = 4096
+# Waking a thread takes tens of microseconds, so it must get more work than that.
 _SECONDS_WORTH_A_THREAD = 1e-4
 _COUNT, _CHUNK, _TICK = map(int, (Launch.COUNT, Launch.CHUNK, Launch.TICK))
 

@@ -22,6 +22,7 @@ from .accelerator import Accelerator, Launcher, Texture
 from .base import Device, Runtime
 from .cache import cached
 
+# Mesa's LP_MAX_TGSI_LOOP_ITERATIONS: after so many passes in all, llvmpipe leaves every loop.
 _LLVMPIPE_LOOP_LIMIT = 65_535
 # A CPU device keeps the arrays of a whole work-group on one thread's stack.
 _STACK_BYTES = 256 << 10

@@ -16,6 +16,7 @@ import numpy as np
 from . import host
 from .lending import aligned_block, lend
 
+# A smaller array is copied in less time than it takes to lock its pages.
 _SMALLEST = 256 << 10
 _ALIGNMENT = 64 << 10  # A multiple of every page size, so that no two blocks share a page.
 _PORTABLE = 1  # cudaHostRegisterPortable: locked for every device.

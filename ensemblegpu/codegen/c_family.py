@@ -29,6 +29,7 @@ _LARGEST_INLINED = 600
 # Unrolled, a short loop keeps its arrays in registers. Left to themselves, compilers unroll long
 # ones too, which gains little and takes them tens of seconds.
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_COST = 32, 2000
+# Doubles in the table of constants: 8 kB, of the 64 kB of constant memory that CUDA has.
 _MOST_TABULATED = 1024
 
 

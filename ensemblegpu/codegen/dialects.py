@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..ir import BOOL, F32, F64, I8, I32, I64, U32, Type
 
+# Whole warps of 32 and wavefronts of 64. A block waits for its slowest member, so it is small.
 THREADS_PER_BLOCK = 128
 
 

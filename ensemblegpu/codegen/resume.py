@@ -16,6 +16,7 @@ from ..ir import Op
 COUNT = ir.argument("launch.count", ir.I64)
 BUDGET = ir.argument("launch.budget", ir.I32)
 CANARY = ir.argument("launch.canary", ir.I32)
+# A driver that has run out of loop passes still makes one, so the canary needs a few.
 CANARY_PASSES = 3
 
 # Zero at first: flags for the host, which members only ever set to 1, then each member's phase.

@@ -20,6 +20,7 @@ from ..table import Table
 
 Findings = Iterator[tuple[str, float, float]]
 
+# An odd number of members, so that the last vector of lanes or block of threads is part empty.
 _RATES = np.linspace(1, 3, 301)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..support.device_arrays import is_device_array, to_numpy
 
+# An array is copied in pieces of 16 MB of float64, so that a large one needs no memory to match.
 _ITEMS_AT_ONCE = 1 << 21
 
 

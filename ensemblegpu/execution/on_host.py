@@ -17,7 +17,8 @@ from .memory import no_room_for_a_member
 from .programs import Compiled
 from .progress import Progress
 
-# What one batch may take beside the inputs and the results.
+# What one batch may take beside the inputs and the results. Converted inputs should still be in the
+# cache when they are read. Scratch, such as a tape, must leave members for every thread.
 _CONVERTED_BYTES = 8 << 20
 _SCRATCH_BYTES = 256 << 20
 

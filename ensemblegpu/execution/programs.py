@@ -13,6 +13,7 @@ from ..backends import Program, Runtime
 from ..ir import Op
 from .job import Job
 
+# More than a program goes back and forth among. One that is dropped is still in the disk cache.
 _MOST_PROGRAMS = 256
 
 

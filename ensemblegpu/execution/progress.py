@@ -7,6 +7,7 @@ import warnings
 from time import monotonic
 from typing import Any
 
+# A shorter solve is over before anyone wonders about it, so it gets no bar.
 _QUIET_SECONDS = 2.0
 
 

@@ -27,6 +27,8 @@ Sample = tuple[Any, Any, Mapping[str, Any]]
 
 # NumPy's float32 functions are not correctly rounded.
 _NOISE = 2e-7
+# A relative difference that is never a mismatch: a hundred roundings of float32, which a model may
+# use.
 _TOLERANCE = 1e-5
 
 

@@ -18,6 +18,7 @@ from ..backends.lending import aligned_block, lend
 
 # Below this the allocator keeps freed memory by itself.
 _SMALLEST = 1 << 20
+# In bytes, on x86 and most ARM processors.
 _CACHE_LINE = 64
 
 

@@ -20,6 +20,8 @@ from .options import Options
 from .reading import Reading
 from .values import Values
 
+# How deep containers in args are searched for long integers. A list that holds itself needs a
+# bound.
 _DEEPEST = 4
 
 

@@ -14,6 +14,7 @@ from .evaluation import WIDER, Buffer, Hold, Losses, evaluate, first_coarse
 
 # A change this small matters to nothing that is computed in float32 from numbers near 1.
 NEGLIGIBLE = 1e-20
+# Trying a suspect costs an evaluation of the model, and only decides which the message names.
 _MOST_SUSPECTS = 64
 
 # The whole numbers that float64 has rounded, by the `op` that gives each and what became of it.

@@ -13,6 +13,7 @@ from ..ir import Node, Op
 
 # Where NumPy's long double is a double, nothing is found in float64.
 WIDER: dict[ir.Type, Any] = {ir.F32: np.float64, ir.F64: np.longdouble}
+# Each is a call of NumPy, so this keeps the check of a long loop to seconds.
 _MOST_OPERATIONS = 200_000
 
 Hold = Callable[[Node, Any], Any]

@@ -17,7 +17,9 @@ from .effects import NEGLIGIBLE, Exact, Harm, Points, find_harm
 from .evaluation import Buffer, TooLong
 from .magnitudes import MARGIN, extreme_rows, passed_by, sizes_of
 
+# Items that are judged, evenly spaced: few enough to cost little beside a kernel's compiling.
 _SAMPLED = 4096
+# A result may change by this share: far above float32's rounding, and far below a loss's effect.
 _SHARE = 1e-3
 
 

@@ -16,9 +16,13 @@ from ..support.device_arrays import to_numpy
 
 # What a check of some sizes must leave to spare, to stand for all numbers of those sizes.
 MARGIN = 2.0**8
+# Up to this many items are each looked at alone. More are data, of which the extremes are taken.
 _FEW = 24
+# Rows that are looked at for large whole numbers, such as dates, which fill a column if they occur.
 _SAMPLED = 64
+# Half a megabyte of float64, so that a temporary stays in the cache.
 _CHUNK = 1 << 16
+# Bounds the memory of a long run of solves. Forgetting only costs another check.
 _MOST_REMEMBERED = 4096
 _ONE = np.uint64(1)
 

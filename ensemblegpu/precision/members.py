@@ -22,7 +22,9 @@ from .magnitudes import MARGIN, extreme_rows, passed_by, reach_of, rows_near, si
 
 # A first look takes so many members, and as many mixtures of extreme rows. Memory may allow fewer.
 _SAMPLED, _MOST_VALUES = 512, 1 << 23
+# The most times at which a member is judged, and states whose growth is. Each costs an evaluation.
 _MOST_TIMES, _MOST_SEEDS = 32, 16
+# Its multiples, modulo 1, cover an interval evenly however many are taken.
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 

@@ -13,6 +13,7 @@ from ..support.extras import optional
 Style = dict[str, Any]
 
 SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
+# A longer legend would cover the plot, and more markers would run together.
 _MOST_IN_LEGEND = 12
 _MOST_MARKED = 40
 

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from ..solution import Solution
     from ..statistics import Statistics
 
+# More lines than these cannot be told apart, so a band of quantiles stands for them.
 _MOST_LINES = 20
+# Matplotlib's cycle has ten colours.
 _MOST_NAMED_LINES = 10
 _BANDS = "median, middle 50% and 90%"
 # These tell of failed members too.

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..solution import Solution
     from ..statistics import Statistics
 
+# About as many names as fit on a line.
 _MOST_LISTED = 8
 
 

@@ -13,6 +13,7 @@ from ..planning.plan import Plan
 _OWN_OPTIONS = ("backend", "device", "threads", "progress", "output", "comm", "executor")
 # The rest of a sweep's attributes are its labels.
 _UNLABELLED = ("_columns", "axes", "plain", "rows")
+# About as many names as fit on a line of the message.
 _MOST_NAMED = 6
 
 _CALL = "Call the same functions in the same order on every rank"

@@ -23,6 +23,8 @@ _MOST_SECONDS = 60.0
 # The child may need a module that the user's own code is importing. But that import may be the
 # whole program, so a thread that outlasts this is not waited for again.
 _MOST_SECONDS_FOR_OTHERS = 5.0
+# How long a lock is waited for before all are let go, and the pause after that. Both exceed the 5
+# ms after which Python switches threads, so that the lock's holder gets to run.
 _PATIENCE_SECONDS, _POLL_SECONDS = 0.1, 0.01
 
 # Hooks run in reverse order of import, so those of these modules may take their locks before ours

@@ -10,8 +10,10 @@ from ...ir import BOOL, Node
 from .writer import MOSTLY, SCALAR_TYPES, Value, Writer, element_of, literal, mangled
 
 # Arrays past these many bytes, alone or in one function, go to the thread's workspace on the heap.
+# A thread's stack may be as small as musl's 128 kB.
 _LARGEST_ON_STACK = 8 << 10
 _MOST_ON_STACK = 32 << 10
+# The widest vector of lanes that is chosen by default: two registers of AVX-512.
 ALIGNMENT = 128
 
 

@@ -12,7 +12,8 @@ from ... import ir
 from ...ir import Node, Op
 from .target import BUFFER_ACCESS_COST
 
-# A loop that is known to cost less than this is charged to the loop around it.
+# A loop that is known to cost less than this is charged to the loop around it. It is half of a
+# thread's fuel, so it delays a heartbeat by little.
 _MOST_UNPOLLED = 1 << 16
 
 

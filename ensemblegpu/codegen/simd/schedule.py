@@ -22,7 +22,7 @@ from ...ir import BOOL, I32, I64, VOID, Likelihood, Node, Op
 from .lowering import Lowering
 from .target import BUFFER_ACCESS_COST
 
-# Of handing out members, in multiply-adds.
+# Of handing out members, in multiply-adds. A rough figure will do: it only moves a refill.
 _ASSIGNMENT_COST = 60
 
 

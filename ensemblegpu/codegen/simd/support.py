@@ -14,7 +14,8 @@ from __future__ import annotations
 import enum
 
 PYTHON_SYMBOLS = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyObject_CallNoArgs", "Py_DecRef")
-# A thread's heart beats once in this many multiply-adds.
+# A thread's heart beats once in this many multiply-adds: so seldom that a beat costs nothing, and
+# still many times in each tick of the progress bar.
 _FUEL = 1 << 17
 # Arguments are read all the time, so they keep off the cache lines that threads write to.
 FIRST_ARGUMENT = 24

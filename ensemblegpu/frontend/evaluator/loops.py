@@ -29,7 +29,9 @@ _MOST_UNROLLED = 3000
 _MOST_UNROLLED_EARLY = 150
 # In a model that is large already, a loop with this many passes left is worth rolling.
 _LEAST_ROLLED = 16
+# A `range` is sure to end, so it may run longer than a `while`. Its counter stays exact in float32.
 _MOST_COUNTED_PASSES = 1_000_000
+# A loop that cannot be rolled is unrolled, with a branch for each pass. This many bisect a float64.
 MOST_GUARDED_PASSES = 64
 
 

@@ -31,8 +31,11 @@ from .containers import elements, truth
 from .frames import cell_table, defaults_of
 from .objects import get_attribute
 
+# Each path is a run of the function and a copy of its code. This allows six independent branches.
 MOST_PATHS = 64
+# On one path. It ends a loop on a computed value, which would otherwise be told `True` for ever.
 _MOST_DECISIONS = 200
+# Each nested call takes many of Python's own frames, of which there are 1,000 by default.
 _MOST_DEPTH = 30
 
 _ATOMS = frozenset({*NUMBER_KINDS, str, type(None), type(...), type(NotImplemented), range})

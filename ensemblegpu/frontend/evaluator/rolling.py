@@ -16,7 +16,10 @@ from ..values.trace import PathEnded, current, refuse
 from .carried import Fixed, is_array_sum, nodes_of, value_of, widened
 from .containers import truth
 
+# Far more than an iteration that converges takes. Past it the member fails, where it would hang.
 MOST_PASSES = 10_000
+# Each tracing finds more that the loop carries, as one variable feeds the next. Few chains are
+# longer.
 _MOST_ATTEMPTS = 24
 
 

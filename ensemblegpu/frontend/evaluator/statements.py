@@ -39,6 +39,7 @@ from .loops import run_for, run_while
 from .objects import get_attribute, set_attribute
 from .operators import binary, identical, in_place
 
+# Each nested call takes many of Python's own frames, of which there are 1,000 by default.
 MOST_DEPTH = 40
 
 

@@ -11,9 +11,12 @@ from ... import ir
 from ...ir import Op
 from .trace import current
 
+# How many operations back a bound is sought. Each may double the search, and giving up is safe.
 _DEPTH = 8
 # The model is read again when an input passes one of these.
 _SIZES = (2.0**7, 2.0**15, 2.0**23, 2.0**31, 2.0**52, math.inf)
+# An int32 is an index or a loop's counter, and is taken to be within the integers of float32.
+# this.
 _MOST_COUNTED = 2.0**23
 _NEVER_NEGATIVE = frozenset({Op.ABS, Op.EXP, Op.EXP2, Op.SQRT, Op.COSH, Op.HYPOT, Op.ERFC})
 

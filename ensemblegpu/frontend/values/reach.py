@@ -27,6 +27,7 @@ _FOLLOWED = (
     *(types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType, *_ATOMS),
 )
 _OWN_PACKAGES = ("ensemblegpu.frontend", "ensemblegpu.ir")
+# A larger array of objects is data, such as text, and searching it would slow every reading.
 _MOST_OBJECTS_IN_AN_ARRAY = 4096
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..inputs.buffers import Inputs
     from .paths import Junction
 
+# Reading and compiling more would take minutes, and a loop without end must be refused in time.
 MOST_OPERATIONS = 200_000
 MOST_STEPS = 200_000
 

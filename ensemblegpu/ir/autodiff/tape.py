@@ -18,7 +18,8 @@ from ..core.ops import WRITES, Op
 from ..core.rewrite import Inliner, Rewriter
 from .activity import differentiable_operands, partial_inputs
 
-# A tape may hold this many items, and a few more for each item of the arrays that its loop uses.
+# A tape may hold this many items, and a few more for each item of the arrays that its loop uses. So
+# the reverse pass takes memory in proportion to the forward one's, however long the loop.
 _BASE_ITEMS = 256
 _ITEMS_PER_ARRAY_ITEM = 4
 # Dearer operations are kept where there is room, rather than done again.

@@ -18,6 +18,7 @@ from ...values.trace import current, refuse
 
 # The host checks a swept row of more knots than this, so that the kernel need not read them all.
 _MOST_CHECKED = 64
+# How far a NaN is traced toward the inputs. The search recurses, so it needs a bound.
 _MOST_STEPS_BACK = 40
 
 

@@ -28,6 +28,7 @@ from .knots import checked
 
 # Steps land on the knots of a continuous table up to this size, so no narrow peak is missed.
 MOST_KNOTS_TO_LAND_ON = 512
+# Comparing with so few knots is cheaper than bisecting, whose loads wait for each other.
 _MOST_KNOTS_TO_SCAN = 8
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ..... import ir
 from .....ir import Node
 
+# Chebyshev points. A series must have ended before the last quarter, which measures the noise.
 _SAMPLES = 128
 
 
