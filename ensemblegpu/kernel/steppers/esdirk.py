@@ -41,13 +41,13 @@ class Esdirk(ImplicitStepper):
             u.append(change)
             # Asking the model for f_i would multiply what Newton left by the stiffness.
             f.append((known * -1).plus(shift, self.mass.times(change)).computed())
-        z = (start.z + u[-1]).computed()
+        z, rest = start.moved(u[-1].__add__)
         slope = self.system.rhs(start.t + h, z)
         error = None
         if factors is not None:
             end = Point(start.t + h, z, slope)
             error = self.whole_error(u[-1] - u[-2], start, end, h, u, factors)
-        return Step(z, slope, lambda: self.interpolant(start, u), error, converged)
+        return Step(z, slope, lambda: self.interpolant(start, u), error, converged, rest=rest)
 
     def _guess(self, c: Fraction, u: Sequence[Vector]) -> Vector:
         """The polynomial through the stages nearest in time; with fixed steps, just the nearest."""

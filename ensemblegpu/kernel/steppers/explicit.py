@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from math import comb
+from typing import NamedTuple
 
 from ... import ir
 from ..vectors import Vector, weighted_sum
 from .stepper import Cell, Interpolant, Point, Step, Stepper
+
+
+class _Stage(NamedTuple):
+    t: ir.Node
+    z: Vector
+    slope: Vector
 
 
 class ExplicitRungeKutta(Stepper):
@@ -18,19 +26,26 @@ class ExplicitRungeKutta(Stepper):
         assert start.slope is not None
         table = self.method.coefficients
         b = table["b"]
-        k = [start.slope]
-        for c, a in zip(table["c"][1:], table["a"][1:], strict=True):
+        k, latest = [start.slope], start
+        for c, a, weight in zip(table["c"][1:], table["a"][1:], b[1:], strict=True):
             if not self._is_end(c, a):
-                k.append(self._stage(start, h, c, a, k))
-        # The increment is summed apart, so that only one rounding at the scale of y piles up.
-        z = start.z.plus(h, weighted_sum(b, k)).computed()
+                stage = self._stage(start, h, c, a, k)
+                k.append(stage.slope)
+                latest = Point(*stage) if weight and c == 1 else latest
+        if start.sum is None:
+            # The increment is summed apart, so that only one rounding at the scale of y piles up.
+            z, rest = start.z.plus(h, weighted_sum(b, k)).computed(), None
+        else:
+            z, rest = start.moved(partial(weighted_sum, [h * float(x) if x else 0 for x in b], k))
         slope = self.system.rhs(start.t + h, z)
+        samples = latest, Point(start.t + h, z, slope)
         if len(k) < len(b):
             k.append(slope)
         error = weighted_sum(table["error"], k) * h if self.adaptive else None
         if error and k[-1] is not slope:
             error = error.plus(0, slope)  # A step may not end where the model is not finite.
-        return Step(z, slope, lambda: self._interpolant(start, h, k, slope), error)
+        path = partial(self._interpolant, start, h, k, slope)
+        return Step(z, slope, path, error, rest=rest, samples=samples)
 
     def _is_end(self, c: Fraction, a: Sequence[Fraction]) -> bool:
         """Whether this stage is the slope at the new state."""
@@ -39,21 +54,22 @@ class ExplicitRungeKutta(Stepper):
 
     def _stage(
         self, start: Point, h: ir.Node, c: Fraction, a: Sequence[Fraction], k: list[Vector]
-    ) -> Vector:
+    ) -> _Stage:
         # Scaling each weight by h costs one product a weight (none if h is fixed), and scaling
         # their sum costs one a state.
         if not self.adaptive or sum(map(bool, a)) <= start.z.size:
             z = weighted_sum([h * float(x) if x else 0 for x in a], k, start.z)
         else:
             z = start.z.plus(h, weighted_sum(a, k))
-        return self.system.rhs(start.time_at(h, c), z)
+        t, z = start.time_at(h, c), z.computed()
+        return _Stage(t, z, self.system.rhs(t, z))
 
     def _interpolant(
         self, start: Point, h: ir.Node, stages: list[Vector], slope: Vector
     ) -> Interpolant:
         table, k = self.method.interpolant, list(stages)
         for c, a in zip(table.get("c", ()), table.get("a", ()), strict=True):
-            k.append(slope if self._is_end(c, a) else self._stage(start, h, c, a, k))
+            k.append(slope if self._is_end(c, a) else self._stage(start, h, c, a, k).slope)
         # The weights sum to theta. They are large and of mixed sign, so they are put on differences
         # between stages, where they amplify far less rounding.
         changes = [later - k[0] for later in k[1:]]

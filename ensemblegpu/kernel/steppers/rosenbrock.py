@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 
 from ... import ir
 from ..vectors import Vector, weighted_sum
@@ -45,10 +46,11 @@ class Rosenbrock(ImplicitStepper):
                 right = right.plus(h * float(d), f_t)
             u.append(factors.solve(right))
 
-        z = (start.z + weighted_sum(table["b"], u)).computed()
+        z, rest = start.moved(weighted_sum(table["b"], u).__add__)
         slope = slope_at(Fraction(1), table["b"])
         if not self.adaptive:
-            return Step(z, slope, lambda: self.interpolant(start, u), converged=factors.regular)
+            path = partial(self.interpolant, start, u)
+            return Step(z, slope, path, converged=factors.regular, rest=rest)
         # A singular matrix needs no test here: it leaves no finite error.
         end = Point(start.t + h, z, slope)
         error = self.whole_error(weighted_sum(table["error"], u), start, end, h, u, factors)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from importlib import import_module
+from typing import NamedTuple
 
 from ... import ir
 from ...ir import Op
@@ -17,13 +18,32 @@ from ..vectors import Vector
 from .methods import FAMILIES, Method
 
 
+class Sum(NamedTuple):
+    """A vector as a base and a small rest, which takes increments that the whole would lose."""
+
+    base: Vector
+    rest: Vector
+
+
 @dataclass(frozen=True)
 class Point:
-    """Where a step starts. `slope` is `system.rhs(t, z)`, if the stepper `carries_slope`."""
+    """Where a step starts. `slope` is `system.rhs(t, z)`, if the stepper `carries_slope`.
+
+    Attributes:
+        sum: z with more digits. If it is given, the step adds to its rest, as `moved` does.
+    """
 
     t: ir.Node
     z: Vector
     slope: Vector | None
+    sum: Sum | None = None
+
+    def moved(self, add: Callable[[Vector], Vector]) -> tuple[Vector, Vector | None]:
+        """z and the sum's rest after a step, whose increment `add` adds to a vector."""
+        if self.sum is None:
+            return add(self.z).computed(), None
+        rest = add(self.sum.rest).computed()
+        return (self.sum.base + rest).computed(), rest
 
     def time_at(self, h: ir.Node, c: Fraction) -> ir.Node:
         return ir.op(Op.FMA, float(c), h, self.t)
@@ -94,6 +114,9 @@ class Step:
         sampler: For a step whose outputs do not lie on the interpolant: given the theta at which
             the step is left, it makes a function that is then called, in a loop, at rising thetas.
         commit: Updates the stepper's own state when the step is taken as far as a theta.
+        rest: That of the start's `sum`, with the step's increment.
+        samples: Of an explicit method, two points whose slopes differ mainly by the Jacobian times
+            their distance. If the start is the only one, the end is the other.
     """
 
     z: Vector
@@ -103,6 +126,8 @@ class Step:
     converged: ir.Node = ir.TRUE
     sampler: Callable[[ir.Node], Callable[[ir.Node], Vector]] | None = None
     commit: Callable[[ir.Node], None] | None = None
+    rest: Vector | None = None
+    samples: Sequence[Point] = ()
 
 
 class Stepper(ABC):

@@ -18,7 +18,7 @@ order. `order` is the weak order.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from ... import ir
 from ...ir import Op
@@ -78,7 +78,10 @@ class Scheme:
         model = self._diffusion.derivative_product(self._system.width)
         return None if model is None else self._system.extend(model)
 
-    def advance(self, t: ir.Node, z: Vector, h: ir.Node, normals: Vector) -> Vector:
+    def advance(
+        self, start: Point, h: ir.Node, normals: Vector
+    ) -> tuple[Vector, Vector | None, list[Point]]:
+        """The new z, and a step's `rest` and `samples`."""
         system, length = self._system, abs(h)
         root = ir.op(Op.SQRT, length)
         ones = Vector.filled(self.processes, ir.const(1, system.real))
@@ -100,21 +103,26 @@ class Scheme:
                 )
         stages: list[Vector] = []
 
+        def time(stage: int) -> ir.Node:
+            return start.time_at(h, c) if (c := self._nodes[stage]) else start.t
+
         @cache
         def value(stage: int, model: Model, *operands: Vector) -> Vector:
-            c = float(self._nodes[stage])
-            time = ir.op(Op.FMA, c, h, t) if c else t
-            return system.evaluate(model, time, stages[stage], *operands)
+            return system.evaluate(model, time(stage), stages[stage], *operands)
 
-        for row in range(len(self._nodes) + 1):
-            total = z
+        def with_terms(row: int, total: Vector) -> Vector:
             for name, table in self._tables.items():
                 for stage, weight in enumerate(table[row]):
                     for model, operands, scale in terms[name] if weight else ():
                         term = value(stage, model, *operands)
                         total = _plus(total, scale * float(weight), term)
-            stages.append(total.computed())
-        return stages[-1]
+            return total
+
+        for row in range(len(self._nodes)):
+            stages.append(with_terms(row, start.z).computed())
+        z, rest = start.moved(partial(with_terms, len(stages)))
+        drifting = [stage for stage, weight in enumerate(self._tables["drift"][-1]) if weight]
+        return z, rest, [Point(time(i), stages[i], value(i, system.augmented)) for i in drifting[-2:]]
 
 
 class Stochastic(Stepper):
@@ -134,7 +142,7 @@ class Stochastic(Stepper):
             noise = whole_cell(system.real, scheme.processes, cell.index)
         else:
             noise = self._split_cells.increment(cell)
-        z = scheme.advance(start.t, start.z, h, noise.normals)
+        z, rest, samples = scheme.advance(start, h, noise.normals)
 
         def line() -> Interpolant:
             return Interpolant([start.z, (z - start.z).computed()])
@@ -149,7 +157,7 @@ class Stochastic(Stepper):
 
             return sample
 
-        return Step(z, None, line, sampler=sampler, commit=noise.commit)
+        return Step(z, None, line, sampler=sampler, commit=noise.commit, rest=rest, samples=samples)
 
 
 def _plus(total: Vector, factor: ir.Node, term: Vector) -> Vector:

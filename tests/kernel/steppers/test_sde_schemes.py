@@ -8,6 +8,7 @@ import pytest
 from ensemblegpu import ir
 from ensemblegpu.kernel.steppers.methods import find_method
 from ensemblegpu.kernel.steppers.stepper import Cell, Point
+from ensemblegpu.kernel.steppers.stepper import Point
 from ensemblegpu.kernel.steppers.stochastic import Scheme, Stochastic, check_noise
 from ensemblegpu.kernel.vectors import Vector
 
@@ -23,7 +24,7 @@ def step_function(method, system):
     def step(t, *operands):
         x, h, normals = operands[:width], operands[width], operands[width + 1 :]
         with system.watching_failures() as failed:
-            new = scheme.advance(t, Vector.of(x), h, Vector.of(normals))
+            new, *_ = scheme.advance(Point(t, Vector.of(x), None), h, Vector.of(normals))
         return [*new, failed.get()]
 
     return ir.function("step", [system.real] * (2 + width + scheme.processes), step)
