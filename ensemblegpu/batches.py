@@ -49,7 +49,7 @@ def _batches(scheduler: Scheduler, start: int) -> Iterator[Solution]:
     """Failures are reported with the first batch that has any, and in total at the end."""
     plan, failures, reported = scheduler.plan, Failures(), 0
     task = partial(Runner.solve, on_device=plan.options.output == "device")
-    for members, (results, devices) in scheduler.map(task, start):
+    for members, (results, devices, _) in scheduler.map(task, start):
         solution = gather(plan, results, members, devices)
         failures.add(results[0], members)
         if failures.total and not reported:

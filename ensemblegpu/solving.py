@@ -105,9 +105,10 @@ def solve_plan(plan: Plan) -> Solution:
     if options.executor is not None:
         return cast(Solution, Scheduler(Ranks(), plan).solve())
     with closing(Progress(plan.size * len(plan.jobs), options.progress)) as progress:
-        results, devices = Runner.of(plan).solve(members, progress, options.output == "device")
-    solution = gather(plan, results, members, devices)
-    report_failures(solution, plan)
+        solved = Runner.of(plan).solve(members, progress, options.output == "device")
+    solution = gather(plan, solved.results, members, solved.devices)
+    if not solved.is_sound:
+        report_failures(solution, plan)
     return solution
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 
 import numpy as np
@@ -21,6 +21,7 @@ from ..kernel.control.segments import switching_functions
 from ..kernel.driver import outputs
 from ..kernel.observers.integrals import integrals_of, with_integrands
 from ..kernel.sensitivities.moving_switches import moves
+from ..kernel.spec import HandOver, Route
 from ..kernel.vectors import LONGEST_UNROLLED
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
@@ -74,7 +75,7 @@ class ReverseMode(Mode):
             attempts *= _GROWTH
             progress.move_to(done)
 
-    def job(self, cotangents: Cotangents, attempts: int) -> Job:
+    def job(self, cotangents: Cotangents, attempts: int, route: Route = frozenset()) -> Job:
         """One that has room for this many attempted steps."""
         plan, reading, weighed = self.plan, self.plan.translation.reading, tuple(sorted(cotangents))
         length = max(min(attempts, USUAL_TAPE), math.isqrt(attempts))
@@ -85,13 +86,13 @@ class ReverseMode(Mode):
         count = math.ceil(attempts / length) + 1
         limits = _ON_HOST._replace(local_tape=length) if self._on_host else _ON_GPU
         bindings = tuple(plan.values.bindings.items())
-        key = (reading.key, bindings, self._probe, weighed, limits)
+        key = (reading.key, bindings, self._probe, weighed, limits, route)
         if not (slot := _built(key)):
             has_t_eval = "y" in weighed
             spec = replace(
                 reading.spec, bindings=bindings, directions=self._probe, has_t_eval=has_t_eval
             )
-            slot.append(build_adjoint(spec, weighed, limits))
+            slot.append(build_adjoint(spec.after(route), weighed, limits))
         adjoint = slot[0]
 
         kept = ("status", "n_events", "discontinuity")
@@ -105,9 +106,13 @@ class ReverseMode(Mode):
         shared |= {f"{name}_items": math.prod(x.shape[1:]) for name, x in cotangents.items()}
         rows = {f"cotangent_{name}": each for name, each in cotangents.items()}
         values = plan.values
-        return Job(
-            key, lambda: adjoint.kernel, values.shared | shared, values.per_member | rows, written
-        )
+        variant = partial(self._variant, cotangents, attempts) if reading.spec.hands_over else None
+        shared, rows = values.shared | shared, values.per_member | rows
+        return Job(key, lambda: adjoint.kernel, shared, rows, written, variant)
+
+    def _variant(self, cotangents: Cotangents, attempts: int, route: Route) -> Job | None:
+        """The stiff method has no adjoint."""
+        return None if HandOver.STIFF in route else self.job(cotangents, attempts, route)
 
 
 @lru_cache(maxsize=32)

@@ -21,6 +21,8 @@ class Job:
         key: Jobs with equal keys have the same kernel, so `build` runs only for a new key.
         shared: The numbers, arrays and textures that every launch gets whole.
         per_member: Arrays with a row for each member of the ensemble; a launch gets its own rows.
+        variant: If the kernel may hand members over: given their reasons, the job that takes them
+            on, or None if there is none. It is run with the inputs of this one.
     """
 
     key: Hashable
@@ -28,3 +30,4 @@ class Job:
     shared: Mapping[str, Any]
     per_member: Mapping[str, Any]
     outputs: Mapping[str, Output]
+    variant: Callable[[frozenset[Any]], Job | None] | None = None

@@ -13,6 +13,9 @@ from .. import ir
 from ..ir import Op
 from ..ir.core.launch import FIRST_MEMBER
 
+# If this input has a binding, it holds the indices of members that are not consecutive.
+MEMBER_INDEX = "member_index"
+
 
 class Binding(NamedTuple):
     """Where the `size` numbers of an input are. An input with no binding is a shared buffer.
@@ -37,6 +40,8 @@ class _Binder(ir.Rewriter):
         self._bindings = bindings
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
+        if MEMBER_INDEX in self._bindings:
+            args = [self._member() - ir.MEMBER if x is FIRST_MEMBER else x for x in args]
         if old.op is not Op.READ or args[0].attr not in self._bindings:
             return super().node(old, args)
         buffer, index = args
@@ -46,6 +51,12 @@ class _Binder(ir.Rewriter):
             return ir.argument(f"{name}_at{index.attr}", old.type) if is_known else buffer[index]
         row = ir.MEMBER
         if layout == "cycle":
-            row = ir.op(Op.QUOTIENT, FIRST_MEMBER + row, ir.argument(f"{name}_repeat", ir.I64))
+            row = ir.op(Op.QUOTIENT, self._member(), ir.argument(f"{name}_repeat", ir.I64))
             row = ir.op(Op.REMAINDER, row, ir.argument(f"{name}_rows", ir.I64))
         return buffer[row * size + ir.cast(index, ir.I64)]
+
+    def _member(self) -> ir.Node:
+        """The member's index in the ensemble."""
+        if MEMBER_INDEX in self._bindings:
+            return ir.buffer(MEMBER_INDEX, ir.I64)[ir.MEMBER]
+        return FIRST_MEMBER + ir.MEMBER

@@ -3,24 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Literal
 
 import numpy as np
 
 from .. import ir
-from .inputs import Binding
+from .inputs import MEMBER_INDEX, Binding
 from .model.directions import Directions
 from .model.model import Model
-from .steppers.methods import Method
+from .steppers.methods import Method, find_method
+
+# The default method is the first of these, and the second for members that prove stiff.
+EXPLICIT_METHOD, STIFF_METHOD = "Tsit5", "Rodas5P"
 
 
 class HandOver(IntEnum):
-    """A status with which a kernel leaves a member to be solved again, by one that can do more."""
+    """A status with which a kernel leaves a member to be solved again, by one that can do more.
+
+    `Spec.after` says what each changes. No kernel gives `EXPLICIT`: it takes back a member that the
+    stiff method has failed, so that none is lost by having been handed over.
+    """
 
     STIFF = -100
     SLIDING = -101
+    EXPLICIT = -102
+
+
+# The hand-overs that a member has been through.
+Route = frozenset[HandOver]
+
+
+def is_stiff_route(route: Route) -> bool:
+    return HandOver.STIFF in route and HandOver.EXPLICIT not in route
 
 
 @dataclass(frozen=True)
@@ -73,6 +89,7 @@ class Spec:
         follows_scale: The absolute tolerance follows each item's size, as no `atol` was given.
         locates_switches: Steps end where a branch on the state makes a function jump.
         slides: It can follow a sliding motion. Without this, it hands such members over.
+        detects_stiffness: It hands over the members that a stiff method would serve better.
         bindings: Where each input comes from.
     """
 
@@ -88,6 +105,7 @@ class Spec:
     follows_scale: bool = False
     locates_switches: bool = False
     slides: bool = False
+    detects_stiffness: bool = False
     has_t_eval: bool = False
     has_tstops: bool = False
     events: tuple[EventSpec, ...] = ()
@@ -102,6 +120,23 @@ class Spec:
     @property
     def states(self) -> int:
         return self.rhs.width
+
+    @property
+    def hands_over(self) -> bool:
+        """Whether its kernel may end a member with a `HandOver`."""
+        return self.detects_stiffness or (self.locates_switches and not self.slides)
+
+    def after(self, route: Route) -> Spec:
+        """The spec for members that have been handed over so, from all over the ensemble."""
+        if not route:
+            return self
+        return replace(
+            self,
+            method=find_method(STIFF_METHOD) if is_stiff_route(route) else self.method,
+            detects_stiffness=self.detects_stiffness and HandOver.STIFF not in route,
+            slides=self.slides or HandOver.SLIDING in route,
+            bindings=(*self.bindings, (MEMBER_INDEX, Binding("rows", 1))),
+        )
 
     def key(self) -> Hashable:
         """Equal for specs that give the same kernel."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from ..errors import ModelError
 from ..execution.job import Job
 from ..ir.core.launch import Output
 from ..kernel.driver import build_kernel, outputs
-from ..kernel.spec import Spec
+from ..kernel.spec import Route, Spec
 from ..problem import Problem, SDEProblem
 from . import derivatives, guarding
 from .options import Options
@@ -99,12 +99,15 @@ class Plan:
     def job(self, group: derivatives.Group, written: Mapping[str, Output]) -> Job:
         reading, values = self.translation.reading, self.values
         bindings = tuple(values.bindings.items())
+        key = (reading.key, bindings, group.directions)
+        build = partial(_build, reading.spec, bindings=bindings, directions=group.directions)
         return Job(
-            (reading.key, bindings, group.directions),
-            partial(_build, reading.spec, bindings=bindings, directions=group.directions),
+            key,
+            build,
             values.shared | group.arguments if group.arguments else values.shared,
             values.per_member,
             written,
+            partial(_variant, key, build, written) if reading.spec.hands_over else None,
         )
 
     def check_model(self) -> None:
@@ -139,5 +142,11 @@ def _read(problem: Problem, read: Callable[[Problem], Reading]) -> Reading:
         raise
 
 
-def _build(spec: Spec, **changes: Any) -> ir.Kernel:
-    return build_kernel(replace(spec, **changes))
+def _build(spec: Spec, route: Route = frozenset(), **changes: Any) -> ir.Kernel:
+    return build_kernel(replace(spec, **changes).after(route))
+
+
+def _variant(
+    key: Hashable, build: Callable[[Route], ir.Kernel], written: Mapping[str, Output], route: Route
+) -> Job:
+    return Job((key, route), partial(build, route), {}, {}, written)

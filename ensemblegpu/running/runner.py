@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,20 +11,27 @@ import numpy as np
 
 from .. import backends, execution
 from ..backends import Device
+from ..execution import Progress
 from ..execution.job import Job
 from ..kernel.inputs import Binding
+from ..kernel.spec import HandOver
 from ..planning.plan import Plan
 from ..precision.members import Guard
 from ..support.device_arrays import is_device_array, to_numpy
-
-Buffers = dict[str, Any]
+from .handing_over import Buffers, Relay
 
 
 class Solved(NamedTuple):
-    """Each job's outputs for some members, and where they were computed."""
+    """Each job's outputs for some members, and where they were computed.
+
+    Attributes:
+        results: Each also has `"stiff"`, on the host: which members went to the stiff method.
+        is_sound: It has been seen that no member failed in the first job.
+    """
 
     results: list[Buffers]
     devices: list[Device]
+    is_sound: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,23 +65,34 @@ class Runner:
         return backends.select(self.backend, self.device, self.dtype)
 
     def solve(self, members: range, progress: Any = False, on_device: bool = False) -> Solved:
+        if not isinstance(progress, Progress):
+            with closing(Progress(len(members) * len(self.jobs), progress)) as bar:
+                return self.solve(members, bar, on_device)
         runtimes = self.runtimes()
         members = range(members.start - self.first, members.stop - self.first)
         how: dict[str, Any] = {
             "batch_size": self.batch_size,
             "threads": self.threads,
             "on_device": on_device,
+            "progress": progress,
         }
-        jobs = self._with_rows_of(members, download=False)
-        results = [
-            execution.run(
-                job, runtimes, members, progress=progress, on_compile=self.on_compile, **how
-            )
-            for job in jobs
-        ]
+
+        def run_again(job: Job, some: range) -> Buffers:
+            return execution.run(job, runtimes, some, **how)
+
+        jobs, results, is_sound = self._with_rows_of(members, download=False), [], False
+        for job in jobs:
+            found = execution.run(job, runtimes, members, on_compile=self.on_compile, **how)
+            found["stiff"] = np.zeros(len(members), bool)
+            results.append(found)
+            if job.variant is not None and members:
+                least = _least(found["status"])
+                is_sound |= least >= 0 and job is jobs[0]
+                if least < 0 and least <= max(HandOver):
+                    Relay(run_again, job, members, found, progress).finish()
         if self.guard and members and "y_final" in results[0]:
             self.guard.check(jobs[0], self.bindings, members, results[0], self.first)
-        return Solved(results, [runtime.device for runtime in runtimes])
+        return Solved(results, [runtime.device for runtime in runtimes], is_sound)
 
     def packed(self, members: range) -> Runner:
         """What another process needs for these members alone."""
@@ -109,6 +128,10 @@ class Runner:
                     rows = np.concatenate([rows, to_numpy(values[: count - len(rows)])])
                 cut |= {name: np.roll(rows, first % count, axis=0), f"{name}_rows": count}
         return [replace(j, shared={**j.shared, **cut}) for j in self.jobs] if cut else self.jobs
+
+
+def _least(status: Any) -> int:
+    return int((status if hasattr(status, "min") else to_numpy(status)).min())
 
 
 def _on_host(shared: Any) -> dict[str, Any]:

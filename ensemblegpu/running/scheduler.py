@@ -152,6 +152,7 @@ class Scheduler:
             check_room(job, size * len(self.plan.jobs))
         return [
             {name: np.empty((size, *each.shape), each.dtype) for name, each in job.outputs.items()}
+            | {"stiff": np.empty(size, bool)}
             for job in self.plan.jobs
         ]
 

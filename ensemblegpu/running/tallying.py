@@ -169,7 +169,7 @@ def _tally(
     """A member's states are NaN at the times that it did not cover."""
     runtimes = runner.runtimes()
     on_device = len(runtimes) == 1
-    (buffers,), _ = runner.solve(members, progress, on_device)
+    (buffers,) = runner.solve(members, progress, on_device).results
     y, status = buffers["y"], buffers["status"]
     (reducer,) = runtimes if on_device else select("cpu", None, "float64")
     tally, failures = (

@@ -60,6 +60,29 @@ def as_cupy(cupy: Any, x: Any) -> Any:
     return cupy.from_dlpack(x) if hasattr(x, "__dlpack__") else cupy.asarray(x)
 
 
+def take_rows(x: Any, rows: np.ndarray) -> Any:
+    """A copy of some rows. It stays on the device if CuPy reaches that."""
+    cupy = sys.modules.get("cupy")
+    if cupy is None or not isinstance(x, cupy.ndarray):
+        return to_numpy(x)[rows]
+    with x.device:
+        return x[cupy.asarray(rows)]
+
+
+def put_rows(x: Any, rows: np.ndarray, values: Any) -> None:
+    """Overwrite some rows of a contiguous array of NumPy, CuPy or PyOpenCL."""
+    if isinstance(x, np.ndarray):
+        x[rows] = to_numpy(values)
+    elif not is_opencl_array(x):
+        cupy = sys.modules["cupy"]
+        with x.device:
+            x[cupy.asarray(rows)] = cupy.asarray(values)
+    elif x.size:  # PyOpenCL cannot scatter along an axis.
+        whole = to_numpy(x)
+        whole[rows] = to_numpy(values)
+        x.set(whole)
+
+
 def _download_opencl(x: Any) -> np.ndarray:
     """As `x.get()`, which refuses strided views and arrays that have no queue."""
     if x.size == 0:

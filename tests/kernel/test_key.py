@@ -58,6 +58,7 @@ CHANGES = {
         "follows_scale": [True],
         "locates_switches": [True],
         "slides": [True],
+        "detects_stiffness": [True],
         "has_t_eval": [True],
         "has_tstops": [True],
         "events": [(), (EVENT, EVENT)],
