@@ -26,7 +26,8 @@ class Points:
     """A function, and where it is to be evaluated.
 
     Attributes:
-        varying: The operands are a time and states, whose last digits mean nothing.
+        slack: If the operands are a time and states, whose last digits mean nothing: the most
+            that the time may be out by, at each point.
     """
 
     function: ir.Function
@@ -34,7 +35,7 @@ class Points:
     operands: Sequence[Any]
     buffers: Mapping[str, Buffer]
     count: int
-    varying: bool = False
+    slack: np.ndarray | None = None
     exact: Exact | None = None
 
     def values(self, hold: Hold = lambda node, x: x) -> np.ndarray:
@@ -57,7 +58,8 @@ class Points:
             return x[point : point + 1] if np.ndim(x) else x
 
         buffers = {name: Buffer(values, one(rows)) for name, (values, rows) in self.buffers.items()}
-        return replace(self, operands=list(map(one, self.operands)), buffers=buffers, count=1)
+        operands = list(map(one, self.operands))
+        return replace(self, operands=operands, buffers=buffers, count=1, slack=one(self.slack))
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ class Harm:
     item: int
     right: float
     wrong: float
+
+    @property
+    def contrast(self) -> str:
+        digits = 6 if f"{self.wrong:.5g}" != f"{self.right:.5g}" else 16
+        return f"{self.wrong:.{digits}g} and not {self.right:.{digits}g}"
 
     def cause(self, names: Mapping[str, str]) -> str:
         """The loss that does the most by itself. `names` are those of the buffers."""
@@ -84,6 +91,8 @@ class Harm:
         where = ""
         if node.op is Op.READ:
             where = f" in {names.get(node.args[0].attr, 'an array')}"
+        elif points.slack is not None and node is points.function.params[0]:
+            where = ", the time,"
         elif node.op is Op.CONST:
             where = ", a constant of the model,"
         elif node.origin and node.origin.file:
@@ -141,9 +150,10 @@ class _Shaken:
         is_whole = x % 1 == 0
         if node.op is Op.READ:
             return np.where(is_whole, x, x * (1 + sign * 1e-13))
-        function = self._points.function
-        if not self._points.varying or node.op is not Op.PARAM:
+        slack, size = self._points.slack, abs(x)
+        if slack is None or node.op is not Op.PARAM:
             return x
-        size = abs(x)
+        if node is self._points.function.params[0]:
+            return x + sign * np.minimum(2e-6 * size, slack)
         is_count = is_whole & (x % 1000 != 0) & (size > first_coarse(ir.F32)) & (size < 2**53)
-        return np.where(is_count & (node is not function.params[0]), x, x * (1 + sign * 2e-6))
+        return np.where(is_count, x, x * (1 + sign * 2e-6))

@@ -15,6 +15,7 @@ from ..ir import Node, Op
 WIDER: dict[ir.Type, Any] = {ir.F32: np.float64, ir.F64: np.longdouble}
 # Each is a call of NumPy, so this keeps the check of a long loop to seconds.
 _MOST_OPERATIONS = 200_000
+_GIVEN = (Op.CONST, Op.READ, Op.PARAM)
 
 Hold = Callable[[Node, Any], Any]
 
@@ -33,6 +34,11 @@ class TooLong(Exception):
 def first_coarse(real: ir.Type) -> float:
     """From here on, the type lacks some whole numbers."""
     return 2 / real.eps
+
+
+def first_large(real: ir.Type) -> float:
+    """From here on, an input loses digits that count: float32 rounds a Julian date's tenths."""
+    return 2.0**20 if real is ir.F32 else first_coarse(real)
 
 
 class Losses:
@@ -54,9 +60,10 @@ class Losses:
         real, margin, size = self._real, self._margin, abs(x)
         if real is ir.F64:
             # The range of float64 is Python's own, and so is the rounding of what it computes.
-            outside = (size > first_coarse(real)) & (node.op in (Op.CONST, Op.READ, Op.PARAM))
+            outside = (size > first_coarse(real)) & (node.op in _GIVEN)
         else:
-            outside = (size > first_coarse(real)) | (size < margin * real.tiny)
+            large = first_large(real) if node.op in _GIVEN else first_coarse(real)
+            outside = (size > large) | (size < margin * real.tiny)
         if not outside.any() or self._only not in (None, node):
             return x
         held = x.astype(real.dtype).astype(x.dtype)

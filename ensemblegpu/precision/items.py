@@ -82,7 +82,4 @@ def _message(name: str, harm: Harm) -> str:
     remedy = "subtract a reference from it while it is an integer"
     if harm.points.real is ir.F32:
         remedy = "scale or shift the numbers so that they are nearer 1, or pass float64 arrays"
-    return (
-        f"{harm.cause({})}, so that {name}({call}) is {harm.wrong:.6g} and not "
-        f"{harm.right:.6g}: {remedy}"
-    )
+    return f"{harm.cause({})}, so that {name}({call}) is {harm.contrast}: {remedy}"

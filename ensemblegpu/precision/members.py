@@ -17,7 +17,7 @@ from ..kernel.inputs import Binding
 from ..kernel.spec import Spec
 from ..support.device_arrays import to_numpy
 from .effects import NEGLIGIBLE, Exact, Harm, Points, find_harm
-from .evaluation import Buffer, TooLong, first_coarse
+from .evaluation import Buffer, TooLong, first_large
 from .magnitudes import MARGIN, extreme_rows, passed_by, reach_of, rows_near, sizes_of
 
 # A first look takes so many members, and as many mixtures of extreme rows. Memory may allow fewer.
@@ -171,9 +171,7 @@ class _Solved:
             return self._harm(spread, {}, MARGIN) is not None
         shared = (c.values[0] for c in self._columns.values() if c.values.size <= _SAMPLED)
         numbers = np.unique(np.concatenate([self._constants, *shared]))
-        numbers = numbers[
-            (abs(numbers) > first_coarse(self._model.real)) & (abs(numbers) < 2.0**64)
-        ]
+        numbers = numbers[(abs(numbers) > first_large(self._model.real)) & (abs(numbers) < 2.0**64)]
         extremes = {
             name: np.append(column.members(extreme_rows(column.values), count), 0)
             for name, column in self._columns.items()
@@ -207,7 +205,7 @@ class _Solved:
                     )
                 raise ValueError(
                     f"{harm.cause(self._model.names)}, so that item {harm.item} of {role} is "
-                    f"{harm.wrong:.6g} and not {harm.right:.6g} for member {member}{at}: {remedy}"
+                    f"{harm.contrast} for member {member}{at}: {remedy}"
                 )
 
     def _harm(
@@ -221,9 +219,9 @@ class _Solved:
                 name: column.buffer(np.tile(others.get(name, members), times))
                 for name, column in self._columns.items()
             }
-            varying = bool(len(operands))
+            slack = np.tile(share * duration, times) if len(operands) else None
             return Points(
-                function, model.real, operands, buffers, count * times, varying, model.exact
+                function, model.real, operands, buffers, count * times, slack, model.exact
             )
 
         start = points(self._start)
@@ -251,6 +249,8 @@ class _Solved:
             repeats = times if function.params else 1
 
             def allowed(right: np.ndarray, kind: str = kind) -> np.ndarray:
+                if kind == "time":
+                    return share * (duration + abs(right - t0))
                 sizes = abs(right).reshape(len(right), -1, count)
                 if kind in ("sign", "number"):
                     floor = share * np.fmax.reduce(sizes, 1) + NEGLIGIBLE * (kind == "number")
@@ -322,7 +322,7 @@ def _functions(spec: Spec) -> Iterator[tuple[str, str, ir.Function]]:
         found += [
             (f"events[{k}].condition", "sign", event.condition),
             (f"events[{k}].affect", "state", event.affect),
-            (f"events[{k}].times", "number", event.times),
+            (f"events[{k}].times", "time", event.times),
         ]
     found += [("a summary", "number", summary.model) for summary in spec.summaries]
     return ((role, kind, model.function) for role, kind, model in found if model is not None)

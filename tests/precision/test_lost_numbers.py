@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import gamma
 
 import ensemblegpu as eg
 from ensemblegpu import backends
@@ -306,3 +307,32 @@ def test_a_compiled_solver_is_judged_by_the_model_that_it_read():
     known.clear()
     with pytest.raises(ValueError, match="1e-46"):
         solver()
+
+
+JULIAN, UNIX = 2_460_000, 1.7e9
+DOSE = eg.TimedEvent(lambda time: [time], lambda t, y, time: y + 1)
+
+
+@pytest.mark.filterwarnings("ignore:the model, a schedule or a window reads t")
+@pytest.mark.parametrize(
+    ("problem", "cause"),
+    [
+        (P(lambda t, y, day: [day - JULIAN], (0, 1), [0], (JULIAN + 0.1,)), "2460000.1 in args"),
+        (P(lambda t, y: [t - UNIX], (UNIX, UNIX + 100), [0]), ", the time,"),
+        (
+            P(lambda t, y, time: y, (UNIX, UNIX + 10), [0], (UNIX + 3,), events=DOSE),
+            "is 1700000000 and not 1700000003",
+        ),
+        (P(lambda t, y, n: [10**n / gamma(n) * 1e6], (0, 1), [0], sweep={"n": [37.0]}), "inf"),
+    ],
+)
+def test_dates_and_factorials_that_float32_loses_are_refused(problem, cause):
+    with pytest.raises(ValueError, match=cause):
+        solve(problem)
+
+
+def test_dates_that_float32_holds_well_enough_are_solved():
+    days = np.linspace(100, 500, 600)
+    problem = P(lambda t, y, day: [t > day], (JULIAN, JULIAN + 1000), [0])
+    got = solve(problem.replace(sweep={"day": JULIAN + days})).y_final[:, 0]
+    assert_allclose(got, 1000 - days, 1e-3)

@@ -38,7 +38,8 @@ def _positive_gamma(x: Node) -> Node:
     z, product = _raised(x)
     root = op(Op.POW, z, 0.5 * z - 0.25)  # Its square would overflow before the result does.
     value = root * op(Op.EXP, -z) * op(Op.EXP, _stirling_remainder(z)) * root
-    return select(x >= (172 if x.type is ir.F64 else 36), math.inf, value * math.tau**0.5 / product)
+    # float32 overflows by itself from 36, so that the check of precision sees the loss.
+    return select(x >= (172 if x.type is ir.F64 else 80), math.inf, value * math.tau**0.5 / product)
 
 
 def _sin_pi(x: Node) -> Node:
