@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -12,8 +12,9 @@ from .arguments import checks as check
 from .arguments.hints import belong_to, explaining, unknown_keyword
 from .arguments.labels import UNLABELLED, Fields, Names, axis_names, named_items, order_of
 from .arguments.tables import read_only
-from .events import AnyEvent, as_events
+from .events import AnyEvent, TimedEvent, as_events
 from .frontend.inputs.names import Names as Inputs
+from .frontend.inputs.names import part_of
 from .support.dynamo import untraced
 from .support.warning import warn
 from .sweep import Sweep, as_sweep
@@ -209,13 +210,11 @@ class Problem:
         return array[order] if order else array
 
     def _order_of_result(self, role: str, returned: Sequence[tuple[Any, ...]]) -> list[int] | None:
-        """Where each state is in a function's result, given the labels of its Series."""
+        """Where each state is in a function's result, given the labels that it returns."""
         named = [labels for labels in returned if all(isinstance(x, str) for x in labels)]
         first, *others = [self._order(role, each, role == "y0") for each in named] or [None]
         if any(order != first for order in others):
-            raise ValueError(
-                f"{role} returns Series with labels in different orders: use one order"
-            )
+            raise ValueError(f"{role} returns labels in different orders: use one order")
         return first
 
     def _order_of_fields(self, name: str, labels: Names) -> list[int] | None:
@@ -223,8 +222,8 @@ class Problem:
         root, steps = self._input(name)
         if root is None:
             return None
-        fields = axis_names(root.value, 0) or ()
-        if steps or sorted(fields) != sorted(labels):
+        fields = axis_names(part_of(root.value, steps), 0) or ()
+        if len(fields) != len(labels) or set(fields).isdisjoint(labels):
             return None
         return order_of(f"sweep[{name!r}]", labels, fields, "its fields")
 
@@ -244,9 +243,23 @@ class Problem:
     def _input(self, name: str) -> tuple[Any, tuple[Any, ...]]:
         """The variable that a name begins with, or None, and the steps from it."""
         try:
-            return Inputs([self._model], self.args).resolve(name)
+            return Inputs(self._functions, self.args).resolve(name)
         except ValueError:  # If it is swept, that is reported when the model is read.
             return None, ()
+
+    def _identify(self, name: str) -> Hashable:
+        """Equal for the names of one input, such as `"p.k"` and `"args[0]['k']"`."""
+        root, steps = self._input(name)
+        return name if root is None else (root.identity, *map(str, steps))
+
+    @property
+    def _functions(self) -> list[Callable[..., Any]]:
+        """The user's functions, the model first."""
+        found = [self._model, getattr(self, "diffusion", None), self.y0]
+        for event in self.events:
+            found.append(event.times if isinstance(event, TimedEvent) else event.condition)
+            found.append(event.affect)
+        return [each for each in found if callable(each)]
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"problems are immutable: use problem.replace({name}=...)")

@@ -180,7 +180,7 @@ class Solver:
     def _plan(self, given: dict[str, Any], sweep: Any, seed: Any, ranks: Ranks | None) -> Plan:
         changes = {name: value for name, value in given.items() if value is not None}
         if sweep is not None:
-            changes["sweep"] = updated(self._problem.sweep, sweep)
+            changes["sweep"] = updated(self._problem.sweep, sweep, self._problem._identify)
         problem = self._problem.replace(**changes)
         chosen = self._seed if seed is None else parse_seed(seed)
         if ranks is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from .arguments import checks as check
 from .arguments.bare import require_bare
 from .arguments.labels import Names, RowLabels, are_same, positions
-from .arguments.tables import columns_of, read_column, read_only
+from .arguments.tables import columns_of, is_plain_column, read_column, read_only
 from .support.device_arrays import to_numpy
 
 # Members are numbered by an int64, with a bit to spare for sums.
@@ -228,11 +228,7 @@ def as_sweep(sweep: Any) -> Sweep:
 
 
 def _plain(columns: Mapping[str, Any]) -> Iterator[str]:
-    for name, first in columns.items():
-        while isinstance(first, list | tuple | range) and len(first):
-            first = first[0]
-        if type(first) in (bool, int, float, complex):
-            yield name
+    return (name for name, column in columns.items() if is_plain_column(column))
 
 
 def _align(arrays: dict[str, Any], indices: dict[str, Any]) -> Any:
@@ -264,13 +260,16 @@ def _order(index: Any, own: Any, first: str, second: str) -> np.ndarray | None:
     return None if (np.diff(order) > 0).all() else order
 
 
-def updated(old: Sweep, given: Any) -> Sweep:
+def updated(old: Sweep, given: Any, identify: Callable[[str], Hashable]) -> Sweep:
     """The sweep of one call that gives `given`, of a problem that has `old`.
 
     Some of the old names replace those columns. All of them, or none, replace the sweep.
+    `identify` is equal for two names of one input.
     """
     new = as_sweep(given)
     kept = [name for name in old if name not in new]
+    if len(kept) == len(old) > 1:
+        _require_same_spelling(old, new, identify)
     if len(kept) in (0, len(old)):
         return new
     if unknown := [name for name in new if name not in old]:
@@ -296,3 +295,15 @@ def updated(old: Sweep, given: Any) -> Sweep:
             item_names[name] = source.item_names[name]
     labels, plain = old.labels or new.labels, new.plain | old.plain.intersection(kept)
     return Sweep(columns, old.rows, labels=labels, item_names=item_names, plain=plain)
+
+
+def _require_same_spelling(old: Sweep, new: Sweep, identify: Callable[[str], Hashable]) -> None:
+    """Some of the old inputs under other names would pass for a new sweep, and drop the rest."""
+    spellings = {identify(name): name for name in new}
+    same = {name: spellings[key] for name in old if (key := identify(name)) in spellings}
+    if 0 < len(same) < len(old):
+        own, other = next(iter(same.items()))
+        raise ValueError(
+            f"sweep names {other!r}, which the problem sweeps as {own!r}. Use the problem's name, "
+            "so that its other columns are kept"
+        )

@@ -59,7 +59,9 @@ def numeric_array(name: str, value: Any) -> np.ndarray:
         array = _converted(name, _unboxed, array)
     if array.dtype.kind not in "biufc":
         is_short = array.size == 0 or (array.size <= 3 and not hasattr(value, "__array__"))
-        shown = repr(value) if is_short else f"items such as {array.item(0)!r}"
+        odd = (x for x in array.flat if not isinstance(x, numbers.Number))
+        example = next(odd, None) if array.dtype.kind == "O" or is_short else array.item(0)
+        shown = repr(value) if is_short else f"items such as {example!r}"
         is_text = array.dtype.kind in "SUT" and name.startswith("sweep")
         hint = ". Convert the text to numbers; if it labels rows, make it a DataFrame's index"
         raise TypeError(f"{name} must be numeric, not {shown}{hint if is_text else ''}")
@@ -131,5 +133,6 @@ def _plain(item: Any) -> Any:
     """A Fraction, a Decimal or the like as a float, and an array of objects as one of numbers."""
     if isinstance(item, np.ndarray) and item.dtype == object:
         return _unboxed(item)
-    is_number = isinstance(item, numbers.Real | decimal.Decimal)
-    return float(item) if is_number and not isinstance(item, bool) else item
+    if isinstance(item, int | np.integer) and -(2**63) <= item < 2**63:
+        return item
+    return float(item) if isinstance(item, numbers.Real | decimal.Decimal) else item

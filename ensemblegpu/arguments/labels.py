@@ -5,6 +5,7 @@ Neither library is imported before a value of its own has been met.
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -119,6 +120,19 @@ def is_made_up(index: Any) -> bool:
 
 def are_same(one: Any, other: Any) -> bool:
     return one is other or (one.equals(other) and (one.nlevels == 1 or one.names == other.names))
+
+
+def require_same_labels(arrays: Sequence[Any]) -> None:
+    """pandas would pair the items of its own arguments by label, and broadcasting by position."""
+    if "pandas" not in sys.modules:
+        return
+    tables = [x for x in arrays if is_from(x, "pandas", "Series", "DataFrame")]
+    for one, other in itertools.combinations(tables, 2):
+        if not all(map(are_same, one.axes[::-1], other.axes[::-1])):
+            raise ValueError(
+                "the arguments have different labels, but would be paired by position: align them "
+                "first, or use .to_numpy()"
+            )
 
 
 def _native(index: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,11 +12,21 @@ import numpy as np
 
 from ..support.device_arrays import is_device_array
 from . import checks as check
-from .labels import Fields, Names, axis_labels, axis_names, is_from, named_items, order_of
+from .labels import (
+    UNLABELLED,
+    Fields,
+    Names,
+    axis_labels,
+    axis_names,
+    is_from,
+    named_items,
+    order_of,
+)
 
 # A column of a file that is mapped read-only stays in the file if it is larger than this, since a
 # copy might not fit in memory.
 _MOST_BYTES_FROM_A_FILE = 2**30
+_PLAIN_ROWS = (*UNLABELLED, int, bool, np.float64, np.int64)
 
 
 def columns_of(table: Any) -> tuple[dict[Any, Any], Any]:
@@ -26,6 +36,8 @@ def columns_of(table: Any) -> tuple[dict[Any, Any], Any]:
     index = None
     if is_from(table, "dask.dataframe", "DataFrame"):
         table = table.compute()  # Column by column, its rows might come in different orders.
+    elif is_from(table, "polars", "LazyFrame"):
+        table = table.collect()
     if isinstance(table, Mapping):
         names = list(table)
     elif is_from(table, "pyarrow", "Table", "RecordBatch"):
@@ -94,8 +106,10 @@ def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
     if type(given) is np.ndarray and given.ndim and given.dtype.kind == "f":
         return _kept(given, is_new=False), None, None
     index, items = axis_labels(given, 0), axis_names(given, 1)
-    if isinstance(given, list | tuple) and given:
-        items = named_items(label, given[0])[1]
+    if hasattr(given, "__next__") or _holds_objects(given):
+        given = list(given)
+    if isinstance(given, list | tuple) and not set(map(type, given)).issubset(_PLAIN_ROWS):
+        items = _labels_of_rows(label, given)
         if items and not (isinstance(items, Fields) and len(set(map(type, given))) == 1):
             given = [_in_order(f"{label}[{i}]", row, items) for i, row in enumerate(given)]
     values = given
@@ -107,6 +121,29 @@ def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
             "Put it in a list, or give it in args"
         )
     return values, index, items
+
+
+def _holds_objects(column: Any) -> bool:
+    """Whether it is an array or a Series of Python's objects, which may be labelled rows."""
+    dtype = getattr(column, "dtype", None)
+    is_plain = type(column) is np.ndarray or is_from(column, "pandas", "Series")
+    return is_plain and isinstance(dtype, np.dtype) and dtype.kind == "O" and column.ndim == 1
+
+
+def is_plain_column(column: Any) -> bool:
+    """Whether its items are Python's numbers, and not NumPy's."""
+    while (isinstance(column, list | tuple | range) or _holds_objects(column)) and len(column):
+        column = next(iter(column))
+    return type(column) in (bool, int, float, complex)
+
+
+def _labels_of_rows(label: str, rows: Sequence[Any]) -> Names | None:
+    """Those of the first row. Named tuples are sequences too, and may stand among others."""
+    first, *others = (named_items(label, row)[1] for row in rows)
+    labelled = {bool(each) for each in (first, *others) if not isinstance(each, Fields)}
+    if len(labelled) > 1:
+        raise ValueError(f"{label} has rows with labels and rows without: label all, or none")
+    return first
 
 
 def _in_order(label: str, row: Any, names: Names) -> np.ndarray:

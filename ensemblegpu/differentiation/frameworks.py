@@ -56,7 +56,9 @@ class Call:
         if sweep is not None:
             old = _without(problem.sweep, shared)
             is_plain = isinstance(sweep, Sweep) or not (isinstance(sweep, Mapping) and sweep)
-            problem = problem.replace(sweep=updated(old, sweep) if is_plain else old)
+            problem = problem.replace(
+                sweep=updated(old, sweep, problem._identify) if is_plain else old
+            )
             sweep = None if is_plain else sweep
         sweep = sweep or {}
         if both := sweep.keys() & shared.keys():
@@ -77,7 +79,7 @@ class Call:
         if not swept:
             return self.problem._with_shared(shared)
         given = as_sweep(swept)
-        sweep = updated(self.problem.sweep, given)
+        sweep = updated(self.problem.sweep, given, self.problem._identify)
         # Row i of a gradient belongs to row i of the sweep, so an array's rows must not move.
         if given.labels and sweep.labels and not are_same(given.labels.index, sweep.labels.index):
             for name in (name for name, x in swept.items() if axis_labels(x, 0) is None):

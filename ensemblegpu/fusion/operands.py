@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import backends
 from ..arguments.bare import require_bare
+from ..arguments.labels import require_same_labels
 from ..backends import Runtime
 from ..support.device_arrays import DLPACK_GPUS, as_cupy, is_device_array, is_opencl_array, to_numpy
 from .broadcast import Shape
@@ -34,6 +35,7 @@ def gather(given: Sequence[Any], backend: str) -> Operands:
     if not given:
         raise TypeError("a fused function needs at least one array")
     arrays = [as_array(x, f"argument {i}", backend) for i, x in enumerate(given)]
+    require_same_labels(given)
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     typed = [array for array, x in zip(arrays, given, strict=True) if type(x) is not float]
     dtype = working_dtype([array.dtype for array in typed])

@@ -266,11 +266,8 @@ def form(problem: Problem) -> Hashable:
 
 
 def _functions(problem: Problem, options: Options) -> list[Callable[..., Any]]:
-    found = [problem._model, getattr(problem, "diffusion", None), problem.y0]
-    for event in problem.events:
-        found += [event.times if isinstance(event, TimedEvent) else event.condition, event.affect]
-    found += [summary.g for summary in options.summaries.values()]
-    return [each for each in found if callable(each)]
+    summaries = (summary.g for summary in options.summaries.values())
+    return [*problem._functions, *filter(callable, summaries)]
 
 
 def _example_rows(problem: Problem, row: int) -> dict[str, np.ndarray]:

@@ -68,6 +68,17 @@ def parse(name: str) -> tuple[Any, ...]:
         return (*(parse(head) if rest else (head,)), *map(Attribute, rest))
 
 
+def part_of(value: Any, steps: Sequence[Any]) -> Any:
+    """What a name's steps lead to from its variable's value, or None if they lead nowhere."""
+    try:
+        for step in steps:
+            is_attribute = isinstance(step, str) and not isinstance(value, dict)
+            value = getattr(value, step) if is_attribute else value[step]
+    except (AttributeError, LookupError, TypeError):
+        return None
+    return value
+
+
 class Signature(NamedTuple):
     """Of a function called as `f(t, y, *args)`: the parameters after the first two."""
 

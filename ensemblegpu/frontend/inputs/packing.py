@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...arguments.bare import lost_unit
+from ...arguments.labels import axis_names
 from ..evaluator.objects import is_foreign
 from ..values.dtypes import Narrow, from_dtype
 from ..values.symbolic import (
@@ -78,6 +80,12 @@ def _is_record(value: Any) -> bool:
 
 def _is_series(value: Any) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].Series)
+
+
+def _require_no_unit(name: str, value: Any) -> None:
+    """Plain numbers in the place of a quantity would lose its unit."""
+    if loss := lost_unit(value):
+        raise TypeError(f"the value that {name!r} takes the place of {loss}")
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -173,6 +181,7 @@ class Packing:
         return part
 
     def _swept(self, name: str, value: Any, deeper: Sequence[Wanted], real: bool) -> Part:
+        _require_no_unit(name, value)
         row, is_numpy = np.asarray(self.swept[name]), hasattr(self.swept[name], "dtype")
         kind = DTYPE_KINDS[row.dtype.kind]
         kind = REAL if real and kind is INT else kind
@@ -185,13 +194,21 @@ class Packing:
                 )
             return NumberPart(row[()] if is_numpy else row.item(), (buffer, 0), kind)
         array = ArrayPart(row, buffer, self.buffers[buffer].values, kind)
-        is_flat = isinstance(value, list | tuple) and row.shape == (len(value),)
+        if isinstance(value, dict) and value:
+            raise ValueError(
+                f"{name!r} is a dict, and is swept as an array: sweep each entry under a name of"
+                f" its own, such as '{name}.{next(iter(value))}'"
+            )
+        is_series = _is_series(value) and axis_names(value, 0) is not None
+        is_flat = (is_series or isinstance(value, list | tuple)) and row.shape == (len(value),)
         if is_flat and not any(each.is_swept for each in deeper):
             items = row if is_numpy else row.tolist()
             parts: list[Part] = [NumberPart(x, array.cell(i), kind) for i, x in enumerate(items)]
+            places = {label: i for i, label in enumerate(value.index)} if is_series else None
             for each in deeper:
-                self._named[each.name] = (parts[self._key(value, each)], ...)
-            return SequencePart(value, parts)
+                i = places[self._key(places, each)] if places else self._key(value, each)
+                self._named[each.name] = (parts[i], ...)
+            return (SeriesPart if is_series else SequencePart)(value, parts)
         return self._patched(array, deeper)
 
     def _unswept(
@@ -226,6 +243,7 @@ class Packing:
         ):
             return self._record(value, wanted, real, is_input)
         elif wanted:
+            _require_no_unit(wanted[0].name, value)
             raise ValueError(
                 f"{wanted[0].name!r} names a part of {describe(value)}, which has none"
             )
