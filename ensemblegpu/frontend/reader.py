@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..arguments.labels import axis_labels
+from ..arguments.labels import Fields, axis_labels
 from ..errors import ModelError
 from ..ir import Op
 from ..ir.core.cleanup import remove_dead_code
@@ -25,8 +25,9 @@ from .inputs.buffers import Inputs
 from .inputs.names import leading_names
 from .inputs.packing import Input, Location
 from .library.pandas import Series
+from .memory import after_calls
 from .values.constants import sources
-from .values.paths import attempt, distribute, under
+from .values.paths import attempt, distribute
 from .values.source import origin_of
 from .values.symbolic import (
     BOOL,
@@ -54,6 +55,8 @@ from .values.trace import (
 )
 
 _TIME_NAMES = ("t", "time", "_t", "voi")
+# What still spreads after so many calls is taken to be read in the end.
+_MOST_EARLIER_CALLS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +116,12 @@ def _returned(result: Any) -> Array:
         raise TypeError("it returns None, not numbers. It may lack a `return`")
     if isinstance(result, Wrapper):
         labels, result = result.labels if isinstance(result, Series) else None, result.contents
+    elif isinstance(result, tuple) and hasattr(result, "_fields"):
+        labels = Fields(result._fields)
     else:
         labels = axis_labels(result, 0)
     if labels is not None:
-        current().result_labels[tuple(labels)] = None
+        current().result_labels[labels if type(labels) is Fields else tuple(labels)] = None
     return asarray(own_array(result))
 
 
@@ -144,6 +149,7 @@ class ModelReader:
         with exclusively():
             self._inputs = Inputs(args, functions, swept, differentiated)
         self._read: list[Traced] = []
+        self._calls_to_settle: dict[Traced, int] = {}
         self._has_warned = False
 
     @property
@@ -324,27 +330,29 @@ class ModelReader:
 
     def _refuse_memory(self, writer: Traced, reader: Traced) -> None:
         """A function may write to what outlives it, if no later result depends on that."""
-        with (
-            exclusively(),
-            ir.Builder().active() as builder,
-            Trace(self._real, self._inputs, False) as trace,
-        ):
-            earlier = [ir.Node(Op.PARAM, self._real) for _ in range(writer.call.arity)]
-            later = [ir.Node(Op.PARAM, self._real) for _ in range(reader.call.arity)]
-            was_called, args = ir.Node(Op.PARAM, ir.BOOL), self._inputs.bind()
+        for calls in range(self._calls_to_settle.get(writer, 1), _MOST_EARLIER_CALLS + 1):
+            is_read, spreads = self._after_calls(writer, calls, reader)
+            if is_read:
+                break
+            if not spreads or writer is not reader:
+                self._calls_to_settle[writer] = calls
+                return
+        *_, (_, origin) = writer.trace.lasting_writes.values()
+        message = (
+            "a later call reads what is written here, so the model carries memory between calls"
+            " and is not a function of (t, y). Make that quantity a state, and change it in an"
+            " event's affect if it jumps."
+        )
+        raise ModelError(located(origin, message))
+
+    def _after_calls(self, writer: Traced, calls: int, reader: Traced) -> tuple[bool, bool]:
+        def run(target: Call) -> tuple[list[ir.Node], list[ir.Node]]:
+            params = [ir.Node(Op.PARAM, self._real) for _ in range(target.arity)]
+            return params, self._run(trace, target, params, args)[0]
+
+        with exclusively(), ir.Builder().active(), Trace(self._real, self._inputs, False) as trace:
+            args = self._inputs.bind()
             try:
-                under(was_called, lambda: self._run(trace, writer.call, earlier, args) and None)
-                trace.failed = ir.FALSE
-                values = self._run(trace, reader.call, later, args)[0]
+                return after_calls(lambda: run(writer.call), calls, lambda: run(reader.call))
             except (ModelError, Specialise):
-                values = [was_called]
-            remove_dead_code([builder.block], values)
-            used = {*values, *(arg for node in ir.walk(builder.block) for arg in node.args)}
-        if not used.isdisjoint([was_called, *earlier]):
-            *_, (_, origin) = writer.trace.lasting_writes.values()
-            message = (
-                "a later call reads what is written here, so the model carries memory between calls"
-                " and is not a function of (t, y). Make that quantity a state, and change it in an"
-                " event's affect if it jumps."
-            )
-            raise ModelError(located(origin, message))
+                return True, False

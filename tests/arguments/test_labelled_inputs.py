@@ -177,3 +177,63 @@ def test_a_tables_values_follow_its_axis():
     frame = pd.DataFrame({"t": [2.0, 1], "v": [20.0, 10]})
     with pytest.raises(ValueError, match="pair them by position"):
         eg.Table(frame.t.sort_values().set_axis([1, 0]), frame.v)
+
+
+Backward = namedtuple("Backward", "I S")
+NOBODY = Backward(0.0, 0.0)
+
+
+@pytest.mark.parametrize("row", [pd.Series, dict])
+@pytest.mark.parametrize("column", [list, iter, lambda rows: pd.Series(rows, dtype=object)])
+def test_labelled_rows_are_matched_whatever_holds_them(row, column):
+    rows = [row({"I": 1.0, "S": 2.0}), row({"S": 3.0, "I": 4.0})]
+    assert ends(sweep={"y0": column(rows)}) == [[2, 1], [3, 4]]
+    with pytest.raises(ValueError, match="label all, or none"):
+        ends(sweep={"y0": column([[5.0, 6.0], *rows])})
+
+
+def test_a_named_tuple_that_a_function_returns_is_matched():
+    assert ends(y0=lambda a, b: Backward(1, 2)) == [[2, 1]]
+    close(ends(fun=lambda t, y, a, b: Backward(1, 2)), [[2, 1]], 1e-12)
+    assert ends(y0=lambda a, b: namedtuple("Other", "p q")(1, 2)) == [[1, 2]]
+
+
+def test_a_frame_is_matched_to_the_fields_of_any_input():
+    frame, still = pd.DataFrame({"S": [5.0], "I": [3.0]}), eg.ODEProblem(affine, (0, 1), 0, (0, 0))
+    assert ends(still, y0=lambda a, b: [NOBODY.I], sweep={"NOBODY": frame}) == [[3]]
+    rate = eg.ODEProblem(lambda t, y, p: [p["part"].I], (0, 1), [0], ({"part": NOBODY},))
+    close(ends(rate, sweep={"p.part": frame}), [[3]], 1e-12)
+    with pytest.raises(ValueError, match="its fields"):
+        ends(rate, sweep={"p.part": frame.rename(columns={"I": "i"})})
+    with pytest.raises(ValueError, match=r"such as 'p\.part'"):
+        ends(rate, sweep={"p": frame})
+
+
+def test_a_swept_series_is_still_a_series():
+    given = pd.Series({"I": 0.0, "S": 0.0})
+    problem = eg.ODEProblem(lambda t, y, p: [p.I * p["S"] ** 2], (0, 1), [0], (given,))
+    problem = problem.replace(sweep={"p": pd.DataFrame({"S": [5.0], "I": [3.0]})})
+    solution = eg.solve_ensemble(problem, backend="cpu", sensitivities=["p.S"])
+    close(solution.y_final, [[75]], 1e-12)
+    close(solution.sensitivities["p.S"].y_final, [[30]], 1e-12)
+
+
+def test_a_column_of_objects_keeps_its_integers_and_booleans():
+    stamps = pd.Series([1_700_000_000_000_000_001, 1_700_000_000_000_000_002], dtype=object)
+    assert STILL.replace(sweep={"a": stamps}).sweep["a"].tolist() == stamps.tolist()
+    flags = {"a": np.array([True, False], object)}
+    close(ends(fun=lambda t, y, a, b: [a + a, 0], sweep=flags), [[2, 0], [0, 0]], 1e-12)
+
+
+def test_a_part_of_a_sweep_under_another_name_is_refused():
+    solver = eg.compile_solver(STILL.replace(sweep={"a": [0.0], "b": [1.0]}), backend="cpu")
+    with pytest.raises(ValueError, match=r"'args\[0\]', which the problem sweeps as 'a'"):
+        solver(sweep={"args[0]": [0.0]})
+    close(solver(sweep={"args[0]": [0.0], "args[1]": [2.0]}).y_final, [[2, 2]], 1e-12)
+
+
+def test_a_fused_function_refuses_series_that_pandas_would_pair_otherwise():
+    total = eg.elementwise(lambda a, b: a + b)
+    assert total(A, B.sort_index()).tolist() == [11, 22, 33]
+    with pytest.raises(ValueError, match="different labels"):
+        total(A, B)

@@ -171,6 +171,6 @@ def test_memory_in_a_cache_is_found():
             return y * self.start
 
     stale = Stale()
-    with pytest.raises(eg.ModelError, match="would not match"):
+    with pytest.raises(eg.ModelError, match="a cached result depends on the time"):
         eg.solve_ensemble(eg.ODEProblem(stale.rhs, (1, 2), [0.125] * 3), backend="cpu")
     assert not vars(stale)

@@ -104,6 +104,8 @@ def asarray(x: Any) -> Array:
     if isinstance(x, np.matrix | np.ma.MaskedArray):
         refuse(f"this use of `np.{type(x).__name__}` cannot be compiled", "Use `np.array` and `@`")
     if isinstance(x, np.ndarray) and x.dtype == object:
+        if any(isinstance(item, np.ndarray | list) for item in x.flat):
+            refuse("this array's items are arrays or lists", "Join them first, with `np.stack`")
         x = x.tolist()
     if isinstance(x, list | tuple):
         return _nested(x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import inspect
 import operator
 import random
 import sys
@@ -31,6 +32,7 @@ from .containers import ENDLESS, Stream, elements, set_item
 from .frames import Closure
 from .holders import (
     as_written,
+    cacheable,
     differences,
     follow_loans,
     hands_over,
@@ -46,6 +48,7 @@ Kwargs = dict[str, Any]
 
 _BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 _IMPURE_MODULES = frozenset({"time", "datetime", "posix", "nt", "os", "_io", "io", "uuid"})
+_SCIPYS_DRAWS = frozenset({"sample", "rand", "random", "random_array"})
 _LOG_LEVELS = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log"})
 _CHANGES_ITS_OWNER = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "insert", "pop"}
@@ -99,7 +102,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     inner = unwrapped(function)
     if inner is not function:
         current().wrappers[id(function)] = inner
-        return call(inner, *args, **kwargs)
+        result = call(inner, *args, **kwargs)
+        is_cache = hasattr(function, "cache_info") and not _is_made_here(*args, *kwargs.values())
+        return cacheable(result, (args, kwargs)) if is_cache else result
     if isinstance(function, functools.partial):
         keywords = {**live(function.keywords), **kwargs}
         return call(function.func, *function.args, *args, **keywords)
@@ -111,6 +116,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_users(own):
         return _call_users(own, (function, *args), kwargs)
     return _call_foreign(function, function, "__call__", args, kwargs)
+
+
+def _is_made_here(*values: Any) -> bool:
+    return any(id(each) in current().fresh for each in values)
 
 
 def unwrapped(function: Any) -> Any:
@@ -213,6 +222,8 @@ def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
     generators = (random.Random, np.random.RandomState, np.random.Generator)
     is_random = isinstance(owner, generators) or module.startswith(("numpy.random", "secrets"))
     is_random = is_random or (name == "sample" and _package(owner) == "pandas")
+    is_random = is_random or (name in _SCIPYS_DRAWS and module.startswith("scipy."))
+    is_random = is_random or (name == "resample" and module.startswith("scipy.stats"))
     if is_random or name == "rvs" or (module.startswith("torch") and name.startswith("rand")):
         refuse(
             f"`{_name(function)}` draws a new number on every call, so the model is not a function"
@@ -340,6 +351,8 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
         return handler.run(*args, **kwargs)
     if isinstance(function, np.ufunc) and len(args) > function.nin:
         args, kwargs = args[: function.nin], {**kwargs, "out": args[function.nin]}
+    if (place := _place_of_output(function)) is not None:
+        args, kwargs = _with_output_by_name(args, kwargs, *place)
     if "out" in kwargs:
         return _call_into(function, args, kwargs)
     for i, argument in enumerate(args):
@@ -377,6 +390,34 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
             f"this call of `{_name(function)}` cannot be compiled ({error})",
             "Check its arguments, or leave out the optional ones",
         )
+
+
+_outputs: dict[int, tuple[Any, tuple[str, list[str]] | None]] = {}
+
+
+def _place_of_output(function: Any) -> tuple[str, list[str]] | None:
+    """What a function calls the array that it writes into, and its parameters in their order."""
+    if id(function) not in _outputs:
+        try:
+            parameters = inspect.signature(function).parameters
+        except (TypeError, ValueError):
+            parameters = types.MappingProxyType({})
+        name = next((each for each in ("out", "output") if each in parameters), None)
+        names = [n for n, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        is_plain = name is None or isinstance(function, np.ufunc)
+        _outputs[id(function)] = function, None if is_plain else (str(name), names)
+    return _outputs[id(function)][1]
+
+
+def _with_output_by_name(
+    args: Args, kwargs: Kwargs, name: str, names: list[str]
+) -> tuple[Args, Kwargs]:
+    """The same arguments, with an array to write into as `out`. A type in its place stays."""
+    position = names.index(name) if name in names else len(args)
+    named = {**dict(zip(names[position:], args[position:], strict=False)), **kwargs}
+    if name not in named or not isinstance(named[name], Array | np.ndarray | Choice | None):
+        return args, kwargs
+    return args[:position], {("out" if key == name else key): x for key, x in named.items()}
 
 
 def _call_into(function: Any, args: Args, kwargs: Kwargs) -> Any:

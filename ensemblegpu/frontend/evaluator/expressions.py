@@ -31,6 +31,7 @@ from ..values.symbolic import (
 from ..values.trace import refuse
 from .containers import Stream, elements, entries, get_item, set_item, solid, truth
 from .frames import Closure, Frame
+from .holders import require_current
 from .objects import get_attribute, set_attribute
 from .operators import binary, contains, identical, unary
 
@@ -44,7 +45,10 @@ OPERATOR_NAMES: dict[type, str] = {
 
 
 def evaluate(node: Any, frame: Frame) -> Any:
-    return _RULES.get(type(node), unsupported)(node, frame)
+    value = _RULES.get(type(node), unsupported)(node, frame)
+    if frame.trace.superseded and id(value) in frame.trace.superseded:
+        require_current(value)
+    return value
 
 
 def unsupported(node: ast.AST, frame: Frame) -> Any:

@@ -7,12 +7,23 @@ is never given an object whose contents differ between the two, and may change n
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import (
+    Callable,
+    Iterable,
+    Iterator,
+    MutableMapping,
+    MutableSequence,
+    MutableSet,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..values.constants import specialised
+from ... import ir
+from ..values.constants import is_concrete, nodes_in, specialised
+from ..values.failing import give_up
+from ..values.paths import decided
 from ..values.reach import (
     Snapshot,
     arrays_among,
@@ -27,7 +38,7 @@ from ..values.registry import find_method, implements
 from ..values.source import is_users
 from ..values.storage import live, root_of, view_through
 from ..values.symbolic import MISSING, Array, Symbolic, number_kind
-from ..values.trace import current, refuse
+from ..values.trace import conjunction, current, refuse
 
 # The names of the calls that are known to be made for their result.
 _harmless: set[str] = set()
@@ -170,20 +181,77 @@ def outlives_the_call(containers: Iterable[Any]) -> bool:
     return any(_has(holdings_of(current().roots), each) for each in containers)
 
 
+_MAKE_A_NEW_ONE = "Write `x = x + ...` for `x += ...`, which makes a new one"
+
+
+def supersede(old: Any, name: str) -> None:
+    """Note an object that Python's `+=` or its kin would change, and that is replaced instead."""
+    kind, trace = type(old), current()
+    if not hasattr(kind, f"__i{name}__") or isinstance(old, Symbolic):
+        return
+    if isinstance(old, MutableMapping | MutableSet | MutableSequence) or holdings_of(old).arrays:
+        if outlives_the_call([old]):
+            refuse(
+                f"a `{kind.__name__}` that outlives the call is changed in place", _MAKE_A_NEW_ONE
+            )
+        paths = trace.superseded.setdefault(id(old), (old, []))[1]
+        paths.append((trace.conditions, [body for _, body in trace.loops]))
+
+
+def require_current(value: Any) -> None:
+    """A second name for a superseded object would show what it held before."""
+    trace = current()
+    for conditions, loops in trace.superseded[id(value)][1]:
+        known = [decided(each) for each in conditions]
+        if False in known:
+            continue
+        is_in_scope = all(any(loop is body for _, body in trace.loops) for loop in loops)
+        if all(known) or not is_in_scope:
+            refuse(
+                f"this `{type(value).__name__}` has been changed in place under another name",
+                _MAKE_A_NEW_ONE,
+            )
+        give_up(conjunction(conditions))
+
+
+def cacheable(result: Any, key: Any) -> Any:
+    """The result of a function that Python would call only once for each `key`."""
+    if is_concrete(key) and _has_operand(result):
+        refuse(
+            "a cached result depends on the time or the state, which the cache does not know of, so"
+            " a later call would get the old one",
+            "Remove the cache",
+        )
+    return result
+
+
+def _has_operand(value: Any) -> bool:
+    seen, pending = set[ir.Node](), list(nodes_in(value))
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += node.args
+    return any(node.op is ir.Op.PARAM for node in seen)
+
+
 def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) -> Any:
     """Make a library's call, but undo and refuse one that is made to change what is the user's.
 
-    Such a call returns nothing new. Any other changes caches at most, and is watched only once.
+    Such a call returns nothing new, or changes a list that it is given or a queue, as `heappop`
+    does. Any other changes caches at most, and after the first time only its lists are watched.
     """
-    trace = current()
-    if not holders or name in _harmless:
+    trace, lists = current(), [each for each in holders if type(each) is list]
+    if not holders or (name in _harmless and not lists):
         return action()
-    before, lent = Snapshot(reach(*holders).values()), [copy for copy, _ in trace.lent.values()]
+    watched = lists if name in _harmless else list(reach(*holders).values())
+    before, lent = Snapshot(watched), [copy for copy, _ in trace.lent.values()]
+    queues = Snapshot([*lists, *(each for each in watched if type(each) is deque)])
     result = action()
     is_buffer = isinstance(result, np.ndarray) and any(
         np.may_share_memory(result, array) for array in before.arrays
     )
-    if not (result is None or is_buffer or any(result is each for each in holders)):
+    is_new = not (result is None or is_buffer or any(result is each for each in holders))
+    if is_new and not queues.changed():
         _harmless.add(name)
     elif changed := before.changed():
         here = (trace.conditions, len(trace.loops))
@@ -193,8 +261,8 @@ def without_effects(action: Callable[[], Any], name: str, holders: list[Any]) ->
             before.restore()
             refuse(
                 f"`{name}` changes an object in a way that cannot be followed",
-                "Call it before the solve, or compute a new array with NumPy (`np.fft` for an FFT"
-                " plan)",
+                "Call it before the solve, or compute a new list or array (with `np.fft` for an"
+                " FFT plan)",
             )
         trace.holdings.clear()
     elif is_buffer and not callable(holders[0]):

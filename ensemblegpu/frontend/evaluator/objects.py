@@ -6,19 +6,18 @@ import functools
 import inspect
 import operator
 import types
-from collections.abc import MutableSequence, MutableSet
 from typing import Any
 
 import numpy as np
 
-from ..values.paths import distribute, presence, require
+from ... import ir
+from ..values.paths import distribute, merge, presence, require
 from ..values.reach import is_opaque
 from ..values.registry import dispatch, find, implements
 from ..values.source import is_foreign as is_foreign
 from ..values.source import is_users as is_users
 from ..values.storage import born, live, side_table, writable
 from ..values.symbolic import (
-    ARITHMETIC,
     COMPLEX,
     MISSING,
     Array,
@@ -31,18 +30,26 @@ from ..values.symbolic import (
     kind_of,
 )
 from ..values.trace import current, refuse
-from .holders import as_written, holdings_of, is_held_by, outlives_the_call
+from .holders import as_written, cacheable, is_held_by
 
 # Reading these says nothing of the numbers that an object holds.
 _STRUCTURE = frozenset({"shape", "ndim", "size", "dtype", "nnz", "format", "__class__"})
-_IN_PLACE = frozenset(f"__i{name}__" for name in ARITHMETIC)
 
 
 def class_attribute(owner: type, name: str) -> Any:
+    return _inherited(owner.__mro__, name)
+
+
+def _inherited(bases: tuple[type, ...], name: str) -> Any:
     tables = current().side_tables
-    for base in owner.__mro__:
-        if id(base) in tables and name in live(tables[id(base)][1]):
-            return live(tables[id(base)][1])[name]
+    for i, base in enumerate(bases):
+        if id(base) in tables and name in (written := live(tables[id(base)][1])):
+            condition, value = presence(written[name])
+            if condition is ir.TRUE:
+                return value
+            return merge(
+                condition, value, base.__dict__.get(name, _inherited(bases[i + 1 :], name))
+            )
         if name in base.__dict__:
             return base.__dict__[name]
     return MISSING
@@ -62,14 +69,6 @@ def users_method(instance: Any, name: str) -> Any:
         return Bound(function, instance)
     if function is MISSING or name in ("__get__", "__getattribute__") or not is_opaque(owner):
         return None
-    is_changed = name in _IN_PLACE and (
-        isinstance(instance, MutableSet | MutableSequence) or holdings_of(instance).arrays
-    )
-    if is_changed and outlives_the_call([instance]):
-        refuse(
-            f"a `{owner.__name__}` that outlives the call is changed in place",
-            "Write `x = x + ...` for `x += ...`, which makes a new one",
-        )
     return as_written(instance, name)
 
 
@@ -116,7 +115,8 @@ def _bind(attribute: Any, instance: Any, owner: type) -> Any:
         return dispatch(operator.call, attribute.fget, instance)
     if _is_users_cache(attribute) and instance is not None:
         current().cached.append((vars(instance), attribute.attrname))
-        return dispatch(operator.call, attribute.func, instance)
+        result = dispatch(operator.call, attribute.func, instance)
+        return result if id(instance) in current().fresh else cacheable(result, ())
     if isinstance(attribute, Symbolic | Maybe):
         return attribute
     getter = users_method(attribute, "__get__")
@@ -147,8 +147,11 @@ def lookup(instance: Any, name: str) -> Any:
             )
         return _bind(attribute, None, instance)
     if owner is super:
-        bases = instance.__self_class__.__mro__
-        for base in bases[bases.index(instance.__thisclass__) + 1 :]:
+        bases, tables = instance.__self_class__.__mro__, current().side_tables
+        bases = bases[bases.index(instance.__thisclass__) + 1 :]
+        if any(name in live(tables[id(base)][1]) for base in bases if id(base) in tables):
+            return _bind(_inherited(bases, name), instance.__self__, instance.__self_class__)
+        for base in bases:
             if isinstance(base.__dict__.get(name), property):
                 return _bind(base.__dict__[name], instance.__self__, base)
         return getattr(instance, name, MISSING)
@@ -159,6 +162,8 @@ def lookup(instance: Any, name: str) -> Any:
     attribute = class_attribute(owner, name)
     value = MISSING if isinstance(attribute, property) else _own(instance, name)
     if value is not MISSING:
+        if type(value) is Maybe and isinstance(attribute, types.MemberDescriptorType):
+            return merge(value.condition, value.value, getattr(instance, name, MISSING))
         if type(value) is Maybe and attribute is not MISSING:
             condition, value = presence(value)
             return Choice([(condition, value), presence(attribute)])

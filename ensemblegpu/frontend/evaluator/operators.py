@@ -17,6 +17,7 @@ from ..values import scalars
 from ..values.constants import concrete, plain, specialised
 from ..values.dtypes import IntegerWhere
 from ..values.paths import branch, distribute, maybe, merge, presence, under
+from ..values.reach import is_opaque
 from ..values.registry import dispatch, find_method, implements
 from ..values.storage import born, live, writable
 from ..values.symbolic import (
@@ -38,6 +39,7 @@ from ..values.symbolic import (
 )
 from ..values.trace import conjunction, current, refuse, require_no_unit
 from .containers import Stream, dict_entry, entries, set_item, solid, truth
+from .holders import supersede
 from .objects import users_method
 
 
@@ -126,7 +128,8 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
         if own is not None and (result := own(other)) is not NotImplemented:
             return result
     if not (isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS)):
-        if isinstance(a, list | tuple | dict) or isinstance(b, list | tuple):
+        is_collection = isinstance(a, list | tuple | dict) or isinstance(b, list | tuple)
+        if is_collection and not (is_opaque(type(a)) or is_opaque(type(b))):
             return _on_collections(name, a, b)
         if isinstance(a, str) and name == "mod" and not plain(b)[0]:
             return LOST
@@ -232,6 +235,8 @@ def in_place(name: str, target: Any, value: Any) -> Any:
     if isinstance(target, list) and isinstance(result, list):
         writable(target)[:] = result
         return target
+    if not isinstance(target, list) and result is not target:
+        supersede(target, name)
     return result
 
 

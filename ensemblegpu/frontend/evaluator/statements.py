@@ -226,6 +226,7 @@ def _try_except(node: ast.Try, frame: Frame) -> None:
         outside = len(trace.catchers)
         for clause, junction in reversed(clauses):
             caught = evaluate(clause.type, frame) if clause.type else Exception
+            _refuse_numpys_errors(caught)
             trace.catchers.append((caught, junction, len(trace.loops)))
         try:
             attempt(execute, node.body, frame)
@@ -244,6 +245,14 @@ def _try_except(node: ast.Try, frame: Frame) -> None:
     for clause, junction in clauses:
         end.follow((), handle, clause, junction)
     end.join()
+
+
+def _refuse_numpys_errors(caught: Any) -> None:
+    """NumPy's overflow or invalid value never raises in a kernel, whatever NumPy has been told."""
+    kinds = caught if isinstance(caught, tuple) else (caught,)
+    is_raised = issubclass(FloatingPointError, caught) and "raise" in np.geterr().values()
+    if is_raised or RuntimeWarning in kinds or Warning in kinds:
+        refuse("NumPy's floating-point errors cannot be caught", "Test the values with `if`")
 
 
 def _without_with(node: ast.With, frame: Frame) -> list[ast.stmt]:

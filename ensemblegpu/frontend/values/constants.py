@@ -45,13 +45,20 @@ def _plain(value: Any) -> Any:
     if isinstance(contents, Symbolic | Maybe):
         raise _Computed
     if isinstance(contents, np.ndarray):
-        if contents.dtype == object and any(isinstance(x, Symbolic) for x in contents.flat):
+        if contents.dtype == object and any(map(_is_replaced, contents.flat)):
             raise _Computed
         # A write by code that is not read would go unseen, so it is made to raise.
         view = contents.view()
         view.flags.writeable = False
         return view
     return _mapped(_plain, contents)
+
+
+def _is_replaced(item: Any) -> bool:
+    """Whether an item of an array of objects is computed, or has been written to."""
+    if isinstance(item, np.ndarray | list | dict):
+        return live(item) is not item
+    return isinstance(item, Symbolic)
 
 
 def _mapped(function: Any, value: Any) -> Any:

@@ -23,7 +23,7 @@ _FOREIGN = sys.stdlib_module_names | {
     *("numpy", "scipy", "pandas", "xarray", "sympy", "mpmath", "numba", "matplotlib", "sklearn"),
     *("torch", "jax", "jaxlib", "tensorflow", "cupy", "casadi", "tqdm", "ensemblegpu"),
     *("networkx", "astropy", "pint", "lmfit", "control", "cantera", "qutip", "CoolProp"),
-    "pyfftw",
+    *("pyfftw", "polars", "pyarrow", "h5py"),
 }
 _SELFTEST_MODELS = "ensemblegpu.commands.known_answers"
 _LIBRARY_FOLDER = (getattr(functools, "__file__", None) or "").rpartition("functools")[0]

@@ -132,6 +132,7 @@ class Trace:
         reshaped: By the `id` of its memory, each array that is a view or not by an input's order.
         holdings: By `id`, what each of a library's objects holds.
         made_on: By `id`, the path and the depth of loops on which a library made an object.
+        superseded: By `id`, each library's object that `+=` has replaced, and on which paths.
         dropped: The name and place of each call that only reports, and is left out.
         reporters: The functions and methods that those calls are of.
         wrappers: Numba's functions and the caches, whose Python function was read instead.
@@ -171,6 +172,7 @@ class Trace:
         self.reshaped: dict[int, Any] = {}
         self.holdings: dict[int, Any] = {}
         self.made_on: dict[int, tuple[tuple[ir.Node, ...], int]] = {}
+        self.superseded: dict[int, tuple[Any, list[Any]]] = {}
         self.reporters: list[Any] = []
         self.wrappers: dict[int, Any] = {}
         self.cached: list[tuple[dict[str, Any], Any]] = []

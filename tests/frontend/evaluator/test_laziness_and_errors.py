@@ -134,3 +134,24 @@ def test_what_python_raises_is_caught(error, compute):
 )
 def test_no_except_catches_what_only_the_kernel_cannot_do(compute):
     assert Model(catching, 1, (BaseException, compute))(3.5, [1.0]) is None
+
+
+@pytest.mark.parametrize("caught", [FloatingPointError, RuntimeWarning, Exception])
+def test_an_error_that_numpy_is_told_to_raise_cannot_be_caught(caught):
+    def model(t, y):
+        try:
+            return np.sqrt(y)
+        except caught:
+            return 0 * y
+
+    with np.errstate(invalid="raise"), pytest.raises(ModelError, match="cannot be caught"):
+        Model(model, 1)
+
+
+@pytest.mark.parametrize(
+    "ask", [math.isnan, np.imag, np.iscomplex, np.iscomplexobj, lambda x: x.imag]
+)
+def test_no_question_takes_a_complex_power_for_a_real_one(ask):
+    model = Model(lambda t, y: [ask(float(y[0]) ** 0.3)], 1)
+    assert model(0.0, [2.0]) == [0]
+    assert model(0.0, [-2.0]) is None

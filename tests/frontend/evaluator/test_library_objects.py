@@ -8,7 +8,7 @@ import types
 
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, sparse
+from scipy import integrate, interpolate, ndimage, sparse
 from scipy.linalg import blas
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
@@ -396,3 +396,66 @@ def test_a_torch_module_may_count_its_calls():
             return -self.rate.item() * y
 
     assert_same_as_python(Decay().forward, 1)
+
+
+def doubled(matrix):
+    matrix *= 2
+
+
+def test_a_change_in_place_never_leaves_a_second_name_behind():
+    def rebinds(t, y):
+        matrix = sparse.csr_array(PATTERN)
+        matrix *= 2
+        if t > 3:
+            matrix *= y[0]
+        return matrix @ y
+
+    def shares(t, y, start):
+        matrix = sparse.csr_array(PATTERN)
+        if start is None or t > start:
+            doubled(matrix)
+        return matrix @ y
+
+    assert_same_as_python(rebinds, 3)
+    with pytest.raises(eg.ModelError, match="changed in place under another name"):
+        Model(shares, 3, (None,))
+    model = Model(shares, 3, (3.0,))
+    assert model(4.0, np.ones(3)) is None
+    assert model(2.0, np.ones(3)).tolist() == PATTERN.sum(1).tolist()
+
+
+def test_an_array_of_arrays_shows_a_write_or_is_refused():
+    inner, outer = np.ones(2), np.empty(2, object)
+    outer[:] = [inner, inner]
+
+    def model(t, y, is_summed):
+        inner[0] = t
+        return y * (outer.sum() if is_summed else outer[1])
+
+    assert_same_as_python(model, 2, (False,))
+    with pytest.raises(eg.ModelError, match="items are arrays"):
+        Model(model, 2, (True,))
+
+
+def test_an_output_array_is_written_however_it_is_passed():
+    def model(t, y):
+        out = np.zeros((6, 3))
+        np.sum(PATTERN * y, 1, None, out[0])
+        np.take(y, [2, 4, 0], None, out[1], "wrap")
+        np.clip(y, 0, 1, out[2])
+        np.cumsum(y, 0, None, out[3])
+        ndimage.laplace(y, out[4])
+        ndimage.convolve1d(y, [1.0, 2, 3], output=out[5], mode="wrap")
+        return out + ndimage.laplace(y, output=float)
+
+    assert_same_as_python(model, 3)
+    with pytest.raises(eg.ModelError, match="truncated"):
+        Model(lambda t, y: ndimage.laplace(y, output=int), 3)
+
+
+@pytest.mark.parametrize(
+    ("library", "maker"), [("polars", "DataFrame"), ("pyarrow", "table"), ("pandas", "DataFrame")]
+)
+def test_the_columns_of_a_table_are_constants(library, maker):
+    table = getattr(pytest.importorskip(library), maker)({"t": [0.0, 2, 5], "k": [1.0, 3, 2]})
+    assert_same_as_python(lambda t, y: y * np.interp(t, table["t"], table["k"]), 1)

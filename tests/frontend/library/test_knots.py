@@ -85,3 +85,24 @@ def test_new_args_are_checked_again():
     assert reader.rebind((np.where(knots < 50, knots, NAN),)) is None
     with pytest.raises(ModelError, match="not in increasing order"):
         Model(model, 1, (-knots,))
+
+
+@pytest.mark.parametrize("size", [4, 20])
+def test_knots_may_be_selected_by_a_mask(size):
+    def selected(t, y, knots, values):
+        known = ~np.isnan(knots)
+        times = knots[known]
+        found = [np.searchsorted(times, t), times.searchsorted(t, "right")]
+        nearest = np.nanargmin(abs(knots - t)), np.nanargmax(knots)
+        return [np.interp(t, times, values[known], -1, -2), *found, *nearest]
+
+    random, example = np.random.default_rng(0), np.arange(size) * 1.0
+    model = Model(selected, 1, swept={"knots": example, "values": example})
+    for _ in range(8):
+        knots, values = np.where(random.random(size) < 0.4, NAN, example), random.random(size)
+        knots[size // 2] = size // 2
+        for t in [-1.0, *example[::3], *random.uniform(0, size, 4)]:
+            got = model(t, [0], {"knots": knots, "values": values})
+            np.testing.assert_allclose(got, selected(t, 0, knots, values), 1e-12)
+    for knots in (example[::-1], example * NAN):
+        assert model(1.0, [0], {"knots": knots, "values": example}) is None

@@ -73,3 +73,16 @@ def test_arithmetic_on_constants_may_end_in_a_number(given):
         return slope
 
     assert_same_as_python(model, 1, (1.5,))
+
+
+@pytest.mark.parametrize("name", ["angle", "angle[0]"])
+def test_plain_numbers_cannot_be_swept_in_the_place_of_a_quantity(given, name):
+    angle = np.array([30.0]) * given.units.deg
+    problem = eg.ODEProblem(lambda t, y, angle: np.sin(angle), (0, 1), [0], (angle,))
+    with pytest.raises(TypeError, match="has the unit deg"):
+        eg.solve_ensemble(problem.replace(sweep={name: [30.0, 90.0]}), backend="cpu")
+
+
+def test_a_list_times_a_unit_is_a_constant(given):
+    km = given.units.km
+    assert_same_as_python(lambda t, y: y * float(([1.0, 2.0] * km)[1] / km), 1)

@@ -265,8 +265,13 @@ def _classifier(name: str, test: Callable[[Node], Node], both: bool = False) -> 
         return boolean(re & im if both else re | im, True)
 
     ufunc(getattr(np, name))(classify)
+
+    def classify_real(x: Any) -> Any:
+        scalars.require_real(x)
+        return boolean(test(real_node(x)))
+
     if hasattr(math, name):
-        implements(getattr(math, name))(lambda x: boolean(test(real_node(x))))
+        implements(getattr(math, name))(classify_real)
 
 
 _classifier("isnan", lambda x: ir.unequal(x, x))
@@ -367,7 +372,7 @@ def _angle(z: Any, deg: bool = False) -> Any:
 
 
 def _complex_part(index: int, x: Any) -> Any:
-    if kind_of(x) is not COMPLEX:
+    if not (_is_complex_object(x) if index else kind_of(x) is COMPLEX):
         return call(np.zeros_like, x)[()] if index else x
     if type(x) is Scalar:
         part = Scalar(complex_nodes(x)[index], REAL, None, x.numpy)
@@ -380,10 +385,15 @@ def _complex_part(index: int, x: Any) -> Any:
     return part
 
 
+@implements(np.iscomplexobj)
+def _is_complex_object(x: Any) -> bool:
+    scalars.require_real(*(x.items.flat if type(x) is Array else [x]))
+    return kind_of(x) is COMPLEX
+
+
 implements(np.real, np.ndarray.real, aliases=True)(functools.partial(_complex_part, 0))
 implements(np.imag, np.ndarray.imag)(functools.partial(_complex_part, 1))
-implements(np.iscomplexobj)(lambda x: kind_of(x) is COMPLEX)
-implements(np.isrealobj)(lambda x: kind_of(x) is not COMPLEX)
+implements(np.isrealobj)(lambda x: not _is_complex_object(x))
 implements(np.iscomplex)(lambda x: call(np.imag, x) != 0)
 implements(np.isreal)(lambda x: call(np.imag, x) == 0)
 implements(np.isscalar)(lambda x: type(x) is Scalar)

@@ -14,7 +14,7 @@ from ...arrays.deferred import is_pending
 from ...arrays.making import asarray, astype, from_elements, selection, unwrap
 from ...arrays.narrow import as_result, in_default_type
 from ...evaluator.calls import call
-from ...evaluator.containers import get_item, set_item
+from ...evaluator.containers import get_item, set_item, truth
 from ...values.constants import concrete
 from ...values.dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
 from ...values.failing import raise_if_caught
@@ -33,6 +33,7 @@ from ...values.symbolic import (
     kind_of,
     real_node,
 )
+from ...values.trace import current
 from ..python.iteration import fold
 from .creation import named_type
 from .elementary import on_numbers
@@ -156,6 +157,16 @@ implements(np.nanmax)(functools.partial(_reduction, np.fmax))
 implements(np.nanmin)(functools.partial(_reduction, np.fmin))
 for _name in ("sum", "prod", "mean"):
     implements(getattr(np, f"nan{_name}"))(functools.partial(_without_nan, getattr(np, _name)))
+
+
+def _place_without_nan(function: Any, filler: float, a: Any, axis: Any = None) -> Any:
+    is_nan = call(np.isnan, a)
+    current().fail(truth(call(np.any, call(np.all, is_nan, axis))), ValueError)
+    return call(function, call(np.where, is_nan, filler, a), axis)
+
+
+implements(np.nanargmin)(functools.partial(_place_without_nan, np.argmin, np.inf))
+implements(np.nanargmax)(functools.partial(_place_without_nan, np.argmax, -np.inf))
 
 
 @implements(np.count_nonzero)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
+from itertools import accumulate
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,8 @@ from ...values.constants import concrete
 from ...values.failing import give_up
 from ...values.registry import implements
 from ...values.scalars import choose, convert
-from ...values.symbolic import INT, REAL, Scalar, kind_of, real_node
+from ...values.symbolic import INT, REAL, Masked, Scalar, boolean, kind_of, real_node
+from ...values.trace import current
 from ..numerics.lookup import Axis, at_each, data_of, gather, linear, step
 
 
@@ -22,6 +26,9 @@ from ..numerics.lookup import Axis, at_each, data_of, gather, linear, step
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
+    if type(xp) is type(fp) is Masked and xp.mask == fp.mask:
+        current().fail(~reduce(or_, xp.mask, ir.FALSE), ValueError)
+        xp, fp = _filled(xp), _filled(fp)
     xp, fp = data_of(xp), data_of(fp)
     if xp.shape != fp.shape or xp.ndim != 1 or xp.size == 0:
         raise ValueError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}")
@@ -48,6 +55,20 @@ def interp(
     return at_each(at, [x])
 
 
+def _filled(selection: Masked) -> Any:
+    """The whole array, with each item that is left out a repeat of a selected neighbour."""
+    if selection.array.ndim != 1 or not selection.mask:
+        raise ValueError(f"knots must be a vector, not of shape {selection.array.shape}")
+    pairs = list(zip(selection.mask, selection.array.items, strict=True))
+    first = reduce(_item_or, reversed(pairs), 0.0)
+    items = accumulate(pairs, _item_or, initial=first)
+    return asarray(list(items)[1:])
+
+
+def _item_or(other: Any, pair: tuple[Node, Any]) -> Any:
+    return choose(pair[0], pair[1], other)
+
+
 def _periodic(x: Any, xp: np.ndarray, fp: Any, period: float) -> tuple[Any, np.ndarray, Any]:
     if period == 0:
         raise ValueError("period must be a non-zero value")
@@ -67,6 +88,9 @@ def _counts(axis: Axis, values: Any, side: str) -> Any:
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', not {side!r}")
+    if type(a) is Masked and sorter is None:
+        counts = searchsorted(_filled(a), v, side)
+        return asarray(np.cumsum(asarray([0, *map(boolean, a.mask)])))[counts]
     return _counts(
         Axis(data_of(a if sorter is None else asarray(a)[sorter]), may_pad=True), v, side
     )

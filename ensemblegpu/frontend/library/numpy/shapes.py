@@ -182,7 +182,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> 
 
 
 @implements(np.take, np.ndarray.take)
-def _take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Any:
+def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     a = call(np.asarray, a) if axis is not None else call(np.ravel, a)
     axis, indices = (axis or 0) % a.ndim, call(np.asarray, indices)
     if mode != "raise":
@@ -197,7 +197,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         return _rearranged(np.roll, a, shift, axis)
     a = asarray(a)
     size = a.size if axis is None else a.shape[axis]
-    return _take(a, np.arange(size) - call(int, shift), axis, "wrap").reshape(a.shape)
+    return _take(a, np.arange(size) - call(int, shift), axis, mode="wrap").reshape(a.shape)
 
 
 @implements(np.unravel_index)

@@ -67,6 +67,8 @@ def _by_probing(function: Any, position: int, *args: Any, **kwargs: Any) -> Any:
     if isinstance(offset := response(), tuple):
         raise NotImplementedError("it has several results")
     offset = np.asarray(offset)
+    if offset.dtype.kind not in "fc":
+        raise NotImplementedError("its results are truncated to integers")
     # By column, and without the zeros: a stencil on a large grid has little else.
     terms: list[list[tuple[Any, int]]] = [[] for _ in offset.flat]
     for i in range(array.size):

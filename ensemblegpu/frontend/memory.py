@@ -1,0 +1,121 @@
+"""Finds what one call leaves behind for a later one, which would make a model no function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import ir
+from ..ir import Op
+from ..ir.core.cleanup import remove_dead_code
+from .values.constants import nodes_in
+from .values.paths import under
+from .values.reach import attributes_of
+from .values.storage import live
+from .values.symbolic import Array, Choice, Maybe, number_kind
+from .values.trace import current
+
+# Reads a function in the current trace, and gives its operands and its results.
+Run = Callable[[], tuple[Sequence[ir.Node], Sequence[ir.Node]]]
+Marks = dict[tuple[Any, ...], np.ndarray]
+
+_DEEPEST = 6
+
+
+def after_calls(writer: Run, calls: int, reader: Run) -> tuple[bool, bool]:
+    """Read `reader` after so many calls of `writer`, each of which may or may not have been made.
+
+    Returns:
+        Whether its results depend on those calls, and whether it carries what they left to new
+        places, as a shift register does, where a still later call might find it.
+    """
+    trace, earlier = current(), set[ir.Node]()
+    for _ in range(calls):
+        earlier.add(was_called := ir.Node(Op.PARAM, ir.BOOL))
+        under(was_called, lambda: earlier.update(writer()[0]))
+        # The limits of size are for one call.
+        trace.steps = trace.builder.size = 0
+    before = _marks(_dependent(earlier))
+    trace.failed = ir.FALSE
+    results = reader()[1]
+    after = _marks(_dependent(earlier))
+    remove_dead_code([trace.builder.block], results)
+    used = {*results, *(arg for node in ir.walk(trace.builder.block) for arg in node.args)}
+    spreads = any(_has_spread(before, place, marks) for place, marks in after.items())
+    return not used.isdisjoint(earlier), spreads
+
+
+def _has_spread(before: Marks, place: tuple[Any, ...], now: np.ndarray) -> bool:
+    """Items that were appended do not count: a reader of those depends on the length too."""
+    if place in before:
+        shared = min(len(before[place]), len(now))
+        return bool((now[:shared] & ~before[place][:shared]).any())
+    is_appended = any(
+        type(step) is int and place[:i] in before and step >= len(before[place[:i]])
+        for i, step in enumerate(place)
+    )
+    return bool(now.any()) and not is_appended
+
+
+def _dependent(earlier: set[ir.Node]) -> set[ir.Node]:
+    """The nodes that may depend on these. What is read from a variable or an array may."""
+    found = set(earlier)
+    for node in ir.walk(current().builder.block):
+        if node.op in (Op.GET, Op.LOAD) or not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def _marks(dependent: set[ir.Node]) -> Marks:
+    """For each run of values in what has been written to, which of them are dependent."""
+    marks: Marks = {}
+    for key, (container, _) in current().lasting_writes.items():
+        for place, items in _runs(container, (key,)):
+            is_constant = isinstance(items, np.ndarray) and items.dtype != object
+            found = () if is_constant else (not dependent.isdisjoint(nodes_in(x)) for x in items)
+            new = np.zeros(items.size, bool) if is_constant else np.fromiter(found, bool)
+            old = marks.setdefault(place, new)
+            short, long = sorted((old, new), key=len)
+            long[: len(short)] |= short
+            marks[place] = long
+    return marks
+
+
+def _runs(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    value = live(value.value if type(value) is Maybe else value)
+    if len(place) > _DEEPEST:
+        yield place, [value]
+    elif type(value) is Choice:
+        for _, option in value.options:
+            yield from _runs(option, place)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if item is not _original(place, key):
+                yield from _runs(item, (*place, key))
+    elif isinstance(value, Array):
+        yield place, value.items.flat
+    elif isinstance(value, np.ndarray):
+        yield place, value.ravel()
+    elif isinstance(value, list | tuple):
+        yield place, [item if _is_number(item) else None for item in value]
+        for i, item in enumerate(value):
+            if not _is_number(item) and item is not _original(place, i):
+                yield from _runs(item, (*place, i))
+    elif id(value) in current().fresh and (attributes := attributes_of(value)):
+        yield from _runs(attributes, place)
+    else:
+        yield place, [value]
+
+
+def _is_number(item: Any) -> bool:
+    return number_kind(item.value if type(item) is Maybe else item) is not None
+
+
+def _original(place: tuple[Any, ...], key: Any) -> Any:
+    """What the user's own dict or list holds, which needs no looking into, and may be large."""
+    container = current().lasting_writes[place[0]][0] if len(place) == 1 else None
+    if isinstance(container, list):
+        return container[key] if key < len(container) else None
+    return None if container is None else dict.get(container, key)
