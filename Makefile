@@ -6,6 +6,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install -qq --disable-pip-version-check --prefer-binary
 READY := $(VENV)/.ready
+OLDEST := $(VENV)/oldest
+PYTEST := -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 600
 
 # The extra for this machine's GPU, if it has one. CUDA 13 needs driver 580 and a Turing or later.
 NVIDIA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
@@ -13,13 +15,20 @@ NVIDIA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,
 AMD = $(if $(wildcard /dev/kfd),$(if $(wildcard /opt/rocm $(ROCM_HOME)),rocm))
 GPU ?= $(or $(NVIDIA),$(AMD))
 
-.PHONY: demo test bench docs lint venv opencl
+.PHONY: demo test test-oldest bench docs lint venv opencl
 
 demo: $(READY)-gpu
 	$(BIN)/python examples/demo.py
 
 test: $(READY)-gpu opencl
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal --timeout 600 $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+# The tests that lean most on other libraries, with the oldest versions that pyproject.toml allows.
+# It needs Python 3.11, for which those have wheels.
+test-oldest: $(READY)-oldest
+	$(OLDEST)/bin/python $(PYTEST) --backend cpu $(ARGS) $(addprefix tests/, \
+		frontend arguments planning kernel/steppers kernel/events running aggregation results jax)
+	$(OLDEST)/bin/python -m pytest --backend opencl $(ARGS) tests/frontend/library/test_table.py
 
 bench: $(READY)-peers
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -54,6 +63,13 @@ $(READY): pyproject.toml | $(BIN)/python
 
 $(READY)-test $(READY)-docs $(READY)-lint: $(READY)-%: $(READY)
 	$(INSTALL) --group $*
+	@touch $@
+
+# The extras that are left out need a GPU or a compiler, or, as PyTorch does, take gigabytes.
+$(READY)-oldest: $(READY) .ci/oldest.py
+	$(PYTHON) -m venv --clear --without-pip $(OLDEST)
+	pins=$$($(BIN)/python .ci/oldest.py opencl numba dask jax plot data) && PIP_PYTHON=$(OLDEST) \
+		$(INSTALL) --no-compile --only-binary :all: --group test --editable . $$pins
 	@touch $@
 
 $(READY)-gpu: $(READY)
