@@ -122,7 +122,11 @@ class Scheme:
             stages.append(with_terms(row, start.z).computed())
         z, rest = start.moved(partial(with_terms, len(stages)))
         drifting = [stage for stage, weight in enumerate(self._tables["drift"][-1]) if weight]
-        return z, rest, [Point(time(i), stages[i], value(i, system.augmented)) for i in drifting[-2:]]
+        return (
+            z,
+            rest,
+            [Point(time(i), stages[i], value(i, system.augmented)) for i in drifting[-2:]],
+        )
 
 
 class Stochastic(Stepper):

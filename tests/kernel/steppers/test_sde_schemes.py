@@ -8,7 +8,6 @@ import pytest
 from ensemblegpu import ir
 from ensemblegpu.kernel.steppers.methods import find_method
 from ensemblegpu.kernel.steppers.stepper import Cell, Point
-from ensemblegpu.kernel.steppers.stepper import Point
 from ensemblegpu.kernel.steppers.stochastic import Scheme, Stochastic, check_noise
 from ensemblegpu.kernel.vectors import Vector
 
