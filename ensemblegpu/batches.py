@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -18,9 +18,13 @@ from .running.gathering import gather
 from .running.runner import Runner
 from .running.scheduler import Scheduler, placed
 from .solution import Solution
+from .support.dynamo import untraced
 from .support.warning import warn
 
+_next = untraced(lambda batches, default: next(batches, default))
 
+
+@untraced
 def solve_batches(
     problem: Problem, method: str | None = None, *, start: int = 0, **options: Any
 ) -> Iterator[Solution]:
@@ -42,10 +46,18 @@ def solve_batches(
                 raise ValueError(f"start={start} is past the end: there are {plan.size:,} members")
             if start and options.get("seed") is None and isinstance(problem, SDEProblem):
                 warn("with no seed the noise is drawn afresh: to resume, give the solution.seed")
-        return _batches(Scheduler(ranks, plan, "solve_batches", start=start), start)
+            plan.check_model()
+        scheduler = Scheduler(ranks, plan, "solve_batches", start=start)
+    return _untraced_items(_batches(scheduler, start))
 
 
-def _batches(scheduler: Scheduler, start: int) -> Iterator[Solution]:
+def _untraced_items(batches: Generator[Solution]) -> Iterator[Solution]:
+    with closing(batches):
+        while (batch := _next(batches, None)) is not None:
+            yield batch
+
+
+def _batches(scheduler: Scheduler, start: int) -> Generator[Solution]:
     """Failures are reported with the first batch that has any, and in total at the end."""
     plan, failures, reported = scheduler.plan, Failures(), 0
     task = partial(Runner.solve, on_device=plan.options.output == "device")

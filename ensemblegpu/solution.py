@@ -152,6 +152,7 @@ class Solution:
             name: Sensitivities(**each) for name, each in vars(self)["sensitivities"].items()
         }
 
+    @untraced
     def to_dataframe(self) -> Any:
         """A pandas DataFrame with a row for each member.
 
@@ -163,6 +164,7 @@ class Solution:
 
         return to_dataframe(self)
 
+    @untraced
     def to_xarray(self) -> Any:
         """An xarray Dataset of everything, which can be saved to NetCDF.
 
@@ -173,6 +175,7 @@ class Solution:
 
         return to_xarray(self)
 
+    @untraced
     def plot(self, what: Any = None, *, final: bool = False, ax: Any = None, **style: Any) -> Any:
         """Draw the solution with Matplotlib, and return the axes.
 

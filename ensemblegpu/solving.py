@@ -126,8 +126,9 @@ class Solver:
             with ranks.together():
                 given = Options.parse(problem, method, options)
                 plan = make_plan(problem, placed(given, ranks))
+                plan.check_model()
                 for job in plan.jobs if given.executor is None else ():
-                    compiled_for(job, Runner.of(plan).runtimes(), plan.check_model)
+                    compiled_for(job, Runner.of(plan).runtimes(), None)
             Scheduler(ranks, plan, "compile_solver")  # It checks that all ranks agree.
         self._seed = given.seed
         self._problem = problem
@@ -186,7 +187,9 @@ class Solver:
         if ranks is not None:
             chosen = placed(replace(self._options, seed=chosen), ranks).seed
         translation, inputs = self._translation(problem, has_args="args" in changes)
-        return Plan(translation, problem, chosen, inputs)
+        plan = Plan(translation, problem, chosen, inputs)
+        plan.check_model()
+        return plan
 
     def _translation(
         self, problem: Problem, *, has_args: bool
@@ -218,6 +221,7 @@ def _form(problem: Problem) -> Hashable:
     )
 
 
+@untraced
 def compile_solver(problem: Problem, method: str | None = None, **options: Any) -> Solver:
     """Read and compile the model once, for a loop that solves it again and again.
 
@@ -229,6 +233,7 @@ def compile_solver(problem: Problem, method: str | None = None, **options: Any) 
     return Solver(problem, method, options)
 
 
+@untraced
 def kernel_source(
     problem: Problem, method: str | None = None, backend: str = "cuda", **options: Any
 ) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .support.dynamo import untraced
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Statistics:
@@ -52,6 +54,7 @@ class Statistics:
 
         vars(self).update(statistics_fields(state))
 
+    @untraced
     def plot(self, what: Any = None, *, ax: Any = None, **style: Any) -> Any:
         """Draw the mean against time with Matplotlib, and return the axes.
 

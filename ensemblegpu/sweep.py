@@ -14,6 +14,7 @@ from .arguments.bare import require_bare
 from .arguments.labels import Names, RowLabels, are_same, positions
 from .arguments.tables import columns_of, is_plain_column, read_column, read_only
 from .support.device_arrays import to_numpy
+from .support.dynamo import untraced
 
 # Members are numbered by an int64, with a bit to spare for sums.
 _MOST_MEMBERS = 2**62
@@ -102,6 +103,7 @@ class Sweep(Mapping[str, Any]):
 NO_SWEEP = Sweep({}, 1)
 
 
+@untraced
 def grid(mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> Sweep:
     """Every combination of the given values, the last name varying fastest.
 
@@ -128,6 +130,7 @@ def grid(mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> Sweep:
     return Sweep(columns, rows, is_grid=True, item_names=item_names, plain=_plain(given | axes))
 
 
+@untraced
 def sample(
     n: int, distributions: Mapping[str, Any], method: str = "sobol", seed: Any = None
 ) -> dict[str, np.ndarray]:

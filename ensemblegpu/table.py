@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from .arguments.bare import lost_unit, require_bare
 from .arguments.labels import axis_labels, paired
+from .support.dynamo import untraced
 from .support.frozen import freeze
 
 _METHODS = ("linear", "previous", "nearest", "cubic")
@@ -42,6 +43,7 @@ class Table:
     _outside: str
     _texture: bool
 
+    @untraced
     def __init__(
         self,
         axes: ArrayLike | tuple[ArrayLike, ...],

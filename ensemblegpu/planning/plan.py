@@ -45,6 +45,7 @@ class Translation:
         # A texture unit gives no derivative.
         textures = textures and not names and options.method.capabilities.textures
         self.options = options
+        self.is_compared = False
         self.reading = _read(
             problem, partial(Reading, options=options, differentiated=names, textures=textures)
         )
@@ -111,8 +112,13 @@ class Plan:
         )
 
     def check_model(self) -> None:
-        """Compare the IR with the user's functions. It is done before each compilation."""
-        self.translation.reading.check(self.problem, self.values.span_of)
+        """Compare the IR with the user's functions, once for each reading, before it is compiled.
+
+        A caller that keeps the reading for later does so at once, while its globals are as read.
+        """
+        if not self.translation.is_compared:
+            self.translation.reading.check(self.problem, self.values.span_of)
+            self.translation.is_compared = self.size > 0
 
 
 def make_plan(problem: Problem, options: Options) -> Plan:

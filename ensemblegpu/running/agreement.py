@@ -24,7 +24,7 @@ _SWEEP = (
 _SETTING = "Give each the same value on every rank: only backend, device and threads may differ"
 _MODEL = (
     "Run the same code on every rank, and make what is random or read from a file on one rank, "
-    "as in data = comm.bcast(data)"
+    "as in data = comm.bcast(data). Sort any set of strings, whose order differs between processes"
 )
 
 # For each remedy, the values that it is for, by the names that the user knows.

@@ -24,6 +24,7 @@ from ..problem import Problem
 from ..statistics import Statistics
 from ..status import Status
 from ..support.device_arrays import to_numpy
+from ..support.dynamo import untraced
 from .failures import Failures
 from .runner import Runner
 from .scheduler import Scheduler, placed
@@ -43,6 +44,7 @@ class _Tally:
             self.sketch.merge(other.sketch, threads)
 
 
+@untraced
 def ensemble_statistics(
     problem: Problem,
     method: str | None = None,

@@ -1,6 +1,7 @@
 """A problem keeps its sweep's numbers, and a compiled solver's call may replace some of them."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -143,3 +144,17 @@ def test_times_tolerances_and_tables_are_copied():
     solver = eg.compile_solver(problem, backend="cpu", atol=atol)
     times[:], values[:], atol[:] = 0.25, 7, np.nan
     assert ends(solver(sweep={"y0[0]": [1.0]})) == [2.5]
+
+
+@pytest.mark.parametrize("late", ["batches", "another layout", "executor"])
+def test_a_kernel_that_is_compiled_late_is_of_the_model_as_it_was_read(late):
+    gain, rates = [len(late)], np.ones(2)  # Each case has a kernel of its own.
+    problem = eg.ODEProblem(
+        lambda t, y, a, b: [gain[0] * a[0] * b], (0, 1), [0], (rates, 1.0), sweep={"b": [1.0, 2]}
+    )
+    with ThreadPoolExecutor(1) as executor:
+        options = {"backend": "cpu", "executor": executor if late == "executor" else None}
+        kept = (eg.solve_batches if late == "batches" else eg.compile_solver)(problem, **options)
+        gain[0] = rates[:] = 100
+        solution = next(kept) if late == "batches" else kept(sweep=eg.grid(b=[1.0, 2]))
+    assert ends(solution) == [len(late), 2 * len(late)]

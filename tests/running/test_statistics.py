@@ -64,3 +64,9 @@ def test_bad_options(options, message):
         eg.ensemble_statistics(
             eg.ODEProblem(affine, (0, 1), 0, (0, 0)), **{"t_eval": [1], **options}
         )
+
+
+def test_quantiles_may_come_from_a_generator():
+    problem = eg.ODEProblem(lambda t, y: 0 * y, (0, 1), 0, sweep={"y0": np.arange(5.0)})
+    found = eg.ensemble_statistics(problem, t_eval=[1], quantiles=(k / 2 for k in range(3)))
+    assert found.quantiles.ravel().tolist() == [0, 2, 4]

@@ -84,3 +84,23 @@ eg.torch.solve(problem, sweep={"k": x}, backend="cpu").y_final.sum().backward()
 assert "torch._dynamo" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def swept():
+    return RELAXATION.replace(sweep=eg.sample(4, {"k": (1, 2)}, seed=1))
+
+
+CALLS = {
+    "statistics": lambda: eg.ensemble_statistics(swept(), t_eval=[1.0], quantiles=0.5).quantiles,
+    "batches": lambda: np.array([b.y_final for b in eg.solve_batches(swept(), batch_size=2)]),
+    "solver": lambda: eg.compile_solver(swept())(sweep=eg.grid(k=[0.1, 0.2])).y_final,
+    "source": lambda: eg.kernel_source(swept()),
+    "table": lambda: eg.solve_ensemble(swept()).to_dataframe()["k"].tolist(),
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_the_plain_calls_give_what_they_give_outside(call):
+    pytest.importorskip("pandas")
+    torch.compiler.reset()
+    np.testing.assert_array_equal(torch.compile(call, backend="eager")(), call())
