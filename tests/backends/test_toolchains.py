@@ -19,6 +19,8 @@ from .kernel_kinds import KINDS
 
 RUSTICL = Path("/etc/OpenCL/vendors/rusticl.icd")
 COMPILED = [name for name in KINDS if name != "operations"]  # The float64 kernel has them all.
+# ptxas trades a few words for a round number of registers. More means that they have run out.
+MOST_SPILLED_BYTES = 128
 
 
 @cache
@@ -39,6 +41,11 @@ def kernels_of(name):
     return kernels
 
 
+def most_stack_bytes(name):
+    """A small model's vectors belong in registers. A large one's matrix is 6,400 bytes."""
+    return 3 * 6400 if "large" in name else 2048
+
+
 def or_skip(action, *arguments):
     try:
         return action(*arguments)
@@ -53,7 +60,8 @@ def test_nvrtc_compiles(name):
             compiled = or_skip(
                 offline_compilers.compile_cuda, backends.source("cuda", kernel), target
             )
-            assert 0 < compiled.registers <= 255
+            assert compiled.spill_bytes <= MOST_SPILLED_BYTES
+            assert compiled.stack_bytes <= most_stack_bytes(name)
 
 
 @pytest.mark.parametrize("name", COMPILED)
@@ -63,7 +71,8 @@ def test_hiprtc_compiles(name):
             compiled = or_skip(
                 offline_compilers.compile_hip, backends.source("rocm", kernel), target
             )
-            assert 0 < compiled.vgprs <= 256
+            assert 4 * compiled.spilled_vgprs <= MOST_SPILLED_BYTES
+            assert compiled.scratch_bytes <= most_stack_bytes(name)
 
 
 def run_with(vendors, selection, wrapper=(), **environment):

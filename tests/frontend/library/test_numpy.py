@@ -138,7 +138,7 @@ _NEEDS_SOURCE = (
 )
 
 
-@pytest.mark.parametrize("expression", EXPRESSIONS[-60:])
+@pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_expression_without_source(expression):
     function = as_function(expression, False)
     try:
@@ -146,7 +146,7 @@ def test_expression_without_source(expression):
     except ModelError as error:
         assert any(text in expression for text in _NEEDS_SOURCE), error
     else:
-        assert model.assert_matches(random_points(6, 6)) > 0
+        assert model.assert_matches(random_points(6, 16)) > 0
 
 
 def test_pandas_tables():

@@ -23,10 +23,13 @@ def check_by_differences(problem, values, tolerance=1e-6, step=1e-5, **options):
     solution = eg.solve_ensemble(
         problem.replace(sweep=sweep), sensitivities=list(values), **options
     )
+    assert solution.success.all()
     for k, name in enumerate(values):
         derivatives = results(solution.sensitivities[name])
         for key, array in results(solution).items():
             difference = (array[1 + k] - array[1 + k + len(values)]) / (2 * step)
+            # Only the slots of events that did not fire may be NaN.
+            assert np.isfinite(difference[:1] if "events" in key else difference).all()
             np.testing.assert_allclose(
                 derivatives[key][0], difference, tolerance, tolerance, err_msg=f"d {key} / d {name}"
             )
