@@ -86,6 +86,11 @@ class Clock:
         """Offsets this close are the same time, told apart by rounding alone."""
         return 2 * self.eps * (abs(offset) + self._blur)
 
+    def slacks(self, count: int, offset: ir.Node) -> ir.Node:
+        """That many slacks, and never zero, in one operation."""
+        factor = 2 * count * self.eps
+        return ir.op(Op.FMA, factor, abs(offset), factor * self._blur + self.real.tiny)
+
     def nudge(self, offset: ir.Node) -> ir.Node:
         """A distance at which the model's own arithmetic tells a time from this one."""
         magnitude = abs(offset) + 2 * ir.maximum(abs(self._origin[0]), self._blur)

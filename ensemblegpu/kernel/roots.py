@@ -45,7 +45,12 @@ _TO_BEND = [sign / (2 * _POINTS[2] * _POINTS[3]) for sign in (1, -1)]
 _RESOLVED, _WELL_RESOLVED, _POLYNOMIAL = 0.03, 1e-3, 2e-6
 # A signal that is rounding noise is never resolved, so a step may go this fine only so often.
 _FINE, _MOST_FINE_WINDOWS = 2.0**-16, 1000
+# Secants converge in about five tries. After twice that, every other try is a bisection, and the
+# last bound leaves those room to reach float64's last digit twice over.
 _SECANT_TRIES, _MOST_TRIES = 10, 256
+# A root is found to an ulp of the time, but however late and short its step is, to this many eps of
+# the step. So the state there is a few digits better than the default tolerances.
+_MOST_ELAPSED = {ir.F32: 2.0**8, ir.F64: 2.0**22}
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ class Scanner:
         surface: Surface | None,
     ) -> None:
         zero, eps, per_offset = self._member.zero, self._member.clock.eps, 1 / attempt.size
-        elapsed = abs(attempt.begin) * per_offset
+        elapsed = ir.minimum(abs(attempt.begin) * per_offset, _MOST_ELAPSED[zero.type])
         window = self._window.get()
         width = ir.variable(ir.select(window > 0, window * per_offset, 1))
         near_value, bend, scanning = ir.variable(value), ir.variable(zero), ir.variable(ir.TRUE)

@@ -13,13 +13,23 @@ from .vectors import Vector
 
 @dataclass(frozen=True)
 class Attempt:
-    """A step from the offset `begin` to `end`, of length `size`, and the controller's verdict."""
+    """A step from the offset `begin` to `end`, of length `size`, and the controller's verdict.
+
+    Attributes:
+        is_fine: It is so short that the clock's slack would blur it. Its `size` is then exact, and
+            its offsets are within an ulp, so they may be equal.
+    """
 
     step: Step
     begin: ir.Node
     end: ir.Node
     size: ir.Node
     is_accepted: ir.Node
+    is_fine: ir.Node = ir.FALSE
+
+    def sharpened(self, slack: ir.Node) -> ir.Node:
+        """The slack within which two moments of this step are one."""
+        return ir.select(self.is_fine, 0, slack)
 
     def offset(self, theta: ir.Node) -> ir.Node:
         inside = ir.minimum(ir.op(Op.FMA, theta, self.size, self.begin), self.end)

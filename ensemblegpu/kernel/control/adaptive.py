@@ -6,7 +6,6 @@ import math
 from typing import NamedTuple
 
 from ... import ir
-from ...ir import Op
 from ...status import Status
 from ..member import Member
 from ..spec import Spec
@@ -15,6 +14,7 @@ from ..vectors import Vector
 from .controller import Controller
 from .features import FeatureGuard
 from .guard import Guard
+from .limits import Budget, LeastStep
 from .rough_powers import from_log, log_of, log_of_power
 from .signs import SignGuard
 from .stiffness import StiffnessGuard
@@ -30,8 +30,6 @@ _LEAST_REMEMBERED = 1e-4
 _GAIN, _MEMORY_GAIN = 0.85, 0.2
 # The least error in Gustafsson's prediction, as in their RADAU5.
 _LEAST_PREDICTED = 1e-2
-# In a step of fewer rounding errors of the time, its stages fall on the same times.
-_LEAST_STEP_EPS = 8
 # In tolerances. A state that starts at zero with no atol is past any, and would begin at 1e-150.
 _LARGEST_TRUSTED = 2.0**63
 
@@ -41,8 +39,8 @@ class _Trial(NamedTuple):
 
     squared_error: ir.Node
     model_failed: ir.Node
-    wanted: ir.Node
-    least: ir.Node
+    is_least: ir.Node
+    is_cut: ir.Node
 
 
 class AdaptiveController(Controller):
@@ -64,42 +62,52 @@ class AdaptiveController(Controller):
         self._bias = ir.variable(log_of(_SAFETY))
         self._most_growth = ir.variable(log_of(_MOST_GROWTH))
         self._trend = ir.variable(log_of(2.0**-1022))
-        self._attempts = ir.variable(0, ir.I32)
+        self._least, self._budget = LeastStep(member), Budget(member, self.max_steps)
         self._model_failed_last = ir.variable(ir.FALSE)
 
     def attempt(self, stop: ir.Node) -> Attempt:
         member, clock, tolerances = self.member, self.member.clock, self.member.stepper.tolerances
         s, wanted, start = member.s.get(), self._size.get(), member.point()
-        least = ir.op(Op.FMA, _LEAST_STEP_EPS * clock.eps, abs(s), clock.real.tiny)
         for guard in self._guards:
             if (longest := guard.longest()) is not None:
                 wanted = ir.minimum(longest, wanted)
-        end = ir.minimum(s + ir.maximum(wanted, least), stop)
-        size = end - s
+        end, size, is_fine, is_least = self._least.extent(wanted, stop)
         with member.system.watching_failures() as model_failed:
             step = member.stepper.attempt(start, clock.direction * size, None)
         assert step.error is not None
         error = tolerances.squared_norm(step.error, tolerances.weights(step.z, start.z))
         failed = model_failed.get()
         is_usable = step.converged & ~failed
-        attempt, longest = Attempt(step, s, end, size, is_usable & (error <= 1)), self._max_step
+        attempt = Attempt(step, s, end, size, is_usable & (error <= 1), is_fine)
+        longest = self._max_step
         for guard in self._guards:
             attempt, bound = guard.review(attempt)
             longest = longest if bound is None else ir.minimum(bound, longest)
         accepted = attempt.is_accepted
 
         proposed = size * self._factor(ir.select(is_usable, error, math.inf), size, accepted)
-        if stop is not clock.end:
+        is_cut = ir.FALSE if stop is clock.end else accepted & (end >= stop)
+        if is_cut is not ir.FALSE:
             # A step that a stop cut short says little about how long the next may be.
-            proposed = ir.select(accepted & (end >= stop), ir.maximum(proposed, wanted), proposed)
+            proposed = ir.select(is_cut, ir.maximum(proposed, wanted), proposed)
+            self._budget.excuse(is_cut)
+        excused = ir.variable(is_cut)
+        with ir.when(self._max_step < math.inf):
+            is_longest = accepted & (wanted >= self._max_step)
+            self._budget.excuse(is_longest & ~is_cut)
+            excused.set(is_longest | is_cut)
         self._size.set(ir.minimum(proposed, longest))
-        self._attempts.set(self._attempts.get() + 1)
+        self._budget.count()
         if failed is not ir.FALSE:
             self._model_failed_last.set(ir.select(accepted, self._model_failed_last.get(), failed))
-        self._trial = _Trial(error, failed, wanted, least)
+        self._trial = _Trial(error, failed, is_least, excused.get())
         return attempt
 
+    def excuse(self, is_cut_by_time: ir.Node) -> None:
+        self._budget.excuse(is_cut_by_time & ~self._trial.is_cut)
+
     def restart(self) -> None:
+        self._least.restart()
         for guard in self._guards:
             guard.restart()
 
@@ -108,10 +116,15 @@ class AdaptiveController(Controller):
             guard.accept(attempt, theta)
 
     def check_progress(self, attempt: Attempt) -> None:
-        member, step, (error, failed, wanted, least) = self.member, attempt.step, self._trial
-        is_stuck = ~attempt.is_accepted & (wanted <= least)
-        is_spent = member.running.get() & (self._attempts.get() >= self.max_steps)
-        with ir.when(is_stuck | is_spent, ir.Likelihood.RARE):
+        with ir.when(attempt.is_fine | self._budget.may_be_spent, ir.Likelihood.RARE):
+            with ir.when(attempt.is_fine & attempt.is_accepted):
+                self._least.take(attempt.begin, attempt.end, attempt.size)
+            self._end_if_stalled(attempt)
+
+    def _end_if_stalled(self, attempt: Attempt) -> None:
+        member, step, (error, failed, is_least, _) = self.member, attempt.step, self._trial
+        is_stuck = ~attempt.is_accepted & is_least
+        with ir.when(is_stuck | (member.running.get() & self._budget.is_spent)):
             status = ir.const(Status.STEP_TOO_SMALL, ir.I32)
             status = ir.select(ir.is_finite(error) | ~step.converged, status, Status.NOT_FINITE)
             status = ir.select(is_stuck, status, Status.MAX_STEPS)
@@ -122,7 +135,7 @@ class AdaptiveController(Controller):
 
     @property
     def rejected(self) -> ir.Node:
-        return self._attempts.get() - self.member.steps.get()
+        return self._budget.attempts.get() - self.member.steps.get()
 
     def _factor(self, squared_error: ir.Node, size: ir.Node, accepted: ir.Node) -> ir.Node:
         """The ratio of the next step to this one. No step grows just after a rejection."""

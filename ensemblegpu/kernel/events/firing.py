@@ -116,7 +116,8 @@ class Events:
         theta = ir.minimum(first, 1)
         offset = attempt.offset(theta)
         slack = 4 * member.clock.slack(offset)
-        is_first = {k: (at - theta) * attempt.size <= slack for k, at in where.items()}
+        apart = attempt.sharpened(slack)
+        is_first = {k: (at - theta) * attempt.size <= apart for k, at in where.items()}
         offset = ir.select(attempt.end - offset <= slack, attempt.end, offset)
         is_early, z = first <= 1, VectorVariable(step.z)
         with ir.when(is_early):

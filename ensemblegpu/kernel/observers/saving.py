@@ -48,10 +48,10 @@ class Saver(Observer):
 
     def cover(self, advance: Advance) -> None:
         clock, attempt = self._member.clock, advance.attempt
-        until, sampler = advance.offset - advance.slack, attempt.step.sampler
+        until, sampler = advance.offset - attempt.sharpened(advance.slack), attempt.step.sampler
         with ir.when(self._times.next.get() < until):
             at = advance.interpolant().at if sampler is None else sampler(advance.theta)
-            slack, per_offset = clock.slack(attempt.begin), 1 / attempt.size
+            slack, per_offset = attempt.sharpened(clock.slack(attempt.begin)), 1 / attempt.size
 
             def write() -> None:
                 distance = self._times.next.get() - attempt.begin
