@@ -71,19 +71,33 @@ class CudaKernel:
 
     @property
     def step_loop(self) -> list[Instruction]:
-        """The smallest loop with at least a third of the arithmetic of the loop that has most."""
-
-        def arithmetic(loop: list[Instruction]) -> int:
-            return sum(re.fullmatch("[FD](FMA|MUL|ADD)", i.opcode) is not None for i in loop)
-
-        loops = self.loops
-        most = max(map(arithmetic, loops), default=0)
-        return min((loop for loop in loops if 3 * arithmetic(loop) >= most), key=len, default=[])
+        """The usual path of the loop that is densest in arithmetic, of those that have much."""
+        paths = [_usual_path(loop) for loop in self.loops]
+        most = max(map(_arithmetic, paths), default=0)
+        busy = (path for path in paths if 5 * _arithmetic(path) >= most)
+        return max(busy, key=lambda path: _arithmetic(path) / len(path), default=[])
 
     @property
     def float64_instructions(self) -> list[Instruction]:
         pattern = re.compile(r"\bD(ADD|MUL|FMA|SETP|MNMX)\b|\.F64|64H\b")
         return [each for each in self.sass if pattern.search(each.text)]
+
+
+def _arithmetic(code: list[Instruction]) -> int:
+    return sum(re.fullmatch("[FD](FMA|MUL|ADD)", i.opcode) is not None for i in code)
+
+
+def _usual_path(loop: list[Instruction]) -> list[Instruction]:
+    """Without the side branches: what is jumped over, if it holds under half of the arithmetic."""
+    path, resume = [], 0
+    for each in loop:
+        if each.address < resume:
+            continue
+        path.append(each)
+        if each.opcode == "BRA" and (target := int(each.text.split()[-1], 16)) <= loop[-1].address:
+            passed = [x for x in loop if each.address < x.address < target]
+            resume = target if 2 * _arithmetic(passed) < _arithmetic(loop) else resume
+    return path
 
 
 @dataclass(frozen=True)

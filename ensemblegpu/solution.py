@@ -12,6 +12,7 @@ from .arguments.bare import require_bare
 from .arguments.hints import unknown_attribute
 from .arguments.labels import axis_labels, is_made_up, paired, positions
 from .backends import Device
+from .kernel.steppers.methods import AUTOMATIC, EXPLICIT_METHOD, STIFF_METHOD
 from .support.device_arrays import is_opencl_array, to_numpy
 from .support.dynamo import untraced
 from .support.extras import optional
@@ -42,12 +43,12 @@ class Solution:
         status: `(N,)`, `Status` codes.
         n_steps: `(N,)`, accepted steps.
         n_rejected: `(N,)`, rejected steps.
+        stiff: `(N,)`, whether each member was solved by a stiff method.
         n_events: For each event, `(N,)`: how often it fired, past its `record` too.
         summaries: For each name, `(N,)`.
         sensitivities: For each input, the derivatives of `y`, `y_final`, `t_final`, `t_events`
             and `summaries`, with the input's shape appended.
         seed: The seed of the noise.
-        method: The method's name.
         backend: The backend's name.
         device: The entry of `devices()` that it ran on, or a tuple of several.
     """
@@ -59,13 +60,14 @@ class Solution:
     status: Any
     n_steps: Any
     n_rejected: Any
+    stiff: Any
     n_events: list[Any]
     summaries: dict[str, Any]
     sensitivities: dict[str, Sensitivities]
     seed: int | None
-    method: str
     backend: str
     device: Device | tuple[Device, ...]
+    _method: str
     _t_events: list[Any]
     _y_events: list[Any]
     _members: range | np.ndarray
@@ -82,6 +84,18 @@ class Solution:
         if is_opencl_array(self.status):
             return (self.status >= 0).view(np.bool_)
         return self.status >= 0
+
+    @property
+    def method(self) -> str:
+        """The method's name. It is `"Tsit5+Rodas5P"` if only some members proved stiff."""
+        if self._method != AUTOMATIC:
+            return self._method
+        try:
+            stiff = to_numpy(self.stiff)
+        except TypeError:  # JAX is tracing it, so either may come.
+            stiff = np.array([False, True])
+        names = [EXPLICIT_METHOD] if not (stiff.size and stiff.all()) else []
+        return "+".join(names + [STIFF_METHOD] * bool(stiff.any()))
 
     @property
     def members(self) -> np.ndarray:
@@ -304,6 +318,7 @@ _PER_MEMBER: tuple[str, ...] = (
     "status",
     "n_steps",
     "n_rejected",
+    "stiff",
     "n_events",
     "summaries",
     "sensitivities",

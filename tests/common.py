@@ -38,3 +38,12 @@ def reference(fun, t_span, y0, args=(), **options):
 
 def close(actual, expected, tolerance):
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def solved(backend, problem, method=None, **options):
+    """A solve in which no member may fail."""
+    return eg.solve_ensemble(problem, method, backend=backend, on_failure="raise", **options)
+
+
+def final(backend, fun, t_span, y0, args=(), method=None, **options):
+    return solved(backend, eg.ODEProblem(fun, t_span, y0, args), method, **options).y_final[0]

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..execution import Progress
 from ..execution.job import Job
 from ..planning import derivatives
-from ..planning.derivatives import Cell
+from ..planning.derivatives import Cell, Group
 from ..planning.plan import Plan
 from ..running.runner import Buffers, Runner
 from .cotangents import Cotangents, Side
@@ -46,9 +48,11 @@ class Mode(ABC):
         self, members: range, cotangents: Cotangents, progress: Progress
     ) -> Iterator[Part]: ...
 
+    def runner(self, job: Job) -> Runner:
+        return replace(Runner.of(self.plan), jobs=[job], on_compile=None)
+
     def run(self, job: Job, members: range, progress: Progress) -> Buffers:
-        runner = replace(Runner.of(self.plan), jobs=[job], on_compile=None)
-        return runner.solve(members, progress, self.side.is_device).results[0]
+        return self.runner(job).solve(members, progress, self.side.is_device).results[0]
 
 
 class ForwardMode(Mode):
@@ -66,12 +70,25 @@ class ForwardMode(Mode):
         return super().bytes_per_member + 3 * sum(each.bytes_per_member for each in written)
 
     def parts(self, members: range, cotangents: Cotangents, progress: Progress) -> Iterator[Part]:
-        xp, count = self.side.xp, len(members)
+        block = slice(members.start, members.stop)
         for group, job in zip(self._groups, self._jobs, strict=True):
-            buffers, size = self.run(job, members, progress), len(group.cells)
-            total = xp.zeros((count, size))
-            for name, cotangent in cotangents.items():
-                weights = cotangent[members.start : members.stop].reshape(count, -1, 1)
-                tangents = buffers[f"d_{name}"].reshape(count, weights.shape[1], -1)[..., :size]
-                total += (weights * xp.where(weights != 0, tangents, 0)).sum(1, dtype=float)
-            yield Part(total, buffers)
+            yield self._weighed(group, self.run(job, members, progress), cotangents, block)
+
+    def stiff_parts(
+        self, members: range, rows: np.ndarray, cotangents: Cotangents, progress: Progress
+    ) -> Iterator[Part]:
+        """As `parts`, for some rows of the members, and by the stiff method from the start."""
+        side = self.side
+        for group, job in zip(self._groups, self._jobs, strict=True):
+            found = self.runner(job).solve_stiff(members, rows, progress)
+            buffers = {name: side.adopt(each) for name, each in found.items()}
+            yield self._weighed(group, buffers, cotangents, side.adopt(members.start + rows))
+
+    def _weighed(self, group: Group, buffers: Buffers, cotangents: Cotangents, rows: Any) -> Part:
+        xp, count, size = self.side.xp, len(buffers["status"]), len(group.cells)
+        total = xp.zeros((count, size))
+        for name, cotangent in cotangents.items():
+            weights = cotangent[rows].reshape(count, -1, 1)
+            tangents = buffers[f"d_{name}"].reshape(count, weights.shape[1], -1)[..., :size]
+            total += (weights * xp.where(weights != 0, tangents, 0)).sum(1, dtype=float)
+        return Part(total, buffers)

@@ -14,7 +14,6 @@ from ..errors import SolverError
 from ..execution import Progress
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
-from ..running.gathering import warn_of_discontinuities
 from ..running.runner import Buffers, Runner
 from ..solution import Solution
 from ..support.device_arrays import to_numpy
@@ -131,7 +130,7 @@ class Pullback:
         for gradients, buffers in self._mode.parts(members, cotangents, progress):
             parts.append(gradients)
             lost.append(weighed(doubts.strays(members, buffers), list(cotangents)))
-            doubts.note(members, buffers, lost[-1])
+            doubts.note(members, lost[-1])
         gradients = parts[0] if len(parts) == 1 else side.xp.concatenate(parts, axis=1)
         if len(rows := np.concatenate(lost)):
             gradients[side.adopt(rows)] = np.nan
@@ -160,7 +159,6 @@ class _Doubts:
         self._plan = plan
         self._solution = solution
         self._lost: set[int] = set()
-        self._discontinuities: np.ndarray | None = None
 
     def strays(self, members: range, buffers: Buffers) -> np.ndarray:
         """The rows that succeeded, but end otherwise or meet other events when solved again."""
@@ -171,19 +169,10 @@ class _Doubts:
             differs |= to_numpy(buffers[f"n_events{k}"]) != to_numpy(counts[block])
         return np.flatnonzero(differs & (status >= 0))
 
-    def note(self, members: range, buffers: Buffers, lost: np.ndarray) -> None:
+    def note(self, members: range, lost: np.ndarray) -> None:
         self._lost.update((members.start + lost).tolist())
-        if (found := to_numpy(buffers["discontinuity"])).max() >= 0:
-            if self._discontinuities is None:
-                self._discontinuities = np.full(self._plan.size, -1, np.int32)
-            seen = self._discontinuities[members.start : members.stop]
-            np.maximum(seen, found, out=seen)
 
     def report(self) -> None:
-        if self._discontinuities is not None:
-            warn_of_discontinuities(
-                self._plan.translation, [{"discontinuity": self._discontinuities}]
-            )
         if self._lost:
             message = (
                 f"the gradients of {len(self._lost):,} members, such as member {min(self._lost)}, "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from ..execution import Progress
 from ..execution.job import Job
 from ..ir.core.launch import Output
-from ..kernel.adjoint.probe import PROBE, Probe, Run
+from ..kernel.adjoint.probe import PROBE, Probe, Run, moves_of
 from ..kernel.adjoint.storage import Limits
 from ..kernel.adjoint.sweep import USUAL_TAPE, Adjoint, build_adjoint
 from ..kernel.analysis.switches import find_switches
@@ -25,12 +25,11 @@ from ..kernel.spec import HandOver, Route
 from ..kernel.vectors import LONGEST_UNROLLED
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
-from ..planning.reading import Reading
-from ..running.runner import Runner
+from ..running.runner import Buffers, Runner
 from ..solution import Solution
-from ..support.device_arrays import to_numpy
+from ..support.device_arrays import put_rows, to_numpy
 from .cotangents import Cotangents, Side
-from .modes import Mode, Part
+from .modes import ForwardMode, Mode, Part
 
 # Past these numbers of instructions, LLVM and ptxas take seconds. A CPU thread has a tape of its
 # own, which stays in the cache: one for each member would cost more in page faults than the steps.
@@ -49,7 +48,7 @@ class ReverseMode(Mode):
         self._solution = solution
         self._on_host = Runner.of(plan).runtimes()[0].uses_host_memory
         self._width = reading.spec.states + len(integrals_of(reading.spec.summaries))
-        runs = tuple(_runs(reading, cells))
+        runs = tuple(_runs(plan, cells))
         self._probe = Probe(runs=runs, shares_arrays=2 * self._width > LONGEST_UNROLLED)
 
     @property
@@ -69,11 +68,37 @@ class ReverseMode(Mode):
         while True:
             buffers = self.run(self.job(cotangents, attempts), members, progress)
             if not buffers["ran_out"].any():
+                self._add_stiff_members(buffers, members, cotangents, progress)
                 yield Part(buffers["gradient"], buffers)
                 return
             # This ends, since `max_steps` ends a member.
             attempts *= _GROWTH
             progress.move_to(done)
+
+    def _add_stiff_members(
+        self, buffers: Buffers, members: range, cotangents: Cotangents, progress: Progress
+    ) -> None:
+        """The stiff method has no adjoint, so forward mode serves those that need it."""
+        rows, first = np.flatnonzero(to_numpy(buffers["status"]) == HandOver.STIFF), 0
+        if not len(rows):
+            return
+        where, status = self.side.adopt(rows), to_numpy(self._solution.status)[members.start + rows]
+        expected = {"status": status} | {
+            f"n_events{k}": to_numpy(counts)[members.start + rows]
+            for k, counts in enumerate(self._solution.n_events)
+        }
+        found = dict(expected)
+        for gradients, own in self._forward.stiff_parts(members, rows, cotangents, progress):
+            buffers["gradient"][where, first : (first := first + gradients.shape[1])] = gradients
+            # What any group finds otherwise is kept, for the caller to doubt.
+            for name, wanted in expected.items():
+                found[name] = np.where(found[name] == wanted, to_numpy(own[name]), found[name])
+        for name, values in found.items():
+            put_rows(buffers[name], rows, values)
+
+    @cached_property
+    def _forward(self) -> ForwardMode:
+        return ForwardMode(self.plan, self.side, self.cells)
 
     def job(self, cotangents: Cotangents, attempts: int, route: Route = frozenset()) -> Job:
         """One that has room for this many attempted steps."""
@@ -88,21 +113,23 @@ class ReverseMode(Mode):
         bindings = tuple(plan.values.bindings.items())
         key = (reading.key, bindings, self._probe, weighed, limits, route)
         if not (slot := _built(key)):
-            has_t_eval = "y" in weighed
+            # The extremes of a noisy path are drawn between its outputs.
+            is_drawn = reading.spec.diffusion and any(x.is_extremum for x in reading.spec.summaries)
+            has_t_eval = "y" in weighed or (reading.spec.has_t_eval and bool(is_drawn))
             spec = replace(
                 reading.spec, bindings=bindings, directions=self._probe, has_t_eval=has_t_eval
             )
             slot.append(build_adjoint(spec.after(route), weighed, limits))
         adjoint = slot[0]
 
-        kept = ("status", "n_events", "discontinuity")
+        kept = ("status", "n_events")
         written = {n: x for n, x in outputs(reading.spec, 0, 1).items() if n.startswith(kept)}
         written["gradient"] = Output((len(self.cells),), reading.real.dtype)
         written["ran_out"] = Output((), np.dtype(np.int8), 0)
         for shelf, entries in ((adjoint.tape, length), (adjoint.checkpoints, count)):
             for name, (stored, width) in shelf.items():
                 written[name] = Output((entries, width), stored.dtype, scratch=True)
-        shared = {PROBE: _probe(len(self.cells)), "tape_length": length, "checkpoint_count": count}
+        shared = {PROBE: self._moves(), "tape_length": length, "checkpoint_count": count}
         shared |= {f"{name}_items": math.prod(x.shape[1:]) for name, x in cotangents.items()}
         rows = {f"cotangent_{name}": each for name, each in cotangents.items()}
         values = plan.values
@@ -110,8 +137,14 @@ class ReverseMode(Mode):
         shared, rows = values.shared | shared, values.per_member | rows
         return Job(key, lambda: adjoint.kernel, shared, rows, written, variant)
 
+    def _moves(self) -> np.ndarray:
+        moves = _probe(len(self.cells)).copy()
+        for run in (each for each in self._probe.runs if each.is_scaled):
+            values = to_numpy(self.plan.values.shared[run.buffer]).ravel()
+            moves[run.column :][: run.length] *= moves_of(values[run.first :][: run.length])
+        return moves
+
     def _variant(self, cotangents: Cotangents, attempts: int, route: Route) -> Job | None:
-        """The stiff method has no adjoint."""
         return None if HandOver.STIFF in route else self.job(cotangents, attempts, route)
 
 
@@ -131,10 +164,14 @@ def _probe(size: int) -> np.ndarray:
     return (uniform + np.copysign(0.75, uniform)) / math.sqrt(size)
 
 
-def _runs(reading: Reading, cells: Sequence[Cell]) -> Iterator[Run]:
+def _runs(plan: Plan, cells: Sequence[Cell]) -> Iterator[Run]:
     """The cells are sorted."""
+    reading = plan.translation.reading
     inputs = reading.reader.inputs
     for (buffer, lag), run in groupby(enumerate(cells), lambda x: (x[1][0], x[1][1] - x[0])):
         columns = [column for column, _ in run]
         size = inputs[buffer].values.size if buffer in inputs else reading.spec.states
-        yield Run(buffer, columns[0] + lag, len(columns), columns[0], len(columns) == size)
+        is_shared = buffer in inputs and not inputs[buffer].swept
+        yield Run(
+            buffer, columns[0] + lag, len(columns), columns[0], len(columns) == size, is_shared
+        )

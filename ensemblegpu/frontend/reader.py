@@ -143,8 +143,9 @@ class ModelReader:
         swept: Mapping[str, np.ndarray] = MappingProxyType({}),
         differentiated: Sequence[str] = (),
         textures: bool = False,
+        gauges: bool = False,
     ) -> None:
-        self._real, self._use_textures = real, textures
+        self._real, self._use_textures, self._has_gauges = real, textures, gauges
         self._model, self._tfirst = functions[0], tfirst
         with exclusively():
             self._inputs = Inputs(args, functions, swept, differentiated)
@@ -292,7 +293,10 @@ class ModelReader:
             builder, attempts = ir.Builder(), attempts + 1
             token = ir.active_builder.set(builder)
             try:
-                with exclusively(), Trace(real, self._inputs, use_textures) as trace:
+                with (
+                    exclusively(),
+                    Trace(real, self._inputs, use_textures, self._has_gauges) as trace,
+                ):
                     return self._trace(trace, target)
             except Specialise as need:
                 if not self._inputs.fix(need.cells, attempts):

@@ -30,7 +30,7 @@ from .core.builder import (
 from .core.hoist import hoist_invariants
 from .core.interpreter import interpret, interpret_kernel
 from .core.leaves import FALSE, MEMBER, TRUE, argument, buffer, const, is_const, texture
-from .core.measure import code_size, run_cost
+from .core.measure import code_size, run_cost, without_rare
 from .core.nodes import (
     BOOL,
     F32,

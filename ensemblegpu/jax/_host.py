@@ -6,6 +6,7 @@ import copy
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,13 +64,22 @@ class HostSolve:
             _sweep=sweep,
         )
 
-    def solve(self, traced: Traced) -> list[Any]:
+    def solve(self, traced: Traced, *, is_differentiated: bool = False) -> list[Any]:
         with self._lock:
-            return split(solve_plan(self._plan(self._translation, traced)))[1]
+            translation = self._for_derivatives if is_differentiated else self._translation
+            return split(solve_plan(self._plan(translation, traced)))[1]
+
+    @cached_property
+    def _for_derivatives(self) -> Translation:
+        translation = copy.copy(self._translation)
+        reading = translation.reading = copy.copy(translation.reading)
+        reading.spec = reading.spec.for_derivatives()
+        reading.key = reading.spec.key()
+        return translation
 
     def differentiated(self, names: Sequence[str]) -> Translation:
         """What `gradients` needs for these inputs. One that has no derivative is refused now."""
-        translation = copy.copy(self._translation)
+        translation = copy.copy(self._for_derivatives)
         if translation.options.executor is not None:
             raise ValueError("a gradient is taken in one process: leave out executor")
         # The forward pass has reported the failures.

@@ -13,7 +13,7 @@ from ..sweep import Column, Sweep
 from ._callbacks import is_traced
 
 _ARRAYS = ("t", *_PER_MEMBER)
-_LABELS = ("seed", "method", "backend", "device", "_paths", "_state_names")
+_LABELS = ("seed", "_method", "backend", "device", "_paths", "_state_names")
 _INDICES = ("_members", "_kept_rows")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -75,23 +76,24 @@ class _Operation:
     def apply(self) -> list[Any]:
         if not self._traced:
             return self._solve({})
-        function = jax.custom_vjp(self._solve)
+        function = jax.custom_vjp(lambda traced: self._solve(traced))
         function.defvjp(self._forward, self._backward, symbolic_zeros=True)
         rows = (axes_of(x)[0] for i, x in self._traced.items() if i < self._call.swept)
         return on_whole_arrays(function, self._traced, [next(filter(None, rows), None)])
 
-    def _solve(self, traced: dict[int, Any]) -> list[Any]:
+    def _solve(self, traced: dict[int, Any], *, is_differentiated: bool = False) -> list[Any]:
         def describe() -> list[Any]:
             size = len(self.host.skeleton)
             return [shape_and_dtype((size, *x.shape[1:]), x.dtype) for x in self.host.empties]
 
-        return call_for_each_item(self.host.solve, describe, traced)
+        solve = partial(self.host.solve, is_differentiated=is_differentiated)
+        return call_for_each_item(solve, describe, traced)
 
     def _forward(self, primals: dict[int, Any]) -> tuple[list[Any], Any]:
         traced = {i: primal.value for i, primal in primals.items()}
         # As keys, the positions stay Python integers through any transformation.
         wrt = {i: None for i, primal in primals.items() if primal.perturbed}
-        return self._solve(traced), (traced, wrt)
+        return self._solve(traced, is_differentiated=True), (traced, wrt)
 
     def _backward(self, residuals: Any, cotangents: Sequence[Any]) -> tuple[dict[int, Any]]:
         traced, wrt = residuals

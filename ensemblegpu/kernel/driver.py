@@ -20,12 +20,10 @@ from .control.adaptive import AdaptiveController
 from .control.controller import FastPath
 from .control.fixed import FixedController
 from .control.segments import find_segments
-from .events.edges import fire_at_edge
 from .events.firing import Events, Roots
 from .inputs import bind_inputs
 from .member import Member
 from .model.system import System
-from .observers.discontinuities import DiscontinuityWatch
 from .observers.extrema import Extremum
 from .observers.integrals import Integral, with_integrands
 from .observers.noisy_extrema import NoisyExtremum
@@ -36,16 +34,14 @@ from .sensitivities.tangents import Tangents
 from .spec import Spec
 from .steppers.stepper import stepper_class
 from .steps import Advance, Attempt
+from .switches.crossing import Switches
+from .switches.modes import Modes
+from .switches.sliding import Sliding
+from .switches.surfaces import Surfaces
 from .tolerances import Tolerances
 from .vectors import Vector, VectorVariable
 
-OBSERVERS: tuple[type[Observer], ...] = (
-    Saver,
-    Extremum,
-    NoisyExtremum,
-    Integral,
-    DiscontinuityWatch,
-)
+OBSERVERS: tuple[type[Observer], ...] = (Saver, Extremum, NoisyExtremum, Integral)
 
 AnyDriver = TypeVar("AnyDriver", bound="Driver")
 
@@ -87,7 +83,22 @@ class Driver:
     def __init__(self, spec: Spec, make_system: Callable[..., System] = System) -> None:
         self.spec = spec
         self.clock = Clock(spec.real, has_grid=not spec.adaptive)
-        self.system = _system(spec, make_system)
+        self._rhs = with_integrands(spec.rhs, spec.summaries)
+        mass_matrix, model = _mass_matrix(spec, self._rhs.width), self._rhs
+        self._modes = self._sliding = None
+        if spec.locates_switches and (modes := Modes(spec, self._rhs)).size:
+            self._modes = modes
+            self._sliding = Sliding(modes, mass_matrix) if modes.slides else None
+            model = self._sliding.field if self._sliding else modes.held(self._rhs)
+        self.system = make_system(
+            model,
+            spec.states,
+            spec.directions,
+            mass_matrix=mass_matrix,
+            diffusion=spec.diffusion,
+            noise_shape=spec.noise_shape,
+            stratonovich=spec.stratonovich,
+        )
         self.system.time_window = self.clock.limits
         family = stepper_class(spec.method)
         self.stepper = family(
@@ -95,7 +106,7 @@ class Driver:
         )
 
     def start(self) -> None:
-        spec = self.spec
+        spec = self._modes.held_spec() if self._modes else self.spec
         z, failed = _initial_state(spec, self.system)
         member = self.member = Member(self.stepper, self.clock, z)
         tangents = Tangents(member, can_terminate=any(event.terminal for event in spec.events))
@@ -103,21 +114,31 @@ class Driver:
         member.fail_if(~member.x.is_finite(), Status.NOT_FINITE)
         self.stepper.start()
         observers = [each for kind in OBSERVERS for each in kind.all_of(spec, member, tangents)]
-        events = Events(member, tangents, spec.events, observers)
+        for saver in (each for each in observers if isinstance(each, Saver)):
+            saver.audience = observers
+        surfaces = self.switches = None
+        if self._modes:
+            surfaces = Surfaces(member, self._modes, self._sliding)
+            self.switches = Switches(member, tangents, self._modes, surfaces, observers)
+            member.jumping = surfaces.jumping
+        events = Events(member, tangents, spec.events, observers, self.switches)
         event_times = [trigger.timeline for trigger in events.timed.values()]
-        segments = find_segments(spec, member, tangents, event_times, observers)
+        segments = find_segments(self.spec, self._rhs, member, tangents, event_times, observers)
         self.tangents, self.observers = tangents, observers
         self.events, self.segments = events, segments
 
         if segments:
             segments.enter()
-        member.settle()
+        if surfaces:
+            surfaces.begin()
+        else:
+            member.settle()
         for observer in observers:
             observer.begin()
         shifts = tangents.leave_start()
         events.begin()
         if segments and events.timed:
-            segments.enter()
+            segments.enter_again()
         member.restart()
         for observer in observers:
             observer.on_jump(Jump.STATE, shifts)
@@ -138,7 +159,7 @@ class Driver:
             controller.check_progress(attempt)
 
     def accept(self, attempt: Attempt) -> None:
-        """Move to the step's first root or its end, fire the events there, and restart."""
+        """Move to the step's first root or switch, or its end. Fire what is due, and restart."""
         advance, roots = self.events.locate(attempt)
         for observer in self.observers:
             observer.cover(advance)
@@ -147,16 +168,22 @@ class Driver:
             observer.on_arrival()
         has_landed = advance.offset >= self._stop if self.segments else ir.FALSE
         has_fired = self.events.fire(advance, roots, has_landed)
+        if self.segments and self.switches:  # Crossing a switch may have taken it to the stop.
+            has_landed = self.member.s.get() >= self._stop
         with ir.when((has_landed | has_fired) & self.member.running.get()):
             if self.segments:
                 with ir.when(has_landed):
                     self.segments.cross(self.observers)
             self.member.restart()
-            self.controller.restart()
+            self.controller.restart(advance.z)
+        if self.switches:
+            self.controller.excuse(roots.is_at_switch & self.switches.was_timed.get())
+            self.switches.carry_on()
         self.controller.accept(attempt, advance.theta)
 
     def finish(self) -> None:
-        fire_at_edge(self.spec, self.member, self.events)
+        if self.spec.adaptive:
+            self.events.fire_at_edge(self.controller.has_stalled)
         member, shifts = self.member, self.tangents.shifts_of_end()
         end = End(self.tangents.at_moving_time(shifts), shifts)
         self.events.finish()
@@ -186,7 +213,7 @@ class Driver:
         member = self.member
         member.move(advance)
         if self.stepper.is_stiff and (self.system.directions or self.events.roots):
-            with ir.when(roots.is_early | (advance.offset >= self._stop)):
+            with ir.when(roots.is_early | roots.is_at_switch | (advance.offset >= self._stop)):
                 member.calibrate_velocity(advance)
         if self.system.mass_matrix is not None and self.events.roots:
             # The interpolant keeps to the constraints only within the tolerances.
@@ -194,21 +221,13 @@ class Driver:
                 member.settle()
 
 
-def _system(spec: Spec, make_system: Callable[..., System]) -> System:
-    model = with_integrands(spec.rhs, spec.summaries)
-    mass_matrix = None
-    if spec.mass_matrix is not None:
-        mass_matrix = np.eye(model.width)
-        mass_matrix[: spec.states, : spec.states] = spec.mass_matrix
-    return make_system(
-        model,
-        spec.states,
-        spec.directions,
-        mass_matrix=mass_matrix,
-        diffusion=spec.diffusion,
-        noise_shape=spec.noise_shape,
-        stratonovich=spec.stratonovich,
-    )
+def _mass_matrix(spec: Spec, width: int) -> np.ndarray | None:
+    """That of x, in which an integral has a unit row."""
+    if spec.mass_matrix is None:
+        return None
+    matrix = np.eye(width)
+    matrix[: spec.states, : spec.states] = spec.mass_matrix
+    return matrix
 
 
 def _initial_state(spec: Spec, system: System) -> tuple[Vector, ir.Node]:

@@ -40,6 +40,8 @@ class _Binder(ir.Rewriter):
         self._bindings = bindings
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
+        if old.op is Op.GAUGE:
+            return args[0]
         if MEMBER_INDEX in self._bindings:
             args = [self._member() - ir.MEMBER if x is FIRST_MEMBER else x for x in args]
         if old.op is not Op.READ or args[0].attr not in self._bindings:

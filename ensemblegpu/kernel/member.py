@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
 from .. import ir
 from ..status import Status
 from .clock import Clock
@@ -19,6 +22,7 @@ class Member:
     Attributes:
         s: The offset reached.
         z, slope: The stepper's vector there, and its right-hand side.
+        jumping: Wraps whatever changes the state or the time at once, so that any modes follow.
     """
 
     def __init__(self, stepper: Stepper, clock: Clock, z: Vector) -> None:
@@ -32,6 +36,7 @@ class Member:
         self.status = ir.variable(Status.SUCCESS, ir.I32)
         self.running = ir.variable(clock.start < clock.end)
         self.steps = ir.variable(0, ir.I32)
+        self.jumping: Callable[[], AbstractContextManager[None]] = nullcontext
         self._velocity_bias = None
         if stepper.is_stiff:
             self._velocity_bias = VectorVariable(z.filled(self.system.width, self.zero))

@@ -9,7 +9,7 @@ the same pair of samples are still found. A root is then closed in on by the sec
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -25,11 +25,11 @@ from .steps import Attempt
 Signal = Callable[[ir.Node], ir.Node]
 
 _DEGREE = 5
-_POINTS = [(1 - math.cos(math.pi * i / _DEGREE)) / 2 for i in range(_DEGREE + 1)]
+POINTS = [(1 - math.cos(math.pi * i / _DEGREE)) / 2 for i in range(_DEGREE + 1)]
 _TO_BERNSTEIN = np.linalg.inv(
     [
         [math.comb(_DEGREE, j) * x**j * (1 - x) ** (_DEGREE - j) for j in range(_DEGREE + 1)]
-        for x in _POINTS
+        for x in POINTS
     ]
 )
 # The second and third coefficients, from the sums and the differences of opposite samples.
@@ -38,11 +38,15 @@ _OF_EVEN, _OF_ODD = (
 )
 _TO_LAST_CHEBYSHEV = [0.5 / _DEGREE, -1 / _DEGREE, 1 / _DEGREE]
 # The coefficient of x^2 in the even part of the samples, from the outer and the inner pair.
-_TO_BEND = [sign / (2 * _POINTS[2] * _POINTS[3]) for sign in (1, -1)]
+_TO_BEND = [sign / (2 * POINTS[2] * POINTS[3]) for sign in (1, -1)]
 
 # By the last Chebyshev coefficient over the largest sample: past the first bound a window is
 # halved, and below the others the next is two or ten times as wide.
 _RESOLVED, _WELL_RESOLVED, _POLYNOMIAL = 0.03, 1e-3, 2e-6
+# A corner at which a signal touches zero, as |x| does, may hide between the samples. Wherever it
+# lies, some sample is then within ten misfits of zero, or the other tests find it.
+_CORNER_MISFITS = 12
+_CORNERS = frozenset({Op.ABS, Op.SQRT, Op.HYPOT, Op.POW, Op.SELECT, Op.CALL, Op.IF, *ir.EXTREMES})
 # A signal that is rounding noise is never resolved, so a step may go this fine only so often.
 _FINE, _MOST_FINE_WINDOWS = 2.0**-16, 1000
 # Secants converge in about five tries. After twice that, every other try is a bisection, and the
@@ -88,8 +92,8 @@ class _Met(NamedTuple):
 class Scanner:
     """Scans one signal, step after step. Declared in the kernel's `start`."""
 
-    def __init__(self, member: Member, direction: int) -> None:
-        self._member = member
+    def __init__(self, member: Member, direction: int, *, has_corners: bool = False) -> None:
+        self._member, self._has_corners = member, has_corners
         self._direction = direction
         # It carries over, so that a signal faster than the states is followed as the steps grow.
         self._window = ir.variable(member.zero)
@@ -131,7 +135,7 @@ class Scanner:
         surface: Surface | None,
     ) -> None:
         zero, eps, per_offset = self._member.zero, self._member.clock.eps, 1 / attempt.size
-        elapsed = ir.minimum(abs(attempt.begin) * per_offset, _MOST_ELAPSED[zero.type])
+        elapsed = elapsed_steps(attempt)
         window = self._window.get()
         width = ir.variable(ir.select(window > 0, window * per_offset, 1))
         near_value, bend, scanning = ir.variable(value), ir.variable(zero), ir.variable(ir.TRUE)
@@ -141,12 +145,12 @@ class Scanner:
         with ir.repeat_while(scanning, trips=1):
             a, first = met.near.get(), near_value.get()
             b = ir.minimum(a + width.get(), last)
-            thetas = [a, *(ir.op(Op.FMA, x, b - a, a) for x in _POINTS[1:-1]), b]
+            thetas = [a, *(ir.op(Op.FMA, x, b - a, a) for x in POINTS[1:-1]), b]
             samples = [signal(theta) for theta in thetas[1:]]
             if surface is not None:
                 samples = [surface.flatten(sample, ir.equal(first, 0)) for sample in samples]
-            fit = _Fit([first, *samples], eps)
-            is_finest = (b - a <= 8 * eps * (elapsed + a + eps)) | (allowance.get() <= 0)
+            fit = Fit([first, *samples], eps, has_corners=self._has_corners)
+            is_finest = is_finest_window(a, b, elapsed) | (allowance.get() <= 0)
             allowance.set(allowance.get() - ir.cast(b - a < _FINE, ir.I32))
             is_taken = fit.is_settled | is_finest
 
@@ -178,7 +182,22 @@ class Scanner:
 
         self._window.set(width.get() * attempt.size)
         with ir.when(met.found.get()):
-            _close_in(signal, bracket, bend.get(), elapsed, eps)
+            close_in(signal, bracket, bend.get(), elapsed, eps)
+
+
+def may_have_corners(nodes: Iterable[ir.Node]) -> bool:
+    """Whether a signal that is computed by these may."""
+    return any(node.op in _CORNERS for node in nodes)
+
+
+def elapsed_steps(attempt: Attempt) -> ir.Node:
+    """How many steps of this size would fit before it, which says how finely theta is resolved."""
+    return ir.minimum(abs(attempt.begin) * (1 / attempt.size), _MOST_ELAPSED[attempt.size.type])
+
+
+def is_finest_window(a: ir.Node, b: ir.Node, elapsed: ir.Node) -> ir.Node:
+    eps = a.type.eps
+    return b - a <= 8 * eps * (elapsed + a + eps)
 
 
 class Surface:
@@ -203,10 +222,12 @@ class Surface:
         return ir.select(ir.equal(value, 0), barred, 0)
 
 
-class _Fit:
+class Fit:
     """What the samples of one window say."""
 
-    def __init__(self, samples: Sequence[ir.Node], eps: float) -> None:
+    def __init__(
+        self, samples: Sequence[ir.Node], eps: float, *, has_corners: bool = False
+    ) -> None:
         self._samples = samples
         leading = ir.select(ir.equal(samples[0], 0), samples[1], samples[0])
         self.side = ir.select(ir.equal(leading, 0), 0, ir.op(Op.COPYSIGN, 1, leading))
@@ -219,7 +240,7 @@ class _Fit:
         signed = [self.side * sample for sample in samples]
         even, odd = ([signed[i] + sign * signed[-1 - i] for i in range(3)] for sign in (1, -1))
         self.bend = self.side * _dot(_TO_BEND, even[::2])
-        largest = reduce(ir.maximum, sizes)
+        largest = self.largest = reduce(ir.maximum, sizes)
         misfit = abs(_dot(_TO_LAST_CHEBYSHEV, odd))
         margin = misfit - 64 * eps * largest
         parts = [(_dot(a, even), _dot(b, odd)) for a, b in zip(_OF_EVEN, _OF_ODD, strict=True)]
@@ -228,6 +249,9 @@ class _Fit:
         comes_back = reduce(ir.Node.__or__, [a & ~b for a, b in pairwise(beyond)])
         is_simple = (misfit <= _RESOLVED * largest) & ~comes_back & ir.unequal(self.side, 0)
         nearest = reduce(ir.minimum, signed[1:])
+        if has_corners:
+            closest = ir.minimum(nearest, ir.select(sizes[0] > 0, sizes[0], math.inf))
+            is_simple = is_simple & ~((nearest > 0) & (closest < _CORNER_MISFITS * margin))
         is_far = ir.equal(ir.minimum(nearest, sizes[0]), math.inf) & ~self.has_nan
         self.is_settled = is_simple | ir.equal(total, 0) | is_far
         growth = ir.select(misfit > _WELL_RESOLVED * largest, ir.const(1, total.type), 2)
@@ -238,7 +262,7 @@ class _Fit:
         """Theta and value before the first sample that has crossed and at it, and the square of
         the share of the window that lies between the two."""
         points = pairwise(zip(thetas, self._samples, strict=True))
-        shares = [ir.const((b - a) ** 2, self.side.type) for a, b in pairwise(_POINTS)]
+        shares = [ir.const((b - a) ** 2, self.side.type) for a, b in pairwise(POINTS)]
         gaps = [
             (*before, *after, share) for (before, after), share in zip(points, shares, strict=True)
         ]
@@ -247,6 +271,19 @@ class _Fit:
             has_crossed = self.side * gap[3] <= 0
             chosen = [ir.select(has_crossed, *pair) for pair in zip(gap, chosen, strict=True)]
         return chosen
+
+
+def bounds(samples: Sequence[ir.Node]) -> tuple[ir.Node, ir.Node]:
+    """The least and the most that a signal is likely to be between its samples at the `POINTS`."""
+    even, odd = ([samples[i] + sign * samples[-1 - i] for i in range(3)] for sign in (1, -1))
+    misfit = abs(_dot(_TO_LAST_CHEBYSHEV, odd))
+    pairs = zip(_OF_EVEN, _OF_ODD, strict=True)
+    inner = [(_dot(a, even), abs(_dot(b, odd)) + misfit) for a, b in pairs]
+    ends = [samples[0], samples[-1]]
+    return (
+        reduce(ir.minimum, [middle - spread for middle, spread in inner] + ends),
+        reduce(ir.maximum, [middle + spread for middle, spread in inner] + ends),
+    )
 
 
 def _dot(weights: Sequence[float], values: Sequence[ir.Node]) -> ir.Node:
@@ -260,7 +297,7 @@ def _parabola_root(near: ir.Node, far: ir.Node, bend: ir.Node) -> ir.Node:
     return 2 * near / (ir.op(Op.COPYSIGN, reach, near) - slope)
 
 
-def _close_in(
+def close_in(
     signal: Signal, bracket: Sequence[ir.Variable], bend: ir.Node, elapsed: ir.Node, eps: float
 ) -> None:
     """Shrink the bracket to a few ulp of the time: by a parabola, then by secants."""

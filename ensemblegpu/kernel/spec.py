@@ -13,10 +13,7 @@ from .. import ir
 from .inputs import MEMBER_INDEX, Binding
 from .model.directions import Directions
 from .model.model import Model
-from .steppers.methods import Method, find_method
-
-# The default method is the first of these, and the second for members that prove stiff.
-EXPLICIT_METHOD, STIFF_METHOD = "Tsit5", "Rodas5P"
+from .steppers.methods import STIFF_METHOD, Method, find_method
 
 
 class HandOver(IntEnum):
@@ -122,9 +119,20 @@ class Spec:
         return self.rhs.width
 
     @property
+    def models(self) -> list[Model]:
+        """All the user's functions."""
+        of_events = [x for each in self.events for x in (each.condition, each.times, each.affect)]
+        of_summaries = [each.model for each in self.summaries]
+        return [x for x in (self.rhs, self.diffusion, self.initial, *of_events, *of_summaries) if x]
+
+    @property
     def hands_over(self) -> bool:
         """Whether its kernel may end a member with a `HandOver`."""
         return self.detects_stiffness or (self.locates_switches and not self.slides)
+
+    def for_derivatives(self) -> Spec:
+        """Fixed steps too must end at a switch, if its time is to move with the inputs."""
+        return replace(self, locates_switches=self.diffusion is None)
 
     def after(self, route: Route) -> Spec:
         """The spec for members that have been handed over so, from all over the ensemble."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from .. import ir
@@ -14,21 +15,37 @@ _RECIPROCAL_SEED = {ir.F32: 0x7EF311C7, ir.F64: 0x7FDE623822FC16E6}
 
 
 class Tolerances:
-    """Reads the argument `rtol`, and the input `atol`, which has an item for each of x."""
+    """Reads the argument `rtol`, and the input `atol`, which has an item for each of x.
+
+    Attributes:
+        ceilings: The absolute tolerances as they were given, for x and for each sensitivity. That
+            of a sensitivity is less if its input is large, since it is a change per unit of that.
+        absolute: Gives those that hold now. They are the ceilings unless they follow the scales.
+    """
 
     def __init__(self, system: System) -> None:
-        self._system = system
-        self.rtol = ir.argument("rtol", system.real)
-        self._atol = Vector(system.width, system.real, ir.buffer("atol", system.real).__getitem__)
+        self._system, real = system, system.real
+        self.rtol = ir.argument("rtol", real)
+        atol = Vector(system.width, real, ir.buffer("atol", real).__getitem__)
+        self.ceilings = [atol]
+        for d in range(len(system.directions)):
+            per_unit = 1 / ir.maximum(system.directions.size(d, real), 1)
+            self.ceilings.append((atol * per_unit).map(lambda x: ir.maximum(x, real.tiny)))
+        self.absolute: Callable[[], list[Vector]] = lambda: self.ceilings
 
     def weights(self, z: Vector, other: Vector | None = None) -> list[Vector]:
         """1 / (atol + rtol |z|), to 0.3%, for x and for each sensitivity that `z` holds."""
+        return self.weights_with(self.absolute(), z, other)
+
+    def weights_with(
+        self, absolute: Sequence[Vector], z: Vector, other: Vector | None = None
+    ) -> list[Vector]:
         size = (
             z.map(abs) if other is None else z.map(lambda a, b: ir.maximum(abs(a), abs(b)), other)
         )
         return [
-            part.map(lambda x, atol: _reciprocal(ir.op(Op.FMA, self.rtol, x, atol)), self._atol)
-            for part in size.split(self._system.width)
+            part.map(lambda x, atol: _reciprocal(ir.op(Op.FMA, self.rtol, x, atol)), each)
+            for part, each in zip(size.split(self._system.width), absolute, strict=False)
         ]
 
     def squared_norm(self, error: Vector, weights: list[Vector]) -> ir.Node:

@@ -210,3 +210,11 @@ class VectorVariable:
         else:
             for variable, item in zip(self._variables[offset:], list(value), strict=False):
                 variable.set(item)
+
+    def put(self, index: Index, value: ir.Node) -> None:
+        """Replace one item. Only a long vector takes a run-time index."""
+        if self._memory is not None:
+            self._memory[index] = value
+        else:
+            assert isinstance(index, int)
+            self._variables[index].set(value)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .. import ir
+from ..kernel.analysis.obstacles import find_bisection, find_moving_jump, place_of
 from ..kernel.model.directions import ChosenDirections, Directions
-from ..kernel.model.model import Model
-from ..kernel.vectors import Vector
 from ..support.warning import warn
 from .reading import Reading
 from .start import is_start_name, items_named
@@ -42,6 +41,8 @@ def locate(reading: Reading, names: Sequence[str]) -> dict[str, Located]:
     found = {name: _locate(reading, name) for name in names}
     for name, (_, cells) in found.items():
         _refuse_if_undefined(reading, name, cells)
+    if found:
+        _refuse_if_hidden(reading, found)
     method, is_timed = reading.spec.method, any(each.timed for each in reading.spec.summaries)
     if found and is_timed and method.capabilities.stiff and method.order < 3:
         warn(
@@ -104,11 +105,6 @@ def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> 
             refuse(f"events[{k}] is a StepEvent, which fires wherever a step ends. Use an Event")
         if spec.diffusion and event.kind == "root":
             refuse(f"events[{k}] is an Event, and a noisy path's crossing time has no derivative")
-        if event.condition and _is_moving_flag(event.condition, cells):
-            refuse(
-                f"the condition of events[{k}] only jumps, so it has no slope to tell how its time "
-                "moves. Write one that passes through zero, such as y[0] - 1"
-            )
         if spec.diffusion and event.times and _depends(event.times.function, cells):
             refuse(f"it moves the time of events[{k}], and a noisy path has no derivative in time")
     if spec.diffusion:
@@ -118,19 +114,22 @@ def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> 
             refuse("it moves a switch in the diffusion, and a noisy path has no derivative in time")
 
 
-def _is_moving_flag(condition: Model, cells: Sequence[Cell]) -> bool:
-    def slope(t: ir.Node, y: Vector) -> tuple[Vector, ir.Node]:
-        return condition.along((t, y), (t, y))[1], ir.FALSE
-
-    if not ir.is_const(
-        Model.define("slope", condition.real, [condition.width], slope).formulas[0], 0
-    ):
-        return False
-    states = condition.function.params[1:]
-    if any(arg in states for node in ir.walk(condition.function.body) for arg in node.args):
-        return True
-    switch = condition.next_switch
-    return switch is not None and _depends(switch, cells)
+def _refuse_if_hidden(reading: Reading, inputs: Mapping[str, Located]) -> None:
+    """Refuse the decisions by which an input acts with no slope to show it."""
+    spec, buffers = reading.spec, {buffer for each in inputs.values() for buffer, _ in each.cells}
+    for model in spec.models:
+        if (node := find_bisection(model.function, buffers)) is not None:
+            raise ValueError(
+                f"the derivatives are not known: {place_of(node)} narrows a bracket, as "
+                "a bisection does, and what that finds has no slope. End the iteration with a step "
+                "of Newton's method, or make the unknown an algebraic state with a mass_matrix"
+            )
+        if spec.diffusion and (node := find_moving_jump(model.function, buffers)) is not None:
+            raise ValueError(
+                f"the derivatives do not exist: {place_of(node)} may make a function "
+                "jump, and the time at which a noisy path gets there has no derivative. Smooth the "
+                "jump, as with tanh, or write a mere corner with max, min or abs"
+            )
 
 
 def _depends(function: ir.Function, cells: Sequence[Cell]) -> bool:

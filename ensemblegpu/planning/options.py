@@ -13,7 +13,14 @@ from .. import ir
 from ..arguments import checks as check
 from ..arguments.hints import belong_to, unknown_keyword
 from ..backends import NAMES
-from ..kernel.steppers.methods import Method, all_methods, find_method
+from ..kernel.steppers.methods import (
+    AUTOMATIC,
+    EXPLICIT_METHOD,
+    STIFF_METHOD,
+    Method,
+    all_methods,
+    find_method,
+)
 from ..problem import Problem, SDEProblem
 from ..summaries import Summary
 from ..support.warning import warn
@@ -49,6 +56,7 @@ class Options:
     comm: Any = None
     executor: Any = None
     follows_scale: bool = False
+    is_automatic: bool = False
 
     @staticmethod
     def parse(problem: Problem, method: str | None, given: Mapping[str, Any]) -> Options:
@@ -59,13 +67,19 @@ class Options:
             )
         for name in given.keys() - _NAMES:
             raise TypeError(unknown_option(name))
-        options = Options(_method(problem, method), **given)
+        is_automatic = method is None or (isinstance(method, str) and method.lower() == AUTOMATIC)
+        options = Options(_method(problem, None if is_automatic else method), **given)
+        options.is_automatic = is_automatic and options.dt is None
         options._check_steps()
         options._check_tolerances(problem)
         _check_not_a_count(options.t_eval, problem)
         options._check_results()
         options._check_running()
         return options
+
+    @property
+    def detects_stiffness(self) -> bool:
+        return self.is_automatic and not self.method.capabilities.stiff
 
     @property
     def real(self) -> ir.Type:
@@ -154,7 +168,7 @@ class Options:
             self.threads = check.whole_number("threads", self.threads, 1)
 
 
-_NAMES = {field.name for field in fields(Options)} - {"method", "follows_scale"}
+_NAMES = {field.name for field in fields(Options)} - {"method", "follows_scale", "is_automatic"}
 belong_to("the solve: give it to solve_ensemble", {*_NAMES, "method"})
 
 
@@ -190,8 +204,9 @@ def _dtype_name(dtype: Any) -> str:
 
 def _method(problem: Problem, name: str | None) -> Method:
     is_stochastic = isinstance(problem, SDEProblem)
+    has_mass = getattr(problem, "mass_matrix", None) is not None
     if name is None:
-        name = "EulerMaruyama" if is_stochastic else "Tsit5"
+        name = "EulerMaruyama" if is_stochastic else STIFF_METHOD if has_mass else EXPLICIT_METHOD
     if not isinstance(name, str):
         raise TypeError(f'method must be a name, such as "Tsit5", not {name!r}')
     if name in NAMES:
@@ -203,7 +218,7 @@ def _method(problem: Problem, name: str | None) -> Method:
             f"method {method.name!r} does not solve an {type(problem).__name__}: "
             f"use one of {', '.join(fitting)}"
         )
-    if getattr(problem, "mass_matrix", None) is not None and not method.capabilities.mass_matrix:
+    if has_mass and not method.capabilities.mass_matrix:
         raise ValueError(
             f'method {method.name!r} is explicit and takes no mass_matrix: use method="Rodas5P"'
         )

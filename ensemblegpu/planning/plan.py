@@ -42,7 +42,7 @@ class Translation:
         differentiated: Sequence[str] = (),
     ) -> None:
         names = (*options.sensitivities, *differentiated)
-        # A texture unit gives no derivative.
+        # A texture unit gives no derivative, so a member that needs one stays explicit.
         textures = textures and not names and options.method.capabilities.textures
         self.options = options
         self.is_compared = False

@@ -58,6 +58,7 @@ class Reading:
             },
             differentiated=[name for name in differentiated if not is_start_name(name)],
             textures=textures,
+            gauges=options.dt is None,
         )
         self._traced: list[Any] = []
         self._initial = self._read_start()
@@ -73,8 +74,8 @@ class Reading:
             initial=self._initial,
             swept_states=tuple(width * i + part for i in alone for part in range(width)),
             follows_scale=options.follows_scale,
-            locates_switches=not isinstance(problem, SDEProblem)
-            and (options.dt is None or bool(differentiated)),
+            locates_switches=options.dt is None,
+            detects_stiffness=options.detects_stiffness,
             has_t_eval=options.t_eval is not None and options.t_eval.size > 0,
             has_tstops=problem.tstops.size > 0,
             events=tuple(self._event(k, event) for k, event in enumerate(problem.events)),
@@ -82,6 +83,8 @@ class Reading:
         )
         if isinstance(problem, SDEProblem):
             self.spec = self._with_noise(problem)
+        if differentiated:
+            self.spec = self.spec.for_derivatives()
         self.key = self.spec.key()
         self.rounded = tuple(x for traced in self._traced for x in traced.trace.builder.rounded)
         for name in self.reader.unread():

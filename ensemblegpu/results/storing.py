@@ -13,6 +13,7 @@ import numpy as np
 
 from ..arguments.labels import RowLabels
 from ..backends import Device
+from ..kernel.steppers.methods import find_method
 from ..sweep import Column, Sweep
 from .common import as_tuple, on_host
 
@@ -22,11 +23,12 @@ if TYPE_CHECKING:
 
 State = dict[str, Any]
 
-_VERSION = 2  # Version 1 has no labels of a sweep's rows.
+_VERSION = 2  # Version 1 has no `stiff`, and no labels of a sweep's rows.
 # A key is stored without the underscore of its field.
 _SOLUTION = (
     *("y", "t_final", "y_final", "status", "n_steps", "n_rejected", "n_events", "summaries"),
-    *("seed", "method", "backend", "_t_events", "_y_events", "_members", "_paths", "_state_names"),
+    *("seed", "backend", "_t_events", "_y_events", "_members", "_paths", "_state_names"),
+    *("stiff", "_method"),
 )
 _SENSITIVITIES = ("y", "y_final", "t_final", "t_events", "summaries")
 _DEVICE = ("backend", "index", "name", "memory", "float64")
@@ -51,6 +53,9 @@ def solution_state(solution: Solution) -> State:
 
 def solution_fields(state: State) -> State:
     _check_version(state)
+    if "stiff" not in state:
+        is_stiff = find_method(state["method"]).capabilities.stiff
+        state = state | {"stiff": np.full(len(state["status"]), is_stiff)}
     devices = tuple(Device(**_fields(each, _DEVICE)) for each in state["devices"])
     sweep = state["sweep"]
     columns = {name: Column(*column) for name, column in sweep["columns"].items()}

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import ir
 from ..errors import SolverError
 from ..events import TimedEvent
-from ..planning.options import Options
+from ..kernel.analysis.decisions import find_decisions
+from ..kernel.analysis.obstacles import place_of
+from ..kernel.analysis.surfaces import with_signs
 from ..planning.plan import Plan
 from ..problem import Problem
 from ..solution import Solution
@@ -17,8 +20,10 @@ from ..status import Status
 from ..support.device_arrays import to_numpy
 from ..support.warning import warn
 
+_MOST_LISTED = 6
 _REMEDIES = {
-    Status.STEP_TOO_SMALL: "The solution may blow up there; if not, loosen rtol and atol",
+    Status.STEP_TOO_SMALL: "The solution may blow up there, or meet a pole or the edge of the "
+    "model's domain: end it first with a terminal event",
     Status.NOT_FINITE: "Check its inputs, and the model for overflow, 0/0 and roots of negatives",
     Status.ZENO: "Events pile up there: end the member first with a terminal event",
     Status.MODEL_ERROR: "The model raised, indexed out of range, looped without end or needed more "
@@ -26,6 +31,7 @@ _REMEDIES = {
     "y_final and inputs",
     Status.NO_CONVERGENCE: "Lower dt or leave it out; for a DAE, start nearer its constraints",
     Status.NOT_FINISHED: "The device's driver cut the kernel short: try another device or backend",
+    Status.UNSTABLE: "dt is too long for the method to be stable: lower it",
 }
 
 
@@ -67,7 +73,7 @@ class Failures:
         lines = [f"{self.total:,} of {self._members:,} members failed."]
         for code, count in sorted(self._counts.items(), key=lambda item: -item[1]):
             example = _describe(plan.problem, *self._examples[code])
-            remedy = _remedy(code, plan.problem, options)
+            remedy = _remedy(code, plan)
             lines.append(f"{count:,} with {code.name}, such as {example}. {remedy}.")
         if options.on_failure == "raise":
             raise SolverError("\n".join(lines), result)
@@ -89,16 +95,23 @@ def _describe(problem: Problem, member: int, time: float) -> str:
     sweep, row = problem.sweep, member // problem.paths
     with np.printoptions(threshold=6, precision=6):
         inputs = [f"{name}={to_numpy(sweep._take(name, range(row, row + 1)))[0]}" for name in sweep]
-    listed = f" ({', '.join(inputs[:6])})" if inputs else ""
+    listed = f" ({', '.join(inputs[:_MOST_LISTED])})" if inputs else ""
     return f"member {member}{listed} at t={time:.9g}"
 
 
-def _remedy(code: Status, problem: Problem, options: Options) -> str:
+def _remedy(code: Status, plan: Plan) -> str:
+    problem, options = plan.problem, plan.options
     if code is Status.MAX_STEPS:
-        more = f"raise max_steps (now {options.max_steps:,}) or loosen rtol and atol"
-        if not options.method.capabilities.stiff:
-            return f'It may be stiff: try a stiff method, such as method="Rodas5P". If not, {more}'
-        return more.capitalize()
+        return _remedy_for_many_steps(plan)
+    if code is Status.CHATTERING:
+        return (
+            f"The model switches back and forth{_switching_lines(plan)}, and no sliding motion "
+            "resolves that. Give a switch a hysteresis with events, or smooth it, as with tanh"
+        )
+    if code is Status.UNSTABLE and not options.method.capabilities.stochastic:
+        return f"{_REMEDIES[code]}, or leave it out"
+    if code is Status.STEP_TOO_SMALL and options.atol.min() == 0:
+        return f"{_REMEDIES[code]}. No step meets atol=0 for a state that passes through zero"
     if code is Status.ZENO and options.method.capabilities.stochastic:
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
     remedy = _REMEDIES[code]
@@ -111,3 +124,24 @@ def _remedy(code: Status, problem: Problem, options: Options) -> str:
     if code is Status.NOT_FINITE and options.sensitivities:
         return f"{remedy}. A derivative may be infinite, or an unsettled limit such as 0·∞"
     return remedy
+
+
+def _remedy_for_many_steps(plan: Plan) -> str:
+    options, spec = plan.options, plan.translation.reading.spec
+    more = f"raise max_steps (now {options.max_steps:,}), or loosen rtol"
+    if lines := _switching_lines(plan):
+        more = f"{more}. The model switches{lines}, and each switch ends a step"
+    elif any(event.kind == "root" for event in spec.events):
+        more = f"{more}. Each event that fires ends a step"
+    if not (options.method.capabilities.stiff or options.is_automatic or lines):
+        return f"If it is stiff, leave out method, so that a stiff one takes over. If not, {more}"
+    return more[0].upper() + more[1:]
+
+
+def _switching_lines(plan: Plan) -> str:
+    """Where the right-hand side may jump with the state, as a phrase, which is empty if nowhere."""
+    function = with_signs(ir.without_calls(plan.translation.reading.spec.rhs.function))
+    jumps = [each.node for each in find_decisions(function) if each.can_jump and not each.is_timed]
+    places = list(dict.fromkeys(map(place_of, jumps)))
+    more = f" and {len(places) - _MOST_LISTED} more" if len(places) > _MOST_LISTED else ""
+    return f" at {', '.join(places[:_MOST_LISTED])}{more}" if places else ""

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import ir
 from ..backends import Device
-from ..kernel.observers.discontinuities import discontinuity_origins
+from ..kernel.steppers.methods import AUTOMATIC
 from ..planning.plan import Plan, Translation
 from ..solution import Sensitivities, Solution
 from ..support.device_arrays import is_opencl_array, to_numpy
@@ -51,7 +49,8 @@ def gather(
         },
         sensitivities=_sensitivities(translation, results, home) if options.sensitivities else {},
         seed=plan.seed,
-        method=options.method.name,
+        stiff=home.place(buffers["stiff"] | options.method.capabilities.stiff),
+        _method=AUTOMATIC if options.detects_stiffness else options.method.name,
         backend=devices[0].backend,
         device=devices[0] if len(devices) == 1 else tuple(devices),
         _t_events=[_times(recorded("t_events", k, (0,), np.float64)) for k in events],
@@ -99,7 +98,6 @@ def _sensitivities(
         raise ValueError(f"sensitivities {options.sensitivities} name only empty arrays")
     if is_opencl_array(results[0]["status"]):  # PyOpenCL cannot gather along an axis.
         results = [{name: to_numpy(array) for name, array in each.items()} for each in results]
-    warn_of_discontinuities(translation, results)
     _blank_disagreements(translation, results)
     columns = {
         cell: (buffers, d)
@@ -134,23 +132,6 @@ def _sensitivities(
         )
 
     return {name: of(name) for name in options.sensitivities}
-
-
-def warn_of_discontinuities(translation: Translation, results: Sequence[Buffers]) -> None:
-    """Warn of members whose model jumped on a branch of the state."""
-    numbers = np.max([to_numpy(buffers["discontinuity"]) for buffers in results], axis=0)
-    if numbers.max(initial=-1) < 0:
-        return
-    origins, counts = discontinuity_origins(translation.reading.spec), Counter[ir.Origin]()
-    for number, count in zip(*np.unique(numbers[numbers >= 0], return_counts=True), strict=True):
-        counts[origins[number]] += count
-    for origin, count in counts.items():
-        warn(
-            f"{origin.file}, line {origin.line}, in {origin.function}: a branch on the state makes "
-            f"the model jump in {count:,} of {len(numbers):,} members, "
-            "and their derivatives leave out how the time of the jump moves. Keep the mode as a "
-            "state, and switch it in the affect of an Event"
-        )
 
 
 def _blank_disagreements(translation: Translation, results: Sequence[Buffers]) -> None:

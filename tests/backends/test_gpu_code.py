@@ -17,7 +17,7 @@ PROBLEM = lorenz_problem(sweep={"rho": [1.0, 2.0]})
     [
         ("RK4", {"dt": 0.001}, 1.15 * 48),
         ("Tsit5", {"dt": 0.001}, 1.15 * 102),
-        ("Tsit5", {}, 1.3 * 183),
+        ("Tsit5", {"atol": 1e-6}, 1.3 * 183),
     ],
 )
 def test_float32_lorenz_is_as_lean_as_if_written_by_hand(method, options, most_instructions):

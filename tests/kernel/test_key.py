@@ -4,7 +4,6 @@ from dataclasses import fields, replace
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 import ensemblegpu as eg
 from ensemblegpu import ir
@@ -115,20 +114,18 @@ def test_source_lines_change_neither_the_key_nor_the_kernel():
     assert ir.dump(build_kernel(one_line)) == ir.dump(build_kernel(SPEC))
 
 
-def two_lines(t, y, k):
-    a = 1.0 if y[0] > 5 else 2.0
-    b = 1.0 if y[0] > 0.5 else 3.0
-    return [-k * a * b]
+def two_lines(t, y):
+    a = 1.0 if y[0] < 0 else -1.0
+    b = 1.0 if y[1] < 0 else -1.0
+    return [a, b, a * b]
 
 
-def one_line(t, y, k):
-    a, b = (1.0 if y[0] > 5 else 2.0), (1.0 if y[0] > 0.5 else 3.0)
-    return [-k * a * b]
+def one_line(t, y):
+    a, b = (1.0 if y[0] < 0 else -1.0), (1.0 if y[1] < 0 else -1.0)
+    return [a, b, a * b]
 
 
-def test_equal_code_on_other_lines_is_told_its_own_line(backend):
+def test_equal_code_on_other_lines_is_told_its_own_line():
     for rhs, line in ((two_lines, 2), (one_line, 1)):
-        problem = eg.ODEProblem(rhs, (0, 1), [1.0], (1.0,))
-        with pytest.warns(match=f"line {rhs.__code__.co_firstlineno + line}, in {rhs.__name__}"):
-            solution = eg.solve_ensemble(problem, backend=backend, sensitivities=["k"])
-        assert_allclose(solution.y_final, -4, rtol=1e-3)
+        with pytest.warns(match=f"line {rhs.__code__.co_firstlineno + line} of test_key.py, and"):
+            eg.solve_ensemble(eg.ODEProblem(rhs, (0, 3), [1, 2, 0]), backend="cpu")

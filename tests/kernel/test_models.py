@@ -1,7 +1,6 @@
 """Textbook models, unchanged, against SciPy."""
 
 import copy
-import warnings
 
 import numpy as np
 import pytest
@@ -32,10 +31,6 @@ def test_a_model_matches_scipy(backend, case):
     np.testing.assert_allclose(solution.y_final[0], truth, 2e-6, 1e-7 * np.abs(truth).max())
 
 
-# These jump where a voltage crosses a threshold.
-JUMPING = {"mitchell_schaeffer", "fenton_karma"}
-
-
 @each_model
 def test_a_models_sensitivities_match_finite_differences(case):
     """In the size of the whole initial state, and of the first argument if that is a float."""
@@ -51,11 +46,8 @@ def test_a_models_sensitivities_match_finite_differences(case):
     sweep = {name: 1 + step * np.array(changes[name]) for name in names}
     problem = eg.ODEProblem(model, case["t_span"], lambda size, _: size * y0, (1, 1), sweep=sweep)
     options = {"rtol": 1e-11, "atol": 1e-13, "max_steps": 10**6, "backend": "cpu"}
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        solution = eg.solve_ensemble(problem, sensitivities=names, **options)
-    assert ["jump" in str(each.message) for each in seen] == [True] * (case["name"] in JUMPING)
-    for k, name in enumerate([] if seen else names):
+    solution = eg.solve_ensemble(problem, sensitivities=names, **options)
+    for k, name in enumerate(names):
         difference = (solution.y_final[1 + 2 * k] - solution.y_final[2 + 2 * k]) / (2 * step)
         scale = np.abs(difference).max() + 1e-2 * np.abs(solution.y_final).max()
         np.testing.assert_allclose(

@@ -78,13 +78,13 @@ def test_a_stiff_member_runs_out_of_steps_and_the_warning_says_what_to_do(backen
     with pytest.warns(
         eg.SolverWarning, match=r"(?s)1 of 3.*MAX_STEPS.*member 1 \(k=1.*stiff"
     ) as seen:
-        solution = eg.solve_ensemble(problem, backend=backend, max_steps=5000)
+        solution = eg.solve_ensemble(problem, "Tsit5", backend=backend, max_steps=5000)
     assert [warning.filename for warning in seen] == [__file__]
     assert solution.status.tolist() == [0, Status.MAX_STEPS, 0]
     assert solution.n_steps[1] + solution.n_rejected[1] == 5000
     close(solution.y_final[[0, 2]], 0.506947, 1e-6)
     with pytest.raises(eg.SolverError, match="MAX_STEPS") as raised:
-        eg.solve_ensemble(problem, backend=backend, max_steps=5000, on_failure="raise")
+        eg.solve_ensemble(problem, "Tsit5", backend=backend, max_steps=5000, on_failure="raise")
     assert (pickle.loads(pickle.dumps(raised.value)).solution.status == solution.status).all()
 
 

@@ -127,4 +127,4 @@ def _tolerated_idle_passes(kernel: ir.Kernel, lanes: int) -> int:
         for node in ir.walk(refill)
     )
     cost = _ASSIGNMENT_COST + ir.run_cost(refill) + BUFFER_ACCESS_COST * accesses
-    return max(1, lanes * cost // max(1, ir.run_cost(kernel.step)))
+    return max(1, lanes * cost // max(1, ir.run_cost(ir.without_rare(kernel.step))))

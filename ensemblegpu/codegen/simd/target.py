@@ -71,7 +71,7 @@ class Lanes:
 
 def choose_lanes(kernel: ir.Kernel, target: Target, registers: int | None = None) -> Lanes:
     """Lanes that fill one or two `registers` with the kernel's prevailing type of float."""
-    hot = [kernel.step] if kernel.step else list(kernel.blocks)
+    hot = [ir.without_rare(kernel.step)] if kernel.step else list(kernel.blocks)
     hot += [function.body for function in ir.callees(*hot)]
     work: Counter[ir.Type] = Counter()
     for node in ir.walk(*hot):

@@ -18,7 +18,7 @@ from ...table import Table
 from ..values.registry import method
 from ..values.symbolic import Scalar
 from ..values.trace import current
-from .numerics.lookup import Axis, Pieces, at_each, gather, linear, step, tensor_spline
+from .numerics.lookup import Axis, Pieces, at_each, gather, gauged, linear, step, tensor_spline
 
 # Beyond this a float32 position no longer resolves the 256 parts of a cell.
 _LONGEST_TEXTURE_AXIS = 2**16
@@ -78,7 +78,7 @@ class _Prepared:
             value = ir.cast(ir.sample(trace.texture(self.texels), *position), trace.real)
             for _, x in located:
                 value = ir.select(ir.equal(x, x), value, math.nan)
-        return Scalar(value)
+        return Scalar(gauged([value], located, self.values)[0])
 
 
 _prepared: WeakKeyDictionary[Table, _Prepared] = WeakKeyDictionary()

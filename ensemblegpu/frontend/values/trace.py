@@ -147,13 +147,17 @@ class Trace:
             complex there.
         cleanups: How many generators are paused inside a `try` that has a `finally`.
         result_labels: The labels of each series that the function returns, on any path.
+        has_gauges: Lookups say how far an adaptive step may go, by `Op.GAUGE`.
         has_gaps: Some list or dict has an entry that exists on some paths only.
     """
 
-    def __init__(self, real: ir.Type, inputs: Inputs, use_textures: bool) -> None:
+    def __init__(
+        self, real: ir.Type, inputs: Inputs, use_textures: bool, has_gauges: bool = False
+    ) -> None:
         self.real = real
         self.inputs = inputs
         self.use_textures = use_textures
+        self.has_gauges = has_gauges
         self.builder = ir.active_builder.get()
         self.conditions: tuple[ir.Node, ...] = ()
         self.failed = ir.FALSE

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .nodes import Block, Node, walk
+from .nodes import Block, Likelihood, Node, walk
 from .operations import OPERATIONS
 from .ops import LOOPS, Op
 
@@ -19,6 +19,19 @@ def run_cost(block: Block) -> int:
         inner = sum(map(run_cost, node.attr.blocks if node.op is Op.CALL else node.blocks))
         total += _own_cost(node) + inner * (node.attr if node.op in LOOPS else 1)
     return total
+
+
+def without_rare(block: Block) -> Block:
+    """A copy with no rare branch, to be measured and never run."""
+    kept = []
+    for node in block:
+        if node.blocks:
+            copy = Node(node.op, node.type, node.args, node.attr)
+            copy.blocks = tuple(map(without_rare, node.blocks[node.attr is Likelihood.RARE :]))
+            kept.append(copy)
+        else:
+            kept.append(node)
+    return kept
 
 
 def code_size(block: Block) -> int:

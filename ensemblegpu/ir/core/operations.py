@@ -178,6 +178,9 @@ OPERATIONS: dict[Op, Operation] = {
         lambda r, y, x: (_ratio(x, x * x + y * y), _ratio(-y, x * x + y * y)),
         cost=50,
     ),
+    # Its first operand, which may hide a feature within any change of 2 in the second. It tells the
+    # solver how far a step may go, and is gone from a finished kernel.
+    Op.GAUGE: Operation(2, FLOATS, lambda x, gauge: x, lambda r, x, gauge: (1, None), cost=0),
 }
 
 CONVERSIONS = frozenset({Op.CAST, Op.BITCAST})

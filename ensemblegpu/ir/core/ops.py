@@ -91,6 +91,7 @@ class Op(enum.Enum):
     POW = enum.auto()
     HYPOT = enum.auto()
     ATAN2 = enum.auto()
+    GAUGE = enum.auto()
     # Only in code that has been lowered to the lanes of a CPU.
     LANE = enum.auto()
     ANY = enum.auto()

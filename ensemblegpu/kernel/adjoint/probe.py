@@ -6,20 +6,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from ... import ir
 from ..model.directions import Directions
 
 PROBE = "probe"
+# It fits float32, and keeps an input that is infinite from spoiling the tangent.
+_LARGEST_MOVE = 1e30
 
 
 class Run(NamedTuple):
-    """Consecutive items of an input buffer, and the column of the gradient that the first has."""
+    """Consecutive items of an input buffer, and the column of the gradient that the first has.
+
+    Attributes:
+        is_scaled: Its columns of the probe have been through `moves_of` already.
+    """
 
     buffer: str
     first: int
     length: int
     column: int
     is_whole: bool
+    is_scaled: bool
+
+
+def moves_of(values: np.ndarray) -> np.ndarray:
+    """A large input moves in proportion to its size, or the steps would not heed it."""
+    return np.fmin(np.fmax(abs(values), 1), _LARGEST_MOVE)
 
 
 @dataclass(frozen=True)
@@ -45,6 +59,18 @@ class Probe(Directions):
         return sum(run.length for run in self.runs)
 
     def seed(self, direction: int, buffer: ir.Node, index: ir.Node) -> ir.Node | None:
+        found = self._item(buffer, index)
+        if found is None or all(run.is_scaled for run in self.runs if run.buffer == buffer.attr):
+            return found
+        # Only the value is scaled: the transpose still gives the gradient per unit.
+        assert isinstance(buffer, ir.Memory)
+        plain = ir.without_derivative(found)
+        return plain * ir.clamp(abs(buffer[index]), 1, _LARGEST_MOVE) + (found - plain)
+
+    def size(self, direction: int, real: ir.Type) -> ir.Node:
+        return ir.const(1, real)
+
+    def _item(self, buffer: ir.Node, index: ir.Node) -> ir.Node | None:
         probe, found = ir.buffer(PROBE, buffer.type), None
         for run in self.runs:
             if run.buffer != buffer.attr:

@@ -52,8 +52,9 @@ class Sections:
         self.kernel, driver = assemble(partial(_StepwiseDriver, make_system=make_system), spec)
         assert isinstance(driver.system, OutlinedSystem)
         self.stand_ins: dict[ir.Function, ir.Function] = {}
-        # Events and extrema test their tangents too, and so may noise that is not outlined.
-        if not (spec.events or any(each.is_extremum for each in spec.summaries) or spec.diffusion):
+        # Events, switches and extrema test their tangents too, as may noise that is not outlined.
+        has_extrema = any(each.is_extremum for each in spec.summaries)
+        if not (spec.events or driver.switches or has_extrema or spec.diffusion):
             models = driver.system.models.values()
             self.stand_ins = {m.linear: m.values_only for m in models if not m.has_guards}
         self._transposes: dict[ir.Function, ir.Function] = {}
@@ -189,7 +190,7 @@ class Copier(ir.Rewriter):
         if name.startswith("d_") and name[2:] in self._sections.weighed:
             weight = ir.buffer(f"cotangent_{name[2:]}", value.type)[index]
             self.loss.set(self.loss.get() + ir.select(ir.unequal(weight, 0), weight * value, 0))
-        elif not self._is_reversed and name.startswith(("n_events", "discontinuity")):
+        elif not self._is_reversed and name.startswith("n_events"):
             super().node(old, args)
         return None
 

@@ -31,8 +31,8 @@ def build_adjoint(spec: Spec, weighed: Sequence[str], limits: Limits) -> Adjoint
     """The kernel for a spec whose directions are a `Probe`.
 
     It reads the arguments `tape_length`, `checkpoint_count` and `{name}_items`, the size of a
-    member's cotangent. It writes `gradient`, `status`, `n_events{k}`, `discontinuity`, and
-    `ran_out` if the checkpoints were too few. A member whose cotangents are all zero is not solved.
+    member's cotangent. It writes `gradient`, `status`, `n_events{k}`, and `ran_out` if the
+    checkpoints were too few. A member whose cotangents are all zero is not solved.
 
     Args:
         weighed: The outputs that have a cotangent.

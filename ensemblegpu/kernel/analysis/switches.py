@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -46,7 +46,14 @@ def find_coinciding(functions: Sequence[ir.Function]) -> ir.Function:
     return ir.function("coinciding", survey.signature, lambda *at: ir.inline(survey, *at)[3:])
 
 
-def _survey(functions: Sequence[ir.Function]) -> ir.Function | None:
+def in_closed_form(function: ir.Function) -> set[Node]:
+    """The nodes of a function with no calls whose switches `find_switches` is sure to find."""
+    known: set[Node] = set()
+    _survey([function], known)
+    return known
+
+
+def _survey(functions: Sequence[ir.Function], known: set[Node] | None = None) -> ir.Function | None:
     """`(t, direction, radius) -> (nearest, slack, signature, time_sum, weight)`"""
     timed = [ir.without_calls(function) for function in functions if _reads_time(function)]
     if not timed:
@@ -57,6 +64,9 @@ def _survey(functions: Sequence[ir.Function]) -> ir.Function | None:
         survey = _Survey(t, direction, radius, contents)
         for function in timed:
             survey.run(function)
+        if known is not None:
+            known.clear()
+            known.update(survey.certain)
         met = survey.switches
         return [
             x.get() for x in (survey.nearest, met.slack, met.signature, met.time_sum, met.weight)
@@ -169,6 +179,11 @@ class _Survey:
         self._block(function.body)
         self._heed(*map(self._course, function.results))
 
+    @property
+    def certain(self) -> list[Node]:
+        """The nodes of the last function that are known whatever the state."""
+        return [node for node, course in self._courses.items() if course.certain]
+
     def _course(self, node: Node) -> _Course:
         if node.op in ir.LEAVES:
             return _known(Piece(node))
@@ -200,6 +215,8 @@ class _Survey:
                 self._courses[node] = self._fetch(node.args[0], operands[1:])
 
     def _pure(self, node: Node, operands: list[_Course]) -> _Course:
+        if node.op is Op.GAUGE:
+            return replace(operands[0], until=_union(*(each.until for each in operands)))
         pieces: Sequence[Piece | None] = ()
         certain = all(operand.certain for operand in operands)
         if certain or all(arg.type.is_float for arg in node.args):

@@ -16,10 +16,11 @@ from .features import FeatureGuard
 from .guard import Guard
 from .limits import Budget, LeastStep
 from .rough_powers import from_log, log_of, log_of_power
+from .scales import ScaleGuard
 from .signs import SignGuard
 from .stiffness import StiffnessGuard
 
-GUARDS: tuple[type[Guard], ...] = (FeatureGuard, SignGuard, StiffnessGuard)
+GUARDS: tuple[type[Guard], ...] = (ScaleGuard, FeatureGuard, SignGuard, StiffnessGuard)
 
 # These are the defaults of Hairer and Wanner's DOPRI5: the safety factor, the bounds on a step's
 # change, and the least error that is remembered.
@@ -51,7 +52,8 @@ class AdaptiveController(Controller):
 
     def __init__(self, spec: Spec, member: Member, stop: ir.Node) -> None:
         super().__init__(spec, member, stop)
-        self._guards = [guard for kind in GUARDS for guard in kind.all_of(spec, member)]
+        self._least, self._budget = LeastStep(member), Budget(member, self.max_steps)
+        self._guards = [each for kind in GUARDS for each in kind.all_of(spec, member, self._least)]
         method, real = member.stepper.method, member.clock.real
         # How the ideal step goes with the square of the error.
         self._exponent = 0.5 / (min(method.order, method.error_order or method.order) + 1)
@@ -62,15 +64,11 @@ class AdaptiveController(Controller):
         self._bias = ir.variable(log_of(_SAFETY))
         self._most_growth = ir.variable(log_of(_MOST_GROWTH))
         self._trend = ir.variable(log_of(2.0**-1022))
-        self._least, self._budget = LeastStep(member), Budget(member, self.max_steps)
-        self._model_failed_last = ir.variable(ir.FALSE)
+        self._model_failed_last, self._has_stalled = ir.variable(ir.FALSE), ir.variable(ir.FALSE)
 
     def attempt(self, stop: ir.Node) -> Attempt:
         member, clock, tolerances = self.member, self.member.clock, self.member.stepper.tolerances
         s, wanted, start = member.s.get(), self._size.get(), member.point()
-        for guard in self._guards:
-            if (longest := guard.longest()) is not None:
-                wanted = ir.minimum(longest, wanted)
         end, size, is_fine, is_least = self._least.extent(wanted, stop)
         with member.system.watching_failures() as model_failed:
             step = member.stepper.attempt(start, clock.direction * size, None)
@@ -106,14 +104,14 @@ class AdaptiveController(Controller):
     def excuse(self, is_cut_by_time: ir.Node) -> None:
         self._budget.excuse(is_cut_by_time & ~self._trial.is_cut)
 
-    def restart(self) -> None:
+    def restart(self, before: Vector) -> None:
         self._least.restart()
         for guard in self._guards:
-            guard.restart()
+            guard.restart(before)
 
     def accept(self, attempt: Attempt, theta: ir.Node) -> None:
         for guard in self._guards:
-            guard.accept(attempt, theta)
+            guard.accept(attempt)
 
     def check_progress(self, attempt: Attempt) -> None:
         with ir.when(attempt.is_fine | self._budget.may_be_spent, ir.Likelihood.RARE):
@@ -131,7 +129,12 @@ class AdaptiveController(Controller):
             if failed is not ir.FALSE:
                 # A state can stall at the edge of the model's domain before the step is least.
                 status = ir.select(self._model_failed_last.get(), Status.MODEL_ERROR, status)
+            self._has_stalled.set(is_stuck)
             member.end(status)
+
+    @property
+    def has_stalled(self) -> ir.Node:
+        return self._has_stalled.get()
 
     @property
     def rejected(self) -> ir.Node:

@@ -12,6 +12,7 @@ from ..events.triggers import RootTrigger
 from ..member import Member
 from ..spec import Spec
 from ..steps import Attempt
+from ..vectors import Vector
 
 
 class FastPath(NamedTuple):
@@ -39,8 +40,8 @@ class Controller(ABC):
     def attempt(self, stop: ir.Node) -> Attempt:
         """Try a step that does not pass `stop`, and judge it."""
 
-    def restart(self) -> None:  # noqa: B027
-        """The step has ended at a stop, an event or a switch, and something may have jumped."""
+    def restart(self, before: Vector) -> None:  # noqa: B027
+        """The step has ended at a stop, an event or a switch, and z may have jumped from this."""
 
     def excuse(self, is_cut_by_time: ir.Node) -> None:  # noqa: B027
         """If a switch in time that is no stop has cut the step short, it does not count."""
@@ -53,6 +54,11 @@ class Controller(ABC):
 
     def check_progress(self, attempt: Attempt) -> None:  # noqa: B027
         """After either, end a member that can get no farther."""
+
+    @property
+    def has_stalled(self) -> ir.Node:
+        """Whether the member has failed because not even the least step could be taken."""
+        return ir.FALSE
 
     @property
     def rejected(self) -> ir.Node:

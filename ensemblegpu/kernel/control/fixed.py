@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import reduce
 from operator import and_
 from typing import NamedTuple
@@ -14,10 +15,12 @@ from ...status import Status
 from ..events.triggers import RootTrigger
 from ..member import Member
 from ..spec import Spec
-from ..steppers.stepper import Cell, Point, Step
+from ..steppers.stepper import Cell, Point, Step, Sum
 from ..steps import Attempt
-from ..vectors import Vector, VectorVariable
+from ..vectors import VectorVariable
 from .controller import Controller, FastPath
+from .increments import FOLD_PERIOD, RunningSum
+from .stability import StabilityTest
 
 # Long enough that a run's own checks cost under 1% of its cells, and short enough to repeat.
 _LONGEST_RUN = 256
@@ -37,14 +40,28 @@ class _Trial(NamedTuple):
 class _State:
     """A copy of a member's state, for a run that may have to be given up."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, total: RunningSum | None) -> None:
         self.z = VectorVariable(member.z.get())
         self.slope = member.slope and VectorVariable(member.slope.get())
+        self.sum = total and RunningSum(total.get())
 
-    def set(self, z: Vector, slope: Vector | None) -> None:
-        self.z.set(z)
-        if self.slope and slope:
-            self.slope.set(slope)
+    def point(self, t: ir.Node) -> Point:
+        slope = self.slope.get() if self.slope else None
+        return Point(t, self.z.get(), slope, self.sum.get() if self.sum else None)
+
+    def move(self, step: Step) -> None:
+        self.z.set(step.z)
+        if self.slope and step.slope:
+            self.slope.set(step.slope)
+        if self.sum and step.rest:
+            self.sum.set_rest(step.rest)
+
+    def copy(self, other: _State) -> None:
+        self.z.set(other.z.get())
+        if self.slope and other.slope:
+            self.slope.set(other.slope.get())
+        if self.sum and other.sum:
+            self.sum.set(other.sum.get())
 
 
 class FixedController(Controller):
@@ -63,15 +80,25 @@ class FixedController(Controller):
         self._fraction = ir.variable(member.zero)
         self._longest_run = ir.variable(_LONGEST_RUN, ir.I32)
         self._splits = ir.variable(0, ir.I32)
+        self._sum = RunningSum.of(member.z.get()) if member.clock.real is ir.F32 else None
+        self._stability = StabilityTest(member, self._dt) if StabilityTest.applies(member) else None
 
     @contextmanager
     def run_ahead(self, stop: ir.Node, path: FastPath | None) -> Iterator[None]:
-        if path is None:
+        self._before = VectorVariable(self.member.x.map(ir.without_derivative))
+        self._is_doubtful = ir.variable(ir.TRUE)
+        with self._running_ahead(stop, path) if path else nullcontext():
             yield
-            return
+        if self._stability:
+            self._stability.run(self._cell.get(), self._before.get(), self._is_doubtful.get())
+
+    @contextmanager
+    def _running_ahead(self, stop: ir.Node, path: FastPath) -> Iterator[None]:
         clock = self.member.clock
         limit = ir.minimum(path.until, stop - 2 * clock.slack(stop))
         cells = ir.cast(ir.op(Op.FLOOR, (limit - clock.start) * (1 / self._dt)), ir.I32)
+        if self._stability:
+            cells = ir.minimum(cells, self._stability.due.get() - int(self._stability.screens))
         count = ir.minimum(cells - self._cell.get(), self._longest_run.get())
         can_run = (count > 0) & ir.equal(self._fraction.get(), 0)
         # Whether a cell is run or stepped depends on this member alone.
@@ -79,6 +106,7 @@ class FixedController(Controller):
             # SIMD lanes each run up to their own next root, and then all find theirs together.
             with ir.when(reduce(and_, [each.is_off_surface for each in path.triggers], can_run)):
                 self._run_until_root(count, path.triggers)
+            self._before.set(self.member.x.map(ir.without_derivative))
             yield
         else:
             with ir.when(can_run):
@@ -95,15 +123,25 @@ class FixedController(Controller):
         completes = grid <= stop + slack
         size = ir.select(completes & ir.equal(begins, 0), dt, end - s)
         ends = ir.select(completes, 1, ir.minimum(begins + size * (1 / dt), 1))
+        start = member.point()
+        if self._sum:
+            start = replace(start, sum=self._sum.folded(start.z))
         with member.system.watching_failures() as failed:
             where = Cell(cell, dt, (begins, ends))
-            step = member.stepper.attempt(member.point(), clock.direction * size, where)
+            step = member.stepper.attempt(start, clock.direction * size, where)
+        if self._sum and step.rest:
+            self._sum.set(Sum(start.z, step.rest))
         is_accepted = step.z.is_finite() & step.converged & ~failed.get()
         self._trial = _Trial(stop, cell, begins, ends, completes, failed.get())
-        return Attempt(step, s, end, size, is_accepted)
+        attempt = Attempt(step, s, end, size, is_accepted)
+        if self._stability:
+            self._is_doubtful.set(self._stability.screen(attempt, cell + 1))
+        return attempt
 
     def accept(self, attempt: Attempt, theta: ir.Node) -> None:
         member, (stop, cell, begins, ends, completes, _) = self.member, self._trial
+        if self._sum:
+            self._sum.follow(attempt.step.z, member.z.get())
         reached = member.s.get() >= attempt.end
         is_done = completes & reached
         self._cell.set(cell + ir.cast(is_done, ir.I32))
@@ -124,14 +162,10 @@ class FixedController(Controller):
         return ir.op(Op.FMA, ir.cast(cell, self._dt.type), self._dt, self.member.clock.start)
 
     def _run(self, count: ir.Node) -> None:
-        state, converged = _State(self.member), ir.variable(ir.TRUE)
-        first = self._cell.get()
-        with (
-            self.member.system.watching_failures() as failed,
-            ir.loop(0, count, trips=_LONGEST_RUN) as i,
-        ):
-            _, step = self._attempt_whole(state, first + i)
-            state.set(step.z, step.slope)
+        state, converged = _State(self.member, self._sum), ir.variable(ir.TRUE)
+        with self.member.system.watching_failures() as failed, self._cells(state, count) as cell:
+            _, step = self._attempt_whole(state, cell)
+            state.move(step)
             if step.converged is not ir.TRUE:
                 converged.set(converged.get() & step.converged)
         with ir.when(state.z.get().is_finite() & converged.get() & ~failed.get()):
@@ -139,25 +173,47 @@ class FixedController(Controller):
         with ir.otherwise():
             self._longest_run.set(ir.cast(count > 1, ir.I32))
 
+    @contextmanager
+    def _cells(self, state: _State, count: ir.Node) -> Iterator[ir.Node]:
+        """A loop over the cells of a run. Any folds stand outside its innermost part."""
+        first = self._cell.get()
+        if state.sum is None:
+            with ir.loop(0, count, trips=_LONGEST_RUN) as i:
+                yield first + i
+            return
+        done, more = ir.variable(0, ir.I32), ir.variable(ir.TRUE)
+        with ir.repeat_while(more, trips=_LONGEST_RUN // FOLD_PERIOD):
+            cell = first + done.get()
+            state.sum.fold_if_due(state.z.get(), cell)
+            room = FOLD_PERIOD - (cell & (FOLD_PERIOD - 1))
+            some = ir.lockstep_min(ir.minimum(room, count - done.get()))
+            with ir.loop(0, some, trips=FOLD_PERIOD) as i:
+                yield cell + i
+            done.set(done.get() + some)
+            more.set(done.get() < count)
+
     def _run_until_root(self, count: ir.Node, triggers: Sequence[RootTrigger]) -> None:
         """Run at most `count` cells, up to the first in which a trigger may have a root.
 
         A lane that has got there steps on unheeded, so that no step waits for the test of the last.
         """
         member, first = self.member, self._cell.get()
-        ahead, kept, h = _State(member), _State(member), member.clock.direction * self._dt
+        ahead, kept = _State(member, self._sum), _State(member, self._sum)
+        h = member.clock.direction * self._dt
         made, taken = ir.variable(0, ir.I32), ir.variable(0, ir.I32)
         is_clear, any_is_clear = ir.variable(ir.TRUE), ir.variable(ir.TRUE)
         with ir.repeat_while(any_is_clear, trips=_LONGEST_RUN):
+            if ahead.sum:
+                ahead.sum.fold_if_due(ahead.z.get(), first + made.get())
             with member.system.watching_failures() as failed:
                 t, step = self._attempt_whole(ahead, first + made.get())
                 path = step.interpolant()
-            tests = [trigger.clearance(t, h, path, step.z)[0] for trigger in triggers]
+            tests = [trigger.is_clear(t, h, step, path) for trigger in triggers]
             is_clear.set(reduce(and_, tests, is_clear.get() & ~failed.get() & (made.get() < count)))
-            ahead.set(step.z, step.slope)
+            ahead.move(step)
             made.set(made.get() + 1)
             with ir.when(is_clear.get()):
-                kept.set(step.z, step.slope)
+                kept.copy(ahead)
                 taken.set(made.get())
             any_is_clear.set(ir.equal(ir.lockstep_min(ir.cast(~is_clear.get(), ir.I32)), 0))
         with ir.when(kept.z.get().is_finite() & (taken.get() > 0)):
@@ -168,15 +224,16 @@ class FixedController(Controller):
     def _attempt_whole(self, state: _State, cell: ir.Node) -> tuple[ir.Node, Step]:
         clock = self.member.clock
         t = clock.time(self._grid(cell))
-        start = Point(t, state.z.get(), state.slope.get() if state.slope else None)
         h = clock.direction * self._dt
-        return t, self.member.stepper.attempt(start, h, Cell(cell, self._dt, None))
+        return t, self.member.stepper.attempt(state.point(t), h, Cell(cell, self._dt, None))
 
     def _keep(self, state: _State, count: ir.Node) -> None:
         member, cell = self.member, self._cell.get() + count
         member.z.set(state.z.get())
         if state.slope and member.slope:
             member.slope.set(state.slope.get())
+        if state.sum and self._sum:
+            self._sum.set(state.sum.get())
         member.s.set(self._grid(cell))
         member.steps.set(member.steps.get() + count)
         self._cell.set(cell)

@@ -10,6 +10,8 @@ from ... import ir
 from ..member import Member
 from ..spec import Spec
 from ..steps import Attempt
+from ..vectors import Vector
+from .limits import LeastStep
 
 
 class Verdict(NamedTuple):
@@ -27,19 +29,15 @@ class Guard(ABC):
 
     @classmethod
     @abstractmethod
-    def all_of(cls, spec: Spec, member: Member) -> Sequence[Guard]:
+    def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
         """Those of this kind that the spec needs. Most models need none."""
-
-    def longest(self) -> ir.Node | None:
-        """The most that the size of the coming attempt may be."""
-        return None
 
     def review(self, attempt: Attempt) -> Verdict:
         """The member has not moved yet, and `is_accepted` is the verdict so far."""
         return Verdict(attempt)
 
-    def accept(self, attempt: Attempt, theta: ir.Node) -> None:  # noqa: B027
-        """The member has taken the attempt as far as `theta`, and the events there have fired."""
+    def accept(self, attempt: Attempt) -> None:  # noqa: B027
+        """The member has taken the attempt or a part of it, and the events there have fired."""
 
-    def restart(self) -> None:  # noqa: B027
-        """The state or the model has just jumped."""
+    def restart(self, before: Vector) -> None:  # noqa: B027
+        """The model may just have jumped, or the member's z, from `before`."""

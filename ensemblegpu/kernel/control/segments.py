@@ -24,6 +24,7 @@ def switching_functions(spec: Spec, extended: Model) -> list[ir.Function]:
 
 def find_segments(
     spec: Spec,
+    extended: Model,
     member: Member,
     tangents: Tangents,
     event_times: Sequence[Timeline],
@@ -35,7 +36,7 @@ def find_segments(
         for observer in observers:
             observer.before_jump(shifts, corner)
 
-    functions = switching_functions(spec, member.system.model)
+    functions = switching_functions(spec, extended)
     next_switch, moving = find_switches(functions), None
     if next_switch and spec.directions and moves(next_switch, spec.directions):
         coinciding = find_coinciding(functions)
@@ -95,6 +96,11 @@ class Segments:
         self._earliest.set(ir.clamp(ir.minimum(entry, exit), *clock.limits()))
         self._latest.set(ir.clamp(ir.maximum(entry, exit), *clock.limits()))
 
+    def enter_again(self) -> None:
+        """As `enter`, for a member that has its modes."""
+        with self._member.jumping():
+            self.enter()
+
     def cross(self, observers: Sequence[Observer]) -> None:
         """Go from the stop on which the member stands into the next segment."""
         shifts, have_parted = self._tangents.still, ir.FALSE
@@ -102,7 +108,7 @@ class Segments:
             s = self._member.s.get()
             is_here = self._switch.get() <= s + self._moving.reach(s)
             shifts, have_parted = self._moving.cross(self._entry.get(), is_here)
-        self._tangents.cross_switch(shifts, self.enter, have_parted)
+        self._tangents.cross_switch(shifts, self.enter_again, have_parted)
         self._member.settle()
         for observer in observers:
             observer.on_jump(Jump.MODEL, shifts)

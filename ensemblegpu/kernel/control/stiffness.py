@@ -1,15 +1,73 @@
-"""Hands a member to a stiff method once that would be cheaper."""
+"""Hands a member over to the stiff method, if that would finish it sooner."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ... import ir
 from ..member import Member
-from ..spec import Spec
-from .guard import Guard
+from ..model.model import Model
+from ..spec import HandOver, Spec
+from ..steppers.stepper import Step
+from ..steps import Attempt
+from .guard import Guard, Verdict
+from .limits import LeastStep
+
+# Steps are stiff if their size times the fastest rate passes this. Stability ends near 3.5, but on
+# a forced stiff state the error estimate holds the steps well short of that.
+_STIFF = 1.0
+# One step in this many is tested, and this many tests in a row must agree.
+_EVERY, _AGREEING = 8, 4
+# The stiff method is taken to need this many steps, and as many again as have been taken so far.
+_STIFF_STEPS = 200
 
 
 class StiffnessGuard(Guard):
+    """Hairer and Wanner's test (Solving ODEs II, section IV.2), in the norm of the tolerances."""
+
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._cost = _cost_of_stiff_step(member.system.model)
+        self._streak = ir.variable(0, ir.I32)
+
     @classmethod
-    def all_of(cls, spec: Spec, member: Member) -> Sequence[Guard]:
-        return []
+    def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
+        return [cls(member)] if spec.detects_stiffness else []
+
+    def review(self, attempt: Attempt) -> Verdict:
+        member, clock = self._member, self._member.clock
+        steps, most = member.steps.get(), ir.argument("max_steps", ir.I32)
+        least = ir.minimum(ir.cast(most, clock.real) / 2, self._cost * _STIFF_STEPS)
+        is_long = clock.end - attempt.end > least * attempt.size
+        is_due = is_long & ir.equal(steps & (_EVERY - 1), _EVERY - 1)
+        with ir.when(is_due & attempt.is_accepted, ir.Likelihood.RARE):
+            is_found = is_stiff(member, attempt.step, attempt.size, _STIFF)
+            self._streak.set(ir.select(is_found, self._streak.get() + 1, 0))
+            taken, left = ir.cast(steps, clock.real), (clock.end - attempt.end) / attempt.size
+            # On a span with no end, an event may come at any time.
+            left = ir.select(ir.is_finite(clock.end), left, 8 * self._cost * taken)
+            is_cheaper = left > self._cost * (taken + _STIFF_STEPS)
+            is_better = is_cheaper | (taken + left > 0.5 * ir.cast(most, clock.real))
+            member.fail_if(is_better & (self._streak.get() >= _AGREEING), HandOver.STIFF)
+        return Verdict(attempt)
+
+
+def is_stiff(member: Member, step: Step, size: ir.Node, level: float) -> ir.Node:
+    """Whether `size` times the fastest rate that the step's last stages show is above the level."""
+    n, (a, b) = member.system.states, step.samples
+    assert a.slope is not None and b.slope is not None
+    weights = member.stepper.tolerances.weights(b.z, member.z.get())[0][:n]
+    apart, differ = (
+        change[:n].map(ir.Node.__mul__, weights).sum_of_squares()
+        for change in (b.z - a.z, (b.slope - a.slope) * size)
+    )
+    return ~(differ <= level**2 * apart)
+
+
+def _cost_of_stiff_step(model: Model) -> float:
+    """In explicit steps, by counted operations and with the model's Jacobian taken as a band."""
+    n, evaluation = model.width, ir.run_cost(model.function.body)
+    reach = max((abs(i - j) for i, used in enumerate(model.sparsity) for j in used), default=0)
+    jacobian = 2 * evaluation * min(2 * reach + 1, n)
+    algebra = n * reach**2 + 10 * n * (2 * reach + 10)
+    return (10 * evaluation + jacobian + algebra) / (6 * evaluation + 30 * n)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import reduce
 
@@ -21,7 +22,10 @@ from ..roots import Crossing
 from ..sensitivities.tangents import Shifts, Tangents
 from ..spec import EventSpec, Spec
 from ..steps import Advance, Attempt
+from ..switches.crossing import Switches
+from ..switches.scanning import Switch
 from ..vectors import Vector, VectorVariable
+from .instant import Instant
 from .noisy import NoisyTrigger
 from .triggers import RootTrigger, TimeTrigger
 
@@ -36,6 +40,7 @@ class Roots:
 
     Attributes:
         is_early: A root or a failure cut the step, perhaps at its very end.
+        switch, is_at_switch: The first switch, if there are modes, and whether that cut it instead.
         crossings, is_first, status: For each root event by its number, what its scan met, whether
             that is where the step is cut, and the status if it is a failure.
     """
@@ -44,6 +49,8 @@ class Roots:
     crossings: dict[int, Crossing]
     is_first: dict[int, ir.Node]
     status: dict[int, ir.Node]
+    switch: Switch | None = None
+    is_at_switch: ir.Node = ir.FALSE
 
 
 class Events:
@@ -55,10 +62,11 @@ class Events:
         tangents: Tangents,
         specs: Sequence[EventSpec],
         observers: Sequence[Observer],
+        switches: Switches | None,
     ) -> None:
         self._member, self._tangents = member, tangents
         self._specs = specs
-        self._observers = observers
+        self._observers, self._switches = observers, switches
         self._counts = [ir.variable(0, ir.I32) for _ in specs]
         self._pile = ir.variable(0, ir.I32)
         self.roots: dict[int, RootTrigger] = {}
@@ -86,23 +94,29 @@ class Events:
     def sees_every_step(self) -> bool:
         """Whether any event can fire in a step that no stop and no simple bound gives away."""
         bounded = sum(trigger.is_boundable for trigger in self.roots.values())
-        return len(self.timed) + bounded < len(self._specs)
+        return len(self.timed) + bounded < len(self._specs) or self._switches is not None
 
     def begin(self) -> None:
         """Fire what is timed for the start."""
-        for k in self.timed:
-            self._fire_timed(k)
+        watching = [k for k in self.roots if self._can_be_kicked(k, self.timed)]
+        at = self._member.t, self._member.z.get()
+        values = {k: self.roots[k].evaluate(*at)[0] for k in watching}
+        self._fire_all(Instant(self._tangents.still, dict.fromkeys(watching, ir.FALSE), {}, values))
         for trigger in self.roots.values():
             trigger.begin()
 
     def locate(self, attempt: Attempt) -> tuple[Advance, Roots]:
         """How far an accepted attempt is taken: to its first root, or else to its end."""
+        for trigger in self.roots.values():
+            attempt = trigger.reveal(attempt)
         member, step = self._member, attempt.step
         # Saving alone needs the interpolant only in the steps that have an output.
-        is_shared = self.roots or any(each.shares_interpolant for each in self._observers)
+        is_shared = (
+            self.roots or self._switches or any(each.shares_interpolant for each in self._observers)
+        )
         shared = step.interpolant() if is_shared else None
         interpolant = step.interpolant if shared is None else lambda: shared
-        if not self.roots:
+        if not (self.roots or self._switches):
             slack = member.clock.slack(attempt.end)
             whole = Advance(attempt, member.zero + 1, attempt.end, slack, step.z, interpolant)
             return whole, Roots(ir.FALSE, {}, {}, {})
@@ -112,28 +126,36 @@ class Events:
             where[k] = ir.select(
                 crossings[k].found | crossings[k].stopped, crossings[k].near, math.inf
             )
-        first = reduce(ir.minimum, where.values())
-        theta = ir.minimum(first, 1)
+        first = reduce(ir.minimum, where.values()) if where else member.zero + math.inf
+        switch = self._switches.scan(attempt, interpolant()) if self._switches else None
+        cut = first
+        if switch is not None:
+            cut = ir.minimum(ir.select(switch.found, switch.near, math.inf), first)
+        theta = ir.minimum(cut, 1)
         offset = attempt.offset(theta)
         slack = 4 * member.clock.slack(offset)
         apart = attempt.sharpened(slack)
         is_first = {k: (at - theta) * attempt.size <= apart for k, at in where.items()}
         offset = ir.select(attempt.end - offset <= slack, attempt.end, offset)
-        is_early, z = first <= 1, VectorVariable(step.z)
-        with ir.when(is_early):
+        is_early, is_at_switch, z = first <= 1, ir.FALSE, VectorVariable(step.z)
+        if switch is not None:
+            # Where an event and a switch coincide, the event comes first.
+            is_early = reduce(ir.Node.__or__, is_first.values(), ir.FALSE)
+            is_at_switch = switch.found & ~is_early
+        with ir.when(cut <= 1):
             z.set(interpolant().at(theta))
         advance = Advance(attempt, theta, offset, slack, z.get(), interpolant)
-        return advance, Roots(is_early, crossings, is_first, status)
+        return advance, Roots(is_early, crossings, is_first, status, switch, is_at_switch)
 
     def fire(self, advance: Advance, roots: Roots, has_landed: ir.Node) -> ir.Node:
-        """Fire what is due where the member now stands, and give whether anything may have."""
+        """Cross any switch, fire what is due there, and give whether anything may have jumped."""
         member = self._member
-        holding = {k: self._holds(e) for k, e in enumerate(self._specs) if e.kind == "step"}
-        is_due = reduce(ir.Node.__or__, holding.values(), roots.is_early)
+        holding = self._holding()
+        is_due = reduce(ir.Node.__or__, holding.values(), roots.is_early | roots.is_at_switch)
         if self.timed:
             is_due = is_due | has_landed
         with ir.when(is_due):
-            before, fires, shifts = {}, dict(holding), {}
+            before, fires, shifts, watched = {}, dict(holding), {}, {}
             for k, trigger in self.roots.items():
                 crossing = roots.crossings[k]
                 member.fail_if(crossing.stopped & roots.is_first[k], roots.status[k])
@@ -142,21 +164,65 @@ class Events:
                 is_over = (crossing.since <= advance.theta) & (crossing.side * before[k] <= 0)
                 fires[k] = crossing.found & (roots.is_first[k] | is_over)
                 shifts[k] = trigger.arrive()
-            for k in range(len(self._specs)):
-                if k in self.timed:
-                    self._fire_timed(k)
-                else:
-                    with ir.when(fires[k] & member.is_sound):
-                        self.fire_one(k, shifts.get(k, self._tangents.still))
+                if self._switches or self._can_be_kicked(k, range(len(self._specs))):
+                    watched[k] = trigger.off_surface(before[k])
+            instant = Instant(self._tangents.still, fires, shifts, watched)
+            if self._switches and roots.switch:
+                with ir.when(roots.is_at_switch & member.is_sound):
+                    instant.note_cause(self._switches.cross(advance, roots.switch))
+                    for k in self.roots:
+                        instant.look(k, self.roots[k], is_kick=False)
+                    for k, holds in self._holding().items():
+                        instant.is_pending[k].set(holds)
+            self._fire_all(instant)
             with ir.when(member.running.get()):
                 for k, trigger in self.roots.items():
-                    trigger.resume(advance.attempt, roots.crossings[k], fires[k], before[k])
+                    is_kicked = self._can_be_kicked(k, range(len(self._specs)))
+                    seen = instant.watched[k].get() if is_kicked else None
+                    trigger.resume(advance.attempt, roots.crossings[k], fires[k], before[k], seen)
                 if self.roots:
                     self._watch_for_pile(advance, roots)
         with ir.otherwise():
             for k, trigger in self.roots.items():
                 trigger.carry_on(roots.crossings[k])
         return is_due
+
+    def fire_at_edge(self, has_stalled: ir.Node) -> None:
+        """Fire a terminal event whose root is where the model's domain ends, as no step gets there.
+
+        A tank whose outflow is the root of its level is empty at such an edge.
+        """
+        member = self._member
+        ending = [k for k in self.roots if self._specs[k].terminal]
+        if not ending:
+            return
+        is_open = ir.variable(has_stalled)
+        for k in ending:
+            with ir.when(is_open.get(), ir.Likelihood.RARE):
+                is_last = self._counts[k].get() + 1 >= self._specs[k].terminal
+                with ir.when(is_last & self.roots[k].is_all_but_met()):
+                    member.status.set(Status.SUCCESS)
+                    self._fire_one(k, self.roots[k].arrive())
+                    is_open.set(False)
+
+    def _can_be_kicked(self, k: int, by: Iterable[int]) -> bool:
+        """Whether one of these events may carry the condition of event k across zero."""
+        return self._specs[k].on_jump and any(j != k and self._specs[j].affect for j in by)
+
+    def _fire_all(self, instant: Instant) -> None:
+        """Fire the events in their order, and then those that their affects have set off."""
+        member, everyone = self._member, range(len(self._specs))
+        kicked = [k for k in instant.watched if self._can_be_kicked(k, everyone)]
+        again = ir.variable(ir.TRUE)
+        with ir.repeat_while(again, trips=1) if kicked else nullcontext():
+            for k in everyone:
+                if k in self.timed:
+                    self._fire_timed(k, instant)
+                elif k in instant.is_pending:
+                    with ir.when(instant.is_pending[k].get() & member.is_sound):
+                        self._fire_one(k, instant.take(k), instant)
+            found = [instant.look(k, self.roots[k], is_kick=True) for k in kicked]
+            again.set(reduce(ir.Node.__or__, found, ir.FALSE) & member.is_sound)
 
     def finish(self) -> None:
         member = self._member
@@ -168,6 +234,9 @@ class Events:
                     nans = Vector.filled(member.system.states, nan)
                     shifts = Shifts(nan for _ in self._tangents.still)
                     self._record(k, slot, member.clock.stored_nan, nans, shifts)
+
+    def _holding(self) -> dict[int, ir.Node]:
+        return {k: self._holds(each) for k, each in enumerate(self._specs) if each.kind == "step"}
 
     def _holds(self, spec: EventSpec) -> ir.Node:
         member = self._member
@@ -184,17 +253,17 @@ class Events:
         self._pile.set(ir.select(is_close, self._pile.get() + 1, 0))
         self._member.fail_if(self._pile.get() >= _MOST_IN_A_PILE, Status.ZENO)
 
-    def _fire_timed(self, k: int) -> None:
+    def _fire_timed(self, k: int, instant: Instant) -> None:
         member, trigger, clock = self._member, self.timed[k], self._member.clock
 
         def fire() -> None:
             with ir.when(member.is_sound):
-                self.fire_one(k, trigger.shifts())
+                self._fire_one(k, trigger.shifts(), instant)
 
         s = member.s.get()
         trigger.timeline.consume(s + clock.slack(s), fire, inclusive=True)
 
-    def fire_one(self, k: int, shifts: Shifts) -> None:
+    def _fire_one(self, k: int, shifts: Shifts, instant: Instant | None = None) -> None:
         member, spec, count = self._member, self._specs[k], self._counts[k].get()
         if spec.record:
             with ir.when(count < spec.record):
@@ -203,6 +272,8 @@ class Events:
         self._counts[k].set(count + 1)
         if spec.affect is not None:
             self._reset(spec.affect, shifts)
+            if instant is not None:
+                instant.note_cause(shifts)
         if spec.terminal:
             with ir.when(count + 1 >= spec.terminal):
                 member.end(Status.TERMINATED)
@@ -223,6 +294,8 @@ class Events:
         z, solved = member.stepper.make_consistent(member.t, z)
         member.fail_if(~solved, Status.NO_CONVERGENCE)
         with ir.when(member.is_sound):
-            self._tangents.complete_reset(z, shifts)
+            with member.jumping():
+                member.z.set(z)
+            self._tangents.complete_reset(member.z.get(), shifts)
             for observer in self._observers:
                 observer.on_jump(Jump.STATE, shifts)

@@ -10,16 +10,18 @@ from ...status import Status
 from ..clock import Timeline
 from ..member import Member
 from ..model.model import Model
-from ..roots import Crossing, Scanner, Surface
+from ..roots import Crossing, Scanner, Surface, may_have_corners
 from ..sensitivities.tangents import Shifts, Tangents
 from ..spec import EventSpec
-from ..steppers.stepper import Interpolant
+from ..steppers.stepper import Interpolant, Step
 from ..steps import Attempt
 from ..vectors import Vector
 from .affine import clearance, is_affine
 
 # The error of a stiff interpolant: in tolerances, and for fixed steps as a share of one.
 _BLUR_TOLERANCES, _BLUR_STEPS = 8, 0.05
+# A root is met within a few slacks and rounding errors. A kick must go this many beyond zero.
+_KICK_ROUNDING = 16
 # The share of a step after which a halted condition shows where it is going.
 _LOOK_AHEAD = 1e-3
 
@@ -33,8 +35,9 @@ class RootTrigger:
         assert spec.condition is not None
         self._member, self._tangents = member, tangents
         self._condition = spec.condition
-        self._can_bounce = resets
-        self._scanner = Scanner(member, spec.direction)
+        self._can_bounce, self._direction = resets, spec.direction
+        has_corners = may_have_corners(ir.walk(spec.condition.function.body))
+        self._scanner = Scanner(member, spec.direction, has_corners=has_corners)
         self._surface = Surface(member.zero)
         self._value = ir.variable(member.zero)
         # A stiff state's interpolant need not end where the next one begins.
@@ -44,10 +47,13 @@ class RootTrigger:
     def is_off_surface(self) -> ir.Node:
         return ir.unequal(self._value.get(), 0)
 
-    def clearance(
-        self, t: ir.Node, h: ir.Node, path: Interpolant, end: Vector
-    ) -> tuple[ir.Node, ir.Node]:
-        return clearance(self._condition, t, h, path, end)
+    def is_clear(self, t: ir.Node, h: ir.Node, step: Step, path: Interpolant) -> ir.Node:
+        """Whether a step from `t` surely holds no root. The trigger must be boundable."""
+        return clearance(self._condition, t, h, path, step.z)[0]
+
+    def reveal(self, attempt: Attempt) -> Attempt:
+        """The attempt with an interpolant that shows any root which its own would hide."""
+        return attempt
 
     def evaluate(self, t: ir.Node, z: Vector) -> tuple[ir.Node, ir.Node]:
         """The condition, which is NaN if it failed, and whether it did."""
@@ -66,6 +72,39 @@ class RootTrigger:
 
     def begin(self) -> None:
         self._value.set(self.current())
+
+    def off_surface(self, value: ir.Node) -> ir.Node:
+        """A value of the condition, or 0 if it has not yet left the root at which it last fired."""
+        return self._surface.flatten(value, ~self.is_off_surface)
+
+    def jumped_from(self, before: ir.Node, *, is_kick: bool) -> tuple[ir.Node, ir.Node]:
+        """The condition now, and whether that is across zero in the event's direction.
+
+        A kick must go beyond rounding, or two events that wrap an angle would undo each other. One
+        that ends within rounding is taken to have stopped just short of zero.
+        """
+        member, clock = self._member, self._member.clock
+        value, _ = self.evaluate(member.t, member.z.get())
+        side = ir.op(Op.COPYSIGN, 1, before)
+        is_across = ir.unequal(before, 0) & (side * value <= 0) & (side * self._direction <= 0)
+        found, seen = ir.variable(is_across), ir.variable(value)
+        if is_kick:
+            with ir.when(ir.unequal(before, 0) & (side * value <= 0)):
+                drift = _KICK_ROUNDING * clock.slack(member.s.get()) * abs(self.rate())
+                rounding = _KICK_ROUNDING * clock.eps * abs(before)
+                is_short = abs(value) <= rounding + ir.select(ir.is_finite(drift), drift, 0)
+                found.set(is_across & ~is_short)
+                seen.set(ir.select(is_short, side * clock.real.tiny / clock.eps, value))
+        return seen.get(), found.get()
+
+    def is_all_but_met(self) -> ir.Node:
+        """Whether the condition is within the tolerances of a root, and on its way there."""
+        member = self._member
+        value, rate = self.evaluate(member.t, member.z.get())[0], self.rate(calibrated=False)
+        side = ir.op(Op.COPYSIGN, 1, value)
+        self._weights = member.stepper.tolerances.weights(member.x)[0].computed()
+        is_heading = (side * member.clock.direction * rate <= 0) & (side * self._direction <= 0)
+        return self.is_off_surface & is_heading & (abs(value) <= self._blur())
 
     def scan(self, attempt: Attempt, interpolant: Interpolant) -> tuple[Crossing, ir.Node]:
         """The first crossing in the step, and the status if the scan stopped for another cause."""
@@ -86,8 +125,8 @@ class RootTrigger:
         known = None
         if self.is_boundable:
             h = clock.direction * attempt.size
-            is_clear, last = self.clearance(
-                clock.time(attempt.begin), h, interpolant, attempt.step.z
+            is_clear, last = clearance(
+                self._condition, clock.time(attempt.begin), h, interpolant, attempt.step.z
             )
             known = is_clear & self.is_off_surface, last
         crossing = self._scanner.scan(
@@ -104,9 +143,21 @@ class RootTrigger:
         self._surface.barred.set(Surface.after_progress(self._surface.barred.get(), crossing.value))
         self._surface.band.set(ir.select(ir.equal(crossing.value, 0), self._surface.band.get(), 0))
 
-    def resume(self, attempt: Attempt, crossing: Crossing, fired: ir.Node, before: ir.Node) -> None:
-        """Take the sign afresh after events. `before` is the condition ahead of their affects."""
+    def resume(
+        self,
+        attempt: Attempt,
+        crossing: Crossing,
+        fired: ir.Node,
+        before: ir.Node,
+        seen: ir.Node | None,
+    ) -> None:
+        """Take the sign afresh after events.
+
+        `before` is the condition ahead of their affects, and `seen` what `jumped_from` last gave.
+        """
         surface, value = self._surface, self.current()
+        if seen is not None:
+            value = ir.select(~fired & (abs(seen) <= seen.type.tiny / seen.type.eps), seen, value)
         reach = 2 * ir.maximum(abs(before), abs(crossing.value))
         flattened = surface.flatten(value, ir.equal(self._value.get(), 0))
         stays = ir.select(fired, abs(value) <= reach, ir.equal(flattened, 0))

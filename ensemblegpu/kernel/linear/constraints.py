@@ -58,6 +58,9 @@ class Constraints:
         least_residual, step_size = ir.variable(infinity), ir.variable(infinity)
         damping, trials = ir.variable(1, z.type), ir.variable(0, ir.I32)
         near, running = ir.variable(ir.FALSE), ir.variable(ir.TRUE)
+        # States far below `atol` are refined too, for as long as that is not rounding noise.
+        least = Vector.filled(system.width, ir.const(z.type.tiny, z.type))
+        is_gaining = ir.variable(ir.FALSE)
         with ir.repeat_while(running, trips=3):
             trial = best.get().plus(damping.get(), step.get()).computed()
             residual, failed = system.apply(self._jacobian.extended, t, trial)
@@ -65,9 +68,12 @@ class Constraints:
             # Near the solution the residual is rounding noise, and need not fall.
             with ir.when(~failed & ((size <= least_residual.get()) | near.get())):
                 newton = self._jacobian.factor(t, trial, self._shift).solve(residual)
-                weights, of_x = tolerances.weights(trial), newton[: system.width]
+                of_x = newton[: system.width]
+                weights = tolerances.weights_with(tolerances.ceilings, trial)
                 near.set(tolerances.squared_norm(of_x, weights[:1]) <= 1)
                 step_size.set(tolerances.squared_norm(newton, weights))
+                relative = tolerances.squared_norm(of_x, tolerances.weights_with([least], trial))
+                is_gaining.set((relative > _NEGLIGIBLE) & (size < 0.25 * least_residual.get()))
                 best.set(trial)
                 step.set(newton)
                 least_residual.set(size)
@@ -75,7 +81,8 @@ class Constraints:
             with ir.otherwise():
                 damping.set(damping.get() * 0.5)
             trials.set(trials.get() + 1)
-            running.set((step_size.get() > _NEGLIGIBLE) & (trials.get() < _MOST_TRIALS))
+            is_open = (step_size.get() > _NEGLIGIBLE) | is_gaining.get()
+            running.set(is_open & (trials.get() < _MOST_TRIALS))
         worked = step_size.get() <= 1
         solution = best.get() + step.get()
         return solution.map(lambda new, old: ir.select(worked, new, old), z).computed(), worked

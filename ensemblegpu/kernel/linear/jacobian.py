@@ -9,6 +9,7 @@ formed: their products with a vector are directional derivatives.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -114,6 +115,13 @@ class Jacobian:
 
         return Factors(solve, of_y.regular)
 
+    def _enough(self, shift: ir.Node) -> ir.Operand:
+        """A diagonal entry that the Jacobian has not cancelled is a sound pivot in any units.
+
+        The largest of a column may be so by its units alone, and would then swamp the small states.
+        """
+        return 0.5 * abs(shift) if self._system.mass_matrix is None else math.inf
+
     def _unrolled(self, t: ir.Node, x: Vector, shift: ir.Node) -> Factors:
         n = self._system.states
         units = [(None, [1 if i == j else None for i in range(x.size)]) for j in range(n)]
@@ -126,7 +134,9 @@ class Jacobian:
             negated = -self._finite(partial)
             return ir.op(Op.FMA, mass, shift, negated) if mass else negated
 
-        lu = UnrolledLU([[entry(i, j) for j in range(n)] for i in range(n)], x.type)
+        lu = UnrolledLU(
+            [[entry(i, j) for j in range(n)] for i in range(n)], x.type, self._enough(shift)
+        )
         return Factors(lambda right: Vector.of(lu.solve(list(right))), lu.regular)
 
     def _banded(self, t: ir.Node, x: Vector, shift: ir.Node) -> Factors:
@@ -150,7 +160,7 @@ class Jacobian:
                 with ir.loop(band.start(j, band.above), band.end(j, band.below)) as i:
                     matrix[band.row(i) + j] = -sums[i]
         _add_multiple(matrix, band, shift, self._mass[np.ix_(order, order)])
-        lu = BandLU(matrix, band)
+        lu = BandLU(matrix, band, self._enough(shift))
 
         def solve(right: Vector) -> Vector:
             u = to_band.times(right).copied()

@@ -1,8 +1,12 @@
-"""LU factorisation with partial pivoting: unrolled in registers, or looped over a band."""
+"""LU factorisation with partial pivoting: unrolled in registers, or looped over a band.
+
+A pivot of at least the size `enough` is kept, whatever lies below it.
+"""
 
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,8 +30,10 @@ class UnrolledLU:
         regular: Whether every pivot could be inverted.
     """
 
-    def __init__(self, matrix: Sequence[Sequence[Entry]], real: ir.Type) -> None:
-        self._zero = ir.const(0, real)
+    def __init__(
+        self, matrix: Sequence[Sequence[Entry]], real: ir.Type, enough: ir.Operand = math.inf
+    ) -> None:
+        self._zero, self._enough = ir.const(0, real), enough
         rows = [list(row) for row in matrix]
         self._exchanges: list[list[tuple[int, ir.Node]]] = []
         self._multipliers: list[list[tuple[int, ir.Node]]] = []
@@ -54,12 +60,13 @@ class UnrolledLU:
         return x
 
     def _bring_up_pivot(self, rows: list[list[Entry]], k: int) -> list[tuple[int, ir.Node]]:
-        exchanges = []
+        exchanges, first = [], rows[k][k]
+        is_small = ir.TRUE if first is None else abs(first) < self._enough
         for i in range(k + 1, len(rows)):
             if (candidate := rows[i][k]) is None:
                 continue
             pivot = rows[k][k]
-            exchange = ir.TRUE if pivot is None else abs(candidate) > abs(pivot)
+            exchange = ir.TRUE if pivot is None else is_small & (abs(candidate) > abs(pivot))
             for j in range(k, len(rows)):
                 upper, lower = rows[k][j], rows[i][j]
                 rows[k][j] = self._select(exchange, lower, upper)
@@ -145,8 +152,8 @@ class BandLU:
         regular: Whether every pivot could be inverted.
     """
 
-    def __init__(self, matrix: ir.Memory, band: Band) -> None:
-        self._factors, self._band = matrix, band
+    def __init__(self, matrix: ir.Memory, band: Band, enough: ir.Operand = math.inf) -> None:
+        self._factors, self._band, self._enough = matrix, band, enough
         self._pivot_rows = ir.array(ir.I32, band.size)
         regular = ir.variable(ir.TRUE)
         with ir.loop(0, band.size) as k:
@@ -175,7 +182,11 @@ class BandLU:
 
     def _bring_up_pivot(self, k: ir.Node) -> None:
         a, band = self._factors, self._band
-        best, largest = ir.variable(k), ir.variable(abs(a[band.row(k) + k]))
+        first = abs(a[band.row(k) + k])
+        best, largest = (
+            ir.variable(k),
+            ir.variable(ir.select(first < self._enough, first, math.inf)),
+        )
         with ir.loop(k + 1, band.end(k, band.below)) as i:
             size = abs(a[band.row(i) + k])
             best.set(ir.select(size > largest.get(), i, best.get()))

@@ -23,6 +23,11 @@ class Directions:
         name, position = self.cells[direction]
         return _indicator(ir.equal(index, position), buffer.type) if buffer.attr == name else None
 
+    def size(self, direction: int, real: ir.Type) -> ir.Node:
+        """The magnitude of the direction's input."""
+        name, position = self.cells[direction]
+        return abs(ir.buffer(name, real)[position])
+
     def push(
         self,
         function: ir.Function,
@@ -55,6 +60,15 @@ class ChosenDirections(Directions):
             return None
         chosen = ir.argument(f"seed{direction}", ir.I32)
         return _indicator(ir.equal(ir.cast(index, ir.I32) + first, chosen), buffer.type)
+
+    def size(self, direction: int, real: ir.Type) -> ir.Node:
+        chosen, found = ir.argument(f"seed{direction}", ir.I32), ir.const(1, real)
+        ends = [first for _, first in self.cells[1:]] + [2**31 - 1]
+        for (name, first), end in zip(self.cells, ends, strict=True):
+            is_inside = (chosen >= first) & (chosen < end)
+            item = ir.buffer(name, real)[ir.select(is_inside, chosen - first, 0)]
+            found = ir.select(is_inside, abs(item), found)
+        return found
 
 
 def along(

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeAlias
 
 from ... import ir
 from ...ir.autodiff.forward import jvp, sparsity
-from ..analysis.discontinuities import Discontinuities, find_discontinuities
 from ..analysis.switches import find_switches
 from ..vectors import Vector
 from .context import Context, Uncaptured, capturing
@@ -41,11 +40,13 @@ class Model:
     Attributes:
         function: `(t, *items, *context) -> (*values, failed)`.
         size: How many values it gives.
+        smooth: For analyses, the model without the copy that it may hold for use beyond a switch.
     """
 
     def __init__(self, function: ir.Function, context: Context | None = None) -> None:
         self.function = function
         self.context = context
+        self.smooth = self
         self.size = len(function.results) - 1
         self.real = (function.params or function.results)[0].type
 
@@ -160,13 +161,6 @@ class Model:
     def next_switch(self) -> ir.Function | None:
         """Finds its switches in time, as `find_switches` says. None if it has none."""
         return find_switches([self.function])
-
-    @cached_property
-    def discontinuities(self) -> Discontinuities | None:
-        """The branches on the state at which its values may jump. None if there are none."""
-        whole = self.function
-        values = ir.Function(whole.name, whole.params, whole.body, whole.results[:-1])
-        return find_discontinuities(values)
 
     @cached_property
     def _operands_used(self) -> list[frozenset[int]]:

@@ -52,7 +52,7 @@ class Extremum(Observer):
         self._slopes = [ir.variable(zero) for zero in tangents.still]
         self._shifts = [ir.variable(zero) for zero in tangents.still]
         self._scanner = Scanner(member, direction=-1)
-        self._has_switches = spec.model.next_switch is not None
+        self._has_switches = bool(spec.model.context or spec.model.next_switch)
 
     @classmethod
     def outputs(cls, spec: Spec, times: int, directions: int) -> dict[str, Output]:

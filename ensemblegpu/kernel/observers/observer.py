@@ -61,6 +61,9 @@ class Observer(ABC):
     def begin(self) -> None:  # noqa: B027
         """The member has its first state, or has failed to. No event has fired yet."""
 
+    def on_output(self, advance: Advance, theta: ir.Node, z: Vector) -> None:  # noqa: B027
+        """An output has been drawn within the step that it is about to `cover`."""
+
     def cover(self, advance: Advance) -> None:  # noqa: B027
         """The member is about to take this step."""
 

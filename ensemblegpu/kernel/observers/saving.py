@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ... import ir
 from ...ir.core.launch import Output
@@ -21,10 +22,14 @@ class Saver(Observer):
 
     An output at the end of a step is left to the next one, so that it shows the state after any
     event there.
+
+    Attributes:
+        audience: Those that hear of each output within a step.
     """
 
     def __init__(self, member: Member) -> None:
         self._member = member
+        self.audience: Sequence[Observer] = ()
         self._times = Timeline.of_buffer(member.clock, "t_eval")
 
     @classmethod
@@ -55,7 +60,11 @@ class Saver(Observer):
 
             def write() -> None:
                 distance = self._times.next.get() - attempt.begin
-                self._write(at(ir.select(distance > slack, distance * per_offset, 0)))
+                theta = ir.select(distance > slack, distance * per_offset, 0)
+                z = at(theta) if sampler is None else at(theta).computed()
+                self._write(z)
+                for observer in self.audience:
+                    observer.on_output(advance, theta, z)
 
             self._times.consume(until, write)
 

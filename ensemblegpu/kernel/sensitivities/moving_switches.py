@@ -81,6 +81,7 @@ class MovingSwitches:
         self._next_switch = _displaced(next_switch, directions)
         self._coinciding = _displaced(coinciding, directions)
         self._velocity = Model(_displaced(member.stepper.velocity.function, directions))
+        self._context = member.stepper.velocity.context
 
     def reach(self, offset: Node) -> Node:
         """Switches within this distance of a stop are crossed with it."""
@@ -177,7 +178,8 @@ class MovingSwitches:
         with ir.loop(0, 2) as after:
             sign = select(after > 0, 1, member.zero - 1)
             t = ir.clamp(clock.time(offset + sign * clock.nudge(member.s.get())), *clock.limits())
+            operands = [member.x, *([self._context.get()] if self._context else [])]
             velocity, _ = member.system.apply(
-                self._velocity, t, member.x, Vector.of([which, amount])
+                self._velocity, t, *operands, Vector.of([which, amount])
             )
             total.set(total.get().plus(sign, velocity))

@@ -58,6 +58,22 @@ class Diffusion:
             return None
         return self._contraction("diffusion_derivative", width, self._along_columns)
 
+    def loadings(self, function: Model) -> Model | None:
+        """`(t, y) -> ∇g G` for a function g of those; None if that is zero."""
+        entries = [each for each in self.entries if each.state in function.sparsity[0]]
+        states, real = sorted({each.state for each in entries}), self.model.real
+
+        def body(t: ir.Node, y: Vector) -> tuple[list[ir.Node], ir.Node]:
+            seeds = [(None, [1 if j == i else None for j in range(y.size)]) for i in states]
+            gradient = dict(zip(states, function.columns((t, y), seeds), strict=True))
+            g, sums = self.model(t, y).values, [ir.const(0, real)] * self.processes
+            for i, j, position in entries:
+                if (slope := gradient[i][0]) is not None:
+                    sums[j] = ir.op(Op.FMA, slope, g[position], sums[j])
+            return sums, ir.FALSE
+
+        return Model.define("loadings", real, [self.states], body) if entries else None
+
     def _contraction(
         self,
         name: str,

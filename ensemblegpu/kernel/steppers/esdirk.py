@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 
 from ... import ir
 from ...ir import Op
@@ -47,7 +48,8 @@ class Esdirk(ImplicitStepper):
         if factors is not None:
             end = Point(start.t + h, z, slope)
             error = self.whole_error(u[-1] - u[-2], start, end, h, u, factors)
-        return Step(z, slope, lambda: self.interpolant(start, u), error, converged, rest=rest)
+        path, response = partial(self.interpolant, start, u), factors.solve if factors else None
+        return Step(z, slope, path, error, converged, rest=rest, response=response)
 
     def _guess(self, c: Fraction, u: Sequence[Vector]) -> Vector:
         """The polynomial through the stages nearest in time; with fixed steps, just the nearest."""

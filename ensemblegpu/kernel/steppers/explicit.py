@@ -45,7 +45,7 @@ class ExplicitRungeKutta(Stepper):
         if error and k[-1] is not slope:
             error = error.plus(0, slope)  # A step may not end where the model is not finite.
         path = partial(self._interpolant, start, h, k, slope)
-        return Step(z, slope, path, error, rest=rest, samples=samples)
+        return Step(z, slope, path, error, rest=rest, samples=samples, response=lambda x: x * h)
 
     def _is_end(self, c: Fraction, a: Sequence[Fraction]) -> bool:
         """Whether this stage is the slope at the new state."""

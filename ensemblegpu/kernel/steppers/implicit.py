@@ -23,7 +23,7 @@ from .stepper import Interpolant, Point, Stepper
 _INTERPOLATION_ALLOWANCE = 4
 # The error of fading stiffness is a ratio that cancellation can inflate, so it counts for less.
 _FADING_ALLOWANCE = 10
-# A step of this few ulps has no inside worth checking, and may cross a jump in a constraint.
+# A step of this few ulps may cross a jump in a constraint, so its inside is not checked.
 _POINTLIKE_ULPS = 64
 
 
@@ -44,6 +44,7 @@ class ImplicitStepper(Stepper):
         self._largest_mass = float(abs(matrix[: system.states]).max())
         self.jacobian = Jacobian(system, system.model)
         self._constraints = None if self.mass.is_identity else Constraints(system, matrix)
+        self.has_constraints = self._constraints is not None and self._constraints.exist
 
     def make_consistent(self, t: ir.Node, z: Vector) -> tuple[Vector, ir.Node]:
         if self._constraints is None or not self._constraints.exist:
@@ -81,7 +82,9 @@ class ImplicitStepper(Stepper):
     ) -> Vector:
         """The `embedded` estimate, plus two errors to which stiffness makes it blind."""
         inside = self._interpolation_error(start, h, u, factors)
-        has_inside = abs(h) > _POINTLIKE_ULPS * h.type.eps * abs(start.t)
+        has_inside = ir.TRUE
+        if self.has_constraints:
+            has_inside = abs(h) > _POINTLIKE_ULPS * h.type.eps * abs(start.t)
         weight = ir.select(has_inside, ir.const(1 / _INTERPOLATION_ALLOWANCE, h.type), 0)
         error = embedded.map(abs).plus(weight, inside.map(abs))
         n = self.system.states

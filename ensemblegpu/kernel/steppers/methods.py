@@ -18,6 +18,9 @@ _NEAREST = {
     "lsoda": ("Rodas5P", "a stiff method; use 'Tsit5' if the problem is not stiff"),
 }
 
+# The default method goes by the first name. It is the second, and the third for stiff members.
+AUTOMATIC, EXPLICIT_METHOD, STIFF_METHOD = "auto", "Tsit5", "Rodas5P"
+
 
 @dataclass(frozen=True)
 class Capabilities:

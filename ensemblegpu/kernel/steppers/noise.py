@@ -18,6 +18,8 @@ from ..vectors import LONGEST_UNROLLED, Vector
 
 SEED = (ir.argument("seed_low", ir.U32), ir.argument("seed_high", ir.U32))
 
+LARGEST_EXPONENTIAL = 32 * math.log(2)
+
 _BLOCK = 4
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_INCREMENTS = (0x9E3779B9, 0xBB67AE85)
@@ -72,6 +74,15 @@ def normals(
         for j, x in enumerate(emit(function, cell, first + ir.cast(i, ir.U32))):
             memory[i * _BLOCK + j] = x
     return Vector.viewing(memory)[:count]
+
+
+def exponential(real: ir.Type, cell: ir.Node, draw: ir.Node, stream: ir.Node) -> ir.Node:
+    """A standard exponential below `LARGEST_EXPONENTIAL`, for a uint32 `draw` and `stream`."""
+    member = FIRST_MEMBER + ir.MEMBER
+    # No member's number reaches the top 20 bits. The first of them keeps these from the normals.
+    high = ir.cast(member >> 32, ir.U32) | (stream << 12) | (1 << 31)
+    word = philox((ir.cast(member, ir.U32), ir.cast(cell, ir.U32), high, draw), SEED)[0]
+    return 0.5 * _minus_two_log(abs(ir.op(Op.FMA, _signed(word, real), 2.0**-31, 2.0**-32)))
 
 
 @cache

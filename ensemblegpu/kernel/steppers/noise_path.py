@@ -7,12 +7,13 @@ whole increment. Odd draws split it and even ones serve outputs, so neither dist
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from ... import ir
 from ...ir import Op
-from ..vectors import Vector, VectorVariable
-from .noise import normals
+from ..vectors import Vector, VectorVariable, indices
+from .noise import exponential, normals
 from .stepper import Cell
 
 # Keeps 0 / 0 out of the ratios of lengths; it is a normal number in float32.
@@ -27,13 +28,38 @@ class Increment:
         normals: The increment of each process, in units of √|h|.
         cell: The index of the step's cell.
         output_draw: The number of the cell's last draw for an output.
-        commit: Records that the step was taken as far as a theta, along its straight line.
+        split_draw: That of its draw for this step's share.
+        record: Records that the step was taken as far as a theta along its straight line, given
+            any `excess`.
+        excess: What has been added to the normals, and is to be taken from the rest of the cell.
     """
 
     normals: Vector
     cell: ir.Node
     output_draw: ir.Variable
-    commit: Callable[[ir.Node], None] | None = None
+    split_draw: ir.Node
+    record: Callable[[Vector | None, ir.Node], None] | None = None
+    excess: Vector | None = None
+
+    @property
+    def commit(self) -> Callable[[ir.Node], None] | None:
+        return self.record and partial(self.record, self.excess)
+
+    def plus(self, more: Vector) -> Increment:
+        return replace(self, excess=more if self.excess is None else self.excess + more)
+
+    def exponential(self, toward: Vector, piece: ir.Node | int) -> ir.Node:
+        """Each process has a draw for either sign. That of the one which leads is taken.
+
+        So a path's maximum agrees with its events, and independent states stay independent.
+        """
+        lead, stream = ir.variable(0, toward.type), ir.variable(0, ir.I32)
+        for j in indices(toward.size):
+            leads = abs(toward[j]) > lead.get()
+            stream.set(ir.select(leads, 2 * j + ir.cast(toward[j] < 0, ir.I32), stream.get()))
+            lead.set(ir.maximum(abs(toward[j]), lead.get()))
+        draw = (self.split_draw << 16) + ir.cast(ir.as_node(piece, ir.I32), ir.U32)
+        return exponential(toward.type, self.cell, draw, ir.cast(stream.get(), ir.U32))
 
     def bridge(self, end: ir.Node) -> Callable[[ir.Node], Vector]:
         """Gives, at rising thetas up to `end`, how far the processes are off the straight line."""
@@ -58,7 +84,8 @@ class Increment:
 
 
 def whole_cell(real: ir.Type, count: int, index: ir.Node) -> Increment:
-    return Increment(normals(real, count, index, inline=True), index, ir.variable(0, ir.U32))
+    drawn = normals(real, count, index, inline=True)
+    return Increment(drawn, index, ir.variable(0, ir.U32), ir.const(1, ir.U32))
 
 
 class SplitCells:
@@ -93,12 +120,15 @@ class SplitCells:
         def mixed(old_weight: ir.Node, fresh_weight: ir.Node) -> Vector:
             return (self._remainder.get() * old_weight).plus(fresh_weight, fresh.get())
 
-        def commit(theta: ir.Node) -> None:
+        def record(excess: Vector | None, theta: ir.Node) -> None:
             left = ir.op(Op.FMA, 1 - theta, takes, leaves)
             with ir.when(left > 0):
                 used = theta * ir.op(Op.SQRT, takes * leaves / left)
-                self._remainder.set(mixed(ir.op(Op.SQRT, left), -used))
+                remainder = mixed(ir.op(Op.SQRT, left), -used)
+                if excess is not None:
+                    remainder = remainder.plus(-theta * ir.op(Op.SQRT, takes / left), excess)
+                self._remainder.set(remainder)
                 self._split_draw.set(self._split_draw.get() + 2)
 
         share = mixed(ir.op(Op.SQRT, takes), ir.op(Op.SQRT, leaves)).computed()
-        return Increment(share, cell.index, self._output_draw, commit)
+        return Increment(share, cell.index, self._output_draw, self._split_draw.get(), record)

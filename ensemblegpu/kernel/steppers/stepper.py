@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from importlib import import_module
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ... import ir
 from ...ir import Op
@@ -102,6 +102,22 @@ def _horner(coefficients: Sequence[Vector], u: ir.Node) -> Vector:
     return value
 
 
+class Bridge(Protocol):
+    """What a noisy path does between the ends of a step. Noise is in units of √|h|."""
+
+    def loadings(self, function: Model, t: ir.Node) -> Vector | None:
+        """How far a unit of each process moves a function of `(t, y)`. None if no noise does."""
+
+    def exponential(self, toward: Vector, piece: ir.Node | int = 0) -> ir.Node:
+        """A standard exponential draw, which says how far the noise strays in that direction."""
+
+    def displaced(self, z: Vector, by: Vector) -> Vector:
+        """A point of the step, as it would be with this much more noise."""
+
+    def with_more_noise(self, by: Vector) -> Step:
+        """The step to a displaced end. The rest of the cell gives that noise back."""
+
+
 @dataclass(frozen=True)
 class Step:
     """An attempted step.
@@ -116,7 +132,9 @@ class Step:
         commit: Updates the stepper's own state when the step is taken as far as a theta.
         rest: That of the start's `sum`, with the step's increment.
         samples: Of an explicit method, two points whose slopes differ mainly by the Jacobian times
-            their distance. If the start is the only one, the end is the other.
+            their distance.
+        response: Of an adaptive step, about how far a change of the slopes would move its end.
+        bridge: Of a noisy step.
     """
 
     z: Vector
@@ -128,6 +146,8 @@ class Step:
     commit: Callable[[ir.Node], None] | None = None
     rest: Vector | None = None
     samples: Sequence[Point] = ()
+    response: Callable[[Vector], Vector] | None = None
+    bridge: Bridge | None = None
 
 
 class Stepper(ABC):
@@ -139,6 +159,7 @@ class Stepper(ABC):
     """
 
     carries_slope = True
+    has_constraints = False
 
     def __init__(
         self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool

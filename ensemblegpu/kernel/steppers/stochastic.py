@@ -18,6 +18,7 @@ order. `order` is the weak order.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 from ... import ir
@@ -27,7 +28,7 @@ from ..model.system import System
 from ..vectors import Vector
 from .diffusion import Diffusion
 from .methods import Method
-from .noise_path import SplitCells, whole_cell
+from .noise_path import Increment, SplitCells, whole_cell
 from .stepper import Cell, Interpolant, Point, Step, Stepper
 
 _REMEDY = "Use method='Heun' or 'EulerMaruyama', which take any noise."
@@ -69,6 +70,7 @@ class Scheme:
         self._diffusion = Diffusion(system.diffusion, system.noise_shape)
         self.processes = self._diffusion.processes
         self.product = system.extend(self._diffusion.product(system.width))
+        self.loadings = cache(self._diffusion.loadings)
         # Itô's drift is Stratonovich's plus half of Σ_j (∂G_j/∂y) G_j.
         is_stratonovich = method.properties["interpretation"] == "stratonovich"
         self._conversion = (system.stratonovich - is_stratonovich) / 2
@@ -78,10 +80,8 @@ class Scheme:
         model = self._diffusion.derivative_product(self._system.width)
         return None if model is None else self._system.extend(model)
 
-    def advance(
-        self, start: Point, h: ir.Node, normals: Vector
-    ) -> tuple[Vector, Vector | None, list[Point]]:
-        """The new z, and a step's `rest` and `samples`."""
+    def advance(self, start: Point, h: ir.Node, normals: Vector) -> tuple[Vector, Vector | None]:
+        """The new z, and a step's `rest`."""
         system, length = self._system, abs(h)
         root = ir.op(Op.SQRT, length)
         ones = Vector.filled(self.processes, ir.const(1, system.real))
@@ -120,13 +120,7 @@ class Scheme:
 
         for row in range(len(self._nodes)):
             stages.append(with_terms(row, start.z).computed())
-        z, rest = start.moved(partial(with_terms, len(stages)))
-        drifting = [stage for stage, weight in enumerate(self._tables["drift"][-1]) if weight]
-        return (
-            z,
-            rest,
-            [Point(time(i), stages[i], value(i, system.augmented)) for i in drifting[-2:]],
-        )
+        return start.moved(partial(with_terms, len(stages)))
 
 
 class Stochastic(Stepper):
@@ -146,22 +140,51 @@ class Stochastic(Stepper):
             noise = whole_cell(system.real, scheme.processes, cell.index)
         else:
             noise = self._split_cells.increment(cell)
-        z, rest, samples = scheme.advance(start, h, noise.normals)
+        z, rest = scheme.advance(start, h, noise.normals)
+        return _NoisyPath(system, scheme, start, h, noise, z).step(rest)
 
-        def line() -> Interpolant:
-            return Interpolant([start.z, (z - start.z).computed()])
 
-        def sampler(end: ir.Node) -> Callable[[ir.Node], Vector]:
-            straight, bridge = line(), noise.bridge(end)
-            t, root = system.model_time(start.t), ir.op(Op.SQRT, abs(h))
+@dataclass(frozen=True)
+class _NoisyPath:
+    """The straight line from `start` to `z`, and the Brownian bridge about it."""
 
-            def sample(theta: ir.Node) -> Vector:
-                offset = system.apply(scheme.product, t, start.z, bridge(theta)).values
-                return _plus(straight.at(theta), root, offset)
+    system: System
+    scheme: Scheme
+    start: Point
+    h: ir.Node
+    noise: Increment
+    z: Vector
 
-            return sample
+    def step(self, rest: Vector | None = None) -> Step:
+        commit, sampler = self.noise.commit, self._sampler
+        return Step(
+            self.z, None, self._line, sampler=sampler, commit=commit, rest=rest, bridge=self
+        )
 
-        return Step(z, None, line, sampler=sampler, commit=noise.commit, rest=rest, samples=samples)
+    def loadings(self, function: Model, t: ir.Node) -> Vector | None:
+        if (model := self.scheme.loadings(function)) is None:
+            return None
+        y = self.start.z[: self.system.states].map(ir.without_derivative).computed()
+        found = self.system.apply(model, self.system.model_time(t), y).values
+        return (found * ir.op(Op.SQRT, abs(self.h))).computed()
+
+    def exponential(self, toward: Vector, piece: ir.Node | int = 0) -> ir.Node:
+        return self.noise.exponential(toward, piece)
+
+    def displaced(self, z: Vector, by: Vector) -> Vector:
+        t, root = self.system.model_time(self.start.t), ir.op(Op.SQRT, abs(self.h))
+        return _plus(z, root, self.system.apply(self.scheme.product, t, self.start.z, by).values)
+
+    def with_more_noise(self, by: Vector) -> Step:
+        z = self.displaced(self.z, by).computed()
+        return replace(self, noise=self.noise.plus(by), z=z).step()
+
+    def _line(self) -> Interpolant:
+        return Interpolant([self.start.z, (self.z - self.start.z).computed()])
+
+    def _sampler(self, end: ir.Node) -> Callable[[ir.Node], Vector]:
+        straight, bridge = self._line(), self.noise.bridge(end)
+        return lambda theta: self.displaced(straight.at(theta), bridge(theta))
 
 
 def _plus(total: Vector, factor: ir.Node, term: Vector) -> Vector:

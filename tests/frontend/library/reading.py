@@ -7,8 +7,8 @@ import numpy as np
 from ensemblegpu import ir
 from ensemblegpu.frontend import ModelReader
 from ensemblegpu.ir.autodiff.forward import jvp
+from ensemblegpu.kernel.analysis.decisions import find_decisions
 from ensemblegpu.kernel.analysis.switches import find_switches
-from ensemblegpu.kernel.model.model import Model
 
 
 class Compiled:
@@ -44,8 +44,8 @@ class Compiled:
             found += ir.interpret(finder, [found[-1] + direction * 1e-13, direction], self.data)
         return found[1:-1]
 
-    def discontinuities(self):
-        return Model(self.function).discontinuities
+    def jumps(self):
+        return [x for x in find_decisions(ir.without_calls(self.function)) if x.can_jump]
 
 
 def assert_agrees(model, points, args=(), rtol=1e-12, atol=1e-13):

@@ -40,7 +40,7 @@ def test_singular_and_indefinite_matrices_fail_as_in_python():
 
 
 def test_pivoting_is_not_taken_for_a_jump():
-    assert Compiled(lambda t, y: nl.solve(y.reshape(2, 2), [1, 2]), 4).discontinuities() is None
+    assert Compiled(lambda t, y: nl.solve(y.reshape(2, 2), [1, 2]), 4).jumps() == []
 
 
 CASES = {
@@ -99,7 +99,7 @@ def test_eigenvalues_have_slopes_where_they_coincide():
     for a in (np.eye(3), np.eye(3) + 1, POSITIVE):
         slope = compiled.slope(0, a.ravel(), (A + A.T).ravel())
         assert slope == pytest.approx(np.trace(nl.solve(a, A + A.T)), rel=1e-12)
-    assert compiled.discontinuities() is None
+    assert compiled.jumps() == []
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (3, 2), (6, 1)])

@@ -135,7 +135,7 @@ def test_formulas_are_seamless_and_waves_are_not():
 
     compiled = Compiled(model, 1)
     assert compiled.stops(0.5, 20) == []
-    assert compiled.discontinuities() is None
+    assert compiled.jumps() == []
     wave = Compiled(lambda t, y: signal.square(math.pi * t, 0.25), 1)
     np.testing.assert_allclose(wave.stops(0.1, 4.4), [0.5, 2, 2.5, 4])
 

@@ -121,8 +121,8 @@ def test_steps_land_only_on_the_jumps_of_large_tables(axis):
 def test_only_step_tables_are_suspected_of_jumps_in_the_state():
     for method in METHODS:
         table = random_table("even", "uneven", method=method)
-        jumps = Compiled(lambda t, y: table(*y), 2).discontinuities()  # noqa: B023
-        assert (jumps is None) == (method in ("linear", "cubic"))
+        jumps = Compiled(lambda t, y: table(*y), 2).jumps()  # noqa: B023
+        assert (not jumps) == (method in ("linear", "cubic"))
 
 
 def test_a_table_is_a_frozen_copy_that_pickles():

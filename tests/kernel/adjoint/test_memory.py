@@ -72,7 +72,7 @@ def test_derivatives_that_run_out_of_steps_are_reported(mode):
 
 
 def test_a_gradient_too_long_for_a_local_array(backend):
-    """Each Euler step reads one item of the table."""
+    """Each item of the table holds for a unit of time, but the first and the last for half."""
     problem = eg.ODEProblem(
         lambda t, y, table, k: [1, k * table[int(y[0])]],
         (0, 300),
@@ -81,6 +81,5 @@ def test_a_gradient_too_long_for_a_local_array(backend):
         sweep={"k": [1.0, 2.0]},
     )
     _, pullback = vjp_by("reverse", problem, "table", backend=backend, method="Euler", dt=1)
-    with pytest.warns(eg.SolverWarning, match="jump"):
-        gradient = pullback(y_final=[[0, 1], [0, 1]])["table"]
-    close(gradient, np.repeat([3, 0], 300), 1e-12)
+    gradient = pullback(y_final=[[0, 1], [0, 1]])["table"]
+    close(gradient, np.r_[1.5, np.repeat(3, 299), 1.5, np.zeros(299)], 1e-10)

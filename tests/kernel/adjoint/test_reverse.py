@@ -151,18 +151,6 @@ def test_noisy_paths_through_doses_and_outputs_inside_steps(method, summaries):
     check_against_sensitivities(problem, ["a", "b", "y0"], 1e-12, summaries=summaries, **options)
 
 
-def test_a_jump_on_the_state_is_warned_of():
-    def model(t, y, k, step):
-        return k + step if y[0] > 1 else k
-
-    problem = eg.ODEProblem(model, (0, 1), 0, args=(2, 0), sweep={"step": [0, 1]})
-    _, pullback = vjp_by("reverse", problem, "k")
-    line = model.__code__.co_firstlineno + 1
-    with pytest.warns(eg.SolverWarning, match=f"line {line}.* 1 of 2 members"):
-        pullback(y_final=np.ones((2, 1)))
-
-
-@pytest.mark.filterwarnings("ignore:.*makes the model jump")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_a_textbook_model(case):
     """In the size of the initial state and the pace of time, against finite differences."""
@@ -177,8 +165,10 @@ def test_a_textbook_model(case):
             "pace": 1 + step * np.array([0, 0, 0, 1, -1]),
         },
     )
+    # The movement of a switch is that of the true solution, which Euler's method is far from.
+    method = "Tsit5" if case["name"] in ("mitchell_schaeffer", "fenton_karma") else "Euler"
     solution, pullback = vjp_by(
-        "reverse", problem, ["size", "pace"], method="Euler", dt=abs(length) / 200
+        "reverse", problem, ["size", "pace"], method=method, dt=abs(length) / 200
     )
     weights = np.cos(np.arange(y0.size)) / np.abs(solution.y_final).max()
     gradients, losses = (

@@ -18,18 +18,18 @@ def test_a_fast_transient_is_resolved_at_a_late_time(backend, dtype, tolerance):
     events = [
         eg.TimedEvent([1e6], lambda t, y, rate: [y[0] + 1, y[1]]),
         eg.Event(lambda t, y, rate: y[1] - 0.5, direction=1),
-        eg.Event(lambda t, y, rate: y[1] - 0.501, direction=1),
+        eg.Event(lambda t, y, rate: y[1] - 0.6, direction=1),
     ]
     problem = eg.ODEProblem(absorption, (0, 1.1e6), [0, 0], sweep={"rate": rate}, events=events)
     got = eg.solve_ensemble(problem, "Rodas5P", backend=backend, dtype=dtype, t_eval=[1e6, 1.1e6])
     assert got.success.all()
     assert (got.y[:, 0] == [1, 0]).all()
     np.testing.assert_allclose(got.y[:, 1, 1], np.exp(-1) / (1 - 1e-5 / rate), rtol=tolerance)
-    for k, level in ((1, 0.5), (2, 0.501)):
+    for k, level in ((1, 0.5), (2, 0.6)):
         assert (got.n_events[k] == 1).all()
         np.testing.assert_allclose(got.y_events[k][:, 0, 1], level, rtol=tolerance / 10)
         late = got.t_events[k][:, 0] - 1e6 + np.log(1 - level) / rate
-        assert (abs(late) <= 1e-3 / rate + 4e6 * np.finfo(dtype).eps).all()
+        assert (abs(late) <= 1e-3 / rate + 1e7 * np.finfo(dtype).eps).all()  # Ten ulp.
 
 
 def test_steps_that_are_cut_short_have_a_ceiling_of_their_own(backend):

@@ -147,17 +147,18 @@ def test_a_slow_crossing_fires_once():
         assert (eg.solve_ensemble(problem, backend="cpu", dtype=dtype).y_final[:, 1] == 1).all()
 
 
-def test_spikes_are_counted_past_the_record_and_resets_fire_nothing(backend):
+def test_spikes_are_counted_past_the_record_and_resets_fire_only_on_jump(backend):
     spike = eg.Event(lambda t, y, i: y[0] - 1, lambda t, y, i: 0, record=2, terminal=9)
-    halfway = eg.Event(lambda t, y, i: y[0] - 0.5, record=0)
+    halfway = [eg.Event(lambda t, y, i: y[0] - 0.5, record=0, on_jump=x) for x in (False, True)]
     current = np.array([1.1, 1.5, 9])
     problem = eg.ODEProblem(
-        lambda t, y, i: i - y, (0, 5), 0, sweep={"i": current}, events=[spike, halfway]
+        lambda t, y, i: i - y, (0, 5), 0, sweep={"i": current}, events=[spike, *halfway]
     )
     solution = eg.solve_ensemble(problem, backend=backend, **TIGHT)
     period = np.log(current / (current - 1))
     assert solution.n_events[0].tolist() == [2, 4, 9]
     assert solution.n_events[1].tolist() == [2, 5, 9]
+    assert solution.n_events[2].tolist() == [4, 9, 18]
     close(solution.t_final, [5, 5, 9 * period[2]], 1e-8)
     with pytest.warns(eg.SolverWarning, match="record=2") as seen:
         close(solution.t_events[0], np.outer(period, [1, 2]), 1e-8)
@@ -268,7 +269,10 @@ def test_noise_is_never_let_through_a_barrier_in_silence():
     counted = solve(lambda t, y: [y[0], y[1] + 1])
     with pytest.warns(eg.SolverWarning, match="StepEvent"):
         reflected = solve(lambda t, y: [abs(y[0]), y[1]])
-    assert ((reflected.status == Status.ZENO) == (counted.y_final[:, 1] > 0)).all()
+    has_failed = reflected.status == Status.ZENO
+    assert (counted.y_final[has_failed, 1] > 0).all()
+    # A path that only touched the barrier between steps may go on.
+    assert has_failed[counted.y_final[:, 0] < 0].all() and reflected.y_final[:, 0].min() > -1e-12
 
 
 def test_a_state_that_was_halted_on_a_root_may_be_sent_on_later():

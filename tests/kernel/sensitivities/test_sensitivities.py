@@ -152,7 +152,7 @@ def test_complex_states_in_a_real_input():
         eg.solve_ensemble(problem, backend="cpu", sensitivities=["y0"])
 
 
-def test_a_jump_on_the_state_is_warned_of_and_a_corner_is_not(backend):
+def test_a_jump_on_the_state_and_a_corner_are_differentiated():
     def model(t, y, k, step):
         if y[0] > 1:
             return k * y[0] + step
@@ -160,11 +160,7 @@ def test_a_jump_on_the_state_is_warned_of_and_a_corner_is_not(backend):
 
     problem = eg.ODEProblem(model, (0, 1), 0, args=(2, 0))
     check_by_differences(problem, {"k": 2}, 1e-4, 1e-3, backend="cpu", **TIGHT)
-    line = model.__code__.co_firstlineno + 1
-    with pytest.warns(eg.SolverWarning, match=f"line {line}.* 1 of 2 members"):
-        eg.solve_ensemble(
-            problem.replace(sweep={"step": [0, 1]}), backend=backend, sensitivities="k"
-        )
+    check_by_differences(problem, {"k": 2, "step": 1}, 1e-4, 1e-3, backend="cpu", **TIGHT)
 
 
 def noisy(t, y, at):
@@ -193,9 +189,10 @@ def test_a_derivative_that_does_not_exist_is_refused(problem, name, reason):
 
 
 @pytest.mark.parametrize(
-    "flag", [lambda t, y, a: np.sign(y[0] - 1), lambda t, y, a: 1 if t < a else -1]
+    ("flag", "slope"),
+    [(lambda t, y, a: np.sign(y[0] - 1), -0.25), (lambda t, y, a: 1 if t < a else -1, 1)],
 )
-def test_a_derivative_through_a_condition_that_only_jumps_is_refused(flag):
+def test_a_condition_that_only_jumps_moves_with_its_switch(flag, slope):
     problem = eg.ODEProblem(lambda t, y, a: a, (0, 3), 0, args=(2,), events=flag)
-    with pytest.raises(ValueError, match="only jumps"):
-        eg.solve_ensemble(problem, sensitivities="a")
+    solution = eg.solve_ensemble(problem, backend="cpu", sensitivities="a")
+    close(solution.sensitivities["a"].t_events[0][0, 0], slope, 1e-9)

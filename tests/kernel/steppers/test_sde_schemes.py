@@ -23,7 +23,7 @@ def step_function(method, system):
     def step(t, *operands):
         x, h, normals = operands[:width], operands[width], operands[width + 1 :]
         with system.watching_failures() as failed:
-            new, *_ = scheme.advance(Point(t, Vector.of(x), None), h, Vector.of(normals))
+            new, _ = scheme.advance(Point(t, Vector.of(x), None), h, Vector.of(normals))
         return [*new, failed.get()]
 
     return ir.function("step", [system.real] * (2 + width + scheme.processes), step)

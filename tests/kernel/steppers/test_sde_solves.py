@@ -139,10 +139,10 @@ def summarised(method):
 def test_summaries_follow_the_path(method):
     solution = summarised(method)(args=(2.0, 1.0))
     on_grid = solution.y[:, ::2]
-    # The split at the event is a candidate for the peak too, and is not among the outputs.
-    excess = solution.summaries["peak"] - on_grid[..., 0].max(axis=1)
+    excess = solution.summaries["peak"] - solution.y[..., 0].max(axis=1)
     assert np.all(excess >= 0)
-    assert np.median(excess) == 0
+    # Outputs h apart fall short of the peak by about 0.58 σ √h, and σ is under 1 here.
+    assert 0 < excess.mean() < 0.58 * 0.025**0.5
     area = 0.05 * (on_grid[:, 1:, 1] + on_grid[:, :-1, 1]).sum(axis=1) / 2
     np.testing.assert_allclose(solution.summaries["area"], area, atol=0.05)
 

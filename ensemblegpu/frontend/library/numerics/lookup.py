@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
+from itertools import islice
 from operator import add
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from .... import ir
 from ....arguments.bare import require_bare
 from ....ir import Node, Op, op, select
 from ....ir.core.continuity import Continuity, marked
-from ....support.frozen import freeze
+from ....support.frozen import copy_of, freeze
 from ...arrays.making import asarray, elementwise, from_elements, unwrap
 from ...arrays.memory import Layout
 from ...values.constants import plain
@@ -25,8 +26,10 @@ from ...values.scalars import from_parts
 from ...values.symbolic import Array, Scalar, real_node
 from ...values.trace import current, refuse
 from .knots import checked
+from .smoothness import smooth_stretches
 
-# Steps land on the knots of a continuous table up to this size, so no narrow peak is missed.
+# Steps land on every knot of a continuous table up to this size. In a longer one, they land on the
+# ends of its smooth stretches.
 MOST_KNOTS_TO_LAND_ON = 512
 # Comparing with so few knots is cheaper than bisecting, whose loads wait for each other.
 _MOST_KNOTS_TO_SCAN = 8
@@ -176,6 +179,8 @@ class Stencil(NamedTuple):
     width: int
     combine: Callable[[list[Node]], Node]
     continuity: Continuity
+    # Of a lookup that has no jump, where it looks. `gauged` takes that.
+    place: tuple[Axis, Node] | None = None
 
 
 def step(index: Node | int, x: Node | None = None) -> Stencil:
@@ -194,7 +199,7 @@ def linear(axis: Axis, x: Node, *, clamp: bool) -> Stencil:
         continuity = Continuity.UNKNOWN
     with marked(continuity):
         index, fraction = axis.cell(x, clamp=clamp)
-    return Stencil(index, 2, lambda v: v[0] + fraction * (v[1] - v[0]), continuity)
+    return Stencil(index, 2, lambda v: v[0] + fraction * (v[1] - v[0]), continuity, (axis, x))
 
 
 def _b_spline(knots: np.ndarray, degree: int, axis: Axis, x: Node, *, clamp: bool) -> Stencil:
@@ -220,11 +225,47 @@ def _b_spline(knots: np.ndarray, degree: int, axis: Axis, x: Node, *, clamp: boo
     def combine(items: list[Node]) -> Node:
         return reduce(add, (w * item for w, item in zip(weights, items, strict=True)))
 
-    return Stencil(index, degree + 1, combine, continuity)
+    return Stencil(index, degree + 1, combine, continuity, (axis, x))
 
 
-def gather(stencils: Sequence[Stencil], values: Any) -> Any:
-    """Reduce the leading axes of `values`, one by each stencil, to a number or a smaller array."""
+def gauged(
+    found: list[Node], places: Sequence[tuple[Axis, Node] | None], values: Any
+) -> list[Node]:
+    """Numbers that were looked up at a place on each leading axis of `values`, with its gauge."""
+    if not current().has_gauges:
+        return found
+    for dimension, place in enumerate(places):
+        if place is not None and place[0].size > 2:
+            axis = _stretches(place[0], values, dimension)
+            with marked(Continuity.KINKED):
+                # Adding zero keeps this search apart from the lookup's own, which has another mark.
+                index, fraction = axis.cell(place[1] + 0.0, clamp=True)
+                gauge = ir.cast(index, fraction.type) + ir.clamp(fraction, 0, 1)
+                found = [op(Op.GAUGE, each, gauge) for each in found]
+    return found
+
+
+def _stretches(axis: Axis, values: Any, dimension: int) -> Axis:
+    """An axis whose cells are smooth stretches. Of data that may change, those are its own."""
+    if not (axis.strict and isinstance(values, np.ndarray) and values.dtype != object):
+        return axis
+
+    def coarse() -> Axis:
+        rows = np.moveaxis(values, dimension, 0)[: axis.size]
+        ends = smooth_stretches(axis.knots[: len(rows)], rows)
+        ends = np.union1d(ends, axis.knots[-1:]).astype(float)
+        # Far knots make up the number, so that other data need no other kernel.
+        far = np.geomspace(1, 100, axis.size + 2 - len(ends)) * (ends[-1] - ends[0]) * 1e6
+        return Axis(freeze(np.concatenate([ends, ends[-1] + far])))
+
+    return copy_of(values, (hash(axis.knots.tobytes()), dimension), coarse)
+
+
+def gather(stencils: Sequence[Stencil], values: Any, at_knots: Any = None) -> Any:
+    """Reduce the leading axes of `values`, one by each stencil, to a number or a smaller array.
+
+    `at_knots` has the function's values at the knots, if `values` does not.
+    """
     if math.prod(values.shape) >= 2**31:
         refuse("a table has more than 2**31 values", "Use a coarser grid")
     layout, rest = Layout(values), values.shape[len(stencils) :]
@@ -233,14 +274,22 @@ def gather(stencils: Sequence[Stencil], values: Any) -> Any:
     def reduced(chosen: tuple[Any, ...], item: tuple[int, ...]) -> list[Node]:
         if len(chosen) == len(stencils):
             return [part for part in layout.load(chosen + item) if part is not None]
-        first, width, combine, _ = stencils[len(chosen)]
+        first, width, combine, *_ = stencils[len(chosen)]
         run = [reduced((*chosen, first + i), item) for i in range(width)]
         return [combine(list(parts)) for parts in zip(*run, strict=True)]
 
     with marked(max(stencil.continuity for stencil in stencils)):
         found = [reduced((), item) for item in np.ndindex(rest)]
+    places = [each.place if each.continuity else None for each in stencils]
+    data = values if at_knots is None else at_knots
+    found = _regrouped(gauged([x for parts in found for x in parts], places, data), found)
     numbers = (Scalar(p[0]) if len(p) == 1 else from_parts((p[0], p[1])) for p in found)
     return unwrap(from_elements(numbers, rest))
+
+
+def _regrouped(flat: list[Node], like: list[list[Node]]) -> list[list[Node]]:
+    items = iter(flat)
+    return [list(islice(items, len(parts))) for parts in like]
 
 
 def at_each(
@@ -318,5 +367,5 @@ class Pieces:
         def horner(terms: list[Node]) -> Node:
             return reduce(lambda total, term: total * offset + term, terms)
 
-        powers = Stencil(0, self.coefficients.shape[0], horner, continuity)
-        return gather([powers, step(index)], self.coefficients)
+        powers = Stencil(0, self.coefficients.shape[0], horner, continuity, (axis, x))
+        return gather([powers, step(index)], self.coefficients, self.coefficients[-1])

@@ -319,8 +319,8 @@ def _sign(x: Scalar) -> Scalar:
     if x.kind is COMPLEX:
         return from_parts(complex_math.sign(complex_nodes(x)))
     node = real_node(x)
-    # The absolute value is 0 or NaN there.
-    return Scalar(select(node > 0, 1, select(node < 0, -1, op(Op.TRUNC, abs(node)))), x.kind)
+    rest = select(ir.equal(node, node), ir.const(0, node.type), math.nan)
+    return Scalar(select(node > 0, 1, select(node < 0, -1, rest)), x.kind)
 
 
 @ufunc(np.heaviside)

@@ -1,0 +1,156 @@
+"""Finds the decisions on the state and the time that need a mode."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from ... import ir
+from ...ir import Node, Op
+from ...ir.core.continuity import ROUNDINGS, Continuity, continuity_of
+from .dependence import Dependence
+from .iterations import iterative
+from .slots import passes
+from .surfaces import guards_removable_singularity
+
+# Past this many, corners are taken for the contacts or limiters of a large model. Finding each
+# would take far more steps than the error control does.
+_MOST_CORNERS = 64
+# So many corners in one operand can make a hat, which is flat on both sides.
+_CORNERS_OF_A_HAT = 3
+
+
+class Decision(NamedTuple):
+    """A comparison, rounding, remainder, sign or angle, or a corner.
+
+    Attributes:
+        slots: How often one evaluation may take it.
+        is_timed: It depends on no state.
+        can_jump: It is no corner.
+        is_staircase: It is a rounding that steers no other decision and no index.
+        upstream: What varies and leads to any of the function's decisions.
+    """
+
+    node: Node
+    slots: int
+    is_timed: bool
+    can_jump: bool
+    is_staircase: bool
+    upstream: Collection[Node]
+
+
+def find_decisions(function: ir.Function, known: Collection[Node] = ()) -> list[Decision]:
+    """Those of a model's function that has no calls, in order, but for the `known` ones.
+
+    They are those at which it may jump, and the corners that may open a window for a step to miss.
+    """
+    if not any(jumping_operands(x) or x.op in _CORNERS for x in ir.walk(function.body)):
+        return []
+    graph, marks = Dependence(function, function.params), continuity_of(function)
+
+    def is_open(node: Node) -> bool:
+        return marks[node] is Continuity.UNKNOWN and node not in known
+
+    deciding = [x for x in deciding_nodes(graph) if is_open(x)]
+    passed_over = iterative(graph, deciding)
+    passed_over.update(x for x in deciding if guards_removable_singularity(function, graph, x))
+    needed = ir.reachable(
+        function.results[:-1], lambda x: x.args[1:] if _is_corner(x) else graph.sources[x]
+    )
+    jumps = {x for x in deciding if x in needed} - passed_over
+    in_iterations = {loop for x in passed_over for loop in graph.loops[x]}
+    corners = [
+        each
+        for each in find_corners(graph)
+        if is_open(each.node) and each.node not in passed_over
+        if in_iterations.isdisjoint(graph.loops[each.node])
+    ]
+    chosen = jumps | _windows(graph, corners)
+
+    of_state = ir.reachable(function.params[1:], graph.users.get)
+    indices = [x.args[1] for x in graph.nodes if x.op in (Op.READ, Op.LOAD, Op.STORE)]
+    tested = [arg for x in graph.nodes if x.type is ir.BOOL for arg in x.args]
+    steering = ir.reachable([*indices, *tested], graph.sources.get)
+    upstream = graph.varying & ir.reachable([y for x in chosen for y in x.args], graph.sources.get)
+    return [
+        Decision(
+            x,
+            passes(graph.loops[x]),
+            x not in of_state,
+            x in jumps,
+            x.op in ROUNDINGS and x not in steering,
+            upstream,
+        )
+        for x in graph.nodes
+        if x in chosen
+    ]
+
+
+class Corner(NamedTuple):
+    """The node that decides at a corner, and the two values that meet there."""
+
+    node: Node
+    moving: Node
+    other: Node
+
+
+_CORNERS = ir.EXTREMES | {Op.ABS}
+
+
+def find_corners(graph: Dependence) -> Iterator[Corner]:
+    for node in graph.nodes:
+        if node not in graph.varying:
+            continue
+        if node.op is Op.ABS:
+            yield Corner(node, node.args[0], node)
+        elif node.op in ir.EXTREMES or _is_corner(node):
+            other, moving = sorted(node.args[-2:], key=graph.varying.__contains__)
+            tests = [node] if node.op in ir.EXTREMES else tests_in(node.args[0])
+            yield from (Corner(x, moving, other) for x in tests if x.op not in ir.EQUALITIES)
+
+
+def _windows(graph: Dependence, corners: Sequence[Corner]) -> set[Node]:
+    """The corners beyond which a function can leave a steady value, and soon come back to it."""
+    in_operand = Counter(graph.reads[each.moving] for each in corners)
+
+    def is_window(corner: Corner) -> bool:
+        if corner.other not in graph.varying and corner.moving in graph.turning:
+            return True
+        reads = graph.reads[corner.moving]
+        return reads > 0 and reads.bit_count() == 1 and in_operand[reads] >= _CORNERS_OF_A_HAT
+
+    found = {each.node for each in corners if is_window(each)}
+    return found if sum(passes(graph.loops[x]) for x in found) <= _MOST_CORNERS else set()
+
+
+def deciding_nodes(graph: Dependence) -> list[Node]:
+    return [x for x in graph.nodes if not graph.varying.isdisjoint(jumping_operands(x))]
+
+
+def jumping_operands(node: Node) -> Sequence[Node]:
+    """Those at some values of which it jumps."""
+    if node.op in ROUNDINGS or node.op in ir.ORDERINGS or node.op is Op.FMOD:
+        return node.args
+    if node.op is Op.CAST and node.type.is_integer:
+        return node.args
+    return {Op.COPYSIGN: node.args[1:], Op.ATAN2: node.args[:1]}.get(node.op, ())
+
+
+def tests_in(condition: Node) -> list[Node]:
+    """What a condition is made of by logic, in an order that is the same in every run."""
+    found: dict[Node, bool] = {}
+    pending = [condition]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found[node] = node.op in (Op.NOT, Op.AND, Op.OR)
+            pending += node.args if found[node] else ()
+    return [node for node, is_logic in found.items() if not is_logic]
+
+
+def _is_corner(node: Node) -> bool:
+    """Whether it selects between the two values that its condition compares, as `max` does."""
+    if node.op is not Op.SELECT:
+        return False
+    arms, comparisons = set(node.args[1:]), ir.ORDERINGS | ir.EQUALITIES
+    return all(x.op in comparisons and arms.issuperset(x.args) for x in tests_in(node.args[0]))

@@ -1,0 +1,225 @@
+"""The default absolute tolerance, which follows the size of each item of z.
+
+It is the given default times the greatest size that the item has had, and never more than that
+default. Two kinds of item have no size to go by:
+
+- A *young* one has begun at zero and rises as a high power of the time, like the far end of a
+  chain. No step gets it right relative to itself, and none need to, since it will be far larger.
+  Of the young items, only the one that a step resolves best is held to a relative tolerance, and
+  that is a loose one. The others follow from it.
+- One that holds only rounding noise gets a floor. The noise is measured, by asking the model again
+  with the last digits of its operands and terms changed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from ... import ir
+from ...ir import Op
+from ..analysis.rounding import with_other_rounding
+from ..member import Member
+from ..model.model import Model
+from ..spec import Spec
+from ..steppers.stepper import Step
+from ..steps import Attempt
+from ..vectors import LONGEST_UNROLLED, Vector, VectorVariable, indices
+from .guard import Guard, Verdict
+from .limits import LeastStep
+from .rough_powers import from_log, log_of_power
+
+# A young item may have this many times the relative error of the others.
+_YOUNG_ALLOWANCE = 30
+# It is young while it rises faster than this power of the time. The fourth is the highest that an
+# embedded method of order four follows from zero.
+_STEEPEST = 4.5
+# A step in which it leaves zero has the same relative error however short it is. So that passes
+# unchecked, if it is less than this share of the span.
+_FIRST_SHARE = 1e-6
+# The operands are changed by up to this many eps, and the floor is this many times the effect.
+_JITTER, _NOISE_MARGIN = 4, 16
+# In a large model, no size is taken for less than this share of the greatest at the start. Or the
+# far tails of a profile on a grid would be followed through hundreds of orders of magnitude.
+_LEAST_SHARE = 1e-12
+# The noise is also measured after this many steps and each doubling, as it need cause no rejection.
+_FIRST_ROUTINE = 64
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class ScaleGuard(Guard):
+    """It holds a tolerance for each item. A young item's is its ceiling, and it has a floor too."""
+
+    def __init__(self, member: Member, least: LeastStep) -> None:
+        self._member, self._least = member, least
+        tolerances, system, real = member.stepper.tolerances, member.system, member.clock.real
+        self._tolerances = tolerances
+        floor = ir.const(real.tiny, real)
+        if system.states > LONGEST_UNROLLED:
+            greatest = ir.minimum(member.y.map(abs).reduce(ir.maximum, member.zero), 1)
+            floor = ir.maximum(_LEAST_SHARE * greatest * tolerances.ceilings[0][0], floor)
+
+        def first(x: ir.Node, ceiling: ir.Node) -> ir.Node:
+            return ir.select(ir.equal(x, 0), ceiling, _raised(floor, x, ceiling))
+
+        blocks = self._blocks(member.z.get())
+        self._held = [
+            VectorVariable(x.map(first, y))
+            for x, y in zip(blocks, tolerances.ceilings, strict=True)
+        ]
+        # An item that is not young has the floor 0.
+        self._floors = [
+            VectorVariable(x.map(lambda y: ir.select(ir.equal(y, 0), floor, 0))) for x in blocks
+        ]
+        self._has_young = ir.variable(ir.TRUE)
+        tolerances.absolute = lambda: [each.get() for each in self._held]
+
+    @classmethod
+    def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
+        return [cls(member, least)] if spec.follows_scale else []
+
+    def review(self, attempt: Attempt) -> Verdict:
+        real, method = attempt.size.type, self._member.stepper.method
+        excess, longest = ir.variable(0, real), ir.variable(math.inf, real)
+        self._is_growing = ir.variable(ir.FALSE)
+        with ir.when(self._has_young.get() & attempt.is_accepted, ir.Likelihood.RARE):
+            self._is_growing.set(self._has_young_moved(attempt.step))
+        with ir.when(self._is_growing.get(), ir.Likelihood.RARE):
+            excess.set(self._least_excess_of_young(attempt))
+            power = from_log(-log_of_power(excess.get(), 1 / method.order), real)
+            longest.set(attempt.size * ir.maximum(0.8 * power, 0.2))
+        steps = self._member.steps.get()
+        is_slow = (steps >= _FIRST_ROUTINE) & ir.equal(steps & (steps - 1), 0)
+        is_doubtful = ir.variable((excess.get() > 0.1) | is_slow)
+        with ir.when(~attempt.is_accepted, ir.Likelihood.RARE):
+            is_doubtful.set(self._is_rejected_for_scale(attempt.step))
+        with ir.when(is_doubtful.get(), ir.Likelihood.RARE):
+            self._raise_floors(attempt)
+        is_accepted = attempt.is_accepted & (excess.get() <= 1)
+        return Verdict(replace(attempt, is_accepted=is_accepted), longest.get())
+
+    def restart(self, before: Vector) -> None:
+        """An item that an event has raised has a size."""
+
+        with ir.when(self._has_young.get(), ir.Likelihood.RARE):
+            self._let_mature(lambda x, old, _: abs(x) > 2 * abs(old), self._member.z.get(), before)
+
+    def accept(self, attempt: Attempt) -> None:
+        step, clock = attempt.step, self._member.clock
+        assert step.slope is not None and step.error is not None
+
+        def is_grown(end: ir.Node, slope: ir.Node, error: ir.Node, floor: ir.Node) -> ir.Node:
+            age = clock.direction * ir.maximum(self._least.age, attempt.size)
+            is_gentle = age * slope * ir.op(Op.COPYSIGN, 1, end) < _STEEPEST * abs(end)
+            return (
+                is_gentle & (abs(error) <= self._allowed_if_young(floor, end)) & ir.unequal(end, 0)
+            )
+
+        with ir.when(self._is_growing.get(), ir.Likelihood.RARE):
+            self._let_mature(is_grown, step.z, step.slope, step.error)
+        blocks = self._blocks(self._member.z.get()), self._tolerances.ceilings
+        for held, x, ceiling in zip(self._held, *blocks, strict=True):
+            held.set(held.get().map(_raised, x, ceiling))
+
+    def _blocks(self, z: Vector) -> list[Vector]:
+        return z.split(self._member.system.width)
+
+    def _allowed_if_young(self, floor: ir.Node, end: ir.Node) -> ir.Node:
+        rtol = ir.maximum(self._tolerances.rtol, end.type.eps)
+        return ir.op(Op.FMA, _YOUNG_ALLOWANCE * rtol, abs(end), floor)
+
+    def _has_young_moved(self, step: Step) -> ir.Node:
+        """Many items stay at zero for good, and should cost little."""
+        assert step.error is not None
+        greatest = self._member.zero
+        for floors, *others in zip(
+            self._floors, *map(self._blocks, (step.z, step.error)), strict=True
+        ):
+            sizes = floors.get().map(
+                lambda floor, x, off: ir.select(floor > 0, abs(x) + abs(off), 0), *others
+            )
+            greatest = sizes.reduce(ir.maximum, greatest)
+        return greatest > 0
+
+    def _least_excess_of_young(self, attempt: Attempt) -> ir.Node:
+        """The least ratio of an error to what it may be, or 0 if no young item has moved."""
+        member, step, clock = self._member, attempt.step, self._member.clock
+        assert member.slope and step.error is not None
+        span = ir.select(ir.is_finite(clock.end), clock.end - clock.start, 1)
+        is_short = attempt.size <= _FIRST_SHARE * span
+        least = ir.variable(math.inf, clock.real)
+        vectors = member.z.get(), member.slope.get(), step.z, step.error
+        for floors, start, slope, end, error in zip(
+            self._floors, *map(self._blocks, vectors), strict=True
+        ):
+            for i in indices(start.size):
+                own, off = floors.get()[i], abs(error[i])
+                is_exempt = is_short & ir.equal(start[i], 0) & ir.equal(slope[i], 0)
+                ratio = ir.select(is_exempt, 0, off / self._allowed_if_young(own, end[i]))
+                counts = (own > 0) & (off > own * clock.eps)
+                least.set(ir.minimum(ir.select(counts, ratio, math.inf), least.get()))
+        return ir.select(least.get() < math.inf, least.get(), 0)
+
+    def _let_mature(self, is_grown: Callable[..., ir.Node], *vectors: Vector) -> None:
+        """`is_grown` is given an item of each vector, and then its floor."""
+        greatest = ir.variable(self._member.zero)
+        for held, floors, *others in zip(
+            self._held, self._floors, *map(self._blocks, vectors), strict=True
+        ):
+            for i in indices(others[0].size):
+                floor = floors.get()[i]
+                matures = (floor > 0) & is_grown(*(each[i] for each in others), floor)
+                held.put(i, ir.select(matures, floor, held.get()[i]))
+                floors.put(i, left := ir.select(matures, 0, floor))
+                greatest.set(ir.maximum(left, greatest.get()))
+        self._has_young.set(greatest.get() > 0)
+
+    def _is_rejected_for_scale(self, step: Step) -> ir.Node:
+        """Whether some item has missed its tolerance, and would have met the ceiling."""
+        assert step.error is not None
+        found = ir.variable(~step.converged)
+        weights = self._tolerances.weights(step.z, self._member.z.get())
+        for error, weight, ceiling in zip(
+            self._blocks(step.error), weights, self._tolerances.ceilings, strict=True
+        ):
+            for i in indices(error.size):
+                off = abs(error[i])
+                found.set(found.get() | ((off <= ceiling[i]) & (off * weight[i] > 1)))
+        return found.get()
+
+    def _raise_floors(self, attempt: Attempt) -> None:
+        member, step, real = self._member, attempt.step, self._member.clock.real
+        assert member.slope and step.error is not None and step.response is not None
+        phase = ir.cast(ir.cast(ir.bits_of(attempt.size) >> 8, ir.I32) & 1023, real)
+
+        def jitter(i: ir.Node | int) -> ir.Node:
+            turns = (ir.cast(ir.as_node(i, ir.I32), real) + 2) * (_GOLDEN + phase / 1021)
+            return 2 * _JITTER * real.eps * (turns - ir.op(Op.RINT, turns))
+
+        z = member.z.get().map(ir.without_derivative)
+        moved = z.map(lambda x, by: ir.op(Op.FMA, x, by, x), Vector(z.size, real, jitter))
+        t = member.system.model_time(member.t + member.t * jitter(-1))
+        slope = member.system.apply(self._model, t, moved.computed()).values
+        noise = step.response((slope - member.slope.get()).computed())
+
+        def raised(own: ir.Node, noise: ir.Node, error: ir.Node, ceiling: ir.Node) -> ir.Node:
+            floor = _NOISE_MARGIN * abs(noise)
+            applies = (abs(error) <= floor) & (own > 0)
+            return ir.select(applies, ir.maximum(ir.minimum(floor, ceiling), own), own)
+
+        blocks = self._blocks(noise), self._blocks(step.error), self._tolerances.ceilings
+        for held, floors, *others in zip(self._held, self._floors, *blocks, strict=True):
+            for each in (held, floors):
+                each.set(each.get().map(raised, *others))
+
+    @cached_property
+    def _model(self) -> Model:
+        system = self._member.system
+        function = with_other_rounding(system.model.function, system.width)
+        return system.extend(Model(function, system.model.context))
+
+
+def _raised(own: ir.Node, x: ir.Node, ceiling: ir.Node) -> ir.Node:
+    return ir.maximum(ir.minimum(abs(x), 1) * ceiling, own)
