@@ -18,7 +18,8 @@ nav:
       - Solving: solving.md
       - Choosing a method: methods.md
       - Results and plots: results.md
-      - Events and switches: events.md
+      - Switches and narrow features: switches.md
+      - Events: events.md
       - Summaries: summaries.md
       - Tables and measured data: tables.md
       - Stochastic equations: sde.md
