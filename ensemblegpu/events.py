@@ -16,12 +16,13 @@ class Event:
     """Fires where `condition` crosses zero. A condition that is zero at the start does not fire.
 
     Args:
-        condition: A continuous function `condition(t, y, *args)`.
+        condition: `condition(t, y, *args)` returns a number.
         affect: `affect(t, y, *args)` returns the state to carry on from.
         direction: Positive for rising crossings only, negative for falling ones, 0 for both.
         terminal: True to stop at the first firing, or k to stop at the k-th.
         record: How many firings to keep in `t_events` and `y_events`.
-        on_jump: Also fire when another event's affect carries the condition across zero.
+        on_jump: Also fire when another event's affect carries the condition across zero, in
+            `direction`. Its own affect never fires it.
     """
 
     condition: Callable[..., Any]
@@ -67,6 +68,8 @@ class TimedEvent:
 @dataclass(frozen=True, eq=False)
 class StepEvent:
     """Fires at the end of each step after which `condition` is true.
+
+    If it is terminal and the steps are adaptive, a step ends where the condition becomes true.
 
     Args:
         condition: `condition(t, y, *args)` returns true or false.

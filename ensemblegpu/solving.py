@@ -67,17 +67,21 @@ def solve_ensemble(
 
     Args:
         problem: An `ODEProblem` or `SDEProblem`.
-        method: A name in any letter case. The default is `"Tsit5"`, or `"EulerMaruyama"`.
+        method: A name in any letter case. The default, None or `"auto"`, is `"Tsit5"`, with
+            `"Rodas5P"` for a mass matrix and for each member whose adaptive steps prove stiff.
+            For an SDE it is `"EulerMaruyama"`. A named method never switches.
         backend: `"cuda"`, `"rocm"`, `"opencl"`, `"cpu"`, or `"auto"` for the first of these that
             has a GPU for the dtype. A named backend never falls back.
         device: An index, a part of a name, an entry of `devices()`, a list of those, or `"all"`.
         dtype: `"float64"` or `"float32"`. Times are float64 in either.
         dt: Take fixed steps on the grid t0 + k dt. Without it each member adapts its own.
         rtol: The relative tolerance: by default 1e-6, or 1e-4 in float32.
-        atol: The absolute tolerance, one number or one a state: by default 1e-9, or 1e-6.
+        atol: The absolute tolerance, one number or one a state. By default it follows each value:
+            1e-9 (1e-6 in float32) times its greatest size so far, with sizes above 1 taken as 1.
         first_step: The length of the first adaptive step. By default it is estimated.
         max_step: The longest adaptive step.
-        max_steps: The most adaptive steps that a member may attempt.
+        max_steps: The most adaptive steps that a member may attempt. Those that a stop, a timed
+            event, a switch in time or `max_step` cuts short may be a thousand times as many.
         t_eval: Times at which to keep the state. They do not change the steps.
         seed: With a member's index, it decides the member's noise. None draws one.
         summaries: By name, each a `Max`, `Min`, `TimeOfMax`, `TimeOfMin`, `Integral` or `Mean`.

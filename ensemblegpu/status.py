@@ -13,7 +13,7 @@ class Status(IntEnum):
     MAX_STEPS = -1
     """It used up `max_steps`."""
     STEP_TOO_SMALL = -2
-    """The tolerance could not be met by the least step that the time can resolve."""
+    """The tolerance could not be met by the least step, as at a blow-up or a pole."""
     NOT_FINITE = -3
     """The state, its derivative or an event's condition became NaN or infinite."""
     ZENO = -4
@@ -25,6 +25,6 @@ class Status(IntEnum):
     NOT_FINISHED = -7
     """The device's driver cut the kernel short."""
     UNSTABLE = -8
-    """With `dt`, the method amplified a mode that the model damps."""
+    """With `dt`, a mode that the model damps grew tenfold under the method."""
     CHATTERING = -9
     """The model switched back and forth in a way that no sliding motion resolves."""

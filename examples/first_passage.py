@@ -11,10 +11,8 @@ import ensemblegpu as eg
 PATHS = 500 if os.environ.get("ENSEMBLEGPU_SMALL") else 20_000
 SPEEDS, NOISE, BARRIER, DT = [0.6, 1.0, 2.0], 0.5, 1.0, 1e-3
 
-# A path can cross and return unseen within a step. Moving the barrier in by 0.5826 standard
-# deviations of a step (Siegmund's correction) removes the leading part of that bias.
-level = BARRIER - 0.5826 * NOISE * np.sqrt(DT)
-arrival = eg.Event(lambda t, y, speed: y[0] - level, terminal=True)
+# It also fires for a path that crosses the barrier and returns within one step.
+arrival = eg.Event(lambda t, y, speed: y[0] - BARRIER, terminal=True)
 problem = eg.SDEProblem(
     drift=lambda t, y, speed: [speed],
     diffusion=lambda t, y, speed: [NOISE],

@@ -24,10 +24,9 @@ problem = eg.ODEProblem(
     sweep={"k3": np.geomspace(1e1, 1e5, MEMBERS)},
     state_names=["A", "B", "C"],
 )
-# The Jacobian is derived from the model. B stays under 4e-5, so its atol must be far below that.
-solution = eg.solve_ensemble(
-    problem, "Rodas5P", atol=[1e-9, 1e-13, 1e-9], t_eval=np.geomspace(1e-5, 1e6, 200)
-)
+# Stiff members get a stiff method, whose Jacobian is derived from the model. B stays under 4e-5,
+# and the default atol follows that.
+solution = eg.solve_ensemble(problem, t_eval=np.geomspace(1e-5, 1e6, 200))
 print(solution)
 print(f"Mass is conserved to {np.abs(solution.y.sum(axis=2) - 1).max():.0e}")
 
