@@ -177,7 +177,7 @@ class Driver:
             self.member.restart()
             self.controller.restart(advance.z)
         if self.switches:
-            self.controller.excuse(roots.is_at_switch & self.switches.was_timed.get())
+            self.controller.excuse(roots.is_at_switch & self.switches.was_a_knot.get())
             self.switches.carry_on()
         self.controller.accept(attempt, advance.theta)
 

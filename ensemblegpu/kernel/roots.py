@@ -276,13 +276,12 @@ class Fit:
 def bounds(samples: Sequence[ir.Node]) -> tuple[ir.Node, ir.Node]:
     """The least and the most that a signal is likely to be between its samples at the `POINTS`."""
     even, odd = ([samples[i] + sign * samples[-1 - i] for i in range(3)] for sign in (1, -1))
-    misfit = abs(_dot(_TO_LAST_CHEBYSHEV, odd))
+    misfit = _CORNER_MISFITS * abs(_dot(_TO_LAST_CHEBYSHEV, odd))
     pairs = zip(_OF_EVEN, _OF_ODD, strict=True)
-    inner = [(_dot(a, even), abs(_dot(b, odd)) + misfit) for a, b in pairs]
-    ends = [samples[0], samples[-1]]
+    inner = [(_dot(a, even), abs(_dot(b, odd))) for a, b in pairs]
     return (
-        reduce(ir.minimum, [middle - spread for middle, spread in inner] + ends),
-        reduce(ir.maximum, [middle + spread for middle, spread in inner] + ends),
+        reduce(ir.minimum, [*(middle - spread for middle, spread in inner), *samples]) - misfit,
+        reduce(ir.maximum, [*(middle + spread for middle, spread in inner), *samples]) + misfit,
     )
 
 

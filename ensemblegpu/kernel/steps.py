@@ -43,6 +43,7 @@ class Advance:
     Attributes:
         theta, offset, z: Where it ends. Offsets within `slack` of that one are the same time.
         interpolant: Emits the attempt's interpolant, or gives it if that is done already.
+        confine: Keeps a noisy state that was drawn at a theta on the member's side of every root.
     """
 
     attempt: Attempt
@@ -51,3 +52,4 @@ class Advance:
     slack: ir.Node
     z: Vector
     interpolant: Callable[[], Interpolant]
+    confine: Callable[[ir.Node, Vector], Vector] = lambda theta, z: z

@@ -47,7 +47,7 @@ def no_compiling(monkeypatch):
         ({"events": lambda t, y, *_: y}, ValueError, r"events\[0\]"),
         ({"events": eg.TimedEvent([1], lambda t, y, *_: y[:2])}, ValueError, "affect"),
         ({"state_names": ["x"]}, ValueError, "state_names has 1"),
-        ({"mass_matrix": np.eye(3)}, ValueError, "mass_matrix"),
+        ({"mass_matrix": np.eye(2)}, ValueError, "mass_matrix has shape"),
         ({"mass_matrix": np.ones(3)}, ValueError, "mass_matrix must be a square"),
         ({"fun": lambda t, y, *_: y[:2]}, ValueError, "fun"),
         ({"rho": 1}, TypeError, "has no 'rho'"),

@@ -41,7 +41,7 @@ def _samples(type):
 def operations_on(type, types=TYPES):
     """Each operation's name and operand type, with the result's type for a conversion."""
     for name, operation in ir.OPERATIONS.items():
-        if type in operation.accepts and name not in (Op.CAST, Op.BITCAST):
+        if type in operation.accepts and name not in (Op.CAST, Op.BITCAST, Op.GAUGE):
             yield name, type, None
     for other in types:
         if other is not type:

@@ -71,6 +71,15 @@ def events_switches_and_summaries(backend):
 
 
 @kind
+def sliding_past_a_pulse(backend):
+    def model(t, y, k):
+        return [k - 3 * np.sign(y[0]), np.exp(-100 * (t - 1) ** 2)]
+
+    solution = solve(eg.ODEProblem(model, (0, 2), [1, 0], sweep={"k": RATES}), None, backend)
+    assert_allclose(solution.y_final, [[0, math.sqrt(math.pi) / 10]] * 3, atol=1e-3)
+
+
+@kind
 def rosenbrock_with_a_constraint_and_sensitivities(backend):
     problem = eg.ODEProblem(
         lambda t, y, k: [-k * y[0], y[0] ** 2 - y[1]],
@@ -101,7 +110,9 @@ def general_noise_with_outputs_inside_steps(backend):
     problem = eg.SDEProblem(
         lambda t, y: [1, 0], lambda t, y: [[0.3, 0.4], [0.6, 0.8]], (0, 1), [0, 0], paths=100
     )
-    solution = solve(problem, "EulerMaruyama", backend, dt=0.5, t_eval=[0.25, 1], seed=1)
+    options = {"t_eval": [0.25, 1], "summaries": {"top": eg.Max(1)}}
+    solution = solve(problem, "EulerMaruyama", backend, dt=0.5, seed=1, **options)
+    assert (solution.summaries["top"] >= solution.y[..., 1].max(axis=1)).all()
     assert_allclose(solution.y[..., 1], 2 * (solution.y[..., 0] - solution.t), atol=1e-5)
     assert_allclose(solution.y[..., 1].std(axis=0), [0.5, 1], rtol=0.25)
 

@@ -11,12 +11,15 @@ from ...ir import Node, Op
 from ...ir.core.continuity import ROUNDINGS, Continuity, continuity_of
 from .dependence import Dependence
 from .iterations import iterative
-from .slots import passes
-from .surfaces import guards_removable_singularity
+from .slots import is_unbounded, passes
+from .surfaces import guards_removable_singularity, is_continuous_at
 
-# Past this many, corners are taken for the contacts or limiters of a large model. Finding each
-# would take far more steps than the error control does.
-_MOST_CORNERS = 64
+# Corners in more operands than this are taken for the contacts or limiters of a large model.
+# Finding each would take far more steps than the error control does. The first bound is for any
+# that a branch makes, and the second for those that open windows.
+_MOST_BRANCHING, _MOST_OPERANDS = 8, 64
+# More corners than this would take minutes to compile.
+_MOST_CORNERS = 512
 # So many corners in one operand can make a hat, which is flat on both sides.
 _CORNERS_OF_A_HAT = 3
 
@@ -26,16 +29,20 @@ class Decision(NamedTuple):
 
     Attributes:
         slots: How often one evaluation may take it.
+        wraps: It is a comparison that may be made more often, and then the last ones are held.
         is_timed: It depends on no state.
         can_jump: It is no corner.
+        is_rounding: It takes a whole part or a remainder.
         is_staircase: It is a rounding that steers no other decision and no index.
         upstream: What varies and leads to any of the function's decisions.
     """
 
     node: Node
     slots: int
+    wraps: bool
     is_timed: bool
     can_jump: bool
+    is_rounding: bool
     is_staircase: bool
     upstream: Collection[Node]
 
@@ -53,12 +60,21 @@ def find_decisions(function: ir.Function, known: Collection[Node] = ()) -> list[
         return marks[node] is Continuity.UNKNOWN and node not in known
 
     deciding = [x for x in deciding_nodes(graph) if is_open(x)]
-    passed_over = iterative(graph, deciding)
-    passed_over.update(x for x in deciding if guards_removable_singularity(function, graph, x))
+    if passed_over := iterative(graph, deciding):
+        # What a bisection finds moves with the state too, if only by its decisions.
+        moving = graph.varying | {
+            x for x in ir.reachable(passed_over, graph.users.get) if x.type.is_float
+        }
+        deciding = [
+            x for x in graph.nodes if not moving.isdisjoint(jumping_operands(x)) and is_open(x)
+        ]
+        passed_over |= iterative(graph, deciding)
+    passed_over.update(x for x in deciding if guards_removable_singularity(graph, x))
     needed = ir.reachable(
         function.results[:-1], lambda x: x.args[1:] if _is_corner(x) else graph.sources[x]
     )
     jumps = {x for x in deciding if x in needed} - passed_over
+    jumps -= _seamless(graph, [x for x in deciding if x in jumps])
     in_iterations = {loop for x in passed_over for loop in graph.loops[x]}
     corners = [
         each
@@ -77,8 +93,10 @@ def find_decisions(function: ir.Function, known: Collection[Node] = ()) -> list[
         Decision(
             x,
             passes(graph.loops[x]),
+            x.op in ir.ORDERINGS and is_unbounded(graph.loops[x]),
             x not in of_state,
             x in jumps,
+            x.op in ROUNDINGS or x.op in (Op.CAST, Op.FMOD),
             x.op in ROUNDINGS and x not in steering,
             upstream,
         )
@@ -120,8 +138,25 @@ def _windows(graph: Dependence, corners: Sequence[Corner]) -> set[Node]:
         reads = graph.reads[corner.moving]
         return reads > 0 and reads.bit_count() == 1 and in_operand[reads] >= _CORNERS_OF_A_HAT
 
-    found = {each.node for each in corners if is_window(each)}
-    return found if sum(passes(graph.loops[x]) for x in found) <= _MOST_CORNERS else set()
+    found = [each for each in corners if is_window(each)]
+    # Each pass of a loop may read other states.
+    operands = len({graph.reads[each.moving] for each in found})
+    slots = [passes(graph.loops[each.node]) for each in found]
+    is_large = operands * max(slots, default=0) > _MOST_OPERANDS or sum(slots) > _MOST_CORNERS
+    return set() if is_large else {each.node for each in found}
+
+
+def _seamless(graph: Dependence, decisions: Sequence[Node]) -> set[Node]:
+    """Those that make no jump, and are not worth a mode as corners."""
+
+    def reads(decision: Node) -> int:
+        return graph.reads[decision.args[0]] | graph.reads[decision.args[-1]]
+
+    angles = {x for x in decisions if x.op is Op.ATAN2 and is_continuous_at(graph, x)}
+    if len(set(map(reads, decisions))) <= _MOST_BRANCHING:
+        return angles
+    corners = {x for x in decisions if is_continuous_at(graph, x)}
+    return corners if len(set(map(reads, corners))) > _MOST_BRANCHING else angles
 
 
 def deciding_nodes(graph: Dependence) -> list[Node]:

@@ -42,7 +42,7 @@ class Dependence:
         for node, sources in list(self.sources.items()):
             for source in sources:
                 self.users[source].append(node)
-        self._operands = operands
+        self._operands, self.results = operands, set(function.results[:-1])
         self.varying = self.varying_with(operands)
 
     def varying_with(self, start: Iterable[Node]) -> set[Node]:

@@ -16,18 +16,24 @@ from .decisions import find_corners
 from .dependence import PERIODIC, Dependence
 from .slots import Slots, passes
 
-# The argument of each function is scaled so that its tails fall about as exp(-|signal|).
+# The argument of each function is scaled so that its tails fall about as exp(-|signal|). Those of
+# the arctangent fall slowly, so that the error estimate feels them from far off.
 _LEVELS = {
     **dict.fromkeys([Op.EXP, Op.EXPM1, Op.COSH], 1.0),
-    **{Op.EXP2: math.log(2), Op.TANH: 2.0, Op.ERF: 5.0, Op.ERFC: 5.0},
+    **{Op.EXP2: math.log(2), Op.TANH: 2.0, Op.ERF: 5.0, Op.ERFC: 5.0, Op.ATAN: 1.0},
 }
+# From this degree, a power of a sine is a train of pulses. An exponent that is an input may be as
+# high as the second, and the argument of a function with tails counts as the third.
+_LEAST_DEGREE, _UNKNOWN_DEGREE, _LEVEL_DEGREE = 6, 200, 1.5
+# The pulses of degree n are 1 / √n wide. A step may turn the angle by about four such widths.
+_GAUGE_PER_WIDTH = 0.4
 # Past this many, corners are the clamps of a large model, and watching them would not pay.
 _MOST_CORNERS = 24
 
 
 class Kind(enum.Enum):
     LEVEL = enum.auto()  # Of a function that is all but constant, or zero, unless this is small.
-    GAUGE = enum.auto()  # Of a lookup.
+    GAUGE = enum.auto()  # Of a lookup, or the angle of a train of pulses.
     DENOMINATOR = enum.auto()
     CORNER = enum.auto()  # Where it is zero, a function leaves a steady value.
 
@@ -46,11 +52,12 @@ class Feature(NamedTuple):
     slots: int
     is_curved: bool
     needs: tuple[tuple[Node, bool], ...]
+    scale: float = 1
 
 
 def find_features(function: ir.Function, width: int, known: Collection[Node]) -> list[Feature]:
     """Those of a function of `(t, *x, ...)` with no calls. Steps land on the `known` switches."""
-    watched = {*_LEVELS, Op.GAUGE, Op.DIV, Op.POW, Op.TAN, Op.SELECT, *ir.EXTREMES}
+    watched = {*_LEVELS, Op.GAUGE, Op.DIV, Op.POW, Op.TAN, Op.SIN, Op.COS, Op.SELECT, *ir.EXTREMES}
     if not any(node.op in watched for node in ir.walk(function.body)):
         return []
     graph = Dependence(function, function.params[: 1 + width])
@@ -84,7 +91,11 @@ def find_features(function: ir.Function, width: int, known: Collection[Node]) ->
     for corner in corners if len(corners) <= _MOST_CORNERS else ():
         add(Kind.CORNER, corner.node, False, corner.moving, corner.other)
     needs = _needs(function)
-    return [
+    trains = [
+        Feature(Kind.GAUGE, x, x.args, passes(graph.loops[x]), False, needs.get(x, ()), scale)
+        for x, scale in _pulse_trains(graph)
+    ]
+    return trains + [
         Feature(kind, node, operands, passes(graph.loops[node]), is_curved, needs.get(node, ()))
         for (kind, operands), places in found.items()
         for node, is_curved in (places if any(needs.get(x) for x, _ in places) else places[:1])
@@ -124,7 +135,32 @@ def _signal(feature: Feature, first: Node, second: Node | None = None) -> Node:
         return second * ir.op(Op.LOG, first)
     if feature.kind is Kind.LEVEL:
         return first * _LEVELS[feature.node.op]
-    return ir.op(Op.COS, first) if feature.node.op is Op.TAN else first
+    return ir.op(Op.COS, first) if feature.node.op is Op.TAN else first * feature.scale
+
+
+def _pulse_trains(graph: Dependence) -> Iterator[tuple[Node, float]]:
+    """The sines that are sharpened into pulses, each with the scale of its angle as a gauge."""
+    waves = [x for x in graph.nodes if x.op in (Op.SIN, Op.COS) and x in graph.varying]
+    degrees: dict[Node, dict[Node, float]] = {x: {x: 1} for x in waves if not x.continuity}
+    highest: dict[Node, float] = {}
+    for node in graph.nodes if degrees else ():
+        given = [degrees[arg] for arg in node.args if arg in degrees]
+        if node in degrees or not given or node not in graph.varying:
+            continue
+        own: dict[Node, float] = {}
+        for wave, degree in (pair for each in given for pair in each.items()):
+            before = own.get(wave, 0)
+            own[wave] = before + degree if node.op is Op.MUL else max(before, degree)
+        if node.op is Op.POW and node.args[0] in degrees:
+            power = abs(node.args[1].attr) if ir.is_const(node.args[1]) else _UNKNOWN_DEGREE
+            own = {wave: degree * power for wave, degree in own.items()}
+        for wave, degree in own.items():
+            if node.op in _LEVELS or degree >= _LEAST_DEGREE:
+                degree = _LEVEL_DEGREE if node.op in _LEVELS else degree
+                highest[wave] = max(degree, highest.get(wave, 0))
+        if node.op not in _LEVELS:
+            degrees[node] = own
+    return ((wave, _GAUGE_PER_WIDTH * math.sqrt(degree)) for wave, degree in highest.items())
 
 
 def _denominators(graph: Dependence, node: Node) -> Iterator[Node]:

@@ -6,7 +6,8 @@ are told from those of a search, or of `while x > tau: x -= tau`, by the floats 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 
 from ... import ir
 from ...ir import Node, Op
@@ -15,8 +16,8 @@ from .dependence import Dependence, is_continuous
 
 _COUNTING = frozenset({Op.ADD, Op.SUB, Op.SELECT, Op.VARIABLE, Op.GET, Op.SET})
 # In unrolled code, the lengths at which a chain of decisions is taken for an iteration: one that
-# refines a value, as the midpoint of two bounds does, and one of any kind. Hand-written cascades of
-# branches are shorter, and an iteration with fewer passes has jumps that are worth locating.
+# refines a value, as the midpoint of two bounds does, and one that builds it digit by digit.
+# Hand-written cascades are shorter, and an iteration with fewer passes has jumps worth locating.
 _REFINING_CHAIN, _ANY_CHAIN = 6, 16
 
 
@@ -65,11 +66,19 @@ def _in_long_chains(graph: Dependence, decisions: Sequence[Node]) -> set[Node]:
                 both |= given & steered.get(arg, 0)
             given |= steered.get(arg, 0)
         if node in number:
-            links.append((given, both))
+            is_steady = not any(x in graph.varying and steered.get(x) for x in node.args)
+            links.append((given if is_steady else 0, both))
             given, both = 1 << number[node], 0
         steered[node], refined[node] = given, both
     found = _on_paths([each[0] for each in links], _ANY_CHAIN)
-    return {decisions[i] for i in found | _on_paths([each[1] for each in links], _REFINING_CHAIN)}
+    found |= _on_paths([each[1] for each in links], _REFINING_CHAIN)
+    # A branch on the result stands at the chain's end too, but is no repetition of its test.
+    forms = Counter(_form(decisions[i]) for i in found)
+    return {decisions[i] for i in found if forms[_form(decisions[i])] > 2}
+
+
+def _form(decision: Node) -> Hashable:
+    return decision.op, *(x if ir.is_const(x) else x.op for x in decision.args)
 
 
 def _on_paths(earlier: Sequence[int], length: int) -> set[int]:

@@ -23,11 +23,11 @@ def place_of(node: Node) -> str:
 def find_moving_jump(function: ir.Function, buffers: Collection[str]) -> Node | None:
     """One whose time moves with the state or with those inputs, and has no closed form."""
     function = with_signs(ir.without_calls(function))
-    graph = Dependence(function, _reads(function, buffers))
-    moved = ir.reachable(graph.varying, graph.users.get)
+    graph = Dependence(function, function.params)
+    moved = ir.reachable(_reads(function, buffers), graph.users.get)
     for each in find_decisions(function, in_closed_form(function) if function.params else ()):
         is_moving = not each.is_timed or each.node in moved
-        if each.can_jump and is_moving and not is_continuous_at(function, each.node):
+        if each.can_jump and is_moving and not is_continuous_at(graph, each.node):
             return each.node
     return None
 

@@ -18,19 +18,29 @@ def passes(loops: Sequence[Node]) -> int:
     return math.prod(known) * (MOST_PASSES if len(known) < len(loops) else 1)
 
 
+def is_unbounded(loops: Sequence[Node]) -> bool:
+    return any(x.op is not Op.FOR or not all(map(ir.is_const, x.args)) for x in loops)
+
+
 class Slots:
     """Rows of numbers for one node, declared ahead of a copy of its function.
 
     Args:
         rows: The first contents of each, which has an item for each pass. Any further pass reads
-            NaN, and what it writes is lost.
+            NaN, and what it writes is lost, unless it `wraps`.
+        wraps: Later passes take over the slots of earlier ones.
     """
 
-    def __init__(self, *rows: Sequence[Node]) -> None:
-        self._count = len(rows[0])
+    def __init__(self, *rows: Sequence[Node], wraps: bool = False) -> None:
+        self._count, self._wraps = len(rows[0]), wraps
         self._variables = [ir.variable(row[0]) for row in rows if self._count == 1]
         self._arrays = [_array([*row, _nan(row[0])]) for row in rows if self._count > 1]
-        self._pass = ir.variable(0, ir.I32)
+        self._pass, self._lap = ir.variable(0, ir.I32), ir.variable(0, rows[0][0].type)
+
+    @property
+    def lap(self) -> Node | None:
+        """How often it has wrapped, if it can."""
+        return self._lap.get() if self._wraps else None
 
     def get(self, row: int) -> Node:
         if self._variables:
@@ -45,7 +55,11 @@ class Slots:
             self._arrays[row][self._pass.get()] = value
 
     def advance(self) -> None:
-        self._pass.set(ir.minimum(self._pass.get() + 1, self._count))
+        following = ir.minimum(self._pass.get() + 1, self._count)
+        if self._wraps:
+            self._lap.set(self._lap.get() + ir.cast(following >= self._count, self._lap.type))
+            following = ir.select(following < self._count, following, 0)
+        self._pass.set(following)
 
     def row(self, row: int) -> list[Node]:
         if self._variables:

@@ -1,8 +1,13 @@
-"""What a function is on the surface where one of its decisions flips, by algebra alone."""
+"""What a function is on the surface where one of its decisions flips.
+
+Its formula is tried on both sides of the surface, with random numbers for all that does not change
+across it. So nothing that is found here depends on the inputs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,44 +19,43 @@ from .dependence import Dependence
 
 # The widest `abs(x) < width` that is taken to guard a 0 / 0, and not to be a window of its own.
 _WIDEST_GUARD = 1e-3
+_SAMPLES = 48
+_ON_ARRAYS: dict[Op, Any] = {Op.SELECT: np.where, Op.MIN: np.minimum, Op.MAX: np.maximum}
+# The distances from the surface: a far pair, a near pair, and none.
+_OFFSETS = np.array([1e-7, -1e-7, 1e-11, -1e-11, 0])[:, None]
+# How far below a decision its surface is solved for, and how far below any node a formula is read.
+_DEEPEST_SOLVED, _DEEPEST_READ = 4, 60
 
 
-def is_continuous_at(function: ir.Function, decision: Node) -> bool:
+def is_continuous_at(graph: Dependence, decision: Node) -> bool:
     """Whether both outcomes surely give the same results where the decision flips."""
     if decision.op in ir.ORDERINGS:
-        a, b = decision.args
-        surfaces = [
-            _zero(a) if ir.is_const(b, 0) else {a: b},
-            _zero(b) if ir.is_const(a, 0) else {b: a},
-        ]
-        outcomes = ir.TRUE, ir.FALSE
-    elif decision.op is Op.COPYSIGN:
-        surfaces = [_zero(decision.args[1])]
-        if _Terms(function, surfaces[0]).of(decision.args[0]) == (0,):
-            return True
-        outcomes = decision.args[0], decision
+        moving, other = sorted(decision.args, key=lambda x: x not in graph.varying)
+    elif decision.op in (Op.COPYSIGN, Op.ATAN2):
+        moving, other = decision.args[decision.op is Op.COPYSIGN], ir.const(0, decision.type)
     else:
         return False
-    ends = [arg for node in ir.walk(function.body) if node.op not in ir.PURE for arg in node.args]
-    for surface in surfaces:
-        if not any(map(ir.is_const, surface)):
-            terms = _Terms(function, surface | {decision: outcomes[0]})
-            other = _Terms(function, surface | {decision: outcomes[1]}, terms.numbers)
-            if all(terms.of(end) == other.of(end) for end in (*ends, *function.results[:-1])):
-                return True
-    return False
+    with np.errstate(all="ignore"):
+        values = _Values(graph)
+        roots = list(values.solve(moving, values.of(other)))
+        return bool(roots) and all(values.about(*root).hides(decision) for root in roots)
 
 
-def guards_removable_singularity(function: ir.Function, graph: Dependence, decision: Node) -> bool:
+def guards_removable_singularity(graph: Dependence, decision: Node) -> bool:
     """Whether it is `abs(x) < tiny` about a 0 / 0, as in x / (exp(x) - 1). That is an equality."""
     if decision.op not in ir.ORDERINGS:
         return False
     size, width = sorted(decision.args, key=ir.is_const)
     if size.op is not Op.ABS or not ir.is_const(width) or not 0 <= width.attr <= _WIDEST_GUARD:
         return False
-    terms = _Terms(function, _zero(size.args[0]))
-    quotients = (node for node in graph.nodes if node.op is Op.DIV)
-    return any(all(terms.of(x) == (0,) for x in node.args) for node in quotients)
+    with np.errstate(all="ignore"):
+        values = _Values(graph)
+        for root in values.solve(size, np.zeros(_SAMPLES)):
+            near = values.about(*root)
+            quotients = (x for x in near.moved if x.op is Op.DIV)
+            if any(all(map(near.vanishes, each.args)) for each in quotients):
+                return True
+    return False
 
 
 def with_signs(function: ir.Function) -> ir.Function:
@@ -97,66 +101,107 @@ def _factors(product: Node, depth: int = 4) -> Iterator[Node]:
             yield from _factors(part, depth - 1)
 
 
-def _zero(node: Node) -> dict[Node, Node]:
-    """What follows from a node being zero."""
-    found = {node: ir.const(0, node.type)}
-    rest = [arg for arg in node.args if not ir.is_const(arg)]
-    is_multiple = node.op is Op.MUL or (node.op is Op.DIV and ir.is_const(node.args[1]))
-    if node.op is Op.NEG or (is_multiple and len(rest) == 1):
-        found |= _zero(rest[0])
-    elif node.op is Op.SUB and rest:
-        found[rest[0]] = node.args[rest[0] is node.args[0]]
-    elif node.op is Op.ADD and len(rest) == 1:
-        found[rest[0]] = ir.const(-node.args[rest[0] is node.args[0]].attr, node.type)
-    return found
+class _Values:
+    """Samples of a function's nodes, of which only those that are `moved` follow their formulas."""
+
+    def __init__(self, graph: Dependence) -> None:
+        self._graph, self._random = graph, random.Random(0)
+        self._free: dict[Node, np.ndarray] = {}
+        self._known: dict[Node, np.ndarray] = {}
+        self.moved: set[Node] = set()
+
+    def about(self, node: Node, root: np.ndarray) -> _Values:
+        """These, with a node at the `_OFFSETS` from its root."""
+        near = _Values(self._graph)
+        near._free, near._random = self._free, self._random
+        near._known[node] = root + _OFFSETS * (abs(root) + 1)
+        near.moved = ir.reachable(
+            [node], lambda x: (user for user in self._graph.users[x] if user.op in ir.OPERATIONS)
+        )
+        return near
+
+    def of(self, node: Node, depth: int = 0) -> np.ndarray:
+        if node not in self._known:
+            is_read = node in self.moved and depth < _DEEPEST_READ
+            # What is made of a free number by its sign or size alone must agree with that.
+            if is_read or node.op in (Op.ABS, Op.NEG):
+                self._known[node] = _evaluated(node, [self.of(x, depth + 1) for x in node.args])
+            else:
+                return np.full(_SAMPLES, node.attr) if ir.is_const(node) else self._drawn(node)
+        return self._known[node]
+
+    def solve(
+        self, node: Node, value: np.ndarray, depth: int = 0
+    ) -> Iterator[tuple[Node, np.ndarray]]:
+        """Each way for the node to pass through the value, as what some node below it then is."""
+        moving = [x for x in node.args if x in self._graph.varying]
+        is_zero, depth = not value.any(), depth + 1
+        if depth > _DEEPEST_SOLVED or not moving:
+            yield node, value
+        elif node.op in (Op.MUL, Op.DIV) and is_zero:
+            for factor in dict.fromkeys(moving):
+                yield from self.solve(factor, value, depth)
+        elif node.op in (Op.NEG, Op.ABS):
+            for sign in (-1, 1) if node.op is Op.ABS and not is_zero else (-1,):
+                yield from self.solve(moving[0], sign * value, depth)
+        elif (
+            node.op in (Op.ADD, Op.SUB)
+            and depth < _DEEPEST_SOLVED
+            and (len(moving) == 1 or is_zero)
+        ):
+            is_first = node.args[0] is moving[0]
+            other = self.of(node.args[is_first])
+            found = value - other if node.op is Op.ADD else other + (value if is_first else -value)
+            yield from self.solve(moving[0], found, depth)
+        else:
+            yield node, value
+
+    def hides(self, decision: Node) -> bool:
+        """Whether the decision flips here, and its jump reaches no result."""
+        first = self.of(decision)
+        if not self._jumps(decision):
+            # The sign of a number that vanishes with it flips with no jump.
+            return decision.op is Op.COPYSIGN and bool((first[0] * first[1] < 0).any())
+        pending, seen = [decision], set()
+        while pending:
+            if (node := pending.pop()) in self._graph.results:
+                return False
+            for user in (each for each in self._graph.users[node] if each not in seen):
+                seen.add(user)
+                if user.op not in ir.OPERATIONS:
+                    return False
+                if self._jumps(user):
+                    pending.append(user)
+        return True
+
+    def vanishes(self, node: Node) -> bool:
+        found = abs(self.of(node))
+        return node in self.moved and bool(np.median(found[2] / found[0]) < 0.01)
+
+    def _jumps(self, node: Node) -> bool:
+        found = self.of(node).astype(float)
+        far, near = abs(found[0] - found[1]), abs(found[2] - found[3])
+        is_wide = (near > 0.5 * far) & (near > 1e-12 * abs(found[2]))
+        return bool((is_wide | (np.isfinite(found[2]) != np.isfinite(found[3]))).any())
+
+    def _drawn(self, node: Node) -> np.ndarray:
+        if node not in self._free:
+            uniform = np.array([self._random.uniform(-1, 1) for _ in range(_SAMPLES)])
+            number = np.copysign(10 ** (6 * abs(uniform) - 3), uniform)
+            self._free[node] = (
+                uniform > 0 if node.type is ir.BOOL else number.astype(_wide(node.type))
+            )
+        return self._free[node]
 
 
-class _Terms:
-    """Numbers each value, so that those which are equal under some substitutions share a number.
+def _wide(type: ir.Type) -> Any:
+    return float if type.is_float else type.dtype
 
-    A constant's term is the tuple of its value. Zero times anything is taken to be zero.
-    """
 
-    def __init__(
-        self,
-        function: ir.Function,
-        given: Mapping[Node, Node],
-        numbers: dict[Hashable, int] | None = None,
-    ) -> None:
-        self.numbers = {} if numbers is None else numbers
-        self._terms: dict[Node, Hashable] = {}
-        nodes = [node for node in ir.walk(function.body) if node.op in ir.PURE]
-        # What stands in for a node may come after it, so it is numbered first.
-        for node in nodes:
-            self._terms[node] = self._term(node)
-        self._terms = {node: self.of(other) for node, other in given.items()}
-        for node in nodes:
-            if node not in given:
-                self._terms[node] = self._term(node)
-
-    def of(self, node: Node) -> Hashable:
-        return (node.attr,) if node.op is Op.CONST else self._terms.get(node, node)
-
-    def _term(self, node: Node) -> Hashable:
-        op, args = node.op, list(map(self.of, node.args))
-        if op in ir.OPERATIONS and all(isinstance(x, tuple) for x in args):
-            numbers = [arg.type.dtype.type(x[0]) for arg, x in zip(node.args, args, strict=True)]  # type: ignore[index]
-            with np.errstate(all="ignore"):
-                return (evaluate(op, node.type, numbers).item(),)
-        first, last = args[0], args[-1]
-        if op is Op.SELECT and (isinstance(first, tuple) or args[1] == last):
-            return last if first == (False,) else args[1]
-        if op in (Op.MUL, Op.AND) and (0,) in args:
-            return (0,)
-        if (op in (Op.DIV, Op.POW) and first == (0,)) or (op is Op.SUB and first == last):
-            return (0,)
-        if op is Op.DIV and first == last:
-            return (1,)
-        neutral = (1,) if op in (Op.MUL, Op.DIV, Op.AND) else (0,)
-        if op in (Op.ADD, Op.SUB, Op.OR, Op.MUL, Op.DIV, Op.AND) and last == neutral:
-            return first
-        if op in (Op.ADD, Op.OR, Op.MUL, Op.AND) and first == neutral:
-            return last
-        is_commutative = op in ir.OPERATIONS and ir.OPERATIONS[op].commutative
-        key = op, node.type, frozenset(args) if is_commutative else tuple(args)
-        return self.numbers.setdefault(key, len(self.numbers))
+def _evaluated(node: Node, operands: list[np.ndarray]) -> np.ndarray:
+    formula = _ON_ARRAYS.get(node.op, ir.OPERATIONS[node.op].evaluate)
+    if node.op in _ON_ARRAYS or isinstance(formula, np.ufunc):
+        return np.asarray(formula(*operands))
+    result = ir.F64 if node.type.is_float else node.type
+    points = np.broadcast(*operands)
+    return np.array([evaluate(node.op, result, x) for x in points]).reshape(points.shape)

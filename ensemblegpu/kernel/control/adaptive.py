@@ -101,8 +101,8 @@ class AdaptiveController(Controller):
         self._trial = _Trial(error, failed, is_least, excused.get())
         return attempt
 
-    def excuse(self, is_cut_by_time: ir.Node) -> None:
-        self._budget.excuse(is_cut_by_time & ~self._trial.is_cut)
+    def excuse(self, is_cut_by_knot: ir.Node) -> None:
+        self._budget.excuse(is_cut_by_knot & ~self._trial.is_cut)
 
     def restart(self, before: Vector) -> None:
         self._least.restart()

@@ -43,8 +43,8 @@ class Controller(ABC):
     def restart(self, before: Vector) -> None:  # noqa: B027
         """The step has ended at a stop, an event or a switch, and z may have jumped from this."""
 
-    def excuse(self, is_cut_by_time: ir.Node) -> None:  # noqa: B027
-        """If a switch in time that is no stop has cut the step short, it does not count."""
+    def excuse(self, is_cut_by_knot: ir.Node) -> None:  # noqa: B027
+        """If a stair, or a switch in time that is no stop, has cut the step, it does not count."""
 
     def accept(self, attempt: Attempt, theta: ir.Node) -> None:  # noqa: B027
         """The member has taken the attempt as far as `theta`."""

@@ -46,6 +46,7 @@ Source = tuple[Model, list[Feature]]
 class FeatureGuard(Guard):
     def __init__(self, member: Member, sources: Sequence[Source]) -> None:
         self._member = member
+        self._pole = ir.variable(member.zero - math.inf)
         self._plain, self._curved = (_Signals(member, sources, each) for each in (False, True))
 
     @classmethod
@@ -74,10 +75,17 @@ class FeatureGuard(Guard):
         least = clock.slacks(_LEAST_SLACKS, attempt.end) + _LEAST_SHARE * span
         excess.set(ir.select(attempt.size > least, excess.get(), 0))
         with ir.when(flips.get() & attempt.is_accepted & (excess.get() <= 1), ir.Likelihood.RARE):
-            excess.set(ir.select(self._meets_pole(attempt), math.inf, excess.get()))
+            # Steps grow too short to tell a pole from noise, so one that was found is remembered.
+            is_pole = (attempt.begin < self._pole.get()) | self._meets_pole(attempt)
+            excess.set(ir.select(is_pole, math.inf, excess.get()))
+            is_new = is_pole & (attempt.begin >= self._pole.get())
+            self._pole.set(ir.select(is_new, attempt.end, self._pole.get()))
         longest = attempt.size * ir.maximum(_SAFETY / excess.get(), _MOST_SHRINKING)
         is_accepted = attempt.is_accepted & (excess.get() <= 1)
         return Verdict(replace(attempt, is_accepted=is_accepted), longest)
+
+    def restart(self, before: Vector) -> None:
+        self._pole.set(-math.inf)
 
     def _meets_pole(self, attempt: Attempt) -> ir.Node:
         """Whether the model grows as a power of the distance, toward the zero of a denominator."""
@@ -158,7 +166,8 @@ class _Signals:
         def body(t: ir.Node, x: Vector) -> tuple[list[ir.Node], ir.Node]:
             found: dict[Kind, list[ir.Node]] = {kind: [] for kind in Kind}
             for model, features in (each for each in chosen if each[1]):
-                operands = t, *x[: model.width], *(model.context.get() if model.context else ())
+                integrals = [ir.const(0, t.type)] * (model.width - x.size)
+                operands = t, *x, *integrals, *(model.context.get() if model.context else ())
                 signals = record(model.function, features, *operands)
                 for feature, own in zip(features, signals, strict=True):
                     found[feature.kind] += own

@@ -7,8 +7,10 @@ default. Two kinds of item have no size to go by:
   chain. No step gets it right relative to itself, and none need to, since it will be far larger.
   Of the young items, only the one that a step resolves best is held to a relative tolerance, and
   that is a loose one. The others follow from it.
-- One that holds only rounding noise gets a floor. The noise is measured, by asking the model again
-  with the last digits of its operands and terms changed.
+- One that holds only the errors of the others, or rounding noise, gets a floor from the terms of
+  its equation. Those are measured by asking the model again, with slightly other operands.
+
+A state that can regrow, as a population does after a crash, is followed much farther down.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ from functools import cached_property
 
 from ... import ir
 from ...ir import Op
+from ..analysis.linearity import can_regrow
 from ..analysis.rounding import with_other_rounding
 from ..member import Member
 from ..model.model import Model
@@ -39,8 +42,13 @@ _STEEPEST = 4.5
 # A step in which it leaves zero has the same relative error however short it is. So that passes
 # unchecked, if it is less than this share of the span.
 _FIRST_SHARE = 1e-6
-# The operands are changed by up to this many eps, and the floor is this many times the effect.
-_JITTER, _NOISE_MARGIN = 4, 16
+# To show the rounding noise, operands are changed by up to this many eps, and to show the terms by
+# up to this share. A floor is this many times what either does in a step.
+_JITTER, _SHAKE, _MARGIN = 4, 0.01, 16
+# The terms give a floor only if it is this many times the item's own tolerance: if they cancel.
+_CANCELLING = 160
+# The tolerance of a state that can regrow is less by this factor.
+_DEPTH = {ir.F32: 1e-12, ir.F64: 1e-30}
 # In a large model, no size is taken for less than this share of the greatest at the start. Or the
 # far tails of a profile on a grid would be followed through hundreds of orders of magnitude.
 _LEAST_SHARE = 1e-12
@@ -61,19 +69,21 @@ class ScaleGuard(Guard):
             greatest = ir.minimum(member.y.map(abs).reduce(ir.maximum, member.zero), 1)
             floor = ir.maximum(_LEAST_SHARE * greatest * tolerances.ceilings[0][0], floor)
 
-        def first(x: ir.Node, ceiling: ir.Node) -> ir.Node:
-            return ir.select(ir.equal(x, 0), ceiling, _raised(floor, x, ceiling))
+        self._regrows = can_regrow(system.model.smooth.function, system.states)
+
+        def first(x: ir.Node, ceiling: ir.Node, depth: ir.Node) -> ir.Node:
+            return ir.select(ir.equal(x, 0), ceiling, _raised(floor, x, ceiling * depth))
 
         blocks = self._blocks(member.z.get())
         self._held = [
-            VectorVariable(x.map(first, y))
-            for x, y in zip(blocks, tolerances.ceilings, strict=True)
+            VectorVariable(x.map(first, *others))
+            for x, *others in zip(blocks, tolerances.ceilings, self._depths(), strict=True)
         ]
         # An item that is not young has the floor 0.
         self._floors = [
             VectorVariable(x.map(lambda y: ir.select(ir.equal(y, 0), floor, 0))) for x in blocks
         ]
-        self._has_young = ir.variable(ir.TRUE)
+        self._has_young, self._routine = ir.variable(ir.TRUE), ir.variable(_FIRST_ROUTINE, ir.I32)
         tolerances.absolute = lambda: [each.get() for each in self._held]
 
     @classmethod
@@ -91,12 +101,13 @@ class ScaleGuard(Guard):
             power = from_log(-log_of_power(excess.get(), 1 / method.order), real)
             longest.set(attempt.size * ir.maximum(0.8 * power, 0.2))
         steps = self._member.steps.get()
-        is_slow = (steps >= _FIRST_ROUTINE) & ir.equal(steps & (steps - 1), 0)
+        is_slow = steps >= self._routine.get()
         is_doubtful = ir.variable((excess.get() > 0.1) | is_slow)
         with ir.when(~attempt.is_accepted, ir.Likelihood.RARE):
             is_doubtful.set(self._is_rejected_for_scale(attempt.step))
         with ir.when(is_doubtful.get(), ir.Likelihood.RARE):
             self._raise_floors(attempt)
+            self._routine.set(ir.select(is_slow, 2 * ir.minimum(steps, 2**29), self._routine.get()))
         is_accepted = attempt.is_accepted & (excess.get() <= 1)
         return Verdict(replace(attempt, is_accepted=is_accepted), longest.get())
 
@@ -119,9 +130,19 @@ class ScaleGuard(Guard):
 
         with ir.when(self._is_growing.get(), ir.Likelihood.RARE):
             self._let_mature(is_grown, step.z, step.slope, step.error)
-        blocks = self._blocks(self._member.z.get()), self._tolerances.ceilings
-        for held, x, ceiling in zip(self._held, *blocks, strict=True):
-            held.set(held.get().map(_raised, x, ceiling))
+        blocks = self._blocks(self._member.z.get()), self._tolerances.ceilings, self._depths()
+        for held, x, ceiling, depth in zip(self._held, *blocks, strict=True):
+            held.set(held.get().map(_raised, x, ceiling.map(ir.Node.__mul__, depth)))
+
+    def _depths(self) -> list[Vector]:
+        """For x and each sensitivity, by what factor each item's tolerance is less."""
+        system = self._member.system
+        one, deep = (ir.const(x, system.real) for x in (1, _DEPTH[system.real]))
+        items = [deep if each else one for each in self._regrows] + [one] * (
+            system.width - system.states
+        )
+        of_x = Vector.of(items) if len(set(items)) > 1 else Vector.filled(system.width, items[0])
+        return [of_x, *[Vector.filled(system.width, one)] * len(system.directions)]
 
     def _blocks(self, z: Vector) -> list[Vector]:
         return z.split(self._member.system.width)
@@ -196,23 +217,38 @@ class ScaleGuard(Guard):
 
         def jitter(i: ir.Node | int) -> ir.Node:
             turns = (ir.cast(ir.as_node(i, ir.I32), real) + 2) * (_GOLDEN + phase / 1021)
-            return 2 * _JITTER * real.eps * (turns - ir.op(Op.RINT, turns))
+            return 2 * (turns - ir.op(Op.RINT, turns))
 
-        z = member.z.get().map(ir.without_derivative)
-        moved = z.map(lambda x, by: ir.op(Op.FMA, x, by, x), Vector(z.size, real, jitter))
-        t = member.system.model_time(member.t + member.t * jitter(-1))
-        slope = member.system.apply(self._model, t, moved.computed()).values
-        noise = step.response((slope - member.slope.get()).computed())
+        with ir.loop(0, 2) as round:
+            is_shaken = round > 0
+            share = ir.select(is_shaken, _SHAKE, ir.const(_JITTER * real.eps, real))
+            z = member.z.get().map(ir.without_derivative)
+            moved = z.map(
+                lambda x, by: ir.op(Op.FMA, x, share * by, x), Vector(z.size, real, jitter)
+            )
+            t = member.system.model_time(member.t + member.t * (_JITTER * real.eps * jitter(-1)))
+            slope = member.system.apply(self._model, t, moved.computed()).values
+            effects = step.response((slope - member.slope.get()).computed())
 
-        def raised(own: ir.Node, noise: ir.Node, error: ir.Node, ceiling: ir.Node) -> ir.Node:
-            floor = _NOISE_MARGIN * abs(noise)
-            applies = (abs(error) <= floor) & (own > 0)
-            return ir.select(applies, ir.maximum(ir.minimum(floor, ceiling), own), own)
+            def raised(
+                own: ir.Node, effect: ir.Node, error: ir.Node, ceiling: ir.Node, depth: ir.Node
+            ) -> ir.Node:
+                floor = (
+                    _MARGIN * abs(effect) * depth * ir.select(is_shaken, ceiling * (1 / _SHAKE), 1)
+                )
+                applies = (
+                    (abs(error) <= floor) & (own > 0) & (~is_shaken | (floor > _CANCELLING * own))
+                )
+                return ir.select(applies, ir.maximum(ir.minimum(floor, ceiling), own), own)
 
-        blocks = self._blocks(noise), self._blocks(step.error), self._tolerances.ceilings
-        for held, floors, *others in zip(self._held, self._floors, *blocks, strict=True):
-            for each in (held, floors):
-                each.set(each.get().map(raised, *others))
+            blocks = (
+                *map(self._blocks, (effects, step.error)),
+                self._tolerances.ceilings,
+                self._depths(),
+            )
+            for held, floors, *others in zip(self._held, self._floors, *blocks, strict=True):
+                for each in (held, floors):
+                    each.set(each.get().map(raised, *others))
 
     @cached_property
     def _model(self) -> Model:

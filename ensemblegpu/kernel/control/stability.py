@@ -31,9 +31,12 @@ _CALM_CELLS = 3
 # The cells between tests: half of all, within these bounds. A test costs up to three cells. The
 # last cell is always tested, and so is the first of a solve that is long enough to bear it.
 _LEAST_PERIOD, _MOST_PERIOD = 32, 256
+# A model that reads the time may be stiff for a short while, so it is tested at the least period,
+# or at this one if cells are screened. So is a model of more operations, as screening is then free.
+_SCREENED_PERIOD, _CHEAP_MODEL = 12, 60
 # From this order, the last stages of a cell are so close that any unstable mode is what parts them.
 _SCREENING_ORDER = 3
-# A mode is followed from the first share of the state. From the second, it spoils a result.
+# A mode is followed from the first share of the state's peak. From the second, it spoils a result.
 _VISIBLE, _GROSS = 1e-4, 1e-2
 # Eigenvalues are passed over where no step multiplies by more: that is drift, an error of accuracy.
 _DRIFT = 1.1
@@ -66,9 +69,10 @@ class StabilityTest:
         self.screens = (
             member.stepper.carries_slope and member.stepper.method.order >= _SCREENING_ORDER
         )
-        self.due = ir.variable(ir.select(self._period > _LEAST_PERIOD, 1, self._period))
+        self.due = ir.variable(ir.select(self._cells > 2 * _LEAST_PERIOD, 1, self._period))
         self._last_calm, self._last_flagged = ir.variable(0, ir.I32), ir.variable(0, ir.I32)
         self._growth = ir.variable(member.zero)
+        self._peaks = VectorVariable(member.y.map(_size))
 
     @staticmethod
     def applies(member: Member) -> bool:
@@ -96,6 +100,7 @@ class StabilityTest:
         has_overflowed = ir.equal(status, Status.NOT_FINITE)
         is_due = ir.select(has_ended, member.is_sound | has_overflowed, cell >= self.due.get())
         with ir.when(is_due, ir.Likelihood.RARE):
+            self._peaks.set(member.y.map(_size).map(ir.maximum, self._peaks.get()))
             mode = self._mode_at_both(before, is_doubtful, has_ended & ~has_overflowed)
             with ir.when(has_ended):
                 unseen = ir.cast(cell - self._last_calm.get(), mode.growth.type) * mode.growth
@@ -104,12 +109,15 @@ class StabilityTest:
                 with ir.when(ir.select(has_overflowed, is_huge & (mode.growth > 0), is_spoiled)):
                     member.status.set(Status.UNSTABLE)
             with ir.otherwise():
-                self._follow(cell, mode.growth)
+                self._follow(cell, mode)
 
-    def _follow(self, cell: ir.Node, growth: ir.Node) -> None:
-        member = self._member
+    def _follow(self, cell: ir.Node, mode: _Mode) -> None:
+        member, growth = self._member, mode.growth
         total = self._growth.get() + ir.minimum(growth, math.log(_MOST_GROWTH_A_CELL))
-        member.fail_if(total >= math.log(_FAILING_GROWTH), Status.UNSTABLE)
+        has_grown = (total >= math.log(_FAILING_GROWTH)) & (
+            mode.amplitude >= _FAILING_GROWTH * _VISIBLE
+        )
+        member.fail_if(has_grown & (growth > 0), Status.UNSTABLE)
         self._last_flagged.set(ir.select(growth > 0, cell, self._last_flagged.get()))
         is_watched = (total > 0) & (cell - self._last_flagged.get() < _CALM_CELLS)
         self.due.set(cell + ir.select(is_watched, 1, self._period))
@@ -118,8 +126,15 @@ class StabilityTest:
 
     @property
     def _period(self) -> ir.Node:
-        half = (self._member.clock.end - self._member.clock.start) * (0.5 / self._dt)
-        return ir.cast(ir.clamp(half, _LEAST_PERIOD, _MOST_PERIOD), ir.I32)
+        model = self._member.system.model
+        is_costly = ir.run_cost(model.function.body) > _CHEAP_MODEL
+        if model.reads_time or (self.screens and is_costly):
+            return ir.const(_SCREENED_PERIOD if self.screens else _LEAST_PERIOD, ir.I32)
+        return ir.cast(ir.clamp(0.5 * self._cells, _LEAST_PERIOD, _MOST_PERIOD), ir.I32)
+
+    @property
+    def _cells(self) -> ir.Node:
+        return (self._member.clock.end - self._member.clock.start) * (1 / self._dt)
 
     @property
     def _radius(self) -> float:
@@ -142,7 +157,7 @@ class StabilityTest:
         return _Mode(growth.get(), amplitude.get())
 
     def _mode(self, x: Vector) -> _Mode:
-        """By power iteration from h f, with each state measured against its own size."""
+        """By power iteration from h f, with each state measured against its greatest size."""
         member, system, n = self._member, self._member.system, self._member.system.states
         t, h = system.model_time(member.t), member.clock.direction * self._dt
         radius = self._radius
@@ -150,7 +165,7 @@ class StabilityTest:
             :n
         ]
         change = slope.map(lambda f, y: ir.select(ir.is_finite(h * f), 0.5 * h * f, y), x[:n])
-        sizes = change.map(lambda d, y: 0.5 * abs(y) + abs(d), x[:n]).computed()
+        sizes = change.map(lambda d, peak: 0.5 * peak + abs(d), self._peaks.get()).computed()
         # The products are taken on small multiples, or they could overflow before the state does.
         shrink = 1 / sizes.reduce(ir.maximum, member.zero + 1)
         units = (sizes * shrink).computed()
@@ -199,6 +214,10 @@ class StabilityTest:
             return model.along((t, x), (None, [*v, *[None] * integrals]))[1][:n], ir.FALSE
 
         return Model.define("jacobian_times", system.real, [system.width, n], body)
+
+
+def _size(y: ir.Node) -> ir.Node:
+    return abs(ir.without_derivative(y))
 
 
 def _with_flat_textures(model: Model) -> Model:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 from ... import ir
 from ..member import Member
@@ -10,6 +12,7 @@ from ..model.model import Model
 from ..spec import HandOver, Spec
 from ..steppers.stepper import Step
 from ..steps import Attempt
+from ..vectors import Vector
 from .guard import Guard, Verdict
 from .limits import LeastStep
 
@@ -54,14 +57,16 @@ class StiffnessGuard(Guard):
 
 def is_stiff(member: Member, step: Step, size: ir.Node, level: float) -> ir.Node:
     """Whether `size` times the fastest rate that the step's last stages show is above the level."""
-    n, (a, b) = member.system.states, step.samples
+    system, (a, b) = member.system, step.samples
     assert a.slope is not None and b.slope is not None
-    weights = member.stepper.tolerances.weights(b.z, member.z.get())[0][:n]
-    apart, differ = (
-        change[:n].map(ir.Node.__mul__, weights).sum_of_squares()
-        for change in (b.z - a.z, (b.slope - a.slope) * size)
-    )
-    return ~(differ <= level**2 * apart)
+    n, weights = system.states, member.stepper.tolerances.weights(b.z, member.z.get())
+
+    def square(change: Vector) -> ir.Node:
+        """The sensitivities count too, since they may move while the states are at rest."""
+        pairs = zip(system.states_in(change), weights, strict=True)
+        return reduce(add, (x.map(ir.Node.__mul__, w[:n]).sum_of_squares() for x, w in pairs))
+
+    return ~(square((b.slope - a.slope) * size) <= level**2 * square(b.z - a.z))
 
 
 def _cost_of_stiff_step(model: Model) -> float:

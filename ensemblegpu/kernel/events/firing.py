@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from ..switches.scanning import Switch
 from ..vectors import Vector, VectorVariable
 from .instant import Instant
 from .noisy import NoisyTrigger
-from .triggers import RootTrigger, TimeTrigger
+from .triggers import BLUR_TOLERANCES, RootTrigger, TimeTrigger
 
 # Events have piled up when this many in a row come within so many slacks of the one before. That
 # is about 250 ulp, at which the time between them has only two digits.
@@ -115,6 +115,10 @@ class Events:
             self.roots or self._switches or any(each.shares_interpolant for each in self._observers)
         )
         shared = step.interpolant() if is_shared else None
+        if shared is not None and self._switches:
+            # A switch is crossed along it after the member has moved, and a long start is a view.
+            start, *rest = shared.coefficients
+            shared = replace(shared, coefficients=[VectorVariable(start).get(), *rest])
         interpolant = step.interpolant if shared is None else lambda: shared
         if not (self.roots or self._switches):
             slack = member.clock.slack(attempt.end)
@@ -144,7 +148,9 @@ class Events:
             is_at_switch = switch.found & ~is_early
         with ir.when(cut <= 1):
             z.set(interpolant().at(theta))
-        advance = Advance(attempt, theta, offset, slack, z.get(), interpolant)
+        advance = Advance(
+            attempt, theta, offset, slack, z.get(), interpolant, partial(self._confine, attempt)
+        )
         return advance, Roots(is_early, crossings, is_first, status, switch, is_at_switch)
 
     def fire(self, advance: Advance, roots: Roots, has_landed: ir.Node) -> ir.Node:
@@ -193,17 +199,37 @@ class Events:
         A tank whose outflow is the root of its level is empty at such an edge.
         """
         member = self._member
-        ending = [k for k in self.roots if self._specs[k].terminal]
-        if not ending:
-            return
         is_open = ir.variable(has_stalled)
-        for k in ending:
-            with ir.when(is_open.get(), ir.Likelihood.RARE):
-                is_last = self._counts[k].get() + 1 >= self._specs[k].terminal
-                with ir.when(is_last & self.roots[k].is_all_but_met()):
-                    member.status.set(Status.SUCCESS)
-                    self._fire_one(k, self.roots[k].arrive())
-                    is_open.set(False)
+        for k, spec in enumerate(self._specs):
+            if spec.terminal and spec.kind != "timed":
+                with ir.when(is_open.get(), ir.Likelihood.RARE):
+                    trigger = self.roots.get(k)
+                    is_met = trigger.is_all_but_met() if trigger else self._all_but_holds(spec)
+                    with ir.when(is_met & (self._counts[k].get() + 1 >= spec.terminal)):
+                        member.status.set(Status.SUCCESS)
+                        self._fire_one(k, trigger.arrive() if trigger else self._tangents.still)
+                        is_open.set(False)
+
+    def _all_but_holds(self, spec: EventSpec) -> ir.Node:
+        """Whether a condition holds once each state has gone on by a few of its tolerances."""
+        member = self._member
+        assert spec.condition is not None and member.slope
+
+        def ahead(y: ir.Node, slope: ir.Node, weight: ir.Node) -> ir.Node:
+            step = ir.op(ir.Op.COPYSIGN, BLUR_TOLERANCES / weight, member.clock.direction * slope)
+            return y + ir.select(ir.equal(slope, 0), 0, step)
+
+        n, weights = member.system.states, member.stepper.tolerances.weights(member.x)[0]
+        y = member.y.map(ahead, member.slope.get()[:n], weights[:n]).computed()
+        (value,), failed = member.system.apply(spec.condition, member.t, y)
+        return (abs(value) > 0) & ~failed
+
+    def _confine(self, attempt: Attempt, theta: ir.Node, z: Vector) -> Vector:
+        for k, trigger in self.roots.items():
+            # An event that only watches must leave the outputs as they are.
+            if self._specs[k].terminal or self._specs[k].affect:
+                z = trigger.confine(attempt.step, self._member.clock.time(attempt.offset(theta)), z)
+        return z
 
     def _can_be_kicked(self, k: int, by: Iterable[int]) -> bool:
         """Whether one of these events may carry the condition of event k across zero."""

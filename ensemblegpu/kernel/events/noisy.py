@@ -1,22 +1,25 @@
 """The roots of a condition along a noisy path, which may cross and come back within a step.
 
-With the condition at a and b on one side, and a variance v over the step, a Brownian bridge does so
-with the probability exp(-2 a b / v). Such a step is taken toward the mirror image of its end, which
-by the reflection principle meets the root as the path does.
+If the top of the step's excursion lies beyond a root, the step is aimed through that top, so that
+the usual scan finds the root. The rest of the cell then takes the added noise back.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ... import ir
+from ...ir import Op
+from ..excursions import Top, find_top
 from ..member import Member
 from ..model.model import Model
 from ..roots import Crossing
 from ..sensitivities.tangents import Tangents
 from ..spec import EventSpec
 from ..steppers.noise import LARGEST_EXPONENTIAL
-from ..steppers.stepper import Bridge, Interpolant, Step
+from ..steppers.stepper import Interpolant, Step
 from ..steps import Attempt
 from ..vectors import Vector, VectorVariable
 from .triggers import RootTrigger
@@ -30,35 +33,66 @@ class NoisyTrigger(RootTrigger):
         self._is_barrier = _rewrites_condition(spec)
 
     def is_clear(self, t: ir.Node, h: ir.Node, step: Step, path: Interpolant) -> ir.Node:
-        is_clear = super().is_clear(t, h, step, path)
-        if step.bridge is None or (loadings := step.bridge.loadings(self._condition, t)) is None:
-            return is_clear
-        first, last = self.evaluate(t, path.coefficients[0])[0], self.evaluate(t + h, step.z)[0]
-        return is_clear & ~self._touches(step.bridge, loadings, first, last)
+        is_clear, start = ir.variable(super().is_clear(t, h, step, path)), path.coefficients[0]
+        if self._is_noisy(step):
+            with self._touching(step, (t, t + h), start, self.evaluate(t, start)[0]):
+                is_clear.set(False)
+        return is_clear.get()
 
     def reveal(self, attempt: Attempt) -> Attempt:
-        bridge, first, clock = attempt.step.bridge, self._value.get(), self._member.clock
-        if bridge is None or (loadings := bridge.loadings(self._condition, self._member.t)) is None:
-            return attempt
-        t = clock.time(attempt.end)
-        last = self.evaluate(t, attempt.step.z)[0]
-        excess = VectorVariable(Vector.filled(loadings.size, self._member.zero))
-        with ir.when(self._touches(bridge, loadings, first, last), ir.Likelihood.RARE):
-            mirror = (loadings * (-2 * last / loadings.sum_of_squares())).computed()
-            # A condition that is curved may have no root that way.
-            with ir.when(self.evaluate(t, bridge.displaced(attempt.step.z, mirror))[0] * first < 0):
-                excess.set(mirror)
-        return replace(attempt, step=bridge.with_more_noise(excess.get()))
-
-    def _touches(self, bridge: Bridge, loadings: Vector, first: ir.Node, last: ir.Node) -> ir.Node:
-        """Whether the path meets a root in the event's direction, between values of one sign."""
-        needed = 2 * first * last / loadings.sum_of_squares()
-        touches = ir.variable(ir.FALSE)
-        with ir.when(
-            (needed > 0) & (needed < LARGEST_EXPONENTIAL) & (first * self._direction <= 0)
+        member, step, first = self._member, attempt.step, self._value.get()
+        if (
+            step.bridge is None
+            or (loadings := step.bridge.loadings(self._condition, member.t)) is None
         ):
-            touches.set(bridge.exponential(loadings * -first) > needed)
-        return touches.get()
+            return attempt
+        times = member.t, member.clock.time(attempt.end)
+        excess = VectorVariable(Vector.filled(loadings.size, member.zero))
+        with self._touching(step, times, member.z.get(), first) as top:
+            aim = (top.noise * (1 / top.share)).computed()
+            # The scan might miss a thin region that the line passes right through.
+            with ir.when(
+                self.evaluate(times[1], step.bridge.displaced(step.z, aim))[0] * first < 0
+            ):
+                excess.set(aim)
+        return replace(attempt, step=step.bridge.with_more_noise(excess.get()))
+
+    def confine(self, step: Step, t: ir.Node, z: Vector) -> Vector:
+        first, bridge = self._value.get(), step.bridge
+        if bridge is None or not self._is_noisy(step):
+            return z
+        value, mirrored = self.evaluate(t, z)[0], VectorVariable(z)
+        with ir.when((value * first < 0) & (first * self._direction <= 0), ir.Likelihood.RARE):
+            loadings = bridge.loadings(self._condition, t, z)
+            assert loadings is not None
+            back = loadings * ir.without_derivative(-2 * value / loadings.sum_of_squares())
+            image = bridge.displaced(z, back.computed()).computed()
+            with ir.when(image.is_finite()):
+                mirrored.set(image)
+        return mirrored.get()
+
+    def _is_noisy(self, step: Step) -> bool:
+        return (
+            step.bridge is not None
+            and step.bridge.loadings(self._condition, self._member.t) is not None
+        )
+
+    @contextmanager
+    def _touching(
+        self, step: Step, times: tuple[ir.Node, ir.Node], start: Vector, first: ir.Node
+    ) -> Iterator[Top]:
+        """A block for a path that meets a root in the event's direction, and comes back."""
+        assert step.bridge is not None
+        product = first * self.evaluate(times[1], step.z)[0]
+        may_touch = (product > 0) & (first * self._direction <= 0)
+        if self.is_boundable and (loadings := step.bridge.loadings(self._condition, times[0])):
+            may_touch = may_touch & (2 * product < LARGEST_EXPONENTIAL * loadings.sum_of_squares())
+        with ir.when(may_touch):
+            sign = ir.op(Op.COPYSIGN, 1, -first)
+            top = find_top(step.bridge, self._condition, sign, times, (start, step.z))
+            value, _ = self.evaluate(times[0] + top.share * (times[1] - times[0]), top.z)
+            with ir.when((value * first < 0) & top.is_reached, ir.Likelihood.RARE):
+                yield top
 
     def _is_barred(self, crossing: Crossing, attempt: Attempt) -> ir.Node | None:
         return ir.TRUE if self._is_barrier else None

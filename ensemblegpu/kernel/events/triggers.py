@@ -19,7 +19,7 @@ from ..vectors import Vector
 from .affine import clearance, is_affine
 
 # The error of a stiff interpolant: in tolerances, and for fixed steps as a share of one.
-_BLUR_TOLERANCES, _BLUR_STEPS = 8, 0.05
+BLUR_TOLERANCES, _BLUR_STEPS = 8, 0.05
 # A root is met within a few slacks and rounding errors. A kick must go this many beyond zero.
 _KICK_ROUNDING = 16
 # The share of a step after which a halted condition shows where it is going.
@@ -54,6 +54,10 @@ class RootTrigger:
     def reveal(self, attempt: Attempt) -> Attempt:
         """The attempt with an interpolant that shows any root which its own would hide."""
         return attempt
+
+    def confine(self, step: Step, t: ir.Node, z: Vector) -> Vector:
+        """A state that was drawn within a step, mirrored in a root that the path has not met."""
+        return z
 
     def evaluate(self, t: ir.Node, z: Vector) -> tuple[ir.Node, ir.Node]:
         """The condition, which is NaN if it failed, and whether it did."""
@@ -224,7 +228,7 @@ class RootTrigger:
             rates = None, [1 / weight if j == i else None for j in range(states)]
             if not ir.is_const(change := self._condition.along(point, rates)[1][0], 0):
                 total = total + abs(change)
-        blur = _BLUR_TOLERANCES * math.sqrt(states) * total
+        blur = BLUR_TOLERANCES * math.sqrt(states) * total
         if not stepper.adaptive:
             step = ir.argument("dt", member.clock.real)
             blur = ir.maximum(blur, _BLUR_STEPS * step * abs(self._arrival_rate))

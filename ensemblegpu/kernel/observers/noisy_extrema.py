@@ -1,14 +1,12 @@
 """The greatest or least value of a function along a noisy path.
 
-Between values a and b, with a variance v, a Brownian bridge rises to the top of the straight line
-from a to b plus √(2 v E θ (1 - θ)), where E is a standard exponential. The state at that top is
-offered as a candidate, which gives the extremum's derivatives too.
+The top of each step's excursion is offered as a candidate, which gives its derivatives too.
 """
 
 from __future__ import annotations
 
 from ... import ir
-from ...ir import Op
+from ..excursions import find_top
 from ..member import Member
 from ..sensitivities.tangents import Tangents
 from ..spec import Spec, SummarySpec
@@ -70,21 +68,18 @@ class NoisyExtremum(Extremum):
             self._evaluate(attempt.offset(at), z, self._tangents.still)[0]
             for at, z in ((begin, start), (theta, end))
         )
-        square, best = loadings.sum_of_squares(), self._best.get()
-        variance = (theta - begin) * square
+        variance, best = (theta - begin) * loadings.sum_of_squares(), self._best.get()
         needed = 2 * ir.maximum(best - a, 0) * ir.maximum(best - b, 0)
         with ir.when((needed < LARGEST_EXPONENTIAL * variance) & (advance.theta >= 1)):
-            toward = loadings * self._sign
-            spread = 2 * variance * bridge.exponential(toward, self._pieces.get())
-            reach = ir.op(Op.SQRT, (b - a) * (b - a) + spread)
-            share = ir.without_derivative(0.5 + 0.5 * (b - a) / reach)
-            noise = (toward * ir.without_derivative(0.5 * spread / (reach * square))).computed()
-            top = bridge.displaced(start.plus(share, end - start), noise).computed()
-            at = attempt.offset(begin + share * (theta - begin))
+            times = self._time(attempt.offset(begin)), self._time(attempt.offset(theta))
+            piece = theta - begin, self._pieces.get()
+            top = find_top(bridge, self._spec.model, self._sign, times, (start, end), *piece)
+            at = begin + top.share * (theta - begin)
+            z = advance.confine(at, top.z)
             # The function need not be defined wherever its linear part leads.
-            value, _, failed = self._evaluate(at, top, self._tangents.still)
-            with ir.when((value > best) & ~failed):
-                self._offer_if_inside(at, top)
+            value, _, failed = self._evaluate(attempt.offset(at), z, self._tangents.still)
+            with ir.when((value > best) & ~failed & top.is_reached):
+                self._offer_if_inside(attempt.offset(at), z)
 
     def _offer_if_inside(self, offset: ir.Node, z: Vector) -> None:
         opens, closes = self._window()

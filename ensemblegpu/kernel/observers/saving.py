@@ -61,7 +61,7 @@ class Saver(Observer):
             def write() -> None:
                 distance = self._times.next.get() - attempt.begin
                 theta = ir.select(distance > slack, distance * per_offset, 0)
-                z = at(theta) if sampler is None else at(theta).computed()
+                z = at(theta) if sampler is None else advance.confine(theta, at(theta).computed())
                 self._write(z)
                 for observer in self.audience:
                     observer.on_output(advance, theta, z)

@@ -105,8 +105,11 @@ def _horner(coefficients: Sequence[Vector], u: ir.Node) -> Vector:
 class Bridge(Protocol):
     """What a noisy path does between the ends of a step. Noise is in units of √|h|."""
 
-    def loadings(self, function: Model, t: ir.Node) -> Vector | None:
-        """How far a unit of each process moves a function of `(t, y)`. None if no noise does."""
+    def loadings(self, function: Model, t: ir.Node, z: Vector | None = None) -> Vector | None:
+        """How far a unit of each process moves a function of `(t, y)`, at z or else at the start.
+
+        It is None if no noise does.
+        """
 
     def exponential(self, toward: Vector, piece: ir.Node | int = 0) -> ir.Node:
         """A standard exponential draw, which says how far the noise strays in that direction."""

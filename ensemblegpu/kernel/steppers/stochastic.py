@@ -161,10 +161,10 @@ class _NoisyPath:
             self.z, None, self._line, sampler=sampler, commit=commit, rest=rest, bridge=self
         )
 
-    def loadings(self, function: Model, t: ir.Node) -> Vector | None:
+    def loadings(self, function: Model, t: ir.Node, z: Vector | None = None) -> Vector | None:
         if (model := self.scheme.loadings(function)) is None:
             return None
-        y = self.start.z[: self.system.states].map(ir.without_derivative).computed()
+        y = (z or self.start.z)[: self.system.states].map(ir.without_derivative).computed()
         found = self.system.apply(model, self.system.model_time(t), y).values
         return (found * ir.op(Op.SQRT, abs(self.h))).computed()
 

@@ -50,7 +50,7 @@ class Switches:
     where the decisions come out the new way.
 
     Attributes:
-        was_timed: The last switch that was crossed depends on no state.
+        was_a_knot: The last switch was one in time, or a stair, as of a table that is read by hand.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Switches:
         self._scanner = MarginScanner(member, has_corners=modes.has_corners)
         self._last = ir.variable(-math.inf, modes.real)
         self._pile, self._fine, self._released = (ir.variable(0, ir.I32) for _ in range(3))
-        self.was_timed = ir.variable(ir.FALSE)
+        self.was_a_knot = ir.variable(ir.FALSE)
 
     def scan(self, attempt: Attempt, path: Interpolant) -> Switch:
         def signals(theta: Node) -> Vector:
@@ -105,7 +105,8 @@ class Switches:
         for observer in self._observers:
             observer.on_jump(Jump.MODEL, group.shifts)
 
-        self.was_timed.set(~self._any(group.members, lambda each: not each.is_timed))
+        is_timed = ~self._any(group.members, lambda each: not each.is_timed)
+        self.was_a_knot.set(is_timed | self._any(group.members, lambda each: each.is_rounding))
         elapsed = member.s.get() - self._last.get()
         is_piled = self._watch_for_pile(attempt, elapsed)
         self._release_fine_stairs(

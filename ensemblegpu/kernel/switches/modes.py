@@ -88,7 +88,7 @@ class Part:
             own = slice(first, first := first + each.slots)
             earlier = [nan] * each.slots if before is None else list(before[own])
             unmet = ([value] * each.slots for value in (nan, one, ir.const(0, modes.type)))
-            slots[each.node] = Slots(list(modes[own]), earlier, *unmet)
+            slots[each.node] = Slots(list(modes[own]), earlier, *unmet, wraps=each.wraps)
         staircases = {each.node for each in self.decisions if each.is_staircase}
         return _Copier(slots, staircases, decides=before is not None)
 
@@ -102,7 +102,14 @@ class _Copier(ir.Rewriter):
         live = super().node(old, args)
         if (slots := self.slots.get(old)) is None:
             return live
-        given = slots.get(_GIVEN)
+        given, lap = slots.get(_GIVEN), slots.lap
+        if lap is not None:
+            # A slot holds 0 or 1, plus twice the lap of its pass. Earlier passes go free.
+            given = given - 2 * lap
+            earlier = math.nan if self._decides else math.inf
+            given = select(
+                given > 1, ir.const(earlier, given.type), select(given < 0, math.nan, given)
+            )
         mode, now = ir.cast(given, args[0].type), rules.outcome(old.op, args, live)
         if self._decides:
             margin, noise = (ir.cast(x, given.type) for x in rules.margin(old.op, args, mode))
@@ -113,7 +120,8 @@ class _Copier(ir.Rewriter):
         margin, noise = rules.margin(old.op, args, mode)
         # A decision that is met with no mode is overdue, which a negative noise stands for.
         idle = select(is_unset, -1, ir.const(1, mode.type))
-        found = mode, select(is_held, margin, idle), select(is_held, noise, ir.minimum(idle, 0))
+        stored = mode if lap is None else mode + 2 * ir.cast(lap, mode.type)
+        found = stored, select(is_held, margin, idle), select(is_held, noise, ir.minimum(idle, 0))
         for row, value in zip((_MODE, _MARGIN, _NOISE), found, strict=True):
             slots.set(row, ir.cast(value, given.type))
         slots.advance()

@@ -36,6 +36,8 @@ def test_no_member_misses_a_pulse(backend, method, dtype, tolerance):
         (lambda x: np.exp(-abs(x)), 2),
         (lambda x: np.exp(-(x**8)), 1.8834853997),
         (lambda x: 2.0 ** -(x * x), np.sqrt(np.pi / np.log(2))),
+        (lambda x: np.arctan(100 * x) - np.arctan(100 * x - 1), np.pi / 100),
+        (lambda x: 1 - np.tanh((np.hypot(x, 1e-9) - 0.3) / 0.01), 1.2),
         (lambda x: 1 / (1 + x**8), np.pi / 4 / np.sin(np.pi / 8)),
     ],
 )
@@ -107,3 +109,32 @@ def test_no_step_passes_through_a_pole(method):
     got = eg.solve_ensemble(problem, method, backend="cpu", on_failure="ignore")
     assert not got.success.any()
     assert_allclose(got.t_final, poles, rtol=1e-6)
+
+
+def test_no_step_passes_through_a_weak_pole_in_time():
+    problem = eg.ODEProblem(lambda t, y: [1e-6 / (t - 1.1)], (0, 2), [1])
+    got = eg.solve_ensemble(problem, backend="cpu", on_failure="ignore")
+    assert not got.success and abs(got.t_final - 1.1) < 1e-9
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        lambda x: np.sin(x) ** 50,
+        lambda x: np.cos(x) ** 1000,
+        lambda x: 1 + np.tanh(2000 * (np.sin(x) - 0.99)),
+        lambda x: np.exp(-1000 * np.cos(x) ** 2),
+    ],
+)
+def test_every_pulse_of_a_train_is_seen(train):
+    rates, angles = np.linspace(0.5, 2, 21), np.linspace(0, 2 * np.pi, 100_000, endpoint=False)
+    sweep = {"w": rates, "t_span[1]": 20 * np.pi / rates}
+    problem = eg.ODEProblem(lambda t, y, w: [train(w * t)], (0, 1), [1], sweep=sweep)
+    want = 1 + train(angles).mean() * sweep["t_span[1]"]
+    assert_allclose(solved("cpu", problem).y_final[:, 0], want, rtol=3e-4)
+
+
+def test_an_integral_goes_with_a_model_that_has_features():
+    problem = eg.ODEProblem(lambda t, y: -y / (1 + y), (0, 100), [1])
+    got = solved("cpu", problem, summaries={"area": eg.Integral(0)})
+    assert_allclose(got.summaries["area"], 1.5, rtol=1e-5)

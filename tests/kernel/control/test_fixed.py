@@ -69,6 +69,21 @@ def test_the_drift_of_an_sde_is_tested_too(backend):
     assert got == [0] * 100 + [UNSTABLE] * 50
 
 
+def test_a_burst_of_stiffness_is_found():
+    def rhs(t, y, when):
+        return -(0.1 + 200 * np.exp(-4 * (t - when) ** 2)) * (y - 1)
+
+    problem = eg.ODEProblem(rhs, (0, 30), [0], sweep={"when": np.linspace(2, 6, 9)})
+    got = eg.solve_ensemble(problem, "RK4", dt=0.03, backend="cpu", on_failure="ignore")
+    assert ((got.status == UNSTABLE) | (abs(got.y_final[:, 0] - 1) < 1e-3)).all()
+    assert not got.success.all()
+
+
+def test_a_jitter_far_below_the_states_peak_is_no_instability():
+    problem = eg.SDEProblem(lambda t, y: -np.cbrt(y), lambda t, y: [0.01], (0, 5), 1, paths=5000)
+    assert set(statuses("cpu", problem, None, 0.01, seed=1)) == {0}
+
+
 def cooling(t, y, k):
     return -k * (y - 293)
 

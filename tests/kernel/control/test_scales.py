@@ -92,6 +92,7 @@ def test_a_long_chain_takes_few_steps_and_stays_positive(length, method):
         (lambda t, y: (y[0] + 0.1) - 0.1 - y[0] - y[1], 0),
         (lambda t, y: 1 - np.cos(t), 5 - np.sin(5)),
         (lambda t, y: np.exp(t / 5) - 1 - t / 5, 5 * (np.e - 2.5)),
+        (lambda t, y: 1 / (1 + np.exp(200 * (3 - t))), 2),
         (lambda t, y: t**12, 5**13 / 13),
         (lambda t, y: np.sqrt(t), 5**1.5 / 1.5),
         (lambda t, y: max(y[0] - 3, 0) ** 3, 81 / 4),
@@ -111,3 +112,24 @@ def e5(t, y):
 def test_the_pyrolysis_e5_keeps_its_conservation_law(backend):
     got = final(backend, e5, (0, 1e13), [1.76e-3, 0, 0, 0], (), "Rodas5P", rtol=1e-8, atol=1e-30)
     assert_allclose(got[1:3], [8.868e-23, 8.855e-23], rtol=1e-2)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-12])
+def test_an_item_that_holds_only_the_errors_of_others_does_not_stall(unit):
+    def rhs(t, y, unit):
+        return [y[1], -y[0], unit * (y[0] ** 2 + y[1] ** 2 - 1)]
+
+    squared_error = {"e": eg.Integral(lambda t, y, unit: unit * (y[0] - np.cos(t)) ** 2)}
+    problem = eg.ODEProblem(rhs, (0, 100), [1, 0, 0], (float(unit),))
+    got, plain = (solved("cpu", problem, summaries=squared_error, atol=x) for x in (None, 1e-9))
+    assert_allclose(got.y_final[0, :2], [np.cos(100), -np.sin(100)], atol=1e-5)
+    assert got.n_steps < (3 if unit == 1 else 15) * plain.n_steps
+
+
+def test_a_population_that_crashes_grows_again_at_the_right_time(backend):
+    def rhs(t, y):
+        return [(t - 10) * y[0], y[1] * (1 - y[1])]
+
+    dilution = eg.TimedEvent([20 - np.log(1e6)], lambda t, y: y * [1, 1e-6])
+    got = solved(backend, eg.ODEProblem(rhs, (0, 20), [1, 1], events=[dilution]))
+    assert_allclose(got.y_final[0], [1, 0.5], rtol=1e-4)

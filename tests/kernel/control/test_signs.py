@@ -44,6 +44,12 @@ def test_a_terminal_event_fires_at_the_edge_of_the_domain(backend, method):
     assert_allclose(got.t_final, 3 / k, rtol=1e-3)
 
 
+def test_a_terminal_step_event_fires_at_the_edge_of_the_domain():
+    empty = eg.StepEvent(lambda t, y: y[0] <= 0, terminal=True)
+    got = solved("cpu", eg.ODEProblem(lambda t, y: -np.sqrt(y), (0, 100), 1, events=[empty]))
+    assert_allclose(got.t_final, 2, rtol=1e-4)
+
+
 def test_a_state_that_is_carried_across_zero_goes_on():
     def rhs(t, y):
         return [-1e-3 - y[0] ** 2, y[0] * y[2], 0]

@@ -55,6 +55,11 @@ def test_stiff_members_have_derivatives_in_both_modes(backend):
         assert_allclose(reverse[name], weights @ each, rtol=1e-5)
 
 
+def test_a_member_at_rest_is_stiff_for_its_derivatives():
+    problem = eg.ODEProblem(lambda t, y, a: -1e6 * (y - a), (0, 30), [1], (1.0,))
+    assert_allclose(eg.vjp(problem, ["a"], backend="cpu")[1](y_final=[[1]])["a"], 1, rtol=1e-6)
+
+
 def test_every_entry_point_hands_over():
     want, options = exact(RATES), {"backend": "cpu", "t_eval": [1]}
     assert_allclose(eg.compile_solver(PROBLEM, **options)().y_final[:, 0], want, rtol=1e-5)

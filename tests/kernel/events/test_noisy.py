@@ -70,3 +70,26 @@ def test_an_extreme_between_steps_has_its_derivative():
     pullback = eg.vjp(problem, ["s", "m", "y0"], backend="cpu", **options)[1]
     gradient = pullback(summaries={"top": np.ones(50)})
     assert_allclose([gradient["s"], gradient["y0"][0]], [got.summaries["top"].sum() / 2, 50])
+
+
+@pytest.mark.parametrize(
+    "condition", [lambda y: y * y - 1, lambda y: np.exp(5 * y * y) - np.exp(5)]
+)
+def test_the_mean_exit_time_does_not_depend_on_how_the_condition_is_written(condition):
+    edge = eg.Event(lambda t, y, s: condition(y[0]), terminal=True)
+    got = solved("cpu", WALK.replace(t_span=(0, 30), events=[edge]), dt=0.05, seed=7)
+    assert_allclose(got.t_final.mean(), 1, atol=0.02)
+
+
+def test_nothing_lies_beyond_a_barrier_that_ends_the_path():
+    stopped = WALK.replace(events=[eg.Event(lambda t, y, s: y[0] - 1, terminal=True)], paths=4000)
+    options = {"t_eval": np.linspace(0, 1, 101), "summaries": {"top": eg.Max(0)}}
+    got = solved("cpu", stopped, dt=0.05, seed=8, **options)
+    assert np.nanmax(got.y) <= got.summaries["top"].max() < 1 + 1e-12
+
+
+def test_noise_that_dies_away_at_a_level_does_not_reach_it():
+    gone = eg.Event(lambda t, y: y[0], terminal=True)
+    growth = eg.SDEProblem(lambda t, y: [0], lambda t, y: y, (0, 5), 1, events=[gone], paths=40_000)
+    got = solved("cpu", growth, "Milstein", dt=0.1, seed=1, summaries={"low": eg.Min(0)})
+    assert not got.n_events[0].any() and got.summaries["low"].min() > 0

@@ -200,3 +200,93 @@ def test_a_close_passage_is_seen_by_a_branch_and_by_an_event():
     got = solved("cpu", eg.ODEProblem(rhs, (0, 100), [0, 0], sweep=places, events=[near]))
     assert_allclose(got.y_final[:, 1], 0.016, rtol=1e-6)
     assert (got.n_events[0] == 2).all()
+
+
+def test_a_long_state_crosses_a_switch(backend):
+    problem = eg.ODEProblem(lambda t, y: np.full(30, 1 if y[0] < 1 else 3), (0, 2), np.zeros(30))
+    assert_allclose(solved(backend, problem).y_final, 4)
+
+
+def limited_advection(t, u):
+    a, b = u - np.roll(u, 1), np.roll(u, -1) - u
+    flux = u + np.where(a * b > 0, np.where(abs(a) < abs(b), a, b), 0) / 2
+    return -len(u) * (flux - np.roll(flux, 1))
+
+
+def beads(t, y):
+    overlap = -np.diff(y[:10])
+    force = np.where(overlap > 0, abs(overlap) ** 1.5, 0)
+    return np.concatenate([y[10:], -np.diff(np.concatenate([[0], force, [0]]))])
+
+
+@pytest.mark.parametrize(
+    ("rhs", "y0"),
+    [(limited_advection, 1.0 * (abs(np.arange(40) - 12) < 5)), (beads, np.eye(20)[10])],
+)
+def test_the_limiters_and_contacts_of_a_large_model_are_left_to_the_error_control(rhs, y0):
+    got = solved("cpu", eg.ODEProblem(rhs, (0, 1), y0))
+    assert_allclose(got.y_final[0], reference(rhs, (0, 1), y0).y[:, -1], atol=2e-5)
+    assert got.n_steps < 400
+
+
+def test_the_jumps_of_a_large_model_are_located_beside_its_corners():
+    def rhs(t, y):
+        return np.concatenate([np.ones(12), np.where(abs(y[:12] - 50) < 0.01, 1 + y[12:] * 0, 0)])
+
+    y0 = np.concatenate([np.arange(12.0), np.zeros(12)])
+    assert_allclose(final("cpu", rhs, (0, 100), y0)[12:], 0.02, rtol=1e-6)
+
+
+def test_many_hats_on_one_state_are_seen():
+    def rhs(t, y):
+        return [1, np.maximum(0, 1 - 100 * abs(y[0] - np.arange(1.0, 71))).sum()]
+
+    assert_allclose(final("cpu", rhs, (0, 80), [0, 0])[1], 0.7, rtol=1e-6)
+
+
+def test_stairs_do_not_count_against_max_steps():
+    def rhs(t, y):
+        return [1, int(100 * y[0]) % 2]
+
+    assert_allclose(final("cpu", rhs, (0, 10), [0, 0], max_steps=100)[1], 5)
+
+
+def test_an_angle_that_rests_on_its_cut_is_no_switch():
+    def rhs(t, y):
+        angle = np.arctan2(y[1], y[0])
+        return [y[2], y[3], -np.cos(angle), -np.sin(angle)]
+
+    assert_allclose(final("cpu", rhs, (0, 1), [-3, 0, 0, 0]), [-2.5, 0, 1, 0], atol=1e-12)
+
+
+def test_a_branch_on_what_a_bisection_finds_is_located():
+    def rhs(t, y):
+        return [1, 1 if 3 < bisected_root(y[0]) < 3.01 else 0]
+
+    assert_allclose(final("cpu", rhs, (0, 99), [1, 0])[1], 3.01**3 + 3.01 - 30, rtol=1e-8)
+
+
+def cascade(t, y, a):
+    q = y[0]
+    for _ in range(20):
+        q = q * 0.99 if q > 0.5 else 0
+    return [a, q]
+
+
+def sawtooth(t, y, a):
+    phase = y[0]
+    while phase > 0.01:
+        phase -= 0.01
+    return [a, phase]
+
+
+@pytest.mark.parametrize(
+    ("rhs", "a", "slope"),
+    [
+        (cascade, 1.0, 0.99**20 * (2 + (0.5 / 0.99**19) ** 2 / 2)),
+        (sawtooth, 1.002, (2 * 0.004 - (200 * 0.01**2 + 0.004**2) / 2 / 1.002) / 1.002),
+    ],
+)
+def test_derivatives_pass_a_long_cascade_and_a_loop_of_hundreds_of_passes(rhs, a, slope):
+    got = solved("cpu", eg.ODEProblem(rhs, (0, 2), [0, 0], (a,)), sensitivities=["a"])
+    assert_allclose(got.sensitivities["a"].y_final[0], [2, slope], rtol=1e-6)
