@@ -175,10 +175,12 @@ class FixedController(Controller):
 
     @contextmanager
     def _cells(self, state: _State, count: ir.Node) -> Iterator[ir.Node]:
-        """A loop over the cells of a run. Any folds stand outside its innermost part."""
+        """A loop over the cells of a run. Where cells are cheap, folds stand outside it."""
         first = self._cell.get()
-        if state.sum is None:
+        if state.sum is None or self.member.stepper.is_stiff or state.z.get().is_looped:
             with ir.loop(0, count, trips=_LONGEST_RUN) as i:
+                if state.sum:
+                    state.sum.fold_if_due(state.z.get(), first + i)
                 yield first + i
             return
         done, more = ir.variable(0, ir.I32), ir.variable(ir.TRUE)

@@ -52,8 +52,9 @@ _DEPTH = {ir.F32: 1e-12, ir.F64: 1e-30}
 # In a large model, no size is taken for less than this share of the greatest at the start. Or the
 # far tails of a profile on a grid would be followed through hundreds of orders of magnitude.
 _LEAST_SHARE = 1e-12
-# The noise is also measured after this many steps and each doubling, as it need cause no rejection.
-_FIRST_ROUTINE = 64
+# The floors are measured after so many rejections for scale. They are also measured after so many
+# steps and each doubling of that, since noise can keep steps short with no rejection.
+_REJECTIONS, _FIRST_ROUTINE = 4, 128
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -84,6 +85,7 @@ class ScaleGuard(Guard):
             VectorVariable(x.map(lambda y: ir.select(ir.equal(y, 0), floor, 0))) for x in blocks
         ]
         self._has_young, self._routine = ir.variable(ir.TRUE), ir.variable(_FIRST_ROUTINE, ir.I32)
+        self._rejections = ir.variable(0, ir.I32)
         tolerances.absolute = lambda: [each.get() for each in self._held]
 
     @classmethod
@@ -100,15 +102,15 @@ class ScaleGuard(Guard):
             excess.set(self._least_excess_of_young(attempt))
             power = from_log(-log_of_power(excess.get(), 1 / method.order), real)
             longest.set(attempt.size * ir.maximum(0.8 * power, 0.2))
-        steps = self._member.steps.get()
+        is_accepted, steps = attempt.is_accepted & (excess.get() <= 1), self._member.steps.get()
+        with ir.when(~is_accepted, ir.Likelihood.RARE):
+            is_for_scale = attempt.is_accepted | self._is_rejected_for_scale(attempt.step)
+            self._rejections.set(self._rejections.get() + ir.cast(is_for_scale, ir.I32))
         is_slow = steps >= self._routine.get()
-        is_doubtful = ir.variable((excess.get() > 0.1) | is_slow)
-        with ir.when(~attempt.is_accepted, ir.Likelihood.RARE):
-            is_doubtful.set(self._is_rejected_for_scale(attempt.step))
-        with ir.when(is_doubtful.get(), ir.Likelihood.RARE):
+        with ir.when(is_slow | (self._rejections.get() >= _REJECTIONS), ir.Likelihood.RARE):
             self._raise_floors(attempt)
+            self._rejections.set(0)
             self._routine.set(ir.select(is_slow, 2 * ir.minimum(steps, 2**29), self._routine.get()))
-        is_accepted = attempt.is_accepted & (excess.get() <= 1)
         return Verdict(replace(attempt, is_accepted=is_accepted), longest.get())
 
     def restart(self, before: Vector) -> None:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 
 import ensemblegpu as eg
 from tests.common import final, reference, solved
@@ -225,7 +226,9 @@ def beads(t, y):
 )
 def test_the_limiters_and_contacts_of_a_large_model_are_left_to_the_error_control(rhs, y0):
     got = solved("cpu", eg.ODEProblem(rhs, (0, 1), y0))
-    assert_allclose(got.y_final[0], reference(rhs, (0, 1), y0).y[:, -1], atol=2e-5)
+    want = reference(rhs, (0, 1), y0).y[:, -1]
+    scipys = solve_ivp(rhs, (0, 1), y0, rtol=1e-6, atol=1e-9).y[:, -1]
+    assert abs(got.y_final[0] - want).max() < 5 * abs(scipys - want).max()
     assert got.n_steps < 400
 
 
