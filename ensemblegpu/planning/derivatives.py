@@ -102,7 +102,7 @@ def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> 
     spec = reading.spec
     for k, event in enumerate(spec.events):
         if event.kind == "step":
-            refuse(f"events[{k}] is a StepEvent, which fires wherever a step ends. Use an Event")
+            refuse(f"events[{k}] is a StepEvent, whose condition has no root to move. Use an Event")
         if spec.diffusion and event.kind == "root":
             refuse(f"events[{k}] is an Event, and a noisy path's crossing time has no derivative")
         if spec.diffusion and event.times and _depends(event.times.function, cells):
