@@ -82,7 +82,8 @@ _METHOD = f"""\
 - **GPU code** is compiled for sm_90 by NVRTC and for gfx90a by hipRTC, which needs no GPU.
   "Step loop" counts the NVIDIA machine instructions (SASS) of one step in the loop that takes the
   steps, without the side branches that a usual step jumps over. With fixed steps in float32, about
-  22 more are run once in eight steps. VGPRs are AMD's vector registers. Spilled, stack and scratch bytes lie in slower memory.
+  22 more are run once in eight steps. VGPRs are AMD's vector registers. Spilled, stack and scratch
+  bytes lie in slower memory.
 """
 
 
