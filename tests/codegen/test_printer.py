@@ -31,7 +31,8 @@ def test_a_table_too_long_for_the_texture_units_is_interpolated_in_software(back
 
 def test_every_operation_is_covered():
     tested = {label[0] for type in ir_kinds.TYPES for label in ir_kinds.operations_on(type)}
-    assert tested == set(ir.OPERATIONS)
+    # A gauge is a note for step control, which is removed before a kernel is printed.
+    assert tested == set(ir.OPERATIONS) - {ir.Op.GAUGE}
 
 
 @pytest.mark.parametrize("dialect", [CUDA, HIP, OPENCL])
