@@ -1,25 +1,59 @@
-"""Finds the states whose own equations are linear in them, or proportional to them."""
+"""Finds the states that a model is linear in, and those whose rate of growth can change."""
 
 from __future__ import annotations
 
-from functools import reduce
-from operator import or_
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ... import ir
 from ...ir import Node, Op
+from ..vectors import LONGEST_UNROLLED
+
+
+class _Uses(NamedTuple):
+    """As bits, the operands that a value depends on, and those that it is not linear in."""
+
+    reads: int
+    bends: int
 
 
 def linear_in_themselves(function: ir.Function, states: int) -> list[bool]:
-    """For each state i of a model, whether f_i is c y_i + g, where no state enters c and y_i not g.
+    """For each state i, whether f_i is c y_i + g, where no state enters c and y_i not g."""
+    uses = _uses(function, function.params[1 : 1 + states])
+    return [not uses[i].bends >> i & 1 for i in range(states)]
 
-    A model with loops or branches is not looked into.
+
+def can_regrow(function: ir.Function, states: int) -> list[bool]:
+    """For each state, whether it is on a feedback loop whose gain may change.
+
+    The loop may first damp it and later amplify it, as with a population that crashes or an
+    epidemic in a lockdown. However small the state has been, that then decides its future.
+    The states of a large model are taken to be on one loop.
     """
-    # As bits, the states that a node depends on, and those that it is not linear in.
-    reads: dict[Node, int] = {y: 1 << i for i, y in enumerate(function.params[1 : 1 + states])}
+    time, *others = function.params
+    everyone = (1 << states) - 1
+    uses = _uses(function, [*others, time])[:states]
+    if states > LONGEST_UNROLLED:
+        return [any(each.bends & everyone for each in uses)] * states
+    # Warshall's algorithm gives the states that feed each one, directly or not.
+    feeding = [each.reads for each in uses]
+    for k in range(states):
+        feeding = [own | feeding[k] if own >> k & 1 else own for own in feeding]
+
+    def is_on_such_a_loop(i: int) -> bool:
+        loop = [j for j in range(states) if feeding[i] >> j & feeding[j] >> i & 1]
+        return any(uses[j].bends >> k & 1 for j in loop for k in loop)
+
+    return [is_on_such_a_loop(i) for i in range(states)]
+
+
+def _uses(function: ir.Function, operands: Sequence[Node]) -> list[_Uses]:
+    """Those of each result. With loops or branches, each is taken to bend in every operand."""
+    reads = {each: 1 << i for i, each in enumerate(operands)}
     bends: dict[Node, int] = {}
     for node in function.body:
         if node.op not in ir.PURE:
-            return [False] * states
+            return [_Uses(-1, -1)] * len(function.results)
         given = [reads.get(arg, 0) for arg in node.args]
         reads[node] = bends[node] = 0
         for arg, own in zip(node.args, given, strict=True):
@@ -29,29 +63,4 @@ def linear_in_themselves(function: ir.Function, states: int) -> list[bool]:
         is_choice = node.op is Op.SELECT and not given[0]
         if not (is_scaling or is_choice or node.op in (Op.ADD, Op.SUB, Op.NEG)):
             bends[node] = reads[node]
-    return [not bends.get(function.results[i], 0) >> i & 1 for i in range(states)]
-
-
-def can_regrow(function: ir.Function, states: int) -> list[bool]:
-    """For each state i, whether f_i is y_i times a rate that may change, as a population's is.
-
-    Such a state never gets to zero, and however small it has been, that decides its future.
-    """
-    # As bits, the operands that a node depends on, and those whose being zero makes it so.
-    reads = {each: 1 << i for i, each in enumerate(function.params)}
-    factors = dict(reads)
-    for node in function.body:
-        given = [-1 if ir.is_const(x, 0) else factors.get(x, 0) for x in node.args]
-        is_known = node.op in ir.PURE
-        reads[node] = reduce(or_, (reads.get(x, 0) for x in node.args), 0) if is_known else -1
-        if node.op is Op.MUL:
-            factors[node] = given[0] | given[1]
-        elif node.op in (Op.NEG, Op.DIV):
-            factors[node] = given[0]
-        elif node.op in (Op.ADD, Op.SUB, Op.SELECT):
-            factors[node] = given[-2] & given[-1]
-    is_linear = linear_in_themselves(function, states)
-    return [
-        bool(factors.get(f, 0) & 2 << i) and not (is_linear[i] and reads[f] == 2 << i)
-        for i, f in enumerate(function.results[:states])
-    ]
+    return [_Uses(reads.get(each, 0), bends.get(each, 0)) for each in function.results]

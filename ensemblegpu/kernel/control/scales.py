@@ -49,6 +49,8 @@ _JITTER, _SHAKE, _MARGIN = 4, 0.01, 16
 _CANCELLING = 160
 # The tolerance of a state that can regrow is less by this factor.
 _DEPTH = {ir.F32: 1e-12, ir.F64: 1e-30}
+# It is dying out if its slope would take it to zero within this many eps of the time gone by.
+_EXTINCTION = 1000
 # In a large model, no size is taken for less than this share of the greatest at the start. Or the
 # far tails of a profile on a grid would be followed through hundreds of orders of magnitude.
 _LEAST_SHARE = 1e-12
@@ -61,8 +63,8 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 class ScaleGuard(Guard):
     """It holds a tolerance for each item. A young item's is its ceiling, and it has a floor too."""
 
-    def __init__(self, member: Member, least: LeastStep) -> None:
-        self._member, self._least = member, least
+    def __init__(self, member: Member, least: LeastStep, has_events: bool) -> None:
+        self._member, self._least, self._has_events = member, least, has_events
         tolerances, system, real = member.stepper.tolerances, member.system, member.clock.real
         self._tolerances = tolerances
         floor = ir.const(real.tiny, real)
@@ -90,7 +92,7 @@ class ScaleGuard(Guard):
 
     @classmethod
     def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
-        return [cls(member, least)] if spec.follows_scale else []
+        return [cls(member, least, bool(spec.events))] if spec.follows_scale else []
 
     def review(self, attempt: Attempt) -> Verdict:
         real, method = attempt.size.type, self._member.stepper.method
@@ -106,6 +108,8 @@ class ScaleGuard(Guard):
         with ir.when(~is_accepted, ir.Likelihood.RARE):
             is_for_scale = attempt.is_accepted | self._is_rejected_for_scale(attempt.step)
             self._rejections.set(self._rejections.get() + ir.cast(is_for_scale, ir.I32))
+            if any(self._regrows):
+                self._let_die_out()
         is_slow = steps >= self._routine.get()
         with ir.when(is_slow | (self._rejections.get() >= _REJECTIONS), ir.Likelihood.RARE):
             self._raise_floors(attempt)
@@ -114,10 +118,19 @@ class ScaleGuard(Guard):
         return Verdict(replace(attempt, is_accepted=is_accepted), longest.get())
 
     def restart(self, before: Vector) -> None:
-        """An item that an event has raised has a size."""
+        """An item that an event has raised has a size. One that it has thinned out has less."""
+        z, tiny = self._member.z.get(), self._member.clock.real.tiny
+
+        def thinned(own: ir.Node, x: ir.Node, old: ir.Node) -> ir.Node:
+            is_less = (abs(x) < abs(old)) & ir.unequal(x, 0)
+            share = ir.without_derivative(abs(x) / ir.select(is_less, abs(old), 1))
+            return ir.select(is_less, ir.maximum(own * share, tiny), own)
 
         with ir.when(self._has_young.get(), ir.Likelihood.RARE):
-            self._let_mature(lambda x, old, _: abs(x) > 2 * abs(old), self._member.z.get(), before)
+            self._let_mature(lambda x, old, _: abs(x) > 2 * abs(old), z, before)
+        if self._has_events:
+            for held, *ends in zip(self._held, *map(self._blocks, (z, before)), strict=True):
+                held.set(held.get().map(thinned, *ends))
 
     def accept(self, attempt: Attempt) -> None:
         step, clock = attempt.step, self._member.clock
@@ -212,6 +225,20 @@ class ScaleGuard(Guard):
                 found.set(found.get() | ((off <= ceiling[i]) & (off * weight[i] > 1)))
         return found.get()
 
+    def _let_die_out(self) -> None:
+        """A state that reaches zero in a finite time, as a draining tank does, is in no trough."""
+        member, width = self._member, self._member.system.width
+        assert member.slope
+        soon = _EXTINCTION * member.clock.eps * self._least.age
+
+        def eased(own: ir.Node, x: ir.Node, slope: ir.Node, depth: ir.Node) -> ir.Node:
+            usual = own / depth
+            dies = (own < abs(x)) & (abs(x) < ir.minimum(soon * abs(slope), usual))
+            return ir.select(dies, usual, own)
+
+        held, others = self._held[0], (member.x, member.slope.get()[:width], self._depths()[0])
+        held.set(held.get().map(eased, *others))
+
     def _raise_floors(self, attempt: Attempt) -> None:
         member, step, real = self._member, attempt.step, self._member.clock.real
         assert member.slope and step.error is not None and step.response is not None
@@ -233,20 +260,24 @@ class ScaleGuard(Guard):
             effects = step.response((slope - member.slope.get()).computed())
 
             def raised(
-                own: ir.Node, effect: ir.Node, error: ir.Node, ceiling: ir.Node, depth: ir.Node
+                own: ir.Node, effect: ir.Node, error: ir.Node, ceiling: ir.Node, relative: ir.Node
             ) -> ir.Node:
-                floor = (
-                    _MARGIN * abs(effect) * depth * ir.select(is_shaken, ceiling * (1 / _SHAKE), 1)
-                )
-                applies = (
-                    (abs(error) <= floor) & (own > 0) & (~is_shaken | (floor > _CANCELLING * own))
-                )
+                floor = _MARGIN * abs(effect) * ir.select(is_shaken, ceiling * (1 / _SHAKE), 1)
+                present = own + relative
+                matters = floor > ir.select(is_shaken, _CANCELLING * present, present)
+                applies = matters & (abs(error) <= floor) & (own > 0)
                 return ir.select(applies, ir.maximum(ir.minimum(floor, ceiling), own), own)
 
+            # A floor lasts, so one that is of no use yet must not cut off a later trough.
+            def relative(start: ir.Node, end: ir.Node, depth: ir.Node) -> ir.Node:
+                size = ir.maximum(abs(start), abs(end))
+                return ir.select(depth < 1, self._tolerances.rtol * size, 0)
+
+            ends = zip(*map(self._blocks, (z, step.z)), self._depths(), strict=True)
             blocks = (
                 *map(self._blocks, (effects, step.error)),
                 self._tolerances.ceilings,
-                self._depths(),
+                [start.map(relative, *others) for start, *others in ends],
             )
             for held, floors, *others in zip(self._held, self._floors, *blocks, strict=True):
                 for each in (held, floors):

@@ -133,3 +133,41 @@ def test_a_population_that_crashes_grows_again_at_the_right_time(backend):
     dilution = eg.TimedEvent([20 - np.log(1e6)], lambda t, y: y * [1, 1e-6])
     got = solved(backend, eg.ODEProblem(rhs, (0, 20), [1, 1], events=[dilution]))
     assert_allclose(got.y_final[0], [1, 0.5], rtol=1e-4)
+
+
+def lockdown(t, y):
+    susceptible, exposed, infectious = y.reshape(3, -1)
+    infections = (0.1 if 30 < t < 330 else 1) * susceptible * infectious.mean()
+    return np.concatenate([-infections, infections - exposed / 3, exposed / 3 - infectious / 4])
+
+
+def slow_hopf(t, y):
+    growth = t / 100 - 1 - y @ y
+    return [growth * y[0] - y[1], y[0] + growth * y[1]]
+
+
+def harvested_adults(t, y):
+    young, adults = y
+    return [2 * adults * (1 - adults) - young, young / 2 - (3.2 if 5 < t < 60 else 0.2) * adults]
+
+
+@pytest.mark.parametrize("method", [None, "Rodas5P"])
+@pytest.mark.parametrize(
+    ("rhs", "end", "y0"),
+    [
+        (lockdown, 520, [1, 0, 1e-6]),
+        (lockdown, 520, np.repeat([1, 0, 1e-6], 9)),
+        (slow_hopf, 200, [0.5, 0]),
+        (harvested_adults, 130, [0.1, 0.1]),
+    ],
+)
+def test_states_that_feed_each_other_come_out_of_a_deep_trough(rhs, end, y0, method):
+    exact = solve_ivp(rhs, (0, end), y0, "DOP853", rtol=1e-11, atol=1e-100).y[:, -1]
+    got = solved("cpu", eg.ODEProblem(rhs, (0, end), y0), method)
+    assert_allclose(got.y_final[0], exact, rtol=2e-4)
+
+
+def test_a_state_that_an_event_thins_out_keeps_its_accuracy(backend):
+    kill = eg.TimedEvent([1], lambda t, y: y * 1e-15)
+    got = solved(backend, eg.ODEProblem(lambda t, y: y, (0, np.log(1e15)), [1], events=[kill]))
+    assert_allclose(got.y_final, 1, rtol=1e-4)
