@@ -71,7 +71,7 @@ def find_decisions(function: ir.Function, known: Collection[Node] = ()) -> list[
         passed_over |= iterative(graph, deciding)
     passed_over.update(x for x in deciding if guards_removable_singularity(graph, x))
     needed = ir.reachable(
-        function.results[:-1], lambda x: x.args[1:] if _is_corner(x) else graph.sources[x]
+        function.results[:-1], lambda x: x.args[1:] if is_corner(x) else graph.sources[x]
     )
     jumps = {x for x in deciding if x in needed} - passed_over
     jumps -= _seamless(graph, [x for x in deciding if x in jumps])
@@ -122,7 +122,7 @@ def find_corners(graph: Dependence) -> Iterator[Corner]:
             continue
         if node.op is Op.ABS:
             yield Corner(node, node.args[0], node)
-        elif node.op in ir.EXTREMES or _is_corner(node):
+        elif node.op in ir.EXTREMES or is_corner(node):
             other, moving = sorted(node.args[-2:], key=graph.varying.__contains__)
             tests = [node] if node.op in ir.EXTREMES else tests_in(node.args[0])
             yield from (Corner(x, moving, other) for x in tests if x.op not in ir.EQUALITIES)
@@ -183,7 +183,7 @@ def tests_in(condition: Node) -> list[Node]:
     return [node for node, is_logic in found.items() if not is_logic]
 
 
-def _is_corner(node: Node) -> bool:
+def is_corner(node: Node) -> bool:
     """Whether it selects between the two values that its condition compares, as `max` does."""
     if node.op is not Op.SELECT:
         return False

@@ -9,6 +9,7 @@ from ..analysis.switches import find_coinciding, find_switches
 from ..clock import Timeline
 from ..member import Member
 from ..model.model import Model
+from ..observers.integrals import window_offsets
 from ..observers.observer import Jump, Observer
 from ..sensitivities.moving_switches import MovingSwitches, moves
 from ..sensitivities.tangents import Corner, Shifts, Tangents
@@ -41,13 +42,20 @@ def find_segments(
     if next_switch and spec.directions and moves(next_switch, spec.directions):
         coinciding = find_coinciding(functions)
         moving = MovingSwitches(member, tangents, next_switch, coinciding, before_each)
-    if next_switch or event_times or spec.has_tstops:
-        return Segments(member, tangents, next_switch, moving, spec.has_tstops, event_times)
+    # A noisy path's extremes are drawn for whole steps, so no step may straddle a window's edge.
+    edges = [
+        edge
+        for k, summary in enumerate(spec.summaries if spec.diffusion else ())
+        if summary.is_extremum and summary.windowed
+        for edge in window_offsets(member.clock, k, summary)
+    ]
+    if next_switch or event_times or edges or spec.has_tstops:
+        return Segments(member, tangents, next_switch, moving, spec.has_tstops, event_times, edges)
     return None
 
 
 class Segments:
-    """Stops are `tstops`, the times of timed events, and the switches found in the model.
+    """Stops are `tstops`, the times of timed events, `edges` of windows and the model's switches.
 
     Within a segment the model is asked only about times a few ulp inside it, so that a stage at
     either end sees the segment's own side of a switch.
@@ -61,12 +69,13 @@ class Segments:
         moving: MovingSwitches | None,
         has_tstops: bool,
         event_times: Sequence[Timeline],
+        edges: Sequence[ir.Node],
     ) -> None:
         self._member, self._tangents = member, tangents
         self._next_switch = next_switch
         self._moving = moving
         self._tstops = Timeline.of_buffer(member.clock, "tstops") if has_tstops else None
-        self._event_times = event_times
+        self._event_times, self._edges = event_times, edges
         self.stop = ir.variable(member.clock.end)
         self._switch = ir.variable(member.zero)
         self._entry = ir.variable(member.zero)
@@ -85,6 +94,8 @@ class Segments:
         for times in self._event_times:
             # Events that are due here are about to fire, and the segment is then entered again.
             stop = ir.minimum(ir.select(times.next.get() > s, times.next.get(), stop), stop)
+        for edge in self._edges:
+            stop = ir.minimum(ir.select(edge > s + clock.slack(s), edge, stop), stop)
         if self._next_switch is not None:
             (time,) = ir.inline(self._next_switch, entry, clock.direction)
             self._entry.set(entry)

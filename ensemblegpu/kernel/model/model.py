@@ -145,11 +145,11 @@ class Model:
     @cached_property
     def sparsity(self) -> list[list[int]]:
         """For each value, the items after the time in which it has a slope, in rising order."""
-        return [sorted(i - 1 for i in used if 0 < i <= self.width) for used in self._operands_used]
+        return [sorted(i - 1 for i in used if 0 < i <= self.width) for used in self.operands_used]
 
     @property
     def has_slope_in_time(self) -> bool:
-        return any(0 in used for used in self._operands_used)
+        return any(0 in used for used in self.operands_used)
 
     @property
     def reads_time(self) -> bool:
@@ -163,7 +163,8 @@ class Model:
         return find_switches([self.function])
 
     @cached_property
-    def _operands_used(self) -> list[frozenset[int]]:
+    def operands_used(self) -> list[frozenset[int]]:
+        """For each value, the operands in which it has a slope. The time is number 0."""
         return sparsity(self.function)[:-1]
 
     def _items(self, operands: Sequence[Operand]) -> list[ir.Node]:

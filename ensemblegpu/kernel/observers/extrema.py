@@ -33,6 +33,24 @@ _FAR_PROBE = 16
 Refinement = Callable[[], tuple[ir.Node, Shifts]]
 
 
+class _Plateau:
+    """A value that stops rising at a switch may still creep up by rounding. Its time then stays.
+
+    Attributes:
+        top: A value must reach this to have a time of its own.
+        may_begin: The best value so far is that just short of a switch.
+        size: The greatest magnitude so far, which sets that of the rounding.
+    """
+
+    def __init__(self, zero: ir.Node) -> None:
+        self.top, self.size = ir.variable(zero - math.inf), ir.variable(zero)
+        self.may_begin = ir.variable(ir.FALSE)
+
+    def begin(self, value: ir.Node) -> None:
+        self.top.set(value + _SAME_VALUE * value.type.eps * self.size.get() + value.type.tiny)
+        self.may_begin.set(False)
+
+
 class Extremum(Observer):
     """Candidates are the ends of steps and of the window, and turning points of the interpolant.
 
@@ -53,6 +71,8 @@ class Extremum(Observer):
         self._shifts = [ir.variable(zero) for zero in tangents.still]
         self._scanner = Scanner(member, direction=-1)
         self._has_switches = bool(spec.model.context or spec.model.next_switch)
+        is_switched = spec.timed and member.system.model.context is not None
+        self._plateau = _Plateau(member.zero) if is_switched else None
 
     @classmethod
     def outputs(cls, spec: Spec, times: int, directions: int) -> dict[str, Output]:
@@ -71,6 +91,8 @@ class Extremum(Observer):
 
     def on_arrival(self) -> None:
         self._offer_state(after_events=False)
+        if self._plateau:
+            self._plateau.may_begin.set(ir.equal(self._member.s.get(), self._offset.get()))
 
     def on_jump(self, jump: Jump, shifts: Shifts) -> None:
         if jump is Jump.STATE:
@@ -79,6 +101,10 @@ class Extremum(Observer):
         elif self._has_switches:
             self._offer_far_side()
             self.before_jump(shifts)
+        if self._plateau and jump is Jump.MODEL:
+            with ir.when(self._plateau.may_begin.get()):
+                here = self._member.s.get(), self._member.z.get(), self._tangents.still
+                self._plateau.begin(ir.maximum(self._evaluate(*here)[0], self._best.get()))
 
     def _offer_state(self, *, after_events: bool) -> None:
         """Offer the member's state. At the window's opening, only that after any events counts."""
@@ -181,16 +207,19 @@ class Extremum(Observer):
         member.fail_if(failed, Status.MODEL_ERROR)
         member.fail_if(ir.unequal(value, value), Status.NOT_FINITE)
         is_first = ir.unequal(self._offset.get(), self._offset.get())
+        if self._plateau:
+            self._plateau.size.set(ir.maximum(abs(value), self._plateau.size.get()))
         with ir.when((value > self._best.get()) | is_first):
-            shifts = self._tangents.still
-            if refine is not None and self._spec.timed:
-                offset, shifts = refine()
             self._best.set(value)
-            self._offset.set(offset)
-            for variable, new in zip(
-                self._slopes + self._shifts, [*tangents, *shifts], strict=True
-            ):
-                variable.set(new)
+            for variable, tangent in zip(self._slopes, tangents, strict=True):
+                variable.set(tangent)
+            with ir.when(value >= self._plateau.top.get() if self._plateau else ir.TRUE):
+                shifts = self._tangents.still
+                if refine is not None and self._spec.timed:
+                    offset, shifts = refine()
+                self._offset.set(offset)
+                for variable, shift in zip(self._shifts, shifts, strict=True):
+                    variable.set(shift)
 
     def _offer_turning_points(
         self, attempt: Attempt, first: ir.Node, last: ir.Node, interpolant: Interpolant

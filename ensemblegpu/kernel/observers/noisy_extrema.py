@@ -6,8 +6,10 @@ The top of each step's excursion is offered as a candidate, which gives its deri
 from __future__ import annotations
 
 from ... import ir
+from ..analysis.clamps import unclamped
 from ..excursions import find_top
 from ..member import Member
+from ..model.model import Model
 from ..sensitivities.tangents import Tangents
 from ..spec import Spec, SummarySpec
 from ..steppers.noise import LARGEST_EXPONENTIAL
@@ -25,6 +27,7 @@ class NoisyExtremum(Extremum):
     ) -> None:
         super().__init__(member, tangents, number, spec)
         self._pieces, self._theta = ir.variable(0, ir.I32), ir.variable(member.zero)
+        self._guide = Model(unclamped(spec.model.function), spec.model.context)
         self._output = VectorVariable(member.z.get()) if has_outputs else None
 
     @classmethod
@@ -56,7 +59,7 @@ class NoisyExtremum(Extremum):
     def _offer_top(self, advance: Advance, theta: ir.Node, end: Vector) -> None:
         """That of the piece which ends here. A step that a root has cut never passes that root."""
         member, attempt, bridge = self._member, advance.attempt, advance.attempt.step.bridge
-        if bridge is None or (loadings := bridge.loadings(self._spec.model, member.t)) is None:
+        if bridge is None or (loadings := bridge.loadings(self._guide, member.t)) is None:
             return
         begin, start = member.zero, member.z.get()
         if self._output is not None:
@@ -73,7 +76,7 @@ class NoisyExtremum(Extremum):
         with ir.when((needed < LARGEST_EXPONENTIAL * variance) & (advance.theta >= 1)):
             times = self._time(attempt.offset(begin)), self._time(attempt.offset(theta))
             piece = theta - begin, self._pieces.get()
-            top = find_top(bridge, self._spec.model, self._sign, times, (start, end), *piece)
+            top = find_top(bridge, self._guide, self._sign, times, (start, end), *piece)
             at = begin + top.share * (theta - begin)
             z = advance.confine(at, top.z)
             # The function need not be defined wherever its linear part leads.

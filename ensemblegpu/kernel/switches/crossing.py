@@ -177,6 +177,7 @@ class Switches:
         def belongs(m: Node, n: Node, r: Node, s: Node, is_over: Node, k: Node) -> Node:
             is_parallel = abs(s * rate - side * r) <= _PARALLEL[real] * abs(side * r)
             is_close = abs(m / r - margin / rate) <= 2 * (n / abs(r) + own / abs(rate))
+            is_close = is_close & ir.unequal(r, 0)
             is_still = (is_over > 0) & ir.equal(r * rate, 0)
             return ir.cast(
                 ir.equal(k, first) | ((stays > 0) & (is_still | (is_parallel & is_close))), real
@@ -217,10 +218,11 @@ class Switches:
             own = Vector.of(each).map(Node.__truediv__, rates).computed()
             lead = self._item(own, first)
             apart = members.map(
-                lambda chosen, x, lead=lead: (
-                    chosen * ir.cast(abs(x - lead) > 1e-3 * abs(lead), x.type)
+                lambda chosen, x, r, lead=lead: select(
+                    (abs(x - lead) > 1e-3 * abs(lead)) & ir.unequal(r, 0), chosen, 0
                 ),
                 own,
+                rates,
             )
             member.fail_if(moves & (apart.reduce(ir.maximum, member.zero) > 0), Status.NOT_FINITE)
         rate = select(moves, self._item(rates, first), 1)

@@ -16,6 +16,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import Node, Op, select
+from ..analysis.clamps import clamped_nodes, comparing_unclamped
 from ..analysis.decisions import Decision, find_decisions
 from ..analysis.slots import Slots
 from ..analysis.surfaces import with_signs
@@ -49,7 +50,7 @@ class Part:
 
     def __init__(self, model: Model, *, is_in_segment: bool, has_stops: bool) -> None:
         self.model, self.is_in_segment = model, is_in_segment
-        self._function = with_signs(ir.without_calls(model.function))
+        self._function = comparing_unclamped(with_signs(ir.without_calls(model.function)))
         self.decisions = find_decisions(self._function)
         if has_stops and any(each.is_timed for each in self.decisions):
             self.decisions = find_decisions(self._function, in_closed_form(self._function))
@@ -63,7 +64,7 @@ class Part:
     def held_or_live(self, t: Node, x: Vector, modes: Vector) -> tuple[list[Node], Node]:
         """An arm may be undefined beyond its switch, and a step must still be able to get there."""
         values, failed = self.held(t, x, modes)
-        if failed is ir.FALSE and not any(n.op in _BOUNDED for n in ir.walk(self._function.body)):
+        if failed is ir.FALSE and not self._may_be_undefined:
             return values, failed
         results = [ir.variable(each) for each in (*values, failed)]
         is_finite = Vector.unrolled(values, t.type).is_finite()
@@ -71,6 +72,14 @@ class Part:
             for result, live in zip(results, ir.inline(self._function, t, *x), strict=True):
                 result.set(live)
         return [each.get() for each in results[:-1]], results[-1].get()
+
+    @cached_property
+    def _may_be_undefined(self) -> bool:
+        nodes = list(ir.walk(self._function.body))
+        if any(each.op in _BOUNDED for each in nodes):
+            return True
+        divisors = {each.args[1] for each in nodes if each.op is Op.DIV}
+        return bool(divisors and divisors & clamped_nodes(self._function))
 
     def survey(
         self, t: Node, x: Vector, modes: Vector, before: Vector | None = None

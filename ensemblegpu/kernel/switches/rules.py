@@ -15,6 +15,9 @@ from ...ir.core.continuity import ROUNDINGS
 
 # A margin within this many rounding errors of its terms is noise.
 _NOISE = 8
+# A tie that goes against the mode puts its margin below zero by this many times the noise.
+_TIE = 4
+_LEVELLING = ir.EXTREMES | {Op.SELECT, Op.ABS, Op.TANH, Op.EXP, Op.GAUGE, Op.GET, Op.LOAD}
 
 
 def outcome(op: Op, args: Sequence[Node], value: Node) -> Node:
@@ -59,7 +62,18 @@ def margin(op: Op, args: Sequence[Node], mode: Node) -> tuple[Node, Node]:
         found, size, unknown = mode * signed, _size(signed), -one
     plain = select(ir.equal(found, found), ir.op(Op.COPYSIGN, 1, found), unknown)
     noise = select(ir.is_finite(size), _NOISE * mode.type.eps * size, 0)
-    return select(ir.is_finite(found), found, plain), noise + mode.type.tiny / mode.type.eps
+    noise = noise + mode.type.tiny / mode.type.eps
+    if op in ir.ORDERINGS and _may_level_off(a, b):
+        is_lost = ir.equal(a, b) & (mode > 0 if op is Op.LT else mode <= 0)
+        depth = ir.without_derivative(_TIE * noise + math.sqrt(mode.type.tiny))
+        found = found - select(is_lost, depth, 0)
+    return select(ir.is_finite(found), found, plain), noise
+
+
+def _may_level_off(*values: Node) -> bool:
+    """Whether they may become equal and stay so, as `2 * max(x, 0)` and 0 do, with no crossing."""
+    sources = ir.reachable(values, lambda x: x.args if x.op in ir.OPERATIONS else ())
+    return any(x.op in _LEVELLING for x in sources)
 
 
 def _signed(op: Op, args: Sequence[Node]) -> Node:

@@ -114,8 +114,21 @@ class Sliding:
             value = a + total.get()
             is_noise = abs(value) < _CANCELLED * real.eps * abs(a)
             field.append(value - select(is_noise, ir.without_derivative(value), 0))
+        for k, i in self._levels.items():
+            field[i] = select(ir.equal(owner[k], k), 0, field[i])
         sums = [each.get() for each in changes]
         return _Mixture(field, failed.get(), own, sums, here, list(there.get()))
+
+    @cached_property
+    def _levels(self) -> dict[int, int]:
+        """The modes whose surfaces are levels of one state, and that state. Sliding holds it still.
+
+        The mixture would too, but would leave rounding noise in its sensitivities.
+        """
+        width, margins = self._modes.width, self._margins
+        moving = ([i for i in used if i <= width] for used in margins.operands_used)
+        found = {k: used[0] - 1 for k, used in enumerate(moving) if len(used) == 1 and used[0]}
+        return found if self._inverse is None else {}
 
     def _rates(self, t: Node, x: Vector, modes: Vector, field: list[Node]) -> list[Node]:
         """Those of the margins of these modes, along the field."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import erfc
+from scipy.stats import norm
 
 import ensemblegpu as eg
 from tests.common import solved
@@ -93,3 +94,14 @@ def test_noise_that_dies_away_at_a_level_does_not_reach_it():
     growth = eg.SDEProblem(lambda t, y: [0], lambda t, y: y, (0, 5), 1, events=[gone], paths=40_000)
     got = solved("cpu", growth, "Milstein", dt=0.1, seed=1, summaries={"low": eg.Min(0)})
     assert not got.n_events[0].any() and got.summaries["low"].min() > 0
+
+
+def test_the_maximum_in_a_window_off_the_grid_and_that_of_a_clamped_value_have_no_bias():
+    walk = eg.SDEProblem(lambda t, y: [0], lambda t, y: [1], (0, 1), [0], paths=200_000)
+    summaries = {
+        "window": eg.Max(0, window=(0.25, 0.75)),
+        "excess": eg.Max(lambda t, y: max(y[0] - 0.5, 0)),
+    }
+    got = eg.solve_ensemble(walk, backend="cpu", dt=0.1, seed=1, summaries=summaries).summaries
+    assert abs(got["window"].mean() - np.sqrt(1 / np.pi)) < 0.006
+    assert abs(got["excess"].mean() - 2 * (norm.pdf(0.5) - 0.5 * norm.sf(0.5))) < 0.005
