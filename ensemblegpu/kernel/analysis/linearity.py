@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from ... import ir
 from ...ir import Node, Op
 from ..vectors import LONGEST_UNROLLED
+from .dependence import Dependence
 
 
 class _Uses(NamedTuple):
@@ -28,8 +31,27 @@ def can_regrow(function: ir.Function, states: int) -> list[bool]:
 
     The loop may first damp it and later amplify it, as with a population that crashes or an
     epidemic in a lockdown. However small the state has been, that then decides its future.
-    The states of a large model are taken to be on one loop.
+    The states of a large model are taken to be on one loop. One under a root runs out instead.
     """
+    rooted = _under_roots(function, states)
+    return [each and not rooted >> i & 1 for i, each in enumerate(_on_loops(function, states))]
+
+
+def _under_roots(function: ir.Function, states: int) -> int:
+    """As bits, the states of which a power below 1 is taken, as in the outflow of a tank."""
+    roots = [
+        x.args[0]
+        for x in ir.walk(function.body)
+        if x.op in (Op.SQRT, Op.CBRT)
+        or (x.op is Op.POW and ir.is_const(x.args[1]) and 0 < x.args[1].attr < 1)
+    ]
+    if not roots:
+        return 0
+    graph = Dependence(function, function.params[1 : 1 + states])
+    return reduce(or_, (graph.reads[x] for x in roots if x in graph.scaled), 0)
+
+
+def _on_loops(function: ir.Function, states: int) -> list[bool]:
     time, *others = function.params
     everyone = (1 << states) - 1
     uses = _uses(function, [*others, time])[:states]

@@ -7,9 +7,12 @@ from typing import NamedTuple
 from ... import ir
 from ...ir import Op
 from ..member import Member
+from ..steps import Attempt
 
 # The least step, in rounding errors of the time since the last jump: about SciPy's ten ulp.
 _LEAST_STEP_EPS = 8
+# No rejection shortens a step by this factor, so one that fails has come this near to the least.
+_NEAR_LEAST = 8
 # A step is fine below this many slacks of the clock. That leaves a margin over the four within
 # which events are taken to coincide.
 _FINE_SLACKS = 32
@@ -44,6 +47,10 @@ class LeastStep:
     def age(self) -> ir.Node:
         """How far the offset has risen since the last start, event or switch."""
         return self._member.s.get() - self._since.get()
+
+    def is_near(self, attempt: Attempt) -> ir.Node:
+        """Whether a few more rejections would leave no shorter step to try."""
+        return attempt.size <= _NEAR_LEAST * _LEAST_STEP_EPS * self._member.clock.eps * self.age
 
     def restart(self) -> None:
         self._since.set(self._member.s.get())

@@ -10,7 +10,7 @@ default. Two kinds of item have no size to go by:
 - One that holds only the errors of the others, or rounding noise, gets a floor from the terms of
   its equation. Those are measured by asking the model again, with slightly other operands.
 
-A state that can regrow, as a population does after a crash, is followed much farther down.
+A state that can regrow, as a population does after a crash, is followed farther by `Troughs`.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ from ..vectors import LONGEST_UNROLLED, Vector, VectorVariable, indices
 from .guard import Guard, Verdict
 from .limits import LeastStep
 from .rough_powers import from_log, log_of_power
+from .troughs import Troughs
 
 # A young item may have this many times the relative error of the others.
 _YOUNG_ALLOWANCE = 30
@@ -47,10 +48,6 @@ _FIRST_SHARE = 1e-6
 _JITTER, _SHAKE, _MARGIN = 4, 0.01, 16
 # The terms give a floor only if it is this many times the item's own tolerance: if they cancel.
 _CANCELLING = 160
-# The tolerance of a state that can regrow is less by this factor.
-_DEPTH = {ir.F32: 1e-12, ir.F64: 1e-30}
-# It is dying out if its slope would take it to zero within this many eps of the time gone by.
-_EXTINCTION = 1000
 # In a large model, no size is taken for less than this share of the greatest at the start. Or the
 # far tails of a profile on a grid would be followed through hundreds of orders of magnitude.
 _LEAST_SHARE = 1e-12
@@ -72,23 +69,20 @@ class ScaleGuard(Guard):
             greatest = ir.minimum(member.y.map(abs).reduce(ir.maximum, member.zero), 1)
             floor = ir.maximum(_LEAST_SHARE * greatest * tolerances.ceilings[0][0], floor)
 
-        self._regrows = can_regrow(system.model.smooth.function, system.states)
-
-        def first(x: ir.Node, ceiling: ir.Node, depth: ir.Node) -> ir.Node:
-            return ir.select(ir.equal(x, 0), ceiling, _raised(floor, x, ceiling * depth))
-
         blocks = self._blocks(member.z.get())
         self._held = [
-            VectorVariable(x.map(first, *others))
-            for x, *others in zip(blocks, tolerances.ceilings, self._depths(), strict=True)
+            VectorVariable(x.map(lambda y, most: _first(floor, y, most), ceiling))
+            for x, ceiling in zip(blocks, tolerances.ceilings, strict=True)
         ]
+        regrows = can_regrow(system.model.smooth.function, system.states)
+        self._troughs = Troughs(regrows, blocks[0], floor) if any(regrows) else None
         # An item that is not young has the floor 0.
         self._floors = [
             VectorVariable(x.map(lambda y: ir.select(ir.equal(y, 0), floor, 0))) for x in blocks
         ]
         self._has_young, self._routine = ir.variable(ir.TRUE), ir.variable(_FIRST_ROUTINE, ir.I32)
         self._rejections = ir.variable(0, ir.I32)
-        tolerances.absolute = lambda: [each.get() for each in self._held]
+        tolerances.absolute = self._absolute
 
     @classmethod
     def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
@@ -108,8 +102,8 @@ class ScaleGuard(Guard):
         with ir.when(~is_accepted, ir.Likelihood.RARE):
             is_for_scale = attempt.is_accepted | self._is_rejected_for_scale(attempt.step)
             self._rejections.set(self._rejections.get() + ir.cast(is_for_scale, ir.I32))
-            if any(self._regrows):
-                self._let_die_out()
+        with ir.when(attempt.is_fine & self._least.is_near(attempt), ir.Likelihood.RARE):
+            self._relent(attempt, is_accepted)
         is_slow = steps >= self._routine.get()
         with ir.when(is_slow | (self._rejections.get() >= _REJECTIONS), ir.Likelihood.RARE):
             self._raise_floors(attempt)
@@ -145,19 +139,13 @@ class ScaleGuard(Guard):
 
         with ir.when(self._is_growing.get(), ir.Likelihood.RARE):
             self._let_mature(is_grown, step.z, step.slope, step.error)
-        blocks = self._blocks(self._member.z.get()), self._tolerances.ceilings, self._depths()
-        for held, x, ceiling, depth in zip(self._held, *blocks, strict=True):
-            held.set(held.get().map(_raised, x, ceiling.map(ir.Node.__mul__, depth)))
+        blocks = self._blocks(self._member.z.get()), self._tolerances.ceilings
+        for held, x, ceiling in zip(self._held, *blocks, strict=True):
+            held.set(held.get().map(_raised, x, ceiling))
 
-    def _depths(self) -> list[Vector]:
-        """For x and each sensitivity, by what factor each item's tolerance is less."""
-        system = self._member.system
-        one, deep = (ir.const(x, system.real) for x in (1, _DEPTH[system.real]))
-        items = [deep if each else one for each in self._regrows] + [one] * (
-            system.width - system.states
-        )
-        of_x = Vector.of(items) if len(set(items)) > 1 else Vector.filled(system.width, items[0])
-        return [of_x, *[Vector.filled(system.width, one)] * len(system.directions)]
+    def _absolute(self) -> list[Vector]:
+        of_x, *others = (each.get() for each in self._held)
+        return [self._troughs.lowered(of_x) if self._troughs else of_x, *others]
 
     def _blocks(self, z: Vector) -> list[Vector]:
         return z.split(self._member.system.width)
@@ -208,6 +196,8 @@ class ScaleGuard(Guard):
                 floor = floors.get()[i]
                 matures = (floor > 0) & is_grown(*(each[i] for each in others), floor)
                 held.put(i, ir.select(matures, floor, held.get()[i]))
+                if self._troughs and held is self._held[0]:
+                    self._troughs.begin(i, matures)
                 floors.put(i, left := ir.select(matures, 0, floor))
                 greatest.set(ir.maximum(left, greatest.get()))
         self._has_young.set(greatest.get() > 0)
@@ -225,19 +215,25 @@ class ScaleGuard(Guard):
                 found.set(found.get() | ((off <= ceiling[i]) & (off * weight[i] > 1)))
         return found.get()
 
-    def _let_die_out(self) -> None:
-        """A state that reaches zero in a finite time, as a draining tank does, is in no trough."""
-        member, width = self._member, self._member.system.width
-        assert member.slope
-        soon = _EXTINCTION * member.clock.eps * self._least.age
+    def _relent(self, attempt: Attempt, is_accepted: ir.Node) -> None:
+        """Steps have all but collapsed, as where a tank runs dry or a flow sets in as a root of t.
 
-        def eased(own: ir.Node, x: ir.Node, slope: ir.Node, depth: ir.Node) -> ir.Node:
-            usual = own / depth
-            dies = (own < abs(x)) & (abs(x) < ir.minimum(soon * abs(slope), usual))
-            return ir.select(dies, usual, own)
+        No trough is then followed, and an item that is leaving zero may have this step's error.
+        """
+        member, step = self._member, attempt.step
+        assert step.error is not None
+        if self._troughs:
+            self._troughs.end_below(self._held[0].get(), member.x * self._tolerances.rtol)
 
-        held, others = self._held[0], (member.x, member.slope.get()[:width], self._depths()[0])
-        held.set(held.get().map(eased, *others))
+        def needed(start: ir.Node, end: ir.Node, error: ir.Node, ceiling: ir.Node) -> ir.Node:
+            is_leaving = ~is_accepted & (abs(end) > 2 * abs(start)) & ir.is_finite(error)
+            return ir.select(is_leaving, ir.minimum(_MARGIN * abs(error), ceiling), 0)
+
+        blocks = *map(self._blocks, (member.z.get(), step.z, step.error)), self._tolerances.ceilings
+        for held, floors, start, *others in zip(self._held, self._floors, *blocks, strict=True):
+            found = start.map(needed, *others).computed()
+            for each in (held, floors):
+                each.set(each.get().map(_unless_zero, found))
 
     def _raise_floors(self, attempt: Attempt) -> None:
         member, step, real = self._member, attempt.step, self._member.clock.real
@@ -259,29 +255,26 @@ class ScaleGuard(Guard):
             slope = member.system.apply(self._model, t, moved.computed()).values
             effects = step.response((slope - member.slope.get()).computed())
 
-            def raised(
-                own: ir.Node, effect: ir.Node, error: ir.Node, ceiling: ir.Node, relative: ir.Node
-            ) -> ir.Node:
+            def floor_of(effect: ir.Node, error: ir.Node, ceiling: ir.Node) -> ir.Node:
                 floor = _MARGIN * abs(effect) * ir.select(is_shaken, ceiling * (1 / _SHAKE), 1)
-                present = own + relative
-                matters = floor > ir.select(is_shaken, _CANCELLING * present, present)
-                applies = matters & (abs(error) <= floor) & (own > 0)
-                return ir.select(applies, ir.maximum(ir.minimum(floor, ceiling), own), own)
+                return ir.select(abs(error) <= floor, floor, 0)
 
-            # A floor lasts, so one that is of no use yet must not cut off a later trough.
-            def relative(start: ir.Node, end: ir.Node, depth: ir.Node) -> ir.Node:
-                size = ir.maximum(abs(start), abs(end))
-                return ir.select(depth < 1, self._tolerances.rtol * size, 0)
+            lead = ir.select(is_shaken, _CANCELLING, ir.const(1, real))
 
-            ends = zip(*map(self._blocks, (z, step.z)), self._depths(), strict=True)
-            blocks = (
-                *map(self._blocks, (effects, step.error)),
-                self._tolerances.ceilings,
-                [start.map(relative, *others) for start, *others in ends],
-            )
-            for held, floors, *others in zip(self._held, self._floors, *blocks, strict=True):
+            def raised(own: ir.Node, floor: ir.Node, ceiling: ir.Node) -> ir.Node:
+                floor = ir.select(floor > lead * own, ir.minimum(floor, ceiling), 0)
+                return _unless_zero(own, floor)
+
+            blocks = *map(self._blocks, (effects, step.error)), self._tolerances.ceilings
+            for held, floors, effect, error, ceiling in zip(
+                self._held, self._floors, *blocks, strict=True
+            ):
+                found = effect.map(floor_of, error, ceiling).computed()
                 for each in (held, floors):
-                    each.set(each.get().map(raised, *others))
+                    each.set(each.get().map(raised, found, ceiling))
+                if self._troughs and held is self._held[0]:
+                    size = z.map(lambda a, b: ir.maximum(abs(a), abs(b)), step.z)[: found.size]
+                    self._troughs.fill(held.get(), found, size * (lead * self._tolerances.rtol))
 
     @cached_property
     def _model(self) -> Model:
@@ -292,3 +285,12 @@ class ScaleGuard(Guard):
 
 def _raised(own: ir.Node, x: ir.Node, ceiling: ir.Node) -> ir.Node:
     return ir.maximum(ir.minimum(abs(x), 1) * ceiling, own)
+
+
+def _first(floor: ir.Node, x: ir.Node, ceiling: ir.Node) -> ir.Node:
+    return ir.select(ir.equal(x, 0), ceiling, _raised(floor, x, ceiling))
+
+
+def _unless_zero(own: ir.Node, floor: ir.Node) -> ir.Node:
+    """Raise a tolerance or a floor. The floor 0, of an item that is not young, stays."""
+    return ir.select(own > 0, ir.maximum(floor, own), own)

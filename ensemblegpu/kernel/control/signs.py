@@ -1,8 +1,8 @@
 """A state crosses zero only if the model carries it across.
 
 Where a step changes a state's sign, the model is asked for that state's slope at zero. If it does
-not point across, the crossing is an error of the step. One beyond the tolerances rejects the step.
-A lesser one is put right, since no step is short enough to avoid it at the far end of a chain.
+not point across, the crossing is an error of the step. One beyond the tolerances rejects the step
+if that can help. Any other is put right: at the far end of a chain no step is short enough.
 """
 
 from __future__ import annotations
@@ -27,15 +27,18 @@ from .guard import Guard, Verdict
 from .limits import LeastStep
 
 # A state within this many tolerances of zero is faint: the errors of a step may outweigh it.
-_FAINT = 10
+FAINT = 10
 # A state that is put back on its own side keeps this share of its overshoot. With none, rounding
 # could still take its interpolant across.
 _KEPT = 0.01
+# One that was below its tolerance already, and has no inflow, keeps only this many eps of itself.
+# Its fast decay then no longer holds the steps back.
+_SPENT = 1000
 
 
 class SignGuard(Guard):
-    def __init__(self, member: Member, guarded: Sequence[bool]) -> None:
-        self._member, self._guarded = member, guarded
+    def __init__(self, member: Member, guarded: Sequence[bool], least: LeastStep) -> None:
+        self._member, self._guarded, self._least = member, guarded, least
         # The error estimate is true to a linear equation, so there only a faint state can be wrong.
         self._is_linear = linear_in_themselves(member.system.model.function, len(guarded))
 
@@ -46,7 +49,7 @@ class SignGuard(Guard):
         if spec.mass_matrix is not None:
             guarded = (spec.mass_matrix == np.eye(spec.states)).all(axis=1).tolist()
         is_served = all(guarded) or (any(guarded) and spec.states <= LONGEST_UNROLLED)
-        return [cls(member, guarded)] if is_served else []
+        return [cls(member, guarded, least)] if is_served else []
 
     def review(self, attempt: Attempt) -> Verdict:
         member, step, n = self._member, attempt.step, len(self._guarded)
@@ -58,23 +61,36 @@ class SignGuard(Guard):
             is_linear = self._is_linear[i] if isinstance(i, int) else all(self._is_linear)
             signed = abs(end[i]) if is_linear else end[i] * ir.op(Op.COPYSIGN, 1, start[i])
             nearest.set(_least(signed * weights[i], nearest.get()))
-        is_near = nearest.get() <= _FAINT
+        is_near = nearest.get() <= FAINT
         z, slope = VectorVariable(step.z), VectorVariable(step.slope)
         is_accepted, longest = ir.variable(attempt.is_accepted), ir.variable(math.inf, start.type)
         with ir.when(attempt.is_accepted & is_near, ir.Likelihood.RARE):
-            held = self._not_carried(attempt)
+            held, inflow = self._not_carried(attempt, weights)
             overshoot = held.map(lambda h, y, w: h * abs(y) * w, end, weights)
             with ir.when(held.reduce(ir.maximum, member.zero) > 0, ir.Likelihood.RARE):
-                with ir.when(overshoot.reduce(ir.maximum, member.zero) > 1):
+                is_far = overshoot.reduce(ir.maximum, member.zero) > 1
+                with ir.when(is_far & ~self._least.is_near(attempt)):
                     is_accepted.set(False)
                     longest.set(0.4 * attempt.size)
                 with ir.otherwise():
-                    z.set(held.map(_put_back, start, end))
+                    self._amend(z, held.map(_put_back, start, end, inflow, weights), held)
                     slope.set(member.system.rhs(self._time(attempt.end), z.get()))
         end = z.get()[:n]
         path = partial(self._interpolant, step.interpolant, is_near, end, weights)
         step = replace(step, z=z.get(), slope=slope.get(), interpolant=path)
         return Verdict(replace(attempt, step=step, is_accepted=is_accepted.get()), longest.get())
+
+    def _amend(self, z: VectorVariable, y: Vector, held: Vector) -> None:
+        """A state that goes back to zero gets its sensitivities back, or √y would blow them up."""
+        system, y = self._member.system, y.computed()
+        is_back = held.map(lambda own, new: ir.select(ir.equal(new, 0), own, 0), y).computed()
+        z.set(y)
+        pairs = zip(*map(system.states_in, (self._member.z.get(), z.get())), strict=True)
+        for d, (before, after) in list(enumerate(pairs))[1:]:
+            z.set(
+                is_back.map(lambda own, a, b: ir.select(own > 0, a, b), before, after),
+                d * system.width,
+            )
 
     def _states(self) -> Iterator[Index]:
         guarded = self._guarded
@@ -83,22 +99,30 @@ class SignGuard(Guard):
     def _time(self, offset: ir.Node) -> ir.Node:
         return self._member.clock.time(offset)
 
-    def _not_carried(self, attempt: Attempt) -> Vector:
+    def _not_carried(self, attempt: Attempt, weights: Vector) -> tuple[Vector, Vector]:
         """1 for each state that has crossed zero, and that the model carries across at neither end.
 
         All are put at zero together, so that none is excused by another's error. One that is
-        carried is let go, and may then carry others.
+        carried is let go, and may then carry others. Also how far the model takes each away from
+        zero in a step.
         """
         member, system, real = self._member, self._member.system, self._member.clock.real
         start, end, n = member.x, attempt.step.z[: system.width], len(self._guarded)
         held = VectorVariable(Vector.filled(n, member.zero))
+        h = member.clock.direction * attempt.size
+        assert member.slope and attempt.step.slope is not None
         for i in self._states():
+            side, slopes = _side(start[i]), (member.slope.get()[i], attempt.step.slope[i])
             has_landed = ir.equal(end[i], 0) & ir.unequal(start[i], 0)
-            held.put(i, ir.cast((_side(start[i]) * end[i] < 0) | has_landed, real))
+            # Stages beyond a clamp at zero can hold up a state that its slopes would take there.
+            fall = ir.minimum(*(-side * h * slope for slope in slopes))
+            size = abs(end[i])
+            hovers = (size * weights[i] <= 1) & (fall > size) & (2 * size > abs(start[i]))
+            held.put(i, ir.cast((side * end[i] < 0) | has_landed | hovers, real))
         # It is asked just off zero, where a tank that empties in a finite time still has a slope.
         edge = real.tiny / real.eps
-        h = member.clock.direction * attempt.size
         count = ir.variable(held.get().reduce(ir.Node.__add__, member.zero))
+        inflow = VectorVariable(Vector.filled(n, member.zero))
         passes, idle = ir.variable(0, ir.I32), ir.variable(0, ir.I32)
         more = ir.variable(count.get() > 0)
         with ir.repeat_while(more, trips=1):
@@ -117,12 +141,13 @@ class SignGuard(Guard):
                 return ir.select((-_side(a) * h * slope <= least) & ~failed, own, 0)
 
             held.set(held.get().map(still_held, start[:n], end[:n], f[:n]))
+            inflow.set(f[:n].map(lambda slope, a: _side(a) * h * slope, start[:n]))
             left = held.get().reduce(ir.Node.__add__, member.zero)
             idle.set(ir.select(left < count.get(), 0, idle.get() + 1))
             count.set(left)
             passes.set(passes.get() + 1)
             more.set((left > 0) & (idle.get() < 2))
-        return held.get()
+        return held.get(), inflow.get().map(ir.without_derivative)
 
     def _interpolant(
         self, emit: Callable[[], Interpolant], is_near: ir.Node, end: Vector, weights: Vector
@@ -133,7 +158,7 @@ class SignGuard(Guard):
         keep = _keeping_side(end.type, len(coefficients), path.centre)
         with ir.when(is_near, ir.Likelihood.RARE):
             for i in self._states():
-                with ir.when(abs(end[i]) * weights[i] <= _FAINT):
+                with ir.when(abs(end[i]) * weights[i] <= FAINT):
                     own = [each.get()[i] for each in coefficients]
                     operands = map(ir.without_derivative, [path.coefficients[0][i], *own, end[i]])
                     for each, new in zip(
@@ -151,9 +176,16 @@ def _side(start: ir.Node) -> ir.Node:
     return ir.select(start < 0, -1, ir.const(1, start.type))
 
 
-def _put_back(held: ir.Node, start: ir.Node, end: ir.Node) -> ir.Node:
-    size = ir.maximum(_KEPT * abs(end), start.type.tiny)
-    return ir.select(held > 0, _side(start) * ir.minimum(size, abs(start)), end)
+def _put_back(
+    held: ir.Node, start: ir.Node, end: ir.Node, inflow: ir.Node, weight: ir.Node
+) -> ir.Node:
+    """One that has an inflow must get off zero, where a root of it has no usable Jacobian."""
+    is_spent = (abs(start) * weight <= 1) & ~(inflow > 0)
+    most = ir.select(is_spent, _SPENT * start.type.eps * abs(start), abs(start))
+    kept = ir.minimum(ir.maximum(ir.minimum(_KEPT * abs(end), most), start.type.tiny), abs(start))
+    fed = ir.minimum(ir.select(inflow > 0, inflow, 0), ir.without_derivative(_KEPT / weight))
+    is_moved = (held > 0) & ~((_side(start) * end > 0) & (inflow > 0))
+    return ir.select(is_moved, _side(start) * ir.maximum(fed, kept), end)
 
 
 @cache
@@ -186,7 +218,7 @@ def _keeping_side(real: ir.Type, degree: int, centre: float) -> ir.Function:
         points = [dot(row, coefficients, start) for row in forward]
         wanted = [side * ir.maximum(side * point, least) for point in points[:-1]] + [end]
         lowest = Vector.unrolled(points, real).map(side.__mul__).reduce(ir.minimum, abs(start))
-        applies = (side * end >= 0) & (lowest < 0.5 * least) & (-lowest * weight <= _FAINT)
+        applies = (side * end >= 0) & (lowest < 0.5 * least) & (-lowest * weight <= FAINT)
         changes = [each - start for each in wanted]
         moved = [dot(row, changes, zero) for row in np.linalg.inv(forward)]
         return [ir.select(applies, *pair) for pair in zip(moved, coefficients, strict=True)]

@@ -15,6 +15,7 @@ from ..steps import Attempt
 from ..vectors import Vector
 from .guard import Guard, Verdict
 from .limits import LeastStep
+from .signs import FAINT
 
 # Steps are stiff if their size times the fastest rate passes this. Stability ends near 3.5, but on
 # a forced stiff state the error estimate holds the steps well short of that.
@@ -45,6 +46,7 @@ class StiffnessGuard(Guard):
         is_due = is_long & ir.equal(steps & (_EVERY - 1), _EVERY - 1)
         with ir.when(is_due & attempt.is_accepted, ir.Likelihood.RARE):
             is_found = is_stiff(member, attempt.step, attempt.size, _STIFF)
+            is_found = is_found | self._has_fast_remnant(attempt)
             self._streak.set(ir.select(is_found, self._streak.get() + 1, 0))
             taken, left = ir.cast(steps, clock.real), (clock.end - attempt.end) / attempt.size
             # On a span with no end, an event may come at any time.
@@ -53,6 +55,23 @@ class StiffnessGuard(Guard):
             is_better = is_cheaper | (taken + left > 0.5 * ir.cast(most, clock.real))
             member.fail_if(is_better & (self._streak.get() >= _AGREEING), HandOver.STIFF)
         return Verdict(attempt)
+
+    def _has_fast_remnant(self, attempt: Attempt) -> ir.Node:
+        """Whether a state has all but vanished, and decays in less than a step.
+
+        If the model clamps it at zero, the stages beyond zero have no slope to show that.
+        """
+        member, step, n = self._member, attempt.step, self._member.system.states
+        assert step.slope is not None
+        h = member.clock.direction * attempt.size
+        weights = member.stepper.tolerances.weights(step.z, member.z.get())[0][:n]
+
+        def is_fast(y: ir.Node, slope: ir.Node, weight: ir.Node) -> ir.Node:
+            is_faint = (abs(y) * weight <= FAINT) & ir.unequal(y, 0)
+            fall = -h * slope * ir.op(ir.Op.COPYSIGN, 1, y)
+            return ir.cast(is_faint & (fall > _STIFF * abs(y)), y.type)
+
+        return step.z[:n].map(is_fast, step.slope[:n], weights).reduce(ir.maximum, member.zero) > 0
 
 
 def is_stiff(member: Member, step: Step, size: ir.Node, level: float) -> ir.Node:

@@ -64,3 +64,55 @@ def test_a_clamp_by_a_step_event_holds():
     clamp = eg.StepEvent(lambda t, y: y[0] < 0, lambda t, y: [0])
     problem = eg.ODEProblem(lambda t, y: [t - 2], (0, 4), [1], events=[clamp])
     assert_allclose(solved("cpu", problem, max_step=1e-3).y_final, 2, rtol=1e-5)
+
+
+RATES = np.linspace(0.3, 1.5, 12)
+
+
+def uptake(t, y, rate, half):
+    substrate = max(y[0], 0)
+    return np.array([-1, 1]) * rate * substrate / (half + substrate)
+
+
+@pytest.mark.parametrize("method", [None, "Tsit5", "Rodas5P"])
+@pytest.mark.parametrize(
+    ("dtype", "half"), [("float64", 1e-8), ("float64", 1e-15), ("float32", 1e-3), ("float32", 1e-6)]
+)
+def test_a_clamped_substrate_runs_out_in_few_steps(dtype, half, method):
+    problem = eg.ODEProblem(uptake, (0, 100), [10, 0], (1.0, half), sweep={"rate": RATES})
+    got = solved("cpu", problem, method, dtype=dtype)
+    assert_allclose(got.y_final, np.tile([0, 10], (len(RATES), 1)), atol=1e-3)
+    assert (got.y_final >= 0).all() and got.n_steps.max() < 1000
+
+
+@pytest.mark.parametrize("method", [None, "Rodas5P"])
+@pytest.mark.parametrize("power", [1 / 3, 0.5])
+def test_a_tank_runs_dry_and_fills_again(power, method):
+    def tank(t, y, rate, power):
+        outflow = 3 * rate * max(y[0], 0) ** power
+        return [max(np.sin(t), 0) - outflow, outflow]
+
+    problem = eg.ODEProblem(tank, (0, 18), [1, 0], (1.0, power), sweep={"rate": RATES + 0.3})
+    assert_allclose(solved("cpu", problem, method).y_final, [[0, 7]] * len(RATES), atol=1e-4)
+
+
+def test_tanks_that_begin_empty_have_sensitivities():
+    def cascade(t, y, supply):
+        flows = np.sqrt(np.maximum(y, 0))
+        return np.concatenate([[supply], flows[:-1]]) - flows
+
+    problem = eg.ODEProblem(cascade, (0, 100), np.zeros(8), sweep={"supply": RATES})
+    slopes = solved("cpu", problem, sensitivities=["supply"]).sensitivities["supply"].y_final
+    assert_allclose(slopes, np.outer(2 * RATES, np.ones(8)), rtol=1e-4)
+
+
+def test_the_sensitivity_of_a_spent_clamped_state_is_found_to_be_stiff():
+    def culture(t, y, rate):
+        food, cells = np.maximum(y, 0)
+        growth = rate * cells * food / (1e-3 + food)
+        return [-2 * growth, growth]
+
+    problem = eg.ODEProblem(culture, (0, 100), [10, 0.1], sweep={"rate": RATES})
+    got = solved("cpu", problem, sensitivities=["rate"])
+    assert_allclose(got.y_final[:, 1], 5.1, rtol=1e-5)
+    assert_allclose(got.sensitivities["rate"].y_final, 0, atol=1e-4)
