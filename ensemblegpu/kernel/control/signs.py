@@ -31,9 +31,9 @@ FAINT = 10
 # A state that is put back on its own side keeps this share of its overshoot. With none, rounding
 # could still take its interpolant across.
 _KEPT = 0.01
-# One that was below its tolerance already, and has no inflow, keeps only this many eps of itself.
-# Its fast decay then no longer holds the steps back.
-_SPENT = 1000
+# One that was below its tolerance already, and has no inflow, keeps only this share of itself.
+# Its fast decay then no longer holds the steps back. Any less would be lost in rounding.
+_SPENT = {ir.F32: 1e-3, ir.F64: 1e-6}
 
 
 class SignGuard(Guard):
@@ -113,7 +113,7 @@ class SignGuard(Guard):
         assert member.slope and attempt.step.slope is not None
         for i in self._states():
             side, slopes = _side(start[i]), (member.slope.get()[i], attempt.step.slope[i])
-            has_landed = ir.equal(end[i], 0) & ir.unequal(start[i], 0)
+            has_landed = (abs(end[i]) < real.tiny) & ir.unequal(start[i], 0)
             # Stages beyond a clamp at zero can hold up a state that its slopes would take there.
             fall = ir.minimum(*(-side * h * slope for slope in slopes))
             size = abs(end[i])
@@ -181,7 +181,7 @@ def _put_back(
 ) -> ir.Node:
     """One that has an inflow must get off zero, where a root of it has no usable Jacobian."""
     is_spent = (abs(start) * weight <= 1) & ~(inflow > 0)
-    most = ir.select(is_spent, _SPENT * start.type.eps * abs(start), abs(start))
+    most = ir.select(is_spent, _SPENT[start.type] * abs(start), abs(start))
     kept = ir.minimum(ir.maximum(ir.minimum(_KEPT * abs(end), most), start.type.tiny), abs(start))
     fed = ir.minimum(ir.select(inflow > 0, inflow, 0), ir.without_derivative(_KEPT / weight))
     is_moved = (held > 0) & ~((_side(start) * end > 0) & (inflow > 0))
@@ -216,11 +216,20 @@ def _keeping_side(real: ir.Type, degree: int, centre: float) -> ir.Function:
         side, zero = _side(start), ir.const(0, real)
         least = ir.minimum(abs(start), abs(end))
         points = [dot(row, coefficients, start) for row in forward]
-        wanted = [side * ir.maximum(side * point, least) for point in points[:-1]] + [end]
-        lowest = Vector.unrolled(points, real).map(side.__mul__).reduce(ir.minimum, abs(start))
-        applies = (side * end >= 0) & (lowest < 0.5 * least) & (-lowest * weight <= FAINT)
+        signed = Vector.unrolled(points, real).map(side.__mul__)
+        lowest = signed.reduce(ir.minimum, abs(start))
+        # Far beyond its stable size, a step can take a remnant on a wide swing and back to nothing.
+        is_remnant = ir.unequal(start, 0) & ((abs(start) + abs(points[0])) * weight <= FAINT)
+        swings = is_remnant & (signed.map(abs).reduce(ir.maximum, zero) * weight > FAINT)
+        dips = (lowest < 0.5 * least) & (-lowest * weight <= FAINT)
+        applies = (side * end >= 0) & (dips | swings)
+        wanted = [side * ir.maximum(x, least) for x in signed[:-1]] + [end]
         changes = [each - start for each in wanted]
         moved = [dot(row, changes, zero) for row in np.linalg.inv(forward)]
+        # A line has none of the rounding that a high degree would bring so near to zero.
+        is_line = swings | (is_remnant & (abs(end) <= abs(start)))
+        line = [end - start, *[zero] * (degree - 1)]
+        moved = [ir.select(is_line, *pair) for pair in zip(line, moved, strict=True)]
         return [ir.select(applies, *pair) for pair in zip(moved, coefficients, strict=True)]
 
     return ir.function("keeping_side", [real] * (degree + 3), body)

@@ -116,3 +116,16 @@ def test_the_sensitivity_of_a_spent_clamped_state_is_found_to_be_stiff():
     got = solved("cpu", problem, sensitivities=["rate"])
     assert_allclose(got.y_final[:, 1], 5.1, rtol=1e-5)
     assert_allclose(got.sensitivities["rate"].y_final, 0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("method", "dtype"), [(None, "float32"), (None, "float64"), ("Vern9", "float64")]
+)
+def test_a_remnant_keeps_its_sign_between_very_long_steps(method, dtype):
+    def rhs(t, y, k):
+        return [-k * y[0], -k * max(y[1], 0)]
+
+    gone = eg.Event(lambda t, y, k: min(y), terminal=True)
+    sweep = {"k": np.geomspace(0.5, 300, 200)}
+    problem = eg.ODEProblem(rhs, (0, 100), [1, 1], sweep=sweep, events=[gone])
+    assert (solved("cpu", problem, method, dtype=dtype).t_final == 100).all()
