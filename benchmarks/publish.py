@@ -36,7 +36,7 @@ than the row "ensemblegpu" shows. "From" then names it. [Method](#method) has th
 _MISSES = """\
 ## Why targets are missed
 
-The counts are of AVX2 instructions.
+The counts for the CPU are round figures, from the code for AVX2.
 
 - **`lorenz-adaptive` over diffrax with a tuple.** One step of eight members is about 700
   instructions, of which 290 are multiply-adds. Those alone keep both of a core's arithmetic units
@@ -51,6 +51,8 @@ The counts are of AVX2 instructions.
   two layers. A `vjp` makes three passes: the solve, a second solve that also controls the error of
   a derivative, and the pass backward. The plain solve alone takes longer than the target allows
   for all three.
+- **The step loop of adaptive Tsit5.** Unlike the hand-written kernel, each step also watches the
+  states' signs and counts toward the next test for stiffness.
 
 The targets for time on a GPU have not been measured. Three things that bear on them have not been
 tuned either. A block has 128 threads, the writes of saved states are not coalesced, and the threads
