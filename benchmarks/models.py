@@ -5,10 +5,10 @@ import importlib.util
 import numpy as np
 
 
-def with_namespace(namespace):
-    """A private copy of this module in which `np` is another array library."""
-    module = importlib.util.module_from_spec(__spec__)
-    __spec__.loader.exec_module(module)
+def with_namespace(namespace, spec=__spec__):
+    """A private copy of this module, or of another, in which `np` is another array library."""
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     module.np = namespace
     return module
 
