@@ -57,6 +57,7 @@ def _parser():
         help=f"{plan.TINY} members: checks the answers, and the times mean nothing",
     )
     add("--sizes", nargs="+", type=int, default=(), metavar="N", help="in place of each case's own")
+    add("--model-size", type=int, metavar="N", help="the argument of each array model's builder")
     add("--no-search", action="store_true", help="skip our ladders of methods and tolerances")
     add("--rounds", type=int, default=1, help="repeat everything, and keep each least time")
     add("--limit", type=float, default=120, metavar="SECONDS", help="for each measurement")
@@ -80,6 +81,8 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     if any(n < 1 for n in (*options.sizes, options.rounds)):
         parser.error("--sizes and --rounds must be positive")
+    if options.model_size is not None and options.model_size < 3:
+        parser.error("--model-size must be at least 3")
     try:
         run = results.Results(results.this_machine(_device(options.backend)), results.versions())
     except eg.BackendError as error:
@@ -94,7 +97,9 @@ def main(arguments=None):
     names = options.workload or list(plan.WORKLOADS)
     contenders = options.peers + ([] if options.peers_only else [OURS, "gpu-code"])
     search = not options.no_search
-    tasks = plan.tasks(names, backend, contenders, options.extent, options.sizes, search)
+    tasks = plan.tasks(
+        names, backend, contenders, options.extent, options.sizes, search, options.model_size
+    )
     print(f"{len(tasks)} measurements on {run.machine['device']} ({backend})", flush=True)
     stamp = results.stamp(eg)
     budget = _QUICK_SECONDS if options.extent == "quick" else math.inf

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from . import models, references
+from . import large_models, models, references
 from .references import PROBES, REACTION_ROWS
 
 
@@ -33,6 +33,8 @@ class Case:
         scale: The error is the largest |answer - reference| / (scale + |reference|).
         noise: For a size, the error that sampling or rounding alone may cause.
         wrong_above: At the case's own settings, an error this far above the noise is a fault.
+        build: For an array model, its builder in `large_models`.
+        model_size: The argument of `build`.
     """
 
     name: str
@@ -40,7 +42,7 @@ class Case:
     model: Callable
     args: dict
     sweep: Callable
-    y0: tuple = ()
+    y0: tuple | np.ndarray = ()
     t_span: tuple = (0.0, 1.0)
     diffusion: Callable | None = None
     options: dict = field(default_factory=dict)
@@ -51,6 +53,8 @@ class Case:
     scale: float = 1.0
     noise: Callable = lambda n: 0.0
     wrong_above: float = 1e-4
+    build: Callable | None = None
+    model_size: int | None = None
 
     @property
     def dtype(self):
@@ -74,10 +78,13 @@ class Case:
             own = {name: x[i].astype(float) for name, x in inputs.items()}
             t_span = self.t_span[0], own.get("t_span[1]", self.t_span[1])
             args = tuple(own.get(name, default) for name, default in self.args.items())
-            yield t_span, np.array(own.get("y0", self.y0), float), args
+            yield t_span, np.array(own.get("y0", self.y0)) * 1.0, args
 
-    def adjusted(self, **options):
-        """With other options. A new `rtol` takes `atol` along."""
+    def adjusted(self, model_size=None, **options):
+        """With other options or another `model_size`. A new `rtol` takes `atol` along."""
+        if model_size is not None:
+            model, _, y0 = self.build(model_size)
+            return replace(self, model=model, y0=y0, model_size=model_size).adjusted(**options)
         if "rtol" in options:
             options["atol"] = options["rtol"] * self.options["atol"] / self.options["rtol"]
         return replace(self, options=self.options | options)
@@ -186,6 +193,53 @@ def _lorenz(name, description, **changes):
     return replace(LORENZ, name=name, description=description, **changes)
 
 
+def _array_case(build: Callable, size: int, dt: float, what: str, **changes: object) -> Case:
+    model, t_span, y0 = build(size)
+    return Case(
+        build.__name__.replace("_", "-"),
+        f"{what}: {len(y0):,} states, to t={t_span[1]}; RK45, dt={dt}",
+        model,
+        {"K": 1.0},
+        lambda n: {"K": np.linspace(0.5, 1.5, n)},
+        y0=y0,
+        t_span=t_span,
+        options=_fixed(dt, "RK45", "float64") | {"threads": 1},
+        sizes=(PROBES, PROBES),
+        noise=lambda n: 1e-11,
+        wrong_above=1e-5,
+        build=build,
+        model_size=size,
+        **changes,
+    )
+
+
+def _cold(case: Case) -> Case:
+    """One step, so that the time is that of reading and compiling the model."""
+    description = f"One short step of `{case.name}` in a new process, the cache empty"
+    dt = case.options["dt"] / 20  # stable at ten times the states too
+    return replace(
+        case.adjusted(dt=dt),
+        name=f"{case.name}-cold",
+        description=description,
+        t_span=(0.0, dt),
+        wrong_above=1e-9,
+    )
+
+
+_ARRAYS = [
+    _array_case(large_models.gray_scott, 48, 1, "Reaction and diffusion on a grid, by `np.roll`"),
+    _array_case(large_models.lindblad, 24, 0.01, "A complex density matrix and dense operators"),
+    _array_case(large_models.kuramoto, 400, 0.05, "Oscillators coupled by a dense matrix"),
+    _array_case(large_models.burgers, 512, 0.002, "Viscous Burgers by FFTs"),
+    _array_case(large_models.consumers, 100, 0.05, "Species and resources, by a matrix product"),
+    _array_case(
+        large_models.heat_by_loop,
+        3000,
+        0.1,
+        "A stencil in a Python loop",
+        reference=references.heat,
+    ),
+]
 _ALL = [
     _lorenz(
         "lorenz-fixed",
@@ -335,6 +389,8 @@ _ALL = [
         reference=references.falling_body,
         wrong_above=1e-2,
     ),
+    *_ARRAYS,
+    *map(_cold, _ARRAYS),
     _lorenz(
         "first-solve", "`lorenz-adaptive` in a new process, import included", sizes=(2**10,) * 2
     ),

@@ -1,11 +1,11 @@
 """What is measured: for each workload, who solves which case, how, and at what sizes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .cases import CASES
 from .contenders import CONTENDERS, GPU_BACKENDS, OURS
 
-TINY = 64
+TINY, TINY_MODEL = 64, 6
 _CALL_SECONDS, _SEARCH_SECONDS = 0.5, 0.08  # how long one measurement's warm calls go on
 
 
@@ -14,7 +14,8 @@ class Entry:
     """One contender's way of solving one case.
 
     Attributes:
-        variant: Keywords for the contender's `prepare`, and changes of `method`, `rtol` or `dt`.
+        variant: Keywords for the contender's `prepare`, and changes of `method`, `rtol`, `dt` or
+            `model_size`.
         scales: Its sizes, as multiples of the headline size. A slow peer stops short of 1.
         gpu_scales: The same on a GPU, where they differ. None at all means CPUs only.
         search: It is one rung of a ladder of tolerances, to find the best time at an error.
@@ -79,6 +80,22 @@ def _code(case, minor=False, **variant):
     return Entry(case, "gpu-code", variant, (0,), minor=minor)
 
 
+def _peak(case: str, **placement: object) -> list[Entry]:
+    widths = (16, 32, 64)  # in bytes
+    lanes = [width // CASES[case].dtype.itemsize for width in widths]
+    return [Entry(case, "fma", {"lanes": k}, **placement) for k in lanes]
+
+
+# For each array model: its peer, and the size that gives it ten times the states.
+ARRAY_MODELS = {
+    "gray-scott": ("jax", 152),
+    "lindblad": ("jax", 76),
+    "kuramoto": ("arrays", 4000),
+    "burgers": ("jax", 5120),
+    "consumers": ("jax", 1000),
+    "heat-by-loop": ("numba", 30000),
+}
+_ONE_THREAD = {"process": "one thread", **_CPU_ONLY}
 _EXPLICIT = ("Tsit5", "Vern7", "Vern9")
 WORKLOADS = {
     "lorenz-fixed": [
@@ -87,7 +104,7 @@ WORKLOADS = {
         Entry("lorenz-fixed", "jax", **_WIDE),
         Entry("lorenz-fixed", "torch", {}, (1 / 256, 1 / 4), (2**-15, 1 / 8), minor=True),
         Entry("lorenz-fixed", "arrays", {}, (1 / 256, 1 / 4), (2**-15, 1 / 8), minor=True),
-        *(Entry("lorenz-fixed", "fma", {"lanes": lanes}) for lanes in (4, 8, 16)),
+        *_peak("lorenz-fixed"),
     ],
     "lorenz-adaptive": [
         *_lorenz("lorenz-adaptive"),
@@ -147,6 +164,7 @@ WORKLOADS = {
         Entry("lorenz-gradient", "diffrax", {"mode": "forward"}, (1 / 4,), (1,)),
         _slow("lorenz-gradient", "diffrax", 1 / 8, 1 / 4, mode="reverse"),
         *_modes("network", ["plain", "vjp"]),
+        *_peak("network"),
         *_search("network", ["Tsit5"], 6, 7.5, variant={"mode": "vjp"}),
         Entry("network", "diffrax", {"mode": "reverse"}, (1 / 4,), (1,)),
         *_modes("network-fixed", ["plain", "vjp"], scales=(1, 10), minor=True),
@@ -167,6 +185,27 @@ WORKLOADS = {
     ],
     "falling-body": [
         Entry("falling-body", OURS, {"texture": texture}) for texture in (False, True)
+    ],
+    "arrays": [
+        *(
+            Entry(case, contender, **_ONE_THREAD)
+            for case, (peer, _) in ARRAY_MODELS.items()
+            for contender in (OURS, peer)
+        ),
+        *_peak("kuramoto", **_ONE_THREAD),
+    ],
+    "arrays-cold": [
+        Entry(f"{case}-cold", OURS, **_CPU_ONLY, **placement)
+        for case, (_, size) in ARRAY_MODELS.items()
+        for placement in (
+            {"process": "new"},
+            {
+                "process": "tenfold",
+                "variant": {"model_size": size},
+                "scales": (1 / 32,),
+                "minor": True,
+            },
+        )
     ],
     "first-solve": [
         Entry("first-solve", OURS, {"cache": "empty"}, process="first"),
@@ -246,7 +285,7 @@ def _thinned(entries):
     ]
 
 
-def tasks(names, backend, contenders, extent="full", sizes=(), search=True):
+def tasks(names, backend, contenders, extent="full", sizes=(), search=True, model_size=None):
     """The measurements for some workloads or cases. `extent` is "full", "quick" or "tiny"."""
     on_gpu = backend in GPU_BACKENDS
     entries = [
@@ -256,6 +295,11 @@ def tasks(names, backend, contenders, extent="full", sizes=(), search=True):
         if workload in names or (entry.case in names and entry.case not in WORKLOADS)
         if _wanted(entry, on_gpu, contenders, extent, search)
     ]
+    if model_size := model_size or (extent == "tiny" and TINY_MODEL):
+        resized = {"model_size": model_size}
+        entries = [
+            replace(e, variant=e.variant | resized) if CASES[e.case].build else e for e in entries
+        ]
     unique = {}
     for entry in _thinned(entries) if extent == "tiny" else entries:
         for n in _sizes(entry, on_gpu, extent, sizes):

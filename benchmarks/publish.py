@@ -80,7 +80,12 @@ _METHOD = f"""\
   here is the least over three rounds of the whole run (`--rounds 3`). A ratio can still move by a
   third between runs, and one near its target is no verdict.
 - **A first call** starts with every cache empty, and is reported apart.
-- **The CPU targets** were set for AVX2, and a GPU has only those that its table shows.
+- **Array models** (`--workload arrays arrays-cold`) are in `benchmarks/large_models.py`. Each has
+  {PROBES} members with K swept over [0.5, 1.5], in float64. Both sides run on one thread, BLAS
+  and XLA included. A `-cold` case times building the problem and its first solve, not the import.
+- **The FMA peak** is measured in the case's precision and on its threads.
+- **The CPU targets** were set for AVX2, and those of the array models for AVX-512. A GPU has only
+  those that its table shows.
 - **GPU code** is compiled for sm_90 by NVRTC and for gfx90a by hipRTC, which needs no GPU.
   "Step loop" counts the NVIDIA machine instructions (SASS) of one step in the loop that takes the
   steps, without the side branches that a usual step jumps over. With fixed steps in float32, about

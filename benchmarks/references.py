@@ -6,11 +6,16 @@ Each function takes a case and an ensemble's size, and returns what `Case.observ
 import functools
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from . import models
+
+if TYPE_CHECKING:
+    from .cases import Case
 
 PROBES = 32
 REACTION_ROWS = 3 * 4**5
@@ -20,14 +25,15 @@ _HERE = Path(__file__).parent
 
 @functools.cache
 def _cache_folder():
-    sources = b"".join((_HERE / f"{n}.py").read_bytes() for n in ("models", "cases", "references"))
+    names = "models", "large_models", "cases", "references"
+    sources = b"".join((_HERE / f"{name}.py").read_bytes() for name in names)
     return _HERE.parent / "build" / "references" / hashlib.sha256(sources).hexdigest()[:12]
 
 
 def cached(case, n):
     """The case's reference, computed once for each version of the sources that define it."""
     size = min(n, case.distinct)
-    path = _cache_folder() / f"{case.name}-{size}.npy"
+    path = _cache_folder() / f"{case.name}-{len(case.y0)}-{size}.npy"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.npy")
@@ -50,6 +56,15 @@ def final_states(case, n, **options):
 
 
 stiff_final_states = functools.partial(final_states, method="LSODA", rtol=1e-12, atol=1e-18)
+
+
+def heat(case: "Case", n: int) -> np.ndarray:
+    """By slices, since the model's loop would take SciPy minutes."""
+
+    def rhs(t: float, y: np.ndarray, K: float) -> np.ndarray:
+        return np.pad(K * np.diff(y, 2) + y[1:-1] * (1 - y[1:-1]), 1)
+
+    return final_states(replace(case, model=rhs), n)
 
 
 def neuron(case, n):

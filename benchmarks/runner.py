@@ -12,6 +12,7 @@ import threading
 import time
 from pathlib import Path
 
+from .cases import CASES
 from .contenders import CONTENDERS, GPU_BACKENDS
 from .worker import MARK
 
@@ -20,16 +21,20 @@ _CACHES = (
     *("ENSEMBLEGPU_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"),
     *("POCL_CACHE_DIR", "XDG_CACHE_HOME"),
 )
+# The sizes of the thread pools of BLAS and of XLA, which are read once in a process.
+_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
 FAULTS = ("failed", "wrong")
 _NAMES = ("case", "contender", "variant", "n")
 _TIMES = ("seconds", "first_seconds", "import_seconds")
 _SKIPPED = {"status": "skipped", "reason": "the run's time was up"}
 
 
-def _environment(backend, cache):
+def _environment(backend, cache, threads):
     """Every cache starts empty, so that a first call is one."""
     settings = {name: str(cache / name) for name in _CACHES}
     settings["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    if threads:
+        settings |= dict.fromkeys(_POOLS, str(threads))
     if backend not in GPU_BACKENDS:
         settings["JAX_PLATFORMS"] = "cpu"
     return os.environ | settings
@@ -63,10 +68,11 @@ def _one_process(tasks, backend, limit, deadline, folder):
     job, figures = folder / "job.json", queue.SimpleQueue()
     job.write_text(json.dumps({"backend": backend, "tasks": tasks}))
     cache = folder / tasks[0]["contender"] / (tasks[0]["case"] if tasks[0]["process"] else "")
+    cache /= str(tasks[0]["variant"].get("model_size", ""))
     process = subprocess.Popen(
         [*launcher, sys.executable, "-m", f"{__package__}.worker", job],
         cwd=ROOT,
-        env=_environment(backend, cache),
+        env=_environment(backend, cache, CASES[tasks[0]["case"]].options.get("threads")),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         text=True,

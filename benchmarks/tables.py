@@ -57,7 +57,7 @@ def own_settings(results, case):
 def _race(results, records):
     """Of one variant's records at several sizes, the one to show, our lead over it, and a note."""
     last = records[-1]
-    ours = results.find(last["case"], resident=None)
+    ours = results.find(last["case"], resident=None, model_size=last["variant"].get("model_size"))
     if last["contender"] == OURS or "resident" in last["variant"] or not ours:
         return last, "", ""
     lead, note = targets.lead(ours, records)

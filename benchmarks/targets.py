@@ -1,16 +1,21 @@
 """The speed targets, and how each figure follows from the records."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
+from .plan import ARRAY_MODELS
+from .results import Results
 
 ERROR_ALLOWANCE = 2
 # Six evaluations of 8 operations, and 21 multiply-adds for each of the 3 states.
 _LORENZ_STEP_FLOPS = 6 * 8 + 21 * 3 * 2
+# Six evaluations of two products with a matrix. tanh, sin and cos are not counted.
+_NETWORK_STEP_FLOPS = 6 * 2 * (2 * 2 * 32)
+_KURAMOTO_STEP_FLOPS = 6 * 2 * (2 * len(CASES["kuramoto"].y0) ** 2)
 _FLOAT32_LORENZ = ("lorenz-fixed", {"method": "RK4"}), ("lorenz-fixed", {}), ("lorenz-float32", {})
 
 
@@ -67,9 +72,9 @@ def _matching(ours, peer):
 def speedup(results, case, peer, best_method=False, **theirs):
     """Our lead over the peer's fastest variant, with the case's own method unless `best_method`."""
     methods = None, CASES[case].options.get("method")
-    ours = results.find(case, resident=None)
+    ours = results.find(case, resident=None, model_size=None)
     ours = [r for r in ours if best_method or r["variant"].get("method") in methods]
-    return lead(ours, results.find(case, peer, resident=None, **theirs))
+    return lead(ours, results.find(case, peer, resident=None, model_size=None, **theirs))
 
 
 def lead(ours, theirs):
@@ -119,10 +124,10 @@ def _reverse_growth(results, index, dt):
     return _quotient(vjp["seconds"], plain["seconds"], f"N={vjp['n']:,}")
 
 
-def _share_of_peak(results):
-    own = results.largest("lorenz-fixed")
-    peak = sorted(r["flops"] / r["seconds"] for r in results.find("lorenz-fixed", "fma"))[-1]
-    rate = _LORENZ_STEP_FLOPS * own["attempts"] / own["seconds"]
+def _share_of_peak(results, case, step_flops, **variant):
+    own = results.largest(case, **variant)
+    peak = sorted(r["flops"] / r["seconds"] for r in results.find(case, "fma"))[-1]
+    rate = step_flops * own["attempts"] / own["seconds"]
     return 100 * rate / peak, f"{rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s"
 
 
@@ -148,6 +153,11 @@ def _first_solve(results, cache):
     records = results.largest("first-solve", cache=cache), results.largest("first-solve", "diffrax")
     own, other = (record["import_seconds"] + record["first_seconds"] for record in records)
     return _quotient(other, own)
+
+
+def _first_call(results: Results, case: str, **variant: int) -> tuple[float, str]:
+    record = results.largest(case, **variant)
+    return record["first_seconds"], f"{record['states']:,} states, N={record['n']:,}"
 
 
 def _overhead(results, compiled):
@@ -206,6 +216,11 @@ def _cost(case, figure, bound, over, under):
     return Target(case, figure, partial(_ratio, case=case, over=over, under=under), "≤", bound)
 
 
+def _peak(case: str, step_flops: int, detail: str = "", **variant: str) -> Target:
+    measure = partial(_share_of_peak, case=case, step_flops=step_flops, **variant)
+    return Target(case, f"share of the FMA peak{detail}", measure, "≥", None, unit="%")
+
+
 def _versus_diffrax(case, gpu=None):
     """An array is the usual way to hold the state there, and a tuple the fastest."""
     for state, words in {"array": " with an array", "tuple": " with a tuple"}.items():
@@ -216,7 +231,7 @@ def _versus_diffrax(case, gpu=None):
 def _lorenz_targets():
     yield from _versus_diffrax("lorenz-fixed", gpu=100)
     yield _versus("lorenz-fixed", "jax", 2)
-    yield Target("lorenz-fixed", "share of the FMA peak", _share_of_peak, "≥", None, unit="%")
+    yield _peak("lorenz-fixed", _LORENZ_STEP_FLOPS)
     yield from _versus_diffrax("lorenz-adaptive")
     yield _versus("lorenz-adaptive", "numba", 5, ", same method")
     yield _versus("lorenz-float32", "diffrax", None, ", same method")
@@ -249,6 +264,25 @@ def _model_targets():
     yield _cost("falling-body", "time with textures over time without", None, *textures)
 
 
+def _array_targets() -> Iterator[Target]:
+    bounds = {
+        "gray-scott": 2,
+        "lindblad": 3,
+        "kuramoto": 1.2,
+        "burgers": 1,
+        "consumers": 1,
+        "heat-by-loop": 1.5,
+    }
+    for case, (peer, _) in ARRAY_MODELS.items():
+        yield _versus(case, peer, bounds[case])
+    yield _peak("kuramoto", _KURAMOTO_STEP_FLOPS, ", the products")
+    for case, (_, size) in ARRAY_MODELS.items():
+        measure = partial(_first_call, case=f"{case}-cold")
+        yield Target(f"{case}-cold", "first call", measure, "≤", 3, unit=" s")
+        measure = partial(measure, model_size=size)
+        yield Target(f"{case}-cold", "first call, ten times the states", measure, "≤", 6, unit=" s")
+
+
 def _gradient_targets():
     plain, forward = {"mode": "plain"}, {"mode": "forward"}
     for case, k, variant in [
@@ -262,6 +296,7 @@ def _gradient_targets():
     for case in ("lorenz-gradient", "network"):
         yield _cost(case, "`vjp` over a plain solve", 6, {"mode": "vjp"}, plain)
         yield _versus(case, "diffrax", 20)
+    yield _peak("network", _NETWORK_STEP_FLOPS, ", a plain solve's products", **plain)
     for what, index, dt in [("20 steps", 0, None), ("10 N", 1, None), ("200 steps", 0, 0.005)]:
         measure = partial(_reverse_growth, index=index, dt=dt)
         yield Target("network-fixed", f"`vjp` over a plain solve, {what}", measure, "≤", 6)
@@ -300,6 +335,7 @@ def _overhead_targets():
 TARGETS = [
     *_lorenz_targets(),
     *_model_targets(),
+    *_array_targets(),
     *_gradient_targets(),
     *_code_targets(),
     *_overhead_targets(),

@@ -13,7 +13,8 @@ from .cases import CASES
 from .contenders import CONTENDERS, Unavailable
 
 MARK = "record: "
-_OPTIONS = ("method", "rtol", "dt")  # these parts of a variant change the case, for any contender
+# These parts of a variant change the case, for any contender.
+_OPTIONS = ("method", "rtol", "dt", "model_size")
 _PATIENCE = 4  # a call is made only once if it takes this many times its allowance
 
 

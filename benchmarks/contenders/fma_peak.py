@@ -1,19 +1,21 @@
-"""The CPU's peak in float32: independent chains of fused multiply-adds on every core."""
+"""The CPU's peak in a case's precision and on its threads: independent chains of multiply-adds."""
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from ..results import cores
 from . import Trial
 
 _CHAINS = 12  # enough to hide the latency, and few enough for sixteen registers
+_PASSES = 2**25
 
 
-def _source(lanes):
-    vector, chains = f"<{lanes} x float>", range(_CHAINS)
-    fma = f"{vector} @llvm.fmuladd.v{lanes}f32"
+def _source(lanes, bits):
+    vector, chains = f"<{lanes} x {'float' if bits == 32 else 'double'}>", range(_CHAINS)
+    fma = f"{vector} @llvm.fmuladd.v{lanes}f{bits}"
     lines = [
         f"declare {fma}({vector}, {vector}, {vector})",
         "define void @spin(ptr %data, i64 %passes) {",
@@ -44,15 +46,16 @@ def prepare(case, n, backend, lanes):
     machine = llvm.Target.from_default_triple().create_target_machine(
         cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), jit=True
     )
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_source(lanes)), machine)
+    source = _source(lanes, 8 * case.dtype.itemsize)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source), machine)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-    threads = cores()
-    passes, pool = n * case.steps, ThreadPoolExecutor(threads)
+    threads = case.options.get("threads") or cores()
+    pool = ThreadPoolExecutor(threads)
 
     def spin(_):
-        data = (ctypes.c_float * lanes)(*[0.5] * lanes)
-        signature(engine.get_function_address("spin"))(data, passes)
+        data = np.full(lanes, 0.5, case.dtype)
+        signature(engine.get_function_address("spin"))(data.ctypes.data, _PASSES)
 
-    flops = 2 * lanes * _CHAINS * passes * threads
+    flops = 2 * lanes * _CHAINS * _PASSES * threads
     return Trial(lambda: list(pool.map(spin, range(threads))), None, lambda _: {"flops": flops})

@@ -1,8 +1,12 @@
 """The whole ensemble as one system of arrays, in NumPy or CuPy: all members share each step."""
 
+import inspect
+
 import numpy as np
 
-from . import GPU_BACKENDS, Trial, tsit5
+from .. import large_models
+from ..cases import Case
+from . import GPU_BACKENDS, Trial, dopri5, tsit5
 
 
 def _adaptive_steps(xp, f, y, end, rtol, atol):
@@ -21,7 +25,30 @@ def _adaptive_steps(xp, f, y, end, rtol, atol):
     return y
 
 
+def _kuramoto(case: Case, n: int) -> Trial:
+    """An evaluation is one dgemm for all sines and cosines, and a stage is one dgemv."""
+    constants = inspect.getclosurevars(case.model).nonlocals
+    A, w, K = constants["A"], constants["w"], case.inputs(n)["K"][:, None]
+    rows = [np.r_[1, case.options["dt"] * np.array(row)] for row in dopri5.A]
+
+    def call() -> np.ndarray:
+        terms = np.empty((7, n, len(w)))  # the state and the six slopes
+        waves, stage = np.empty((2, n, len(w))), np.tile(case.y0, (n, 1))
+        for _ in range(case.steps):
+            terms[0] = stage
+            for i, row in enumerate(rows, start=1):
+                s, c = np.sin(stage, out=waves[0]), np.cos(stage, out=waves[1])
+                sA, cA = (waves.reshape(2 * n, -1) @ A).reshape(waves.shape)
+                np.add(w, K * (c * sA - s * cA), out=terms[i])
+                np.dot(row, terms[: i + 1].reshape(i + 1, -1), out=stage.reshape(-1))
+        return stage
+
+    return Trial(call)
+
+
 def prepare(case, n, backend):
+    if case.build is large_models.kuramoto:
+        return _kuramoto(case, n)
     if backend in GPU_BACKENDS:
         import cupy as xp
 

@@ -7,9 +7,9 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from .. import models
+from .. import large_models, models
 from ..references import neuron_pieces
-from . import Trial
+from . import Trial, dopri5
 from .tsit5 import ERROR, A
 
 _FAST = {"fastmath": True, "error_model": "numpy", "nogil": True}
@@ -98,6 +98,49 @@ def _neurons(y0, span, amplitudes, rtol, atol):
     return final
 
 
+@_jit
+def _heat_slope(y: np.ndarray, K: float, d: np.ndarray) -> None:
+    # Counting from 0 spares Numba's test for negative indices, so the loop is vectorised.
+    for i in range(len(y) - 2):
+        d[i + 1] = K * (y[i] - 2 * y[i + 1] + y[i + 2]) + y[i + 1] * (1 - y[i + 1])
+
+
+@_inline
+def _stage(out: np.ndarray, y: np.ndarray, h: float, weights: tuple, slopes: np.ndarray) -> None:
+    for i in range(len(y)):
+        total = 0.0
+        for j in range(len(weights)):
+            total += weights[j] * slopes[j, i]
+        out[i] = y[i] + h * total
+
+
+_RK45 = dopri5.A
+
+
+@_jit
+def _heat(y0: np.ndarray, Ks: np.ndarray, h: float, steps: int) -> np.ndarray:
+    final, k = np.empty((len(Ks), len(y0))), np.zeros((6, len(y0)))
+    y, stage = np.empty_like(y0), np.empty_like(y0)
+    for member, K in enumerate(Ks):
+        y[:] = y0
+        for _ in range(steps):
+            _heat_slope(y, K, k[0])
+            _stage(stage, y, h, _RK45[0], k)
+            _heat_slope(stage, K, k[1])
+            _stage(stage, y, h, _RK45[1], k)
+            _heat_slope(stage, K, k[2])
+            _stage(stage, y, h, _RK45[2], k)
+            _heat_slope(stage, K, k[3])
+            _stage(stage, y, h, _RK45[3], k)
+            _heat_slope(stage, K, k[4])
+            _stage(stage, y, h, _RK45[4], k)
+            _heat_slope(stage, K, k[5])
+            _stage(stage, y, h, _RK45[5], k)
+            y, stage = stage, y
+        final[member] = y
+    return final
+
+
 @_inline
 def _normal(generator):
     if generator is None:
@@ -168,6 +211,9 @@ def _stochastic(case, n, noise):
 def prepare(case, n, backend, noise=None):
     if case.diffusion is not None:
         return Trial(_stochastic(case, n, noise))
+    if case.build is large_models.heat_by_loop:
+        arguments = case.y0, case.inputs(n)["K"], case.options["dt"], case.steps
+        return Trial(functools.partial(_heat, *arguments))
     inputs, tolerances = case.inputs(n), (case.options["rtol"], case.options["atol"])
     numba.set_parallel_chunksize(_CHUNK)
     if case.model is models.hodgkin_huxley:

@@ -8,7 +8,7 @@ import numpy as np
 import ensemblegpu as eg
 
 from .. import models, references
-from ..cases import LORENZ
+from ..cases import CASES, LORENZ, Case
 from . import GPU_BACKENDS, Trial, Unavailable
 
 
@@ -71,7 +71,7 @@ def _solve(case, n, options, events=True, texture=False, resident=False, threads
         solver = eg.compile_solver(problem, output="device", **options)
         call = _on_gpu(lambda rho: solver(sweep={"rho": rho}), [case.inputs(n)["rho"]])
     else:
-        call = functools.partial(eg.solve_ensemble, problem, threads=threads, **options)
+        call = functools.partial(eg.solve_ensemble, problem, **{"threads": threads} | options)
     return Trial(call, _final_states if events else None, _attempts)
 
 
@@ -133,6 +133,13 @@ def _compile_time(case, n, options, states):
     return Trial(trial.call, trial.answer if states == len(case.y0) else None, repeats=0)
 
 
+def _cold(case: Case, n: int, options: dict) -> Trial:
+    def call() -> eg.Solution:
+        return eg.solve_ensemble(problem_of(case, n), **options)
+
+    return Trial(call, _final_states, lambda _: {"states": len(case.y0)}, repeats=0)
+
+
 def _overhead(case, n, options, compiled):
     problem = problem_of(case, n).replace(sweep=None)
     if not compiled:
@@ -188,6 +195,7 @@ _SPECIAL = {
     "elementwise": _elementwise,
     "first-solve": _first_solve,
     "compile-time": _compile_time,
+    **{name: _cold for name in CASES if name.endswith("-cold")},
     "call-overhead": _overhead,
     "growth": _growth,
     "statistics": _statistics,

@@ -36,6 +36,7 @@ def test_our_side_of_every_workload(tmp_path):
         (["diffrax", "jax", "arrays", "fma"], ["lorenz-fixed"]),
         (["torchode", "torchdiffeq", "heyoka", "scipy"], ["lorenz-adaptive"]),
         (["numba", "torch"], ["linear-sde", "hm-lstm"]),
+        (["jax", "arrays", "numba", "fma"], ["arrays"]),
     ],
     ids=lambda names: names[0],
 )
@@ -111,6 +112,23 @@ def test_misses_and_losses_are_shown():
     ((*_, goal, measured, verdict, _),) = targets.evaluate(results)
     assert (goal, measured, verdict) == ("≥ 5×", "0.5×", "MISSED")
     assert "0.5× (we lose)" in tables.peer_table(results)
+
+
+def test_an_array_model_meets_its_targets_only_at_their_sizes():
+    def timed(case, contender, seconds, **variant):
+        return record(contender, seconds, 1e-6, **variant) | {"case": case, "states": 100}
+
+    results = made_up(
+        timed("gray-scott", OURS, 1.0),
+        timed("gray-scott", "jax", 1.5),
+        timed("gray-scott", OURS, 0.01, model_size=6),
+        timed("gray-scott", "jax", 0.04, model_size=6),
+        timed("gray-scott-cold", OURS, 9.0, model_size=6),
+        timed("gray-scott-cold", OURS, 9.0, model_size=152),
+    )
+    rows = [row[2:5] for row in targets.evaluate(results)]
+    assert rows == [("≥ 2×", "1.5×", "MISSED"), ("≤ 6 s", "9 s", "MISSED")]
+    assert all(lead in tables.peer_table(results) for lead in ("| 1.5×", "| 4×"))
 
 
 def test_partial_runs_merge_but_never_mix_versions_or_machines(tmp_path):
