@@ -88,13 +88,13 @@ class _Share:
             if name in self._dtypes or not output.scratch
         }
         self._rows: dict[str, Any] = {}
-        self._shared = dict(job.shared)
+        self._shared = {**job.shared, **compiled.data}
         for name, dtype in self._dtypes.items():
             if name in job.per_member:
                 self._rows[name] = runtime.adopt(job.per_member[name], members)
-            elif name in job.shared:
-                upload = partial(runtime.to_device, job.shared[name], dtype)
-                self._shared[name] = copy_of(job.shared[name], (runtime, dtype), upload)
+            elif (array := self._shared.get(name)) is not None:
+                upload = partial(runtime.to_device, array, dtype)
+                self._shared[name] = copy_of(array, (runtime, dtype), upload)
         for name in compiled.textures:
             upload = partial(runtime.texture, job.shared[name])
             self._shared[name] = copy_of(job.shared[name], (runtime, "texture"), upload)

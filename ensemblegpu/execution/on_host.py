@@ -33,7 +33,7 @@ def run_on_host(
     progress: Progress,
 ) -> dict[str, Any]:
     count, buffers = len(members), compiled.buffers
-    arguments = dict(job.shared)
+    arguments = {**job.shared, **compiled.data}
     results, scratch, rows = {}, {}, {}
     converted_bytes = scratch_bytes = 0
     for name, output in job.outputs.items():

@@ -19,11 +19,16 @@ _MOST_PROGRAMS = 256
 
 @dataclass(frozen=True)
 class Compiled:
-    """A program, with the dtype of each buffer and the name of each texture that it takes."""
+    """A program, with the dtype of each buffer and the name of each texture that it takes.
+
+    Attributes:
+        data: The buffers that its kernel provides itself.
+    """
 
     program: Program
     buffers: dict[str, np.dtype[Any]]
     textures: tuple[str, ...]
+    data: dict[str, np.ndarray]
 
 
 @lru_cache(maxsize=_MOST_PROGRAMS)
@@ -50,6 +55,6 @@ def compiled_for(
                 kernel = job.build()
             buffers = {leaf.attr: leaf.type.dtype for leaf in kernel.leaves if leaf.op is Op.BUFFER}
             textures = tuple(leaf.attr for leaf in kernel.leaves if leaf.op is Op.TEXTURE)
-            slot[:] = [Compiled(runtime.compile(kernel), buffers, textures)]
+            slot[:] = [Compiled(runtime.compile(kernel), buffers, textures, kernel.data)]
         found.append(slot[0])
     return found

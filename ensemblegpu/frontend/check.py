@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import random
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,18 +36,22 @@ class _Noisy(ir.Rewriter):
 
     def __init__(self, seed: int) -> None:
         super().__init__()
-        self._random = random.Random(seed)
+        self._random = np.random.default_rng(seed)
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
+        if old.type is ir.F64 and old.op in (Op.SCATTER, Op.REDUCE, Op.CONTRACT):
+            args = [self._noisy(arg, own) for arg, own in zip(args, old.args, strict=True)]
         new = super().node(old, args)
         if old.op is Op.READ and old.type is ir.F64:
             # Python holds an integer past 2**53 whole. Whether that matters is judged elsewhere.
-            error = 1 + self._random.uniform(-1e-15, 1e-15)
-            return ir.select(abs(new) < 2.0**53, new, new * error)
-        if old.type is not ir.F64 or old.op not in ir.OPERATIONS:
-            return new
-        error = 1 + _NOISE * self._random.uniform(-1, 1)
-        return ir.select(ir.equal(new, ir.op(Op.RINT, new)), new, new * error)
+            return ir.select(abs(new) < 2.0**53, new, new * self._errors(1e-15, old))
+        return self._noisy(new, old) if old.type is ir.F64 and old.op in ir.OPERATIONS else new
+
+    def _noisy(self, new: ir.Node, old: ir.Node) -> ir.Node:
+        return ir.select(ir.equal(new, ir.op(Op.RINT, new)), new, new * self._errors(_NOISE, old))
+
+    def _errors(self, size: float, old: ir.Node) -> ir.Node:
+        return ir.table(1 + size * self._random.uniform(-1, 1, old.shape), ir.F64)
 
 
 def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:
@@ -58,11 +61,11 @@ def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:
         buffers = _buffers(inputs, {**inputs.swept, **points[0][2], **(own or {})})
         readings = []
         for t, y, _rows in points:
-            operands = [] if traced.call.states is None else [t, *flattened(_state(traced, y))]
-            *values, failed = ir.interpret(traced.function, operands, buffers)
+            operands = [] if traced.call.states is None else np.r_[t, flattened(_state(traced, y))]
+            found = ir.interpret_items(traced.function, operands, buffers)
             # A loop that the kernel gives up on might never end in Python. No failure is silent.
-            if not failed:
-                readings.append((t, y, operands, np.array(values)))
+            if not found[-1]:
+                readings.append((t, y, operands, found[:-1]))
         results: list[tuple[Any, ...]] = []
         with Rehearsal(traced.trace, buffers, sets_variables=own is None) as rehearsal:
             function, *args = rehearsal.open()
@@ -128,7 +131,7 @@ def _real_result(traced: Traced, function: Any, t: Any, y: Any, args: list[Any])
 
 def _require_close(
     traced: Traced,
-    operands: list[Any],
+    operands: Any,
     buffers: dict[str, np.ndarray],
     values: np.ndarray,
     expected: np.ndarray,
@@ -144,7 +147,7 @@ def _require_close(
                 if not wrong.size:
                     return
                 noisy = _Noisy(seed).function(traced.function)
-                shaken = np.array(ir.interpret(noisy, operands, buffers)[:-1])
+                shaken = ir.interpret_items(noisy, operands, buffers)[:-1]
                 excess -= 30 * np.abs(shaken - values)
                 is_lost &= ~np.isfinite(shaken)
         i = wrong[0]

@@ -11,6 +11,7 @@ from .. import ir
 from ..ir import Op
 from ..ir.core.cleanup import remove_dead_code
 from .values.constants import nodes_in
+from .values.numbering import Numbered, numbering
 from .values.paths import under
 from .values.reach import attributes_of
 from .values.storage import live
@@ -74,8 +75,14 @@ def _marks(dependent: set[ir.Node]) -> Marks:
     for key, (container, _) in current().lasting_writes.items():
         for place, items in _runs(container, (key,)):
             is_constant = isinstance(items, np.ndarray) and items.dtype != object
-            found = () if is_constant else (not dependent.isdisjoint(nodes_in(x)) for x in items)
-            new = np.zeros(items.size, bool) if is_constant else np.fromiter(found, bool)
+            if type(items) is Numbered:
+                new = np.zeros(items.size, bool)
+                for source, places, _ in numbering().groups(items.cells):
+                    new[... if places is None else places] = not dependent.isdisjoint(source.nodes)
+            elif is_constant:
+                new = np.zeros(items.size, bool)
+            else:
+                new = np.fromiter((not dependent.isdisjoint(nodes_in(x)) for x in items), bool)
             old = marks.setdefault(place, new)
             short, long = sorted((old, new), key=len)
             long[: len(short)] |= short
@@ -95,7 +102,7 @@ def _runs(value: Any, place: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...],
             if item is not _original(place, key):
                 yield from _runs(item, (*place, key))
     elif isinstance(value, Array):
-        yield place, value.items.flat
+        yield place, value if type(value) is Numbered else value.items.flat
     elif isinstance(value, np.ndarray):
         yield place, value.ravel()
     elif isinstance(value, list | tuple):

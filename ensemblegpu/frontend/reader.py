@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -14,10 +15,10 @@ import numpy as np
 from .. import ir
 from ..arguments.labels import Fields, axis_labels
 from ..errors import ModelError
-from ..ir import Op
+from ..ir.arrays.parameters import narrowed
 from ..ir.core.cleanup import remove_dead_code
 from ..support.warning import warn
-from .arrays.making import asarray, collapsed
+from .arrays.making import asarray, astype, collapsed
 from .check import Sample, compare
 from .evaluator.calls import call
 from .evaluator.objects import own_array
@@ -27,8 +28,10 @@ from .inputs.packing import Input, Location
 from .library.pandas import Series
 from .memory import after_calls
 from .values.constants import sources
+from .values.numbering import Numbered, from_whole, is_long, numbering, numbers_of, whole_nodes
 from .values.paths import attempt, distribute
 from .values.source import origin_of
+from .values.sources import from_nodes
 from .values.symbolic import (
     BOOL,
     COMPLEX,
@@ -43,6 +46,7 @@ from .values.symbolic import (
 )
 from .values.trace import (
     AlwaysRaises,
+    Ambition,
     NoDerivative,
     PathEnded,
     Specialise,
@@ -68,14 +72,20 @@ class Call:
     complex_state: bool
     tfirst: bool
 
-    @property
-    def arity(self) -> int:
-        return 0 if self.states is None else 1 + self.states * (2 if self.complex_state else 1)
+    def parameters(self) -> tuple[ir.Node, ...]:
+        trace, items = current(), (self.states or 0) * (2 if self.complex_state else 1)
+        if self.states is not None and is_long(self.states):
+            return ir.parameter(trace.real), ir.parameter(ir.Shaped(trace.real, (items,)))
+        trace.spend(0, items)
+        return tuple([ir.parameter(trace.real) for _ in range(items + (self.states is not None))])
 
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """A function as IR: `(t, *y) -> (*values, failed)`, complex numbers as pairs."""
+    """A function as IR: `(t, *y) -> (*values, failed)`, complex numbers as pairs.
+
+    Any run of the states or the values may be one array.
+    """
 
     function: ir.Function
     shape: tuple[int, ...]
@@ -89,12 +99,14 @@ class Traced:
 def _evaluate(target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]) -> Any:
     if target.states is None:
         return call(target.function, *args)
-    if target.complex_state:
-        pairs = zip(params[1::2], params[2::2], strict=True)
-        states = [Scalar(re, COMPLEX, im) for re, im in pairs]
+    kind, width = (COMPLEX, 2) if target.complex_state else (REAL, 1)
+    if params[1].shape:
+        parts = [ir.gather(params[1], np.arange(k, params[1].count, width)) for k in range(width)]
+        y: Array = from_whole(from_nodes(parts, kind), (target.states,))
     else:
-        states = [Scalar(node) for node in params[1:]]
-    y = Array(np.fromiter(states, object, len(states)), COMPLEX if target.complex_state else REAL)
+        firsts = range(1, len(params), width)
+        states = (Scalar(params[k], kind, params[k + 1] if width == 2 else None) for k in firsts)
+        y = Array(np.fromiter(states, object, target.states), kind)
     # solve_ivp passes NumPy's float for the time, and odeint Python's.
     t = Scalar(params[0], REAL, None, target.tfirst)
     return call(target.function, *((t, y) if target.tfirst else (y, t)), *args)
@@ -106,9 +118,18 @@ def _flatten(result: Any) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
     if type(result) is Choice:
         result = collapsed(distribute(result, _returned))
     array = _returned(result)
+    if is_long(array.size) and not numbering().is_unrolled(numbers := numbers_of(array)):
+        flat = astype(Numbered(numbers.ravel(), array.kind), max(array.kind, REAL))
+        return [_interleaved(whole_nodes(flat))], array.shape, array.kind
     if array.kind is COMPLEX:
         return [n for x in array.items.flat for n in complex_nodes(x)], array.shape, COMPLEX
     return [real_node(x) for x in array.items.flat], array.shape, array.kind
+
+
+def _interleaved(parts: Sequence[ir.Node]) -> ir.Node:
+    size, width = parts[0].count, len(parts)
+    places = (ir.Table((size,), None, k, [width]) for k in range(width))
+    return ir.scatter_add(zip(parts, places, strict=True), (size * width,))
 
 
 def _returned(result: Any) -> Array:
@@ -204,7 +225,7 @@ class ModelReader:
             misfit = isinstance(error.__cause__, TypeError) and self._misfit(target, role)
             error.args = (misfit or f"{error}{self._order_hint(target, expect)}",)
             raise
-        size = (len(traced.function.results) - 1) // (2 if traced.is_complex else 1)
+        size = math.prod(traced.shape)
         if expect is not None and size != expect:
             raise ValueError(
                 f"{role} must return {expect} value{'s' * (expect != 1)}, but returns {size}."
@@ -287,6 +308,32 @@ class ModelReader:
         return " It seems to take (y, t), but tfirst=False is for the model alone: make it (t, y)."
 
     def _specialised(self, target: Call, real: ir.Type, use_textures: bool) -> Traced:
+        """Read a function, and unroll more of it if it cannot be read with its arrays whole."""
+        errors: list[ModelError] = []
+        last: list[Trace] = []
+        for ambition in reversed(Ambition):
+            traces: list[Trace] = []
+            if errors and ambition is Ambition.ARRAYS and not any(x.has_run_passes for x in last):
+                continue
+            try:
+                return self._with_constants(target, real, use_textures, ambition, traces)
+            except ModelError as error:
+                errors.append(error)
+                last = traces
+                if isinstance(error, TooLarge) or not any(
+                    x.numbering or x.has_run_passes for x in traces
+                ):
+                    break
+        raise next((each for each in errors[::-1] if not isinstance(each, TooLarge)), errors[-1])
+
+    def _with_constants(
+        self,
+        target: Call,
+        real: ir.Type,
+        use_textures: bool,
+        ambition: Ambition,
+        traces: list[Trace],
+    ) -> Traced:
         """Read a function, again with more of its inputs as constants whenever it needs them."""
         attempts = 0
         while True:
@@ -295,8 +342,9 @@ class ModelReader:
             try:
                 with (
                     exclusively(),
-                    Trace(real, self._inputs, use_textures, self._has_gauges) as trace,
+                    Trace(real, self._inputs, use_textures, self._has_gauges, ambition) as trace,
                 ):
+                    traces[:] = [trace]
                     return self._trace(trace, target)
             except Specialise as need:
                 if not self._inputs.fix(need.cells, attempts):
@@ -312,12 +360,12 @@ class ModelReader:
                 ir.active_builder.reset(token)
 
     def _trace(self, trace: Trace, target: Call) -> Traced:
-        params = tuple([ir.Node(Op.PARAM, trace.real) for _ in range(target.arity)])
+        params = target.parameters()
         values, shape, kind = self._run(trace, target, params, self._inputs.bind())
         results = (*values, trace.failed)
         body = [*trace.reads.values(), *trace.builder.block]
         remove_dead_code([body], results)
-        function = ir.Function("model", params, body, results)
+        function = narrowed(ir.Function("model", params, body, results))
         labels = tuple(trace.result_labels)
         return Traced(function, shape, kind is COMPLEX, kind is BOOL, target, trace, labels)
 
@@ -351,10 +399,15 @@ class ModelReader:
 
     def _after_calls(self, writer: Traced, calls: int, reader: Traced) -> tuple[bool, bool]:
         def run(target: Call) -> tuple[list[ir.Node], list[ir.Node]]:
-            params = [ir.Node(Op.PARAM, self._real) for _ in range(target.arity)]
+            params = list(target.parameters())
             return params, self._run(trace, target, params, args)[0]
 
-        with exclusively(), ir.Builder().active(), Trace(self._real, self._inputs, False) as trace:
+        ambition = min(writer.trace.ambition, reader.trace.ambition)
+        with (
+            exclusively(),
+            ir.Builder().active(),
+            Trace(self._real, self._inputs, False, ambition=ambition) as trace,
+        ):
             args = self._inputs.bind()
             try:
                 return after_calls(lambda: run(writer.call), calls, lambda: run(reader.call))

@@ -38,7 +38,7 @@ def map_kernel(function: ir.Function, grid: Grid, spans: Sequence[Spans]) -> ir.
                     FAILURE[0] = ir.MEMBER + 1
             else:
                 ir.buffer(f"result{i}", result.type, writable=True)[ir.MEMBER] = result
-    return builder.kernel("elementwise")
+    return ir.lower(builder.kernel("elementwise"))
 
 
 def fold_kernel(function: ir.Function, grid: Grid) -> ir.Kernel:

@@ -125,7 +125,8 @@ class Launcher:
         given: Mapping[str, Any],
     ) -> None:
         (compiled,) = compiled_for(Job(key, build, {}, {}, {}), [self.runtime], None)
-        arguments = {**given, **{f"operand{i}": each for i, each in enumerate(operands)}}
+        arguments = {**given, **compiled.data}
+        arguments.update((f"operand{i}", each) for i, each in enumerate(operands))
         for name, dtype in compiled.buffers.items():
             if name in arguments:
                 arguments[name] = self._place(arguments[name], dtype)

@@ -1,8 +1,12 @@
-"""A small IR of scalar values with structured control flow. `nodes` describes it."""
+"""A small IR of numbers and arrays, with structured control flow. `nodes` describes it."""
 
+from .arrays.lowering import lower
 from .core.builder import (
+    ArrayVariable,
     Builder,
     KernelBuilder,
+    NotANumber,
+    add_at,
     array,
     as_node,
     bitcast,
@@ -12,6 +16,7 @@ from .core.builder import (
     clamp,
     equal,
     function,
+    holder,
     is_finite,
     lockstep_min,
     loop,
@@ -28,8 +33,19 @@ from .core.builder import (
     without_derivative,
 )
 from .core.hoist import hoist_invariants
-from .core.interpreter import interpret, interpret_kernel
-from .core.leaves import FALSE, MEMBER, TRUE, argument, buffer, const, is_const, texture
+from .core.interpreter import interpret, interpret_items, interpret_kernel
+from .core.leaves import (
+    FALSE,
+    MEMBER,
+    TRUE,
+    argument,
+    buffer,
+    const,
+    is_const,
+    table,
+    table_of,
+    texture,
+)
 from .core.measure import code_size, run_cost, without_rare
 from .core.nodes import (
     BOOL,
@@ -49,16 +65,22 @@ from .core.nodes import (
     Node,
     Operand,
     Origin,
+    Shaped,
+    Signature,
     Type,
     Variable,
     active_builder,
     callees,
+    has_arrays,
+    parameter,
     reachable,
+    signature_of,
     walk,
 )
 from .core.operations import OPERATIONS, PURE
 from .core.ops import (
     ACCESSES,
+    CONSTANTS,
     DECLARATIONS,
     EQUALITIES,
     EXTREMES,
@@ -66,9 +88,23 @@ from .core.ops import (
     LOOPS,
     ORDERINGS,
     READS,
+    STRUCTURAL,
     WRITES,
     Op,
 )
 from .core.rewrite import Rewriter, inline, without_calls
+from .core.structure import (
+    MOST_UNROLLED,
+    any_within,
+    broadcast_to,
+    concatenate,
+    contract,
+    gather,
+    positions,
+    reduce,
+    reshape,
+    scatter_add,
+)
+from .core.tables import Table
 from .core.text import dump, fingerprint
 from .core.verify import InvalidIR, verify

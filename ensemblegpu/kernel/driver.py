@@ -61,7 +61,12 @@ def outputs(spec: Spec, times: int, directions: int) -> dict[str, Output]:
 
 
 def build_kernel(spec: Spec) -> ir.Kernel:
-    return ir.hoist_invariants(bind_inputs(assemble(Driver, spec)[0], dict(spec.bindings)))
+    return finished(assemble(Driver, spec)[0], spec)
+
+
+def finished(kernel: ir.Kernel, spec: Spec) -> ir.Kernel:
+    """The kernel as a backend takes it."""
+    return ir.hoist_invariants(bind_inputs(ir.lower(kernel), dict(spec.bindings)))
 
 
 def assemble(kind: Callable[[Spec], AnyDriver], spec: Spec) -> tuple[ir.Kernel, AnyDriver]:

@@ -1,4 +1,4 @@
-"""State vectors that unroll to scalars when they are short, and loop over arrays when long.
+"""Vectors that unroll to scalars when they are short, and are arrays of the IR when long.
 
 A run-time index would force a short vector out of a GPU's registers, and unrolling a long one would
 take seconds to compile. Code written against `Vector` serves both.
@@ -6,8 +6,13 @@ take seconds to compile. Code written against `Vector` serves both.
 
 from __future__ import annotations
 
+import functools
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any, TypeAlias, overload
+
+import numpy as np
 
 from .. import ir
 from ..ir import Op
@@ -33,7 +38,7 @@ class Vector:
     Call `computed` on a vector that is used more than once.
 
     Attributes:
-        is_looped: Its items are reached by a run-time index, in a loop.
+        is_looped: Its formula takes a run-time index, or an array of them.
     """
 
     def __init__(
@@ -52,19 +57,17 @@ class Vector:
         self._memory = memory
 
     @staticmethod
-    def of(items: Iterable[ir.Node]) -> Vector:
-        nodes = tuple(items)
-        if len(nodes) <= LONGEST_UNROLLED:
-            return Vector(len(nodes), nodes[0].type, nodes.__getitem__)
-        memory = ir.array(nodes[0].type, len(nodes))
-        for i, node in enumerate(nodes):
-            memory[i] = node
-        return Vector.viewing(memory)
+    def of(pieces: Iterable[ir.Node]) -> Vector:
+        """The items of these numbers and arrays."""
+        nodes = tuple(pieces)
+        return Vector.unrolled(nodes, nodes[0].type).computed()
 
     @staticmethod
-    def unrolled(items: Sequence[ir.Node], type: ir.Type) -> Vector:
-        """Scalars that stay so however many they are, which keeps their sparsity in sight."""
-        return Vector(len(items), type, items.__getitem__, is_indexable=False)
+    def unrolled(pieces: Sequence[ir.Node], type: ir.Type) -> Vector:
+        """Numbers and arrays that stay so however many they are, which keeps each in sight."""
+        if not any(piece.shape for piece in pieces):
+            return Vector(len(pieces), type, pieces.__getitem__, is_indexable=False)
+        return Chain([_array(x) if x.shape else Vector.filled(1, x) for x in pieces], type)
 
     @staticmethod
     def viewing(memory: ir.Memory) -> Vector:
@@ -75,17 +78,16 @@ class Vector:
         return Vector(size, value.type, lambda _: value)
 
     @staticmethod
+    def constant(values: np.ndarray, type: ir.Type) -> Vector:
+        if len(values) <= LONGEST_UNROLLED:
+            return Vector.unrolled([ir.const(value, type) for value in values], type)
+        if (values == values[0]).all():
+            return Vector.filled(len(values), ir.const(values[0], type))
+        return _array(ir.table(values, type))
+
+    @staticmethod
     def joined(parts: Sequence[Vector]) -> Vector:
-        size = sum(part.size for part in parts)
-        if len(parts) == 1:
-            return parts[0].computed()
-        if size <= LONGEST_UNROLLED:
-            return Vector.of(item for part in parts for item in part)
-        memory, offset = ir.array(parts[0].type, size), 0
-        for part in parts:
-            part.store(memory, offset)
-            offset += part.size
-        return Vector.viewing(memory)
+        return parts[0].computed() if len(parts) == 1 else Chain(parts, parts[0].type).computed()
 
     @overload
     def __getitem__(self, index: Index) -> ir.Node: ...
@@ -96,14 +98,53 @@ class Vector:
         if not isinstance(index, slice):
             return self._item(index)
         first, stop, _ = index.indices(self.size)
-        if stop - first == self.size:
-            return self
+        return self if stop - first == self.size else self._part(first, stop)
+
+    def _part(self, first: int, stop: int) -> Vector:
         return Vector(
             stop - first, self.type, lambda i: self._item(i + first), is_indexable=self.is_looped
         )
 
     def __iter__(self) -> Iterator[ir.Node]:
         return map(self._item, range(self.size))
+
+    def whole(self) -> ir.Node:
+        """The items as one array."""
+        if not self.is_looped:
+            return ir.concatenate(list(self))
+        return ir.broadcast_to(self._item(ir.positions(self.size)), (self.size,))
+
+    def pieces(self) -> list[ir.Node]:
+        """The items as numbers, or as arrays where they are too many for that."""
+        return [self.whole()] if self.is_looped and self.size > ir.MOST_UNROLLED else list(self)
+
+    def taken(self, positions: np.ndarray) -> Vector:
+        """The items at these positions."""
+        if self.is_looped and len(positions) > LONGEST_UNROLLED:
+            return _array(ir.gather(self.whole(), positions))
+        return Vector.unrolled([self[i] for i in positions.tolist()], self.type)
+
+    def summed_at(self, positions: np.ndarray, size: int, weights: Vector | None = None) -> Vector:
+        """A vector of zeros, to which each item is added at its position, times any weight."""
+        zero = ir.const(0, self.type)
+        if not self.size:
+            return Vector.filled(size, zero)
+        is_long = self.is_looped or (weights is not None and weights.is_looped)
+        if is_long or (size > ir.MOST_UNROLLED and self.size <= LONGEST_UNROLLED):
+            terms = self.whole() if weights is None else weights.whole() * self.whole()
+            return _array(ir.scatter_add([(terms, ir.Table.of(positions))], (size,)))
+        sums = [zero] * size
+        for k, i in enumerate(positions.tolist()):
+            weight = ir.const(1, self.type) if weights is None else weights[k]
+            is_first = sums[i] is zero
+            sums[i] = weight * self[k] if is_first else ir.op(Op.FMA, weight, self[k], sums[i])
+        return Vector.unrolled(sums, self.type)
+
+    def left_times(self, matrix: np.ndarray) -> Vector:
+        """The product of a constant matrix with it, in which zeros cost nothing."""
+        rows, columns = matrix.nonzero()
+        weights = Vector.constant(matrix[rows, columns], self.type)
+        return self.taken(columns).summed_at(rows, len(matrix), weights)
 
     def split(self, size: int) -> list[Vector]:
         return [self[first : first + size] for first in range(0, self.size, size)]
@@ -132,9 +173,10 @@ class Vector:
         return self.map(lambda x, y: ir.op(Op.FMA, factor, y, x), other)
 
     def computed(self) -> Vector:
-        if not self.is_looped:
-            return Vector.of(self)
-        return Vector.viewing(self.in_memory())
+        """The items as they are now, in registers or in memory as their number has it."""
+        if self.size > LONGEST_UNROLLED:
+            return Vector.viewing(self.in_memory())
+        return Vector(self.size, self.type, tuple(self).__getitem__)
 
     def in_memory(self) -> ir.Memory:
         """An array of the items, which the caller must not change."""
@@ -147,25 +189,77 @@ class Vector:
         return memory
 
     def store(self, memory: ir.Memory, offset: Index = 0) -> None:
-        for i in self._indices():
+        if self.is_looped:
+            memory[offset_by(offset, ir.positions(self.size))] = self.whole()
+            return
+        for i in range(self.size):
             memory[offset_by(offset, i)] = self[i]
 
     def reduce(self, combine: Callable[[ir.Node, ir.Node], ir.Node], first: ir.Node) -> ir.Node:
-        total = ir.variable(first)
-        for i in self._indices():
-            total.set(combine(total.get(), self[i]))
-        return total.get()
-
-    def _indices(self) -> Iterable[Index]:
-        return indices(self.size) if self.is_looped else range(self.size)
+        """`combine` is the sum, the least or the greatest of two."""
+        if self.is_looped:
+            return combine(first, ir.reduce(_REDUCTIONS[combine], self.whole()))
+        return functools.reduce(combine, self, first)
 
     def sum_of_squares(self) -> ir.Node:
-        return self[1:].reduce(lambda total, x: ir.op(Op.FMA, x, x, total), self[0] * self[0])
+        if self.is_looped:
+            return ir.contract(items := self.whole(), items)
+        first = self[0] * self[0]
+        return functools.reduce(lambda total, x: ir.op(Op.FMA, x, x, total), self[1:], first)
 
     def is_finite(self) -> ir.Node:
         # Zero times an item is NaN exactly if the item is not finite.
-        zero = ir.const(0, self.type)
-        return ir.equal(self.reduce(lambda total, x: ir.op(Op.FMA, x, zero, total), zero), 0)
+        total = zero = ir.const(0, self.type)
+        if self.is_looped:
+            return ir.equal(ir.contract(self.whole(), zero), 0)
+        for item in self:
+            total = ir.op(Op.FMA, item, zero, total)
+        return ir.equal(total, 0)
+
+
+_REDUCTIONS: dict[Any, Op] = {ir.Node.__add__: Op.ADD, ir.minimum: Op.MIN, ir.maximum: Op.MAX}
+
+
+def _array(items: ir.Node) -> Vector:
+    return Vector(items.count, items.type, lambda i: ir.gather(items, i))
+
+
+class Chain(Vector):
+    """Vectors one after another, none of which is copied. A part of it keeps their forms."""
+
+    def __init__(self, parts: Sequence[Vector], type: ir.Type) -> None:
+        self._parts = [part for part in parts if part.size]
+        self._edges = list(accumulate((part.size for part in self._parts), initial=0))
+        is_indexable = any(part.is_looped for part in parts)
+        super().__init__(self._edges[-1], type, self._at, is_indexable=is_indexable)
+
+    def _at(self, index: Index) -> ir.Node:
+        if isinstance(index, ir.Node):
+            return ir.gather(self.whole(), index)
+        k = bisect_right(self._edges, index := index % self.size) - 1
+        return self._parts[k][index - self._edges[k]]
+
+    def _part(self, first: int, stop: int) -> Vector:
+        numbers = range(bisect_right(self._edges, first) - 1, bisect_right(self._edges, stop - 1))
+        cuts = ((self._parts[k], self._edges[k]) for k in numbers if k < len(self._parts))
+        parts = [part[max(first - edge, 0) : stop - edge] for part, edge in cuts]
+        return parts[0] if len(parts) == 1 else Chain(parts, self.type)
+
+    def whole(self) -> ir.Node:
+        found = ([part.whole()] if part.is_looped else part for part in self._parts)
+        return ir.concatenate([piece for each in found for piece in each])
+
+    def pieces(self) -> list[ir.Node]:
+        if self.size <= ir.MOST_UNROLLED:
+            return list(self)
+        return [piece for part in self._parts for piece in part.pieces()]
+
+    def store(self, memory: ir.Memory, offset: Index = 0) -> None:
+        if self.is_looped and isinstance(offset, int):
+            super().store(memory, offset)
+            return
+        for part, edge in zip(self._parts, self._edges, strict=False):
+            part.store(memory, offset + edge)
 
 
 def offset_by(offset: Index, index: Index) -> Index:

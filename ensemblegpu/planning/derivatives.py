@@ -139,6 +139,5 @@ def _depends(function: ir.Function, cells: Sequence[Cell]) -> bool:
         _, pushed = directions.push(function, params, [[None] * len(params)] * len(cells))
         return [tangent for each in pushed for tangent in each]
 
-    return not all(
-        ir.is_const(x, 0) for x in ir.function("d", function.signature, tangents).results
-    )
+    found = map(ir.table_of, ir.function("d", function.signature, tangents).results)
+    return any(known is None or known.compact.any() for known in found)

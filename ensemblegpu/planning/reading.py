@@ -151,8 +151,8 @@ class Reading:
     def _as_state(self, traced: Any, role: str) -> Model:
         if traced.labels and (order := self.problem._order_of_result(role, traced.labels)):
             width = 2 if traced.is_complex else 1
-            picks = [width * i + part for i in order for part in range(width)]
-            ordered = Model(traced.function).mapped(lambda values: [values[i] for i in picks])
+            picks = np.add.outer(width * np.array(order), range(width)).ravel()
+            ordered = Model(traced.function).mapped(lambda values: values.taken(picks))
             traced = replace(traced, function=ordered.function)
         if traced.is_complex and not self.is_complex:
             raise ComplexResult(
@@ -161,8 +161,9 @@ class Reading:
             )
         if traced.is_complex == self.is_complex:
             return Model(traced.function)
-        zero = ir.const(0, self.real)
-        return Model(traced.function).mapped(lambda values: [x for v in values for x in (v, zero)])
+        return Model(traced.function).mapped(
+            lambda x: x.summed_at(2 * np.arange(x.size), 2 * x.size)
+        )
 
     def _number(self, function: Callable[..., Any], role: str) -> Any:
         traced = self._of_state(function, role, expect=1)
@@ -253,7 +254,7 @@ class Reading:
             )
         diffusion = self._as_state(traced, "diffusion")
         if self.is_complex:
-            diffusion = diffusion.mapped(lambda values: _real_noise(values, shape, self.real))
+            diffusion = diffusion.mapped(lambda values: _real_noise(values, shape))
             shape = (2 * n, shape[-1])
         check_noise(self.spec.method, diffusion, shape)
         stratonovich = problem.interpretation == "stratonovich"
@@ -282,10 +283,10 @@ def _example_rows(problem: Problem, row: int) -> dict[str, np.ndarray]:
     return rows
 
 
-def _real_noise(values: Vector, shape: tuple[int, ...], real: ir.Type) -> list[ir.Node]:
+def _real_noise(values: Vector, shape: tuple[int, ...]) -> Vector:
     """A complex diffusion as a real matrix: each state's two parts share its real noise."""
-    n, m, zero = shape[0], shape[-1], ir.const(0, real)
-    cells = [(i, part, j) for i in range(n) for part in range(2) for j in range(m)]
+    n, m = shape[0], shape[-1]
     if len(shape) == 2:
-        return [values[2 * (i * m + j) + part] for i, part, j in cells]
-    return [values[2 * i + part] if i == j else zero for i, part, j in cells]
+        return values.taken(np.arange(values.size).reshape(n, m, 2).transpose(0, 2, 1).ravel())
+    rows = np.arange(2 * n)
+    return values.summed_at(rows * m + rows // 2, 2 * n * m)

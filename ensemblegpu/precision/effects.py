@@ -42,10 +42,11 @@ class Points:
         wide, exact = WIDER[self.real], self.exact
 
         def restored(node: Node, x: Any) -> Any:
-            if exact and (node.op is Op.CONST or self._reads_floats(node)):
+            if exact and (node.op in ir.CONSTANTS or self._reads_floats(node)):
+                kind = Op.READ if node.op is Op.READ else Op.CONST
                 for rounded in np.unique(x).astype(float).tolist():
-                    if (node.op, rounded) in exact:
-                        x = np.where(x == rounded, wide(exact[node.op, rounded]), x)
+                    if (kind, rounded) in exact:
+                        x = np.where(x == rounded, wide(exact[kind, rounded]), x)
             return hold(node, x)
 
         return evaluate(self.function, self.operands, self.buffers, self.count, wide, restored)
@@ -93,7 +94,7 @@ class Harm:
             where = f" in {names.get(node.args[0].attr, 'an array')}"
         elif points.slack is not None and node is points.function.params[0]:
             where = ", the time,"
-        elif node.op is Op.CONST:
+        elif node.op in ir.CONSTANTS:
             where = ", a constant of the model,"
         elif node.origin and node.origin.file:
             where = f', computed in line {node.origin.line} of "{node.origin.file}",'

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +9,15 @@ import numpy as np
 
 from .. import ir
 from ..ir import Node, Op
+from ..ir.core import structure
+from ..ir.core.operations import evaluate_items
 
 # Where NumPy's long double is a double, nothing is found in float64.
 WIDER: dict[ir.Type, Any] = {ir.F32: np.float64, ir.F64: np.longdouble}
 # Each is a call of NumPy, so this keeps the check of a long loop to seconds.
 _MOST_OPERATIONS = 200_000
-_GIVEN = (Op.CONST, Op.READ, Op.PARAM)
+_ITEMS_AN_OPERATION = 2000
+_GIVEN = (Op.CONST, Op.TABLE, Op.READ, Op.PARAM)
 
 Hold = Callable[[Node, Any], Any]
 
@@ -85,22 +87,34 @@ def evaluate(
     wide: Any,
     hold: Hold,
 ) -> np.ndarray:
-    """A row of `count` points for each result, with NaN where the function fails.
+    """A row of `count` points for each item of the results, with NaN where the function fails.
 
     Args:
+        operands: A row, or one number, for each item of the parameters.
         hold: Gives what is kept of each float that is read or computed.
     """
     run = _Run(buffers, count, wide, hold)
-    held = [hold(p, np.asarray(x, wide)) for p, x in zip(function.params, operands, strict=True)]
+    held, first = [], 0
+    for param in function.params:
+        rows = operands[first : (first := first + param.count)]
+        given = (
+            np.stack(np.broadcast_arrays(*rows)).reshape(*param.shape, -1)
+            if param.shape
+            else rows[0]
+        )
+        held.append(hold(param, np.asarray(given, wide)))
     *values, failed = run.call(function, held, np.True_)
-    results = np.empty((len(values), count), wide)
-    for row, value in zip(results, values, strict=True):
-        row[:] = value
+    pairs = zip(values, function.results, strict=False)
+    each = [np.broadcast_to(x, (*result.shape, count)).reshape(-1, count) for x, result in pairs]
+    results = np.concatenate(each, dtype=wide)
     return np.where(failed, np.nan, results)
 
 
 class _Run:
-    """Both arms of a branch run, each under a mask, as in the lanes of the CPU."""
+    """Both arms of a branch run, each under a mask, as in the lanes of the CPU.
+
+    The points are the last axis of each value.
+    """
 
     def __init__(self, buffers: Mapping[str, Buffer], count: int, wide: Any, hold: Hold) -> None:
         self._buffers, self._wide, self._hold = buffers, wide, hold
@@ -119,12 +133,16 @@ class _Run:
             raise TooLong
         for node in block if mask.any() else ():
             value = self._execute(node, [self._value(arg) for arg in node.args], mask)
-            is_new = node.type.is_float and node.op in ir.PURE
+            self._operations += node.count * len(self._points) // _ITEMS_AN_OPERATION
+            is_new = node.type.is_float and (node.op in ir.PURE or node.op in ir.STRUCTURAL)
             self._values[node] = self._hold(node, value) if is_new else value
 
     def _value(self, node: Node) -> Any:
         if node not in self._values:
-            if node.op is not Op.CONST:
+            if node.op is Op.TABLE:
+                values = node.attr.values.astype(self._dtype(node))[..., None]
+                self._values[node] = self._hold(node, values) if node.type.is_float else values
+            elif node.op is not Op.CONST:
                 self._values[node] = self._buffers[node.attr]
             elif node.type.is_float:
                 self._values[node] = self._hold(node, self._wide(node.attr))
@@ -138,28 +156,16 @@ class _Run:
                 values, rows = args[0]
                 found = values[rows, np.clip(args[1], 0, values.shape[1] - 1)]
                 return found.astype(self._dtype(node))
-            case Op.SELECT:
-                return np.where(*args)
-            case Op.MIN | Op.MAX:
-                a, b = args
-                return np.where(a < b if node.op is Op.MIN else a > b, a, b)
-            case Op.FMA:
-                return args[0] * args[1] + args[2]
-            case Op.CAST:
-                return args[0].astype(self._dtype(node))
             case Op.BITCAST:
                 (source,) = node.args
                 if source.op is Op.BITCAST and source.args[0].type is node.type:
                     return self._value(source.args[0])
                 bits = np.asarray(args[0], source.type.dtype).view(node.type.dtype)
                 return bits.astype(self._dtype(node))
-            case Op.ERF | Op.ERFC | Op.MULHI:
-                each = np.vectorize(ir.OPERATIONS[node.op].evaluate, [self._dtype(node)])
-                return each(*args)
-            case name if name in _ON_ARRAYS:
-                return _ON_ARRAYS[name](*args)
             case name if name in ir.OPERATIONS:
-                return ir.OPERATIONS[name].evaluate(*args)
+                return evaluate_items(name, self._dtype(node), args)
+            case name if name in ir.STRUCTURAL:
+                return structure.evaluate(node, args, self._points.shape)
         return self._statement(node, args, mask)
 
     def _statement(self, node: Node, args: list[Any], mask: Any) -> Any:
@@ -198,15 +204,3 @@ class _Run:
 
     def _dtype(self, node: Node) -> Any:
         return self._wide if node.type.is_float else node.type.dtype
-
-
-# The table of operations has these for one number at a time.
-_ON_ARRAYS: dict[Op, np.ufunc] = {
-    Op[name.upper()]: getattr(np, re.sub("^a", "arc", name))
-    for names in (
-        "sin cos tan sinh cosh tanh sqrt cbrt",
-        "asin acos atan asinh acosh atanh",
-        "exp exp2 expm1 log log2 log10 log1p",
-    )
-    for name in names.split()
-}

@@ -156,7 +156,7 @@ class _Solved:
         self._start = _start(model.spec)
         self._functions = list(_functions(model.spec))
         nodes = [list(ir.walk(function.body)) for _, _, function in self._functions]
-        largest = max(sum(getattr(node, "size", 1) for node in each) for each in nodes)
+        largest = max(sum(getattr(node, "size", node.count) for node in each) for each in nodes)
         self._most_points = max(_MOST_VALUES // (largest + 8 * model.spec.states), 16)
         self._constants = [
             x.attr for each in nodes for n in each for x in n.args if x.op is Op.CONST
@@ -305,12 +305,14 @@ def _masses(spec: Spec) -> Any:
 def _start(spec: Spec) -> ir.Function:
     def body() -> list[ir.Node]:
         if spec.initial is None:
-            y0 = [*map(ir.buffer("y0", spec.real).__getitem__, range(spec.states)), ir.FALSE]
+            y0, failed = ir.buffer("y0", spec.real)[ir.positions(spec.states)], ir.FALSE
         else:
-            y0 = ir.inline(spec.initial.function)
+            *pieces, failed = ir.inline(spec.initial.function)
+            y0 = ir.concatenate(pieces)
         for i in spec.swept_states:
-            y0[i] = ir.buffer(f"y0_{i}", spec.real)[0]
-        return y0
+            is_own = ir.equal(ir.positions(spec.states), i)
+            y0 = ir.select(is_own, ir.buffer(f"y0_{i}", spec.real)[0], y0)
+        return [ir.broadcast_to(y0, (spec.states,)), failed]
 
     return ir.function("y0", [], body)
 

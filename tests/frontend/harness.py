@@ -27,7 +27,7 @@ class Model:
     def __call__(self, t, y, rows=None):
         """The values, or None where the model fails."""
         operands = [t, *np.array(y, self.dtype).view(float)]
-        *values, failed = ir.interpret(self.traced.function, operands, self.buffers(rows))
+        *values, failed = ir.interpret_items(self.traced.function, operands, self.buffers(rows))
         values = np.array(values, float)
         values = values.view(complex) if self.traced.is_complex else values
         return None if failed else values.reshape(self.traced.shape)

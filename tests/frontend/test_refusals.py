@@ -97,7 +97,7 @@ def defines_a_class(t, y):
         (lambda t, y: y[y > 0] + y[y < 1], "np.where"),
         (lambda t, y: y[2], "IndexError"),
         (lambda t, y: undefined * y, "NameError"),  # noqa: F821
-        (lambda t, y: np.sin(y[:, None] * np.ones(10**6)).ravel(), "too large"),
+        (lambda t, y: np.sin(y[0] * np.ones((10**4, 1)) * np.arange(10**4)), "too large"),
         (counts_calls, "memory"),
         (looks_back, "memory"),
         (filters, "memory"),

@@ -98,6 +98,7 @@ def test_every_field_of_a_node_but_its_origin_is_in_the_fingerprint():
         "type": ir.F32,
         "args": (ir.const(1, ir.F64),) * 2,
         "attr": 1,
+        "shape": (2,),
         "blocks": ([ir.Node(Op.ARRAY, ir.F64)],),
         "continuity": Continuity.UNKNOWN,
     }

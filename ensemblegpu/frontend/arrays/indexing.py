@@ -11,11 +11,12 @@ import numpy as np
 
 from ... import ir
 from ...ir import Op
-from ..values.constants import concrete, plain, sources, specialised
+from ..values.constants import specialised
 from ..values.conversions import stored, tagged
 from ..values.dtypes import Held, IntegerWhere, kind_held
+from ..values.numbering import Numbered, from_whole, holding, is_long, numbering, numbers_of
 from ..values.scalars import choose, where
-from ..values.storage import Stored, as_view, input_scalar, live, writable
+from ..values.storage import OWNERS, Stored, as_view, input_scalar, live, writable
 from ..values.symbolic import (
     BOOL,
     COMPLEX,
@@ -24,22 +25,25 @@ from ..values.symbolic import (
     Array,
     Masked,
     Scalar,
+    boolean,
     held_as,
     kind_of,
     number_kind,
     real_node,
 )
 from ..values.trace import conjunction, current, refuse
-from .deferred import is_pending, with_new_axes
+from .claims import Use, claim_on, item_of_claimed, write_claimed
+from .keys import Picks, known_key
 from .making import (
     MASK_REMEDY,
     asarray,
     astype,
     conditions_of,
+    elementwise,
     from_elements,
     is_window,
     pack,
-    selection,
+    spreading_cells,
     unwrap,
 )
 from .memory import Layout
@@ -48,86 +52,8 @@ from .memory import Layout
 _MOST_SELECTED = 8
 
 
-def checked_index(index: Any, length: int) -> ir.Node:
-    """An index as an integer that is in range on every path. A bad one fails the member."""
-    trace, node = current(), real_node(index)
-    counter = trace.counters.get(node)
-    if counter is not None and counter[1] >= 0 and counter[2] < length:
-        return counter[0]
-    if node.op is Op.READ and kind_of(index) is REAL:
-        trace.inputs.can_fix(sources([node]) or set(), "an index")
-    valid = (node >= -length) & (node < length)
-    if kind_of(index) is REAL:
-        valid = valid & ir.equal(node, ir.op(Op.TRUNC, node))
-    trace.fail(~valid, IndexError)
-    if not length:
-        raise IndexError("an empty sequence is indexed")
-    whole = ir.cast(ir.clamp(node, -length, length), ir.I32)
-    return ir.clamp(ir.select(whole < 0, whole + length, whole), 0, length - 1)
-
-
-def _known_key(key: Any) -> tuple[bool, Any]:
-    """A key with as much of it known as can be, and whether that is all."""
-    if type(key) is int or type(key) is str:
-        return True, key
-    parts, all_known = [], True
-    for part in key if type(key) is tuple else (key,):
-        if type(part) is slice:
-            part = concrete(part, "the bound of a slice")
-        elif type(part) is not int and part is not None and part is not Ellipsis:
-            known, value = plain(part)
-            if not known:
-                part = selection(part)
-                if isinstance(part, Array) and part.kind is INT and not current().loops:
-                    known, value = specialised(unwrap(part))
-            part = value if known else part
-            all_known &= known
-        parts.append(part)
-    return all_known, tuple(parts)
-
-
 def _is_mask(part: Any) -> bool:
     return isinstance(part, Array) and part.kind is BOOL
-
-
-def _axes_taken(part: Any) -> int:
-    if part is None or part is Ellipsis:
-        return 0
-    is_mask = not isinstance(part, Array | Masked | slice) and np.asarray(part).dtype == bool
-    return np.ndim(part) if is_mask else 1
-
-
-class _Plan:
-    """For each element that a key with computed indices picks, its index along every axis."""
-
-    def __init__(self, shape: tuple[int, ...], key: tuple[Any, ...]) -> None:
-        spare = len(shape) - sum(map(_axes_taken, key))
-        if spare < 0:
-            raise IndexError(f"too many indices for an array of shape {shape}")
-        lengths, stand_in = list(shape), list(key)
-        computed: dict[int, list[ir.Node]] = {}
-        axis = 0
-        for i, part in enumerate(key):
-            if isinstance(part, Array):
-                if part.kind is BOOL:
-                    refuse("a computed mask is combined with other indices", MASK_REMEDY)
-                computed[axis] = [checked_index(x, shape[axis]) for x in part.items.flat]
-                lengths[axis], stand_in[i] = part.size, np.arange(part.size).reshape(part.shape)
-            axis += spare if part is Ellipsis else _axes_taken(part)
-        picked = [
-            np.broadcast_to(along, lengths)[tuple(stand_in)]
-            for along in np.indices(lengths, sparse=True)
-        ]
-        self.shape = picked[0].shape
-        current().spend(1, math.prod(self.shape))
-        columns = [
-            [computed[axis][i] for i in np.ravel(along)]
-            if axis in computed
-            else np.ravel(along).tolist()
-            for axis, along in enumerate(picked)
-        ]
-        self.indices = list(zip(*columns, strict=True))
-        self.candidates = math.prod(shape[axis] for axis in computed)
 
 
 def _alternatives(shape: Sequence[int], index: Sequence[Any]) -> list[tuple[ir.Node, Any]]:
@@ -144,8 +70,19 @@ def _alternatives(shape: Sequence[int], index: Sequence[Any]) -> list[tuple[ir.N
 
 
 def _gather(array: Any, key: tuple[Any, ...]) -> Any:
-    plan = _Plan(array.shape, key)
+    plan = Picks(array.shape, key)
     kind, held = kind_of(array), held_as(array)
+    if is_long(math.prod(plan.shape)):
+        found = Layout.scalar(Layout(array).load(plan.whole_indices()), kind)
+        result: Array = from_whole(tagged(found, held), plan.shape)
+    else:
+        result = from_elements((tagged(x, held) for x in _picked(array, plan)), plan.shape, held)
+    if result.ndim and not any(np.ndim(part) for part in key if not isinstance(part, slice)):
+        as_view(result, array)
+    return unwrap(result)
+
+
+def _picked(array: Any, plan: Picks) -> list[Any]:
     if plan.candidates <= _MOST_SELECTED and array.size <= 8 * _MOST_SELECTED:
         items, elements = asarray(array).items, []
         for index in plan.indices:
@@ -154,13 +91,9 @@ def _gather(array: Any, key: tuple[Any, ...]) -> Any:
             for condition, place in reversed(others):
                 element = choose(condition, items[place], element)
             elements.append(element)
-    else:
-        layout = Layout(array)
-        elements = [Layout.scalar(layout.load(index), kind) for index in plan.indices]
-    result = from_elements((tagged(x, held) for x in elements), plan.shape, held)
-    if result.ndim and not any(np.ndim(part) for part in key if not isinstance(part, slice)):
-        as_view(result, array)
-    return unwrap(result)
+        return elements
+    layout = Layout(array)
+    return [Layout.scalar(layout.load(index), kind_of(array)) for index in plan.indices]
 
 
 def _rows(array: Any, mask: Array) -> Array:
@@ -168,10 +101,10 @@ def _rows(array: Any, mask: Array) -> Array:
     array = asarray(array)
     if array.shape[: mask.ndim] != mask.shape:
         raise IndexError(f"a mask of shape {mask.shape} indexes an array of shape {array.shape}")
-    return Array(array.items.reshape(mask.size, *array.shape[mask.ndim :]).copy(), array.kind)
+    return holding(array.cells.reshape(mask.size, *array.shape[mask.ndim :]).copy(), array.kind)
 
 
-def _masked_positions(key: tuple[Any, ...]) -> tuple[Any, tuple[ir.Node, ...]]:
+def _masked_positions(key: tuple[Any, ...]) -> tuple[Any, Sequence[ir.Node]]:
     """Indices such as `np.nonzero` gives, as arrays of fixed length and their common mask."""
     masks = {part.mask for part in key if type(part) is Masked}
     if len(masks) > 1 or not all(type(part) is Masked and part.array.kind is INT for part in key):
@@ -253,7 +186,9 @@ def get_item(array: Any, key: Any) -> Any:
     """`array[key]`, for an `Array` or a constant array."""
     if _is_computed_slice(key):
         return _between(array, key)
-    known, key = _known_key(key)
+    known, key = known_key(key)
+    if (claim := claim_on(array)) and not (known and isinstance(array.layout[key], np.ndarray)):
+        return item_of_claimed(claim, array, key)
     if not known:
         leading = _without_full_slices(key)
         if len(leading) == 1 and _is_mask(leading[0]):
@@ -264,11 +199,6 @@ def get_item(array: Any, key: Any) -> Any:
         return _gather(array, key)
     if isinstance(array, np.ndarray):
         return array[key]
-    if (
-        is_pending(array)
-        and (wider := with_new_axes(array, key if type(key) is tuple else (key,))) is not None
-    ):
-        return wider
     if type(array) is Stored:
         parts = key if type(key) is tuple else (key,)
         if all(isinstance(p, int | np.integer | slice | type(None) | type(...)) for p in parts):
@@ -278,48 +208,72 @@ def get_item(array: Any, key: Any) -> Any:
             if view.ndim or has_ellipsis:
                 return view
             return input_scalar(view.buffer, view.offset, view.kind)
-    picked = array.items[key]
-    return Array(picked, array.kind) if type(picked) is np.ndarray else picked
+    is_fancy = (
+        any(isinstance(part, np.ndarray | list) for part in key) if type(key) is tuple else False
+    )
+    cells = spreading_cells(array, np.size(array.layout[key])) if is_fancy else array.cells
+    picked = cells[key]
+    if type(picked) is np.ndarray:
+        return holding(picked, array.kind)
+    return picked if cells.dtype == object else numbering().element(picked)
 
 
-def _fitted(value: Any, held: Held, shape: tuple[int, ...]) -> np.ndarray:
-    """The elements to store, as NumPy casts and broadcasts them."""
+def _fitted(value: Any, held: Held, shape: tuple[int, ...], dtype: Any = object) -> np.ndarray:
+    """The elements or the serial numbers to store, as NumPy casts and broadcasts them."""
     array = asarray(value)
     if array.kind is COMPLEX and kind_held(held) in (INT, REAL):
         refuse(
             "a complex value is stored in a real array, which would drop its imaginary part",
             "Make the array with `dtype=complex`, and `y0` too if the state is complex",
         )
-    fitted = np.empty(shape, object)
+    fitted = np.empty(shape, dtype)
     if isinstance(held, IntegerWhere):
-        array = from_elements((stored(x, held) for x in array.items.flat), array.shape, held)
-    fitted[...] = astype(array, held).items
+        array = asarray(elementwise(lambda x: stored(x, held), array, kind=held))
+    array = astype(array, held)
+    fitted[...] = array.items if fitted.dtype == object else numbers_of(array)
     return fitted
 
 
 def set_item(array: Any, key: Any, value: Any) -> None:
-    known, key = _known_key(_positions(array.shape[0], key) if _is_computed_slice(key) else key)
+    known, key = known_key(_positions(array.shape[0], key) if _is_computed_slice(key) else key)
     value = live(value)
-    if type(value) is Array and not value.items.flags.writeable:
-        value = Array(value.items.copy(), value.kind)
+    if type(value) in OWNERS and not value.cells.flags.writeable:
+        value = holding(value.cells.copy(), value.kind)
+    if write_claimed(Use.WRITE, array, key, value):
+        return
     if not known:
         _scatter(array, key, value)
         return
     target = writable(array)
-    kind, held = number_kind(value), target.held
+    kind, held, cells = number_kind(value), target.held, target.cells
     if kind is not None and kind <= target.kind:
-        target.items[key] = stored(value, held)
+        value = stored(value, held)
+        cells[key] = value if cells.dtype == object else numbering().number(value)
         return
-    place = target.items[key]
-    if type(place) is np.ndarray:
-        target.items[key] = _fitted(value, held, place.shape)
-    else:
-        target.items[key] = _fitted(value, held, ())[()]
+    place = cells[key]
+    shape = place.shape if type(place) is np.ndarray else ()
+    fitted = _fitted(value, held, shape, cells.dtype)
+    cells[key] = fitted if type(place) is np.ndarray else fitted[()]
+
+
+def _write_where(array: Any, mask: Array, value: Any) -> None:
+    """`array[mask] = value`, for a long array."""
+    rows, held = _rows(array, mask), held_as(array)
+    if type(value) is Masked and value.mask == conditions_of(mask):
+        value = value.array
+    elif asarray(value).size > 1 and asarray(value).ndim >= rows.ndim:
+        refuse("an array of fixed length is assigned through a computed mask", MASK_REMEDY)
+    new = Numbered(_fitted(value, held, rows.shape, int).reshape(array.shape), kind_held(held))
+    flags = get_item(mask, (..., *[None] * (array.ndim - mask.ndim)))
+    set_item(array, ..., elementwise(where, flags, new, array, kind=held))
 
 
 def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
     leading, mask = _without_full_slices(key), None
     if len(leading) == 1 and _is_mask(leading[0]):
+        if is_long(array.size):
+            _write_where(array, leading[0], value)
+            return
         mask = conditions_of(leading[0])
         _rows(array, leading[0])
         shape = leading[0].shape
@@ -329,8 +283,8 @@ def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
         fits = type(value) is Masked and value.mask == mask
         if is_window(leading[0]) and not fits and asarray(value).size > 1:
             key, mask = (asarray(leading[0]),), None
-    key = _known_key(key)[1]
-    plan = _Plan(array.shape, key)
+    key = known_key(key)[1]
+    plan = Picks(array.shape, key)
     if mask is not None:
         if type(value) is Masked and value.mask == mask:
             value = value.array
@@ -339,8 +293,27 @@ def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
     held = held_as(array)
     values = _fitted(value, held, plan.shape)
     per_row = values.size // max(len(mask or ()), 1)
-    items = writable(array).items
+    target = writable(array)
+    if type(target) is Numbered:
+        _write_at(target, plan, values, mask)
+        return
+    items = target.items
     for i, (index, new) in enumerate(zip(plan.indices, values.flat, strict=True)):
         chosen = ir.TRUE if mask is None else mask[i // per_row]
         for condition, place in _alternatives(array.shape, index):
             items[place] = tagged(where(chosen & condition, new, items[place]), held)
+
+
+def _write_at(
+    target: Numbered, plan: Picks, values: np.ndarray, mask: Sequence[ir.Node] | None
+) -> None:
+    """Each value goes to whichever of its possible places its computed indices choose."""
+    per_row = values.size // max(len(mask or ()), 1)
+    for i, (index, new) in enumerate(zip(plan.indices, values.flat, strict=True)):
+        chosen = boolean(ir.TRUE if mask is None else mask[i // per_row], True)
+        place = tuple(slice(None) if isinstance(k, ir.Node) else k for k in index)
+        old = Numbered(target.cells[(*place, ...)], target.kind)
+        computed = [ir.cast(k, current().real) for k in index if isinstance(k, ir.Node)]
+        for k, along in zip(computed, np.indices(old.shape, sparse=True), strict=True):
+            chosen = elementwise(lambda on, own, k=k: on & (own == Scalar(k)), chosen, along * 1.0)
+        old.cells[...] = numbers_of(asarray(elementwise(where, chosen, new, old, kind=target.held)))

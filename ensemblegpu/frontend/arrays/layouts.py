@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..values.storage import Stored, ordered_as, root_of, view_through
+from ..values.numbering import holding
+from ..values.storage import OWNERS, Stored, ordered_as, root_of, view_through
 from ..values.symbolic import Array, Scalar, Symbolic, dtype_of, number_kind
 
 
@@ -19,7 +20,7 @@ class _Unknown(Exception):
 
 
 def _made_up(value: Any, made: list[tuple[np.ndarray, Array]]) -> Any:
-    if type(value) in (Array, Stored):
+    if type(value) in (*OWNERS, Stored):
         numbers = np.ones_like(value.layout, dtype_of(value))
         if value.ndim > 1 and value.shape[-1] == value.shape[-2]:
             # Positive definite, so that it can be inverted or factorised.
@@ -43,7 +44,7 @@ def _is_matrix(value: Any) -> bool:
 
 def laid_out(result: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     parts = result if type(result) is tuple else (result,)
-    if Array not in map(type, parts) or not any(map(_is_matrix, (*parts, *args))):
+    if not any(type(x) in OWNERS for x in parts) or not any(map(_is_matrix, (*parts, *args))):
         return result
     made: list[tuple[np.ndarray, Array]] = []
     try:
@@ -60,9 +61,13 @@ def laid_out(result: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str
 
 
 def _like(result: Any, real: Any, made: list[tuple[np.ndarray, Array]]) -> Any:
-    if type(result) is not Array or number_kind(real) is not None or np.shape(real) != result.shape:
+    if (
+        type(result) not in OWNERS
+        or number_kind(real) is not None
+        or np.shape(real) != result.shape
+    ):
         return result
-    real, items = np.asarray(real), result.items
+    real, items = np.asarray(real), result.cells
     if not items.flags.writeable or any(root_of(items) is root_of(x.layout) for _, x in made):
         return result
     for numbers, source in made:
@@ -70,4 +75,4 @@ def _like(result: Any, real: Any, made: list[tuple[np.ndarray, Array]]) -> Any:
             return view_through(real, numbers, source)
     if real.flags.c_contiguous and items.flags.c_contiguous:
         return result
-    return Array(ordered_as(items.copy(), real), result.kind)
+    return holding(ordered_as(items.copy(), real), result.kind)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,16 +10,31 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ..values.constants import plain
 from ..values.conversions import convert
-from ..values.dtypes import Held, kind_held, promoted
+from ..values.dtypes import Held, IntegerWhere, Narrow, kind_held, promoted, to_dtype
 from ..values.failing import give_up
+from ..values.numbering import (
+    Flags,
+    Numbered,
+    from_whole,
+    holding,
+    is_long,
+    numbering,
+    numbers_of,
+    whole,
+)
 from ..values.paths import first_of, presence, require_options
 from ..values.registry import implements
-from ..values.storage import boxed, live, ordered_as
+from ..values.sources import constant
+from ..values.storage import OWNERS, Stored, boxed, live, ordered_as
 from ..values.symbolic import (
     BOOL,
+    DTYPE_KINDS,
+    REAL,
     Array,
     Choice,
+    Kind,
     Masked,
     Maybe,
     Scalar,
@@ -28,9 +44,15 @@ from ..values.symbolic import (
     kind_of,
     number_kind,
 )
-from ..values.trace import current, refuse, require_no_unit
+from ..values.trace import current, refuse, require_no_unit, require_room
+from .lanes import across_lanes, more_lanes
 
 MASK_REMEDY = "Use `np.where(mask, a, b)`, which keeps the length fixed"
+# A constant is sparse if no more than this share of it is not zero. Each of those then costs about
+# as much as the inverse of this many would in a dense product.
+SPARSE_SHARE = 0.25
+# This many elements of a long array are computed one by one.
+_FEW = 16
 
 
 class Flat(Array):
@@ -45,6 +67,10 @@ class Flat(Array):
     @property
     def items(self) -> np.ndarray:
         return asarray(self.base).items.ravel()
+
+    @property
+    def cells(self) -> np.ndarray:
+        return asarray(self.base).cells.ravel()
 
     @property
     def held(self) -> Held:
@@ -65,6 +91,12 @@ def from_elements(
 def astype(array: Array, held: Held) -> Array:
     if array.held == held:
         return array
+    if type(array) is Numbered or is_long(array.size):
+        is_known, values = plain(array)
+        if is_known and isinstance(held, Kind | Narrow) and array.kind <= kind_held(held):
+            return boxed(values.astype(to_dtype(held)))
+        if not is_known and array.ndim:
+            return elementwise(lambda x: convert(x, held), array, kind=held)
     items = array.items
     converted = from_elements(items.flat, array.shape, held)
     return Array(ordered_as(converted.items, items), converted.kind)
@@ -125,17 +157,30 @@ def _nested(rows: Sequence[Any]) -> Array:
         shapes = ", ".join(dict.fromkeys(str(part.shape) for part in parts))
         raise ValueError(f"the items of a sequence have different shapes: {shapes}")
     held = promoted(part.held for part in parts)
-    return (
-        Array(np.array([astype(part, held).items for part in parts], object), kind_held(held))
-        if (parts[0].ndim)
-        else from_elements(map(unwrap, parts), (len(parts),))
-    )
+    if not parts[0].ndim:
+        return from_elements(map(unwrap, parts), (len(parts),))
+    cells = common_cells([astype(part, held) for part in parts])
+    return holding(np.array(cells, cells[0].dtype), kind_held(held))
+
+
+def common_cells(arrays: Sequence[Array]) -> list[np.ndarray]:
+    """Those of arrays that are to be joined: serial numbers if that is long, and any has those."""
+    cells = [array.cells for array in arrays]
+    if all(each.dtype == object for each in cells):
+        return cells
+    pairs = zip(cells, arrays, strict=True)
+    return [numbers_of(holding(each, array.kind)) for each, array in pairs]
+
+
+def spreading_cells(array: Array, size: int) -> np.ndarray:
+    """Those of an array whose elements are to be repeated, to make one of this size."""
+    return numbers_of(array) if size > array.size and is_long(size) else array.cells
 
 
 def pack(x: Any) -> Any:
     """A new array of nested sequences of numbers, or the number itself."""
     array = asarray(x)
-    return unwrap(Array(array.items.copy(), array.kind))
+    return unwrap(holding(array.cells.copy(), array.kind))
 
 
 def collapse(choice: Choice) -> Array:
@@ -148,6 +193,12 @@ def collapse(choice: Choice) -> Array:
             "Give it the same shape on every branch",
         )
     conditions = [condition for condition, _ in arrays]
+    if is_long(arrays[0][1].size):
+        return elementwise(
+            lambda *column: first_of(zip(conditions, column, strict=True)),
+            *(array for _, array in arrays),
+            kind=promoted(array.held for _, array in arrays),
+        )
     columns = zip(*(array.items.flat for _, array in arrays), strict=True)
     merged = (first_of(zip(conditions, column, strict=True)) for column in columns)
     return from_elements(merged, arrays[0][1].shape)
@@ -177,23 +228,71 @@ def selection(x: Any) -> Array | Masked:
     return asarray(x)
 
 
+def operand(x: Any) -> Any:
+    """An array or a selection, left as NumPy's own if it is a constant, which may be large."""
+    x = live(x)
+    is_numeric = type(x) is np.ndarray and x.dtype.kind in DTYPE_KINDS
+    return x if is_numeric else selection(x)
+
+
+def whole_of(x: Any) -> Any:
+    """The value that stands for all the elements of an `operand`."""
+    if isinstance(x, np.ndarray):
+        return constant(x)
+    return x.source.at(ir.Table.range(x.shape)) if type(x) is Stored else whole(x)
+
+
 def elementwise(function: Callable[..., Any], *operands: Any, kind: Held | None = None) -> Any:
     """Broadcast a function of numbers, which it gets as NumPy's scalars or as `Scalar`s."""
     if None not in map(number_kind, operands):
-        result = function(*(convert(x, held_as(x)) for x in operands))
+        numbers = [convert(x, held_as(x)) for x in operands]
+        result = across_lanes(function, numbers) if current().lanes else function(*numbers)
         return convert(result, held_as(result) if kind is None else kind)
-    arrays = [selection(x) for x in operands]
+    arrays = [operand(x) for x in operands]
     masks = {x.mask for x in arrays if isinstance(x, Masked)}
     if masks:
-        return _masked_elementwise(function, arrays, masks, kind)
-    items = [x.items for x in arrays]
-    shape = np.broadcast_shapes(*(x.shape for x in items))
+        return _masked_elementwise(function, list(map(selection, arrays)), masks, kind)
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    if _is_better_whole(arrays, math.prod(shape)):
+        with contextlib.suppress(ir.NotANumber):
+            return _on_wholes(function, arrays, shape, kind)
     current().spend(1, math.prod(shape))
+    arrays = list(map(asarray, arrays))
+    items = [x.items for x in arrays]
     columns = [x.flat if x.shape == shape else np.broadcast_to(x, shape).flat for x in items]
     if kind is None and 0 in shape:
         kind = held_as(function(*(convert(1, x.held) for x in arrays)))
-    result = from_elements(map(function, *columns), shape, kind)
+    found: Iterable[Any] = map(function, *columns)
+    if current().lanes:
+        found = (across_lanes(function, numbers) for numbers in zip(*columns, strict=True))
+    result = from_elements(found, shape, kind)
     return unwrap(Array(ordered_as(result.items, *items), result.kind))
+
+
+def _is_better_whole(arrays: Sequence[Any], size: int) -> bool:
+    """Not if the elements have been computed one by one already, or are few."""
+    if size <= _FEW or not current().keeps_arrays:
+        return False
+    if not is_long(size) and Numbered not in map(type, arrays):
+        return False
+    full = [x for x in arrays if type(x) in OWNERS and x.size == size and not plain(x)[0]]
+    return not full or not all(numbering().is_unrolled(numbers_of(x)) for x in full)
+
+
+def _on_wholes(
+    function: Callable[..., Any], arrays: Sequence[Any], shape: tuple[int, ...], kind: Held | None
+) -> Array:
+    require_room(math.prod(shape))
+    values = [whole_of(x) if x.ndim else unwrap(asarray(x)) for x in arrays]
+    with more_lanes(shape):
+        result = across_lanes(function, values)
+        held = held_as(result) if kind is None else kind
+        if isinstance(held, IntegerWhere) and held.condition.shape:
+            held = REAL
+        result = convert(result, held)
+    array = from_whole(result, shape)
+    layouts = (x if isinstance(x, np.ndarray) else x.layout for x in arrays)
+    return Numbered(ordered_as(array.cells, *layouts), array.kind)
 
 
 def _masked_elementwise(
@@ -210,6 +309,8 @@ def _masked_elementwise(
     return Masked(elementwise(function, *rows, kind=kind), masks.pop())
 
 
-def conditions_of(mask: Array) -> tuple[ir.Node, ...]:
+def conditions_of(mask: Array) -> Sequence[ir.Node]:
+    if is_long(mask.size):
+        return Flags(astype(mask, BOOL))
     flags = astype(mask, BOOL).items.flat
     return tuple(x.node if type(x) is Scalar else ir.const(x, ir.BOOL) for x in flags)

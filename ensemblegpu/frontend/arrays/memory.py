@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 
 from ... import ir
 from ...ir import Op
-from ..values.constants import plain
-from ..values.storage import Stored, live
-from ..values.symbolic import BOOL, COMPLEX, Array, Kind, Scalar, kind_of, real_node
+from ..values.constants import nodes_in, plain
+from ..values.numbering import Numbered, is_long, whole, whole_nodes
+from ..values.sources import lanes_of
+from ..values.storage import OWNERS, Stored, live
+from ..values.symbolic import BOOL, COMPLEX, INT, Kind, Scalar, kind_of, real_node
 from ..values.trace import current
-from .making import asarray
+from .making import asarray, astype
 
 
 def memory_of(x: Any) -> ir.Memory:
@@ -24,6 +27,10 @@ def memory_of(x: Any) -> ir.Memory:
     is_constant, numbers = (True, x) if isinstance(x, np.ndarray) else plain(x)
     if is_constant and np.asarray(numbers).dtype.kind in "biuf":
         return trace.data(np.asarray(numbers))
+    if type(x) is Numbered and not trace.lanes:
+        memory = ir.array(trace.real, x.size)
+        memory[ir.positions(x.shape)] = real_node(whole(x))
+        return memory
     return spill([real_node(item) for item in asarray(x).items.flat])
 
 
@@ -45,6 +52,8 @@ def spill(nodes: Sequence[ir.Node]) -> ir.Memory:
     open_blocks = [builder.block, *(outer for outer, _ in trace.loops)]
     if key in trace.spills and any(trace.spills[key][1] is block for block in open_blocks):
         return trace.spills[key][0]
+    if any(node.shape for node in nodes):
+        raise ir.NotANumber("memory cannot hold a value for each lane")
     memory = _whole_buffer(nodes)
     if memory is not None:
         return memory
@@ -61,14 +70,42 @@ def spill(nodes: Sequence[ir.Node]) -> ir.Memory:
     return memory
 
 
-class Layout:
-    """Where the elements of an array are in memory."""
+def _has_lanes(array: Any) -> bool:
+    return bool(current().lanes) and any(node.shape for node in nodes_in(array))
 
-    def __init__(self, array: Array | np.ndarray) -> None:
-        self.offset, self.imaginary = 0, None
+
+class _Gathering:
+    """An array of the IR, indexed as memory is. Each lane reads its own elements."""
+
+    def __init__(self, node: ir.Node) -> None:
+        self._node, self._lanes = node, lanes_of(node)
+
+    def __getitem__(self, position: Any) -> ir.Node:
+        if (count := math.prod(self._lanes)) > 1:
+            position = position * count + ir.positions(self._lanes)
+        return ir.gather(self._node, position)
+
+
+class Layout:
+    """Where the elements of an array are: in memory, or in arrays of the IR."""
+
+    def __init__(self, array: Any) -> None:
+        self.offset = 0
+        self.memory: Any
+        self.imaginary: tuple[Any, int] | None = None
         self.strides = [int(np.prod(array.shape[axis + 1 :])) for axis in range(array.ndim)]
         is_complex = kind_of(array) is COMPLEX
-        if type(array) is Stored:
+        if type(array) is Numbered and (known := plain(array))[0]:
+            array = known[1]
+        is_known = isinstance(array, np.ndarray) and array.dtype.kind in "biu"
+        if is_known and current().passes:  # They may be indices, which must stay known.
+            array = asarray(array)
+        if type(array) in OWNERS and (is_long(array.size) or is_known or _has_lanes(array)):
+            self.memory, *imaginary = map(
+                _Gathering, whole_nodes(astype(array, max(array.kind, INT)))
+            )
+            self.imaginary = (imaginary[0], 0) if imaginary else None
+        elif type(array) is Stored:
             self.memory = ir.buffer(array.buffer, current().real)
             self.offset, self.strides = array.offset, array.strides
             self.imaginary = (self.memory, 1) if is_complex else None

@@ -14,8 +14,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ... import ir
-from ..arrays.making import asarray, collapsed, from_elements
+from ..arrays.making import asarray, astype, collapsed, from_elements
 from ..values.dtypes import Held, IntegerWhere, Narrow, Unsure, either, kind_held
+from ..values.numbering import from_whole, is_long, whole_nodes
 from ..values.paths import first_of, maybe, presence, same
 from ..values.scalars import where_integer
 from ..values.storage import born, live
@@ -180,6 +181,10 @@ def _refuse_change(value: Any) -> NoReturn:
     )
 
 
+def _is_whole(form: Any) -> bool:
+    return type(form) is Grid and is_long(math.prod(form.shape)) and not form.element.mixed
+
+
 def nodes_of(form: Any, value: Any) -> Iterator[ir.Node]:
     if type(form) is Optional:
         exists, value = _split(_flattened(value), form.absent)
@@ -193,6 +198,9 @@ def nodes_of(form: Any, value: Any) -> Iterator[ir.Node]:
             yield bool_node(value) if form.held is BOOL else real_node(value)
         if form.mixed:
             yield where_integer(value)
+    elif _is_whole(form):
+        array = np.zeros(form.shape, bool) if value is UNUSED else value
+        yield from whole_nodes(astype(asarray(array), form.element.held))
     elif type(form) is Grid:
         items = [UNUSED] * math.prod(form.shape) if value is UNUSED else asarray(value).items.flat
         for item in items:
@@ -216,6 +224,9 @@ def value_of(form: Any, nodes: Iterator[ir.Node], made: list[Any]) -> Any:
         number.integer = next(nodes) if form.mixed else None
         number.narrow = form.held if isinstance(form.held, Narrow | Unsure) else None
         return number
+    if _is_whole(form):
+        made.append(from_whole(value_of(form.element, nodes, made), form.shape))
+        return made[-1]
     if type(form) is Grid:
         items = [value_of(form.element, nodes, made) for _ in range(math.prod(form.shape))]
         held = held_as(items[0]) if items else form.element.held

@@ -12,10 +12,13 @@ import numpy as np
 
 from ... import ir
 from ..arrays import indexing
+from ..arrays.claims import Use, read_claimed, write_claimed
+from ..arrays.keys import checked_index
 from ..arrays.making import MASK_REMEDY, Flat, asarray, from_elements, is_window, unwrap
 from ..values.constants import concrete, is_concrete, specialised
 from ..values.dtypes import Narrow, Unsure, either
 from ..values.failing import raise_if_caught
+from ..values.numbering import Flags, holding, is_long
 from ..values.paths import (
     branch,
     decided,
@@ -193,6 +196,8 @@ def length(value: Any) -> Any:
     own = users_method(value, "__len__")
     if own is not None:
         return own()
+    if type(value) is Masked and type(value.mask) is Flags:
+        return dispatch(operator.call, int, dispatch(operator.call, np.sum, value.mask.array))
     has_gaps = current().has_gaps and isinstance(value, list | dict)
     if type(value) is Masked or has_gaps or _view_of(value):
         total = 0
@@ -251,6 +256,8 @@ def get_item(value: Any, key: Any) -> Any:
     own = users_method(value, "__getitem__")
     if own is not None:
         return own(key)
+    if type(contents) is list and (item := read_claimed(contents, key)) is not MISSING:
+        return item
     if isinstance(value, list) and current().has_gaps and type(key) is int and key in (0, -1):
         return _masked_item(value, key)
     if isinstance(value, list | tuple | range | str):
@@ -293,7 +300,14 @@ def _sequence_item(sequence: Any, key: Any) -> Any:
         if type(found) is not Scalar:
             return found
         return _as_listed(found, sequence, index)
-    position = indexing.checked_index(index, len(sequence))
+    position = checked_index(index, len(sequence))
+    if position.shape and is_long(len(sequence)):
+        if len({(type(row), np.shape(row)) for row in sequence}) > 1 or not np.ndim(sequence[0]):
+            raise ir.NotANumber("each lane takes an item of its own from a list of objects")
+        if isinstance(sequence[0], Array | np.ndarray):
+            return indexing.get_item(asarray(sequence), index)
+        parts = [_sequence_item(column, key) for column in zip(*sequence, strict=True)]
+        return tuple.__new__(type(sequence[0]), parts) if isinstance(sequence[0], tuple) else parts
     return first_of((ir.equal(position, i), item) for i, item in enumerate(sequence))
 
 
@@ -376,9 +390,9 @@ def set_item(target: Any, key: Any, value: Any) -> None:
     elif type(key) is Choice:
         distribute(key, lambda option: set_item(target, option, value))
     elif type(target) in _FLAT:
-        changed = Array(asarray(target.base).items.flatten(), kind_of(target.base))
+        changed = holding(asarray(target.base).cells.flatten(), kind_of(target.base))
         indexing.set_item(changed, key, value)
-        set_item(target.base, ..., Array(changed.items.reshape(target.base.shape), changed.kind))
+        set_item(target.base, ..., holding(changed.cells.reshape(target.base.shape), changed.kind))
     elif isinstance(target, Array | np.ndarray):
         indexing.set_item(live(target), key, value)
     elif (own := users_method(target, "__setitem__")) is not None:
@@ -394,6 +408,8 @@ def set_item(target: Any, key: Any, value: Any) -> None:
 
 
 def _set_list_item(target: list[Any], key: Any, value: Any) -> None:
+    if write_claimed(Use.WRITE, target, key, value):
+        return
     solid(target)
     if type(key) is slice:
         key, value = concrete(key, "the bound of a slice"), list(elements(value))
@@ -401,7 +417,7 @@ def _set_list_item(target: list[Any], key: Any, value: Any) -> None:
     if known:
         writable(target)[index] = value
         return
-    position = indexing.checked_index(index, len(live(target)))
+    position = checked_index(index, len(live(target)))
     contents = writable(target)
     contents[:] = [merge(ir.equal(position, i), value, old) for i, old in enumerate(contents)]
 

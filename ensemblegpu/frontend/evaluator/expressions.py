@@ -13,12 +13,14 @@ import numpy as np
 
 from ... import ir
 from ..values.constants import concrete, plain
+from ..values.numbering import is_long
 from ..values.paths import branch, distribute, maybe, presence, under
 from ..values.registry import dispatch
 from ..values.source import nested_definition
 from ..values.storage import born, live, writable
 from ..values.symbolic import (
     BOOL,
+    INT,
     LOST,
     MISSING,
     UNUSED,
@@ -142,15 +144,45 @@ def _mapping(node: ast.expr, frame: Frame) -> dict[Any, Any]:
 
 
 def _is_long_sum(node: Any, frame: Frame) -> bool:
-    """Whether this sums a comprehension over a `range`, which may need to be an IR loop."""
+    """Whether this sums a comprehension that may need to be a loop, and not a list."""
     if len(node.args) != 1 or node.keywords:
         return False
     if not isinstance(node.args[0], ast.GeneratorExp | ast.ListComp):
         return False
-    source = node.args[0].generators[0].iter
-    own = _targets(node.args[0])
-    is_shadowed = any(type(n) is ast.Name and n.id in own for n in ast.walk(source))
-    return is_range(source, frame) and not is_shadowed
+    comprehension = node.args[0]
+    source = comprehension.generators[0].iter
+    if _is_shadowed(comprehension):
+        return False
+    return is_range(source, frame) or _may_be_long(source, frame)
+
+
+def _is_shadowed(node: Any) -> bool:
+    own = _targets(node)
+    return any(type(n) is ast.Name and n.id in own for n in ast.walk(node.generators[0].iter))
+
+
+def _may_be_long(source: ast.AST, frame: Frame) -> bool:
+    """Whether an expression names a long sequence or a large count. Nothing in it is called."""
+    if isinstance(source, ast.Constant) or (isinstance(source, ast.expr) and _is_dotted(source)):
+        value = live(evaluate(source, frame))  # type: ignore[arg-type]
+        if type(value) is Scalar:
+            return value.kind is INT and frame.trace.numbering is not None
+        if isinstance(value, Array | np.ndarray):
+            return is_long(value.size)
+        if isinstance(value, list | tuple | range):
+            return is_long(len(value))
+        return isinstance(value, int | np.integer) and is_long(int(value))
+    if not isinstance(source, ast.Call | ast.Subscript | ast.BinOp):
+        return False
+    parts = source.args if isinstance(source, ast.Call) else ast.iter_child_nodes(source)
+    return any(_may_be_long(part, frame) for part in parts)
+
+
+def _list_comprehension(node: ast.ListComp, frame: Frame) -> Any:
+    is_plain = not any(clause.ifs for clause in node.generators) and not _is_shadowed(node)
+    if is_plain and _may_be_long(node.generators[0].iter, frame):
+        return dispatch(ast.comprehension, node, _comprehension_frame(node, frame), False)
+    return born(list(_generator(node, frame).entries()))
 
 
 def is_range(node: ast.expr, frame: Frame) -> bool:
@@ -169,7 +201,8 @@ def _is_dotted(node: ast.expr) -> bool:
 def _call(node: ast.Call, frame: Frame) -> Any:
     function = evaluate(node.func, frame)
     if (function is sum or function is np.sum) and _is_long_sum(node, frame):
-        total = dispatch(ast.comprehension, node.args[0], _comprehension_frame(node.args[0], frame))
+        inner = _comprehension_frame(node.args[0], frame)
+        total = dispatch(ast.comprehension, node.args[0], inner, True)
         return total if function is sum else dispatch(operator.call, np.sum, total)
     args = _spread(node.args, frame)
     kwargs: dict[str, Any] = {}
@@ -374,7 +407,7 @@ _RULES: dict[type, Callable[[Any, Frame], Any]] = {
     ast.Tuple: lambda node, frame: tuple(_spread(node.elts, frame)),
     ast.List: lambda node, frame: born(_spread(node.elts, frame)),
     ast.Set: lambda node, frame: dispatch(operator.call, set, _spread(node.elts, frame)),
-    ast.ListComp: lambda node, frame: born(list(_generator(node, frame).entries())),
+    ast.ListComp: _list_comprehension,
     ast.SetComp: lambda node, frame: dispatch(operator.call, set, _generator(node, frame)),
     ast.DictComp: _dict_comprehension,
     ast.GeneratorExp: _generator,

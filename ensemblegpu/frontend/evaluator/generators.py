@@ -19,7 +19,7 @@ from ..values.paths import Junction, first_of, maybe, presence, under
 from ..values.source import has_node
 from ..values.storage import restore, side_table, writable
 from ..values.symbolic import MISSING, UNUSED
-from ..values.trace import conjunction, refuse
+from ..values.trace import Catcher, conjunction, refuse
 from .containers import Stream, entries, truth
 from .expressions import assign, evaluate, locate, refuse_inner_yield, test
 from .frames import Frame
@@ -159,7 +159,7 @@ class _Generator:
             frame.leave = way_out(0).arrive
             frame.loops = [(way_out(1).arrive, way_out(2))] if self.loop else []  # type: ignore[list-item]
             for number, (caught, _) in enumerate(self.handlers, 1 + len(self.loop)):
-                trace.catchers.append((caught, way_out(number), len(trace.loops)))  # type: ignore[arg-type]
+                trace.catchers.append(Catcher(caught, way_out(number), trace.nesting))  # type: ignore[arg-type]
             try:
                 outcome = done.run(lambda: (-1, *[UNUSED] * len(targets), action()))
             finally:

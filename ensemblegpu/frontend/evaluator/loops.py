@@ -1,25 +1,30 @@
-"""Python's loops: unrolled while that is possible and small, and IR loops from there on."""
+"""Python's loops: unrolled while they are short, and else run side by side or as IR loops."""
 
 from __future__ import annotations
 
 import ast
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ... import ir
 from ...errors import ModelError
 from ..values.constants import specialised
 from ..values.paths import Junction, branch, decided, presence, require_options, under
+from ..values.registry import dispatch
 from ..values.source import has_node
-from ..values.storage import born, writable
-from ..values.symbolic import INT, MISSING, Choice, Scalar, boolean, kind_of
-from ..values.trace import PathEnded, TooLarge, refuse
-from .containers import entries, truth
+from ..values.storage import OWNERS, Stored, born, live, writable
+from ..values.symbolic import INT, MISSING, Choice, Maybe, Scalar, boolean, kind_of
+from ..values.trace import PathEnded, TooLarge, current, refuse
+from .containers import entries, get_item, truth
 from .expressions import assign, evaluate, is_range, locate, test
 from .frames import Frame
 from .operators import binary
 from .rolling import MOST_PASSES, Roll
+from .side_by_side import is_worth_trying, run_side_by_side
 
 Execute = Callable[[Any, Frame], None]
 
@@ -121,6 +126,22 @@ class _Loop:
             under(truth(control["broke"]), lambda: end_path(self.end.arrive))
         return True
 
+    def over(self, source: Any) -> None:
+        """Run the passes side by side if there are many and that can be done, and else in turn."""
+        count = _count_of(source)
+
+        def one_pass(number: Scalar) -> None:
+            self.one_pass(_entry_of(source, number))
+
+        if not (
+            is_worth_trying(self.node, count)
+            and run_side_by_side(self.node, self.frame, count, one_pass)
+        ):
+            if type(source) is range:
+                self.over_range(source)
+            else:
+                self.over_entries(entries(_made(source)))
+
     def over_entries(self, source: Iterable[Any]) -> None:
         for exists, value in map(presence, source):
             if exists is ir.TRUE:
@@ -131,7 +152,7 @@ class _Loop:
     def over_range(self, numbers: range) -> None:
         trace, builder = self.trace, self.trace.builder
         size, steps, position, throws = builder.size, trace.steps, len(builder.block), trace.throws
-        may_roll = True
+        may_roll = not trace.lanes
         for done, number in enumerate(numbers, 1):
             self.one_pass(number)
             left = len(numbers) - done
@@ -235,10 +256,60 @@ class _Loop:
         raise PathEnded
 
 
+class _Zipped(NamedTuple):
+    """A call of `zip` or `enumerate` that has not been made yet."""
+
+    function: Any
+    args: list[Any]
+    options: dict[str, Any]
+
+
+def _made(source: Any) -> Any:
+    if type(source) is not _Zipped:
+        return source
+    return dispatch(operator.call, source.function, *map(_made, source.args), **source.options)
+
+
+def _count_of(source: Any) -> int:
+    """How many entries it has, if they can be had by their numbers, and else 0."""
+    if type(source) is _Zipped:
+        counts = {_count_of(x) for x in source.args[: 1 if source.function is enumerate else None]}
+        return min(counts, default=0) if len(counts) == 1 or not source.options else 0
+    source = live(source)
+    if type(source) is range:
+        return len(source) if max(abs(source.start), abs(source.stop)) < 2**24 else 0
+    if type(source) in (list, tuple):
+        return 0 if current().has_gaps and Maybe in map(type, source) else len(source)
+    return source.shape[0] if type(source) in (*OWNERS, Stored, np.ndarray) and source.ndim else 0
+
+
+def _entry_of(source: Any, number: Scalar) -> Any:
+    if type(source) is range:
+        return binary("add", binary("mul", number, source.step), source.start)
+    if type(source) is not _Zipped:
+        return get_item(source, number)
+    if source.function is zip:
+        return tuple(_entry_of(each, number) for each in source.args)
+    inner, start, *_ = *source.args, source.options.get("start", 0)
+    return binary("add", number, start), _entry_of(inner, number)
+
+
+def _zipped(node: ast.expr, frame: Frame) -> Any:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+        function = evaluate(node.func, frame)
+        is_plain = ast.Starred not in map(type, node.args) and all(k.arg for k in node.keywords)
+        if (function is zip or function is enumerate) and is_plain:
+            args = [_zipped(each, frame) for each in node.args]
+            return _Zipped(
+                function, args, {str(k.arg): evaluate(k.value, frame) for k in node.keywords}
+            )
+    return evaluate(node, frame)
+
+
 def _iterable(node: ast.expr, frame: Frame) -> Any:
     """What a `for` runs over. Only here may a `range` have computed bounds."""
     if not is_range(node, frame):
-        return evaluate(node, frame)
+        return _zipped(node, frame)
     bounds = evaluate(ast.Tuple(node.args), frame)  # type: ignore[attr-defined]
     known, numbers = specialised(bounds, "the length of a loop")
     if known:
@@ -253,14 +324,12 @@ def _iterable(node: ast.expr, frame: Frame) -> Any:
 def run_for(node: ast.For, frame: Frame, execute: Execute) -> None:
     source = _iterable(node.iter, frame)
     loop = _Loop(node, frame, execute)
-    if type(source) is range:
-        loop.run(loop.over_range, source)
-    elif type(source) is Progression:
+    if type(source) is Progression:
         loop.run(loop.over_progression, source)
     elif type(source) is itertools.count:
         loop.run(loop.over_count, entries(source))
     else:
-        loop.run(loop.over_entries, entries(source))
+        loop.run(loop.over, source)
 
 
 def run_while(node: ast.While, frame: Frame, execute: Execute) -> None:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ..values.dtypes import kind_held
+from ..values.numbering import Numbered, numbers_of
 from ..values.paths import Change, attempt, changes_since, differing, roll_back, same
-from ..values.storage import UNBORN, live, may_share, root_of, touch
-from ..values.symbolic import MISSING, Array, Choice, Maybe, number_kind
+from ..values.storage import OWNERS, UNBORN, live, may_share, root_of, touch
+from ..values.symbolic import MISSING, Choice, Maybe, number_kind
 from ..values.trace import PathEnded, current, refuse
 from .carried import Fixed, is_array_sum, nodes_of, value_of, widened
 from .containers import truth
@@ -26,12 +28,16 @@ _MOST_ATTEMPTS = 24
 def _entry(container: Any, key: Any) -> Any:
     if type(container) is dict:
         return container.get(key, MISSING)
+    if key is ...:
+        return Numbered(container.copy(), kind_held(Numbered(container).held))
     return container[key] if type(container) is list else container.flat[key]
 
 
 def _changed_keys(change: Change) -> list[Any]:
     _, before, after = change
     if type(before) is np.ndarray:
+        if before.dtype != object:
+            return [...] if (before != after).any() else []
         return differing(before, after)
     if type(before) is list and len(before) != len(after):
         refuse(
@@ -103,6 +109,9 @@ class Roll:
         made: list[Any] = []
         for (_, key), (container, form) in self.places.items():
             touch(container)
+            if key is ...:
+                container[...] = numbers_of(value_of(form, nodes, []))
+                continue
             target = container.flat if type(container) is np.ndarray else container
             target[key] = value_of(form, nodes, made)
         return made
@@ -131,7 +140,9 @@ class Roll:
 
     def _attempt(self) -> tuple[list[ir.Node], ir.Node, bool, bool]:
         trace = self.trace
-        variables = [ir.variable(node) for node in self._nodes()]
+        if trace.lanes:
+            raise ir.NotANumber("a loop of computed length cannot be run for many lanes")
+        variables = [ir.holder(node) for node in self._nodes()]
         failed = ir.variable(ir.FALSE)
         if self.trips is not None:
             with ir.loop(0, self.trips) as counter:
@@ -151,7 +162,7 @@ class Roll:
     def _body(
         self,
         counter: ir.Node,
-        variables: list[ir.Variable],
+        variables: list[Any],
         failed: ir.Variable,
         running: ir.Variable | None,
     ) -> tuple[bool, bool, bool]:
@@ -196,7 +207,7 @@ class Roll:
         # An array that an earlier attempt ended with too was there before the loop.
         taken = {*self.totals, *(id(_root(x)) for x in _arrays_in(list(ends.values())))}
         self.totals.update(roots)
-        is_plain = all(type(x) in (Array, np.ndarray, int, float) for x in options)
+        is_plain = all(type(x) in (*OWNERS, np.ndarray, int, float) for x in options)
         return is_plain and taken.isdisjoint(roots)
 
     def _refuse_lost_writes(
@@ -241,12 +252,12 @@ def _arrays_in(value: Any) -> Iterator[Any]:
     elif isinstance(value, list | tuple):
         for item in live(value):
             yield from _arrays_in(item)
-    elif type(value) in (Array, np.ndarray):
+    elif type(value) in (*OWNERS, np.ndarray):
         yield value
 
 
 def _root(array: Any) -> np.ndarray:
-    return root_of(array.items if type(array) is Array else array)
+    return root_of(array.cells if type(array) in OWNERS else array)
 
 
 def _memory(value: Any) -> int:
@@ -254,4 +265,4 @@ def _memory(value: Any) -> int:
     if type(value) is np.ndarray:
         entry = current().stand_ins.get(id(root_of(value)))
         value = value if entry is None else entry[1]
-    return id(root_of(value.items)) if type(value) is Array else id(value)
+    return id(root_of(value.cells)) if type(value) in OWNERS else id(value)

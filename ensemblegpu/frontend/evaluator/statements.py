@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ..arrays.claims import Use, decline, write_claimed
 from ..arrays.making import pack
 from ..values.paths import Junction, attempt, branch, under
 from ..values.registry import dispatch, implements
 from ..values.source import EXITS, Definition, has_node
-from ..values.storage import writable
+from ..values.storage import born, writable
 from ..values.symbolic import LOST, Array, Masked, boolean
-from ..values.trace import PathEnded, TooLarge, current, refuse
+from ..values.trace import Catcher, PathEnded, TooLarge, current, refuse
 from .containers import Stream, delete_item, get_item, set_item, solid, truth
 from .expressions import (
     OPERATOR_NAMES,
@@ -37,7 +38,8 @@ from .frames import Frame, bind_arguments
 from .generators import generator, refuse_cleanup
 from .loops import run_for, run_while
 from .objects import get_attribute, set_attribute
-from .operators import binary, identical, in_place
+from .operators import binary, identical, in_place, unary
+from .side_by_side import sum_update
 
 # Each nested call takes many of Python's own frames, of which there are 1,000 by default.
 MOST_DEPTH = 40
@@ -97,7 +99,25 @@ def execute(body: Sequence[ast.stmt], frame: Frame) -> None:
         _RULES.get(type(node), unsupported)(node, frame)
 
 
+def _added_in_passes(node: ast.stmt, frame: Frame) -> bool:
+    """Do `a[i] += term` for a loop whose passes run side by side, and may share that element."""
+    update = sum_update(node) if frame.trace.passes else None
+    if update is None or not isinstance(update[0], ast.Subscript):
+        return False
+    (owner, key), term = subscript_parts(update[0], frame), evaluate(update[2], frame)
+    signed = unary("neg", term) if isinstance(update[1], ast.Sub) else term
+    is_container = isinstance(owner, Array | np.ndarray) or type(owner) is list
+    if not (is_container and write_claimed(Use.ADD, owner, key, signed)):
+        old = get_item(owner, key)
+        if isinstance(old, list | Array | np.ndarray) and not isinstance(owner, Array | np.ndarray):
+            decline("it adds to an array within a list")
+        set_item(owner, key, binary("add", old, signed))
+    return True
+
+
 def _assign(node: ast.Assign, frame: Frame) -> None:
+    if _added_in_passes(node, frame):
+        return
     value = evaluate(node.value, frame)
     for target in node.targets:
         assign(target, value, frame)
@@ -113,6 +133,8 @@ def _augmented(node: ast.AugAssign, frame: Frame) -> None:
         return in_place(OPERATOR_NAMES[type(node.op)], old, evaluate(node.value, frame))
 
     target = node.target
+    if _added_in_passes(node, frame):
+        return
     if isinstance(target, ast.Name):
         frame.store(target.id, updated(frame.load(target.id)))
     elif isinstance(target, ast.Attribute):
@@ -199,7 +221,7 @@ def _try_finally(node: ast.Try, frame: Frame) -> None:
         if loops:
             stop, next_pass = loops[-1]
             frame.loops = [(detour(lambda _: stop()).arrive, detour(next_pass.arrive))]
-        trace.catchers = [(kind, detour(to.arrive), depth) for kind, to, depth in catchers]
+        trace.catchers = [each._replace(junction=detour(each.junction.arrive)) for each in catchers]
         try:
             attempt(_try_except, node, frame)
         finally:
@@ -227,7 +249,7 @@ def _try_except(node: ast.Try, frame: Frame) -> None:
         for clause, junction in reversed(clauses):
             caught = evaluate(clause.type, frame) if clause.type else Exception
             _refuse_numpys_errors(caught)
-            trace.catchers.append((caught, junction, len(trace.loops)))
+            trace.catchers.append(Catcher(caught, junction, trace.nesting))
         try:
             attempt(execute, node.body, frame)
         finally:
@@ -359,19 +381,22 @@ def _delete(node: ast.Delete, frame: Frame) -> None:
 
 
 @implements(ast.comprehension, always=True)
-def _sum_as_loop(node: Any, frame: Frame) -> Any:
-    """`sum(x for ...)`, as the loops that it stands for."""
-    if not hasattr(node, "as_loop"):
-        total = ast.BinOp(ast.Name("<total>"), ast.Add(), node.elt)
-        loop: ast.stmt = ast.Assign([ast.Name("<total>")], total)
+def _comprehension_as_loop(node: Any, frame: Frame, is_sum: bool) -> Any:
+    """`sum(x for ...)` or `[x for ...]`, as the loops that it stands for."""
+    loops = vars(node).setdefault("as_loops", {})
+    if is_sum not in loops:
+        result = ast.Name("<result>")
+        loop: ast.stmt = ast.Assign([result], ast.BinOp(result, ast.Add(), node.elt))
+        if not is_sum:
+            loop = ast.Expr(ast.Call(ast.Attribute(result, "append"), [node.elt], []))
         for clause in reversed(node.generators):
             for condition in reversed(clause.ifs):
-                loop = ast.If(condition, [ast.copy_location(loop, node)], [])
-            loop = ast.For(clause.target, clause.iter, [ast.copy_location(loop, node)], [])
-        node.as_loop = ast.copy_location(loop, node)
-    frame.store("<total>", 0)
-    execute([node.as_loop], frame)
-    return frame.load("<total>")
+                loop = ast.If(condition, [loop], [])
+            loop = ast.For(clause.target, clause.iter, [loop], [])
+        loops[is_sum] = ast.fix_missing_locations(ast.copy_location(loop, node))
+    frame.store("<result>", 0 if is_sum else born([]))
+    execute([loops[is_sum]], frame)
+    return frame.load("<result>")
 
 
 def _nothing(node: ast.stmt, frame: Frame) -> None:

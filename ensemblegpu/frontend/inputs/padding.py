@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ... import ir
 from ...ir import Op
+from ...ir.core.structure import like
 from .parts import ArrayPart, Cell, NumberPart, Part, RecordPart, SequencePart
 
 if TYPE_CHECKING:
@@ -36,7 +37,13 @@ def padded_with_infinity(traced: Traced) -> ir.Function:
         is_trailing = ir.TRUE
         for i in reversed(range(len(times))):
             source, time = sources.of(function.results[i]), times[i]
-            is_trailing &= ir.unequal(time, time)
+            if time.shape:
+                places = ir.positions(time.shape)
+                is_trailing = places > ir.reduce(
+                    Op.MAX, ir.select(ir.equal(time, time), places, -1)
+                )
+            else:
+                is_trailing &= ir.unequal(time, time)
             if source is not _NONE:
                 pads = _has(source, _Source.PADDING) | _has(source, _Source.CONSTANT) & is_trailing
                 is_padding = ir.unequal(time, time) & pads & ~_has(source, _Source.MISSING)
@@ -76,7 +83,7 @@ class _Sources(ir.Rewriter):
                 self._next_cells.update(zip(cells, [*cells[1:], None], strict=True))
 
     def of(self, old: ir.Node) -> Any:
-        if old.op is Op.CONST and old.type.is_float:
+        if old.op in ir.CONSTANTS and old.type.is_float:
             return _if_nan(old, _Source.CONSTANT)
         return self._sources.get(old, _NONE)
 
@@ -103,12 +110,18 @@ class _Sources(ir.Rewriter):
                 self._sources[old] = sources[0][args[1]]
             case Op.STORE:
                 sources[0][args[1]] = sources[2]
+            case Op.GATHER | Op.SCATTER if any(each is not _NONE for each in sources):
+                index = args[1:] if old.op is Op.GATHER else sources[1:]
+                self._sources[old] = like(old, [sources[0], *index])
+            case Op.REDUCE | Op.CONTRACT if any(each is not _NONE for each in sources):
+                is_any = (ir.any_within(ir.unequal(each, 0), old.shape) for each in sources)
+                self._sources[old] = ir.select(reduce(or_, is_any), _Source.MISSING.value, _NONE)
             case _ if given := [each for each in sources if each is not _NONE and not old.blocks]:
                 self._sources[old] = reduce(or_, given)
         return new
 
     def _of_input(self, value: ir.Node, buffer: ir.Memory, index: ir.Node) -> ir.Node:
-        cell = (buffer.attr, index.attr)
+        cell = (buffer.attr, None if index.shape else index.attr)
         if cell in self._next_cells:
             after = self._next_cells[cell] or cell
             following = ir.buffer(after[0], value.type)[after[1]]

@@ -45,6 +45,8 @@ def magnitude(node: ir.Node, depth: int = _DEPTH) -> float:
     """A bound on the absolute value of an integer."""
     if node.op is Op.CONST:
         return abs(node.attr)
+    if node.op is Op.TABLE:
+        return float(np.abs(node.attr.compact).max())
     if node.op is Op.READ:
         size = _observed(node, _size)
         return size if isinstance(size, float) else 2.0**53
@@ -52,6 +54,8 @@ def magnitude(node: ir.Node, depth: int = _DEPTH) -> float:
         return {ir.BOOL: 1.0, ir.I32: _MOST_COUNTED}.get(node.args[0].type, 2.0**63)
     if not depth:
         return math.inf
+    if node.op is Op.GATHER:
+        return magnitude(node.args[0], depth - 1)
     if node.op in (Op.NEG, Op.ABS, Op.FMOD, Op.SELECT):
         parts = node.args[1:] if node.op is Op.SELECT else node.args[-1:]
         return max(magnitude(part, depth - 1) for part in parts)
@@ -62,8 +66,8 @@ def magnitude(node: ir.Node, depth: int = _DEPTH) -> float:
 
 
 def is_never_negative(node: ir.Node, depth: int = _DEPTH) -> bool:
-    if node.op is Op.CONST:
-        return bool(node.attr >= 0)
+    if (known := ir.table_of(node)) is not None:
+        return bool((known.compact >= 0).all())
     if node.op is Op.READ:
         return bool(_observed(node, _has_no_negative))
     if node.op in _NEVER_NEGATIVE or (node.op is Op.MUL and node.args[0] is node.args[1]):
@@ -79,8 +83,8 @@ def _has_zero(values: np.ndarray) -> bool:
 
 def may_be_a_zero_input(node: ir.Node, depth: int = _DEPTH) -> bool:
     """Whether a value is, or is a multiple of, a constant or an input that may be zero."""
-    if node.op is Op.CONST:
-        return bool(node.attr == 0)
+    if (known := ir.table_of(node)) is not None:
+        return not known.compact.all()
     if node.op is Op.READ:
         return _observed(node, _has_zero) is not False
     parts = {Op.MUL: node.args, Op.DIV: node.args[:1], Op.NEG: node.args}.get(node.op, ())

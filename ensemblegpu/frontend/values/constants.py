@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import ir
 from ...ir import Op
+from .numbering import Flags, Numbered, numbering
 from .storage import live
 from .symbolic import (
     COMPLEX,
@@ -37,7 +38,13 @@ def _plain(value: Any) -> Any:
     if type(value) in _ATOMS:
         return value
     contents = live(value)
-    if isinstance(contents, Array):
+    if type(contents) is Numbered:
+        source: Array = contents
+        contents = numbering().constants(source.cells, source.held)
+        if contents is None:
+            raise _Computed
+        current().lent[id(contents)] = (contents, source)
+    elif isinstance(contents, Array):
         if type(contents) is not Array or not _ATOMS.issuperset(map(type, contents.items.flat)):
             raise _Computed
         source, contents = contents, contents.items.astype(dtype_of(contents))
@@ -109,6 +116,8 @@ def nodes_in(value: Any) -> Iterator[ir.Node]:
         parts = value.flat
     elif type(value) is Masked:
         parts = (value.array, value.mask)
+    elif type(value) is Flags:
+        parts = (value.node,)
     elif isinstance(value, Wrapper):
         parts = (value.contents,)
     elif type(value) is Choice:
@@ -124,22 +133,25 @@ def nodes_in(value: Any) -> Iterator[ir.Node]:
             yield from nodes_in(part)
 
 
-def sources(nodes: Iterable[ir.Node]) -> set[tuple[str, int]] | None:
+def sources(nodes: Iterable[ir.Node], *, counters: bool = False) -> set[tuple[str, int]] | None:
     """The cells of the inputs that the nodes are computed from; None if they need more than that.
 
-    An index of -1 stands for a whole buffer.
+    An index of -1 stands for a whole buffer. Where there are lanes, a table is the counter of a
+    loop, which is more than that unless `counters` are allowed.
     """
     cells, seen, pending = set(), set(), list(nodes)
+    trace = current(None)
+    tables = counters or trace is None or not trace.lanes
     while pending:
         node = pending.pop()
-        if node in seen or node.op is Op.CONST:
+        if node in seen or node.op is Op.CONST or (node.op is Op.TABLE and tables):
             continue
         seen.add(node)
         if node.op is Op.READ:
             memory, index = node.args
             cells.add((memory.attr, index.attr if index.op is Op.CONST else -1))
             pending.append(index)
-        elif node.op in ir.OPERATIONS:
+        elif node.op in ir.OPERATIONS or node.op in ir.STRUCTURAL:
             pending.extend(node.args)
         else:
             return None

@@ -11,9 +11,23 @@ import numpy as np
 from ... import ir
 from ...errors import ModelError
 from ...ir import Op
+from .conversions import convert
+from .numbering import from_whole, numbering
 from .scalars import choose, is_python_known, may_be_python, where_integer, where_python
 from .storage import UNBORN, born, live, restore, side_table, touch
-from .symbolic import BOOL, LOST, MISSING, REAL, UNUSED, Choice, Maybe, Scalar, kind_of, number_kind
+from .symbolic import (
+    BOOL,
+    LOST,
+    MISSING,
+    REAL,
+    UNUSED,
+    Choice,
+    Maybe,
+    Scalar,
+    held_as,
+    kind_of,
+    number_kind,
+)
 from .trace import PathEnded, conjunction, current, refuse
 
 # What an operation raises when the model, not the front end, is at fault.
@@ -196,9 +210,29 @@ def _merge_contents(condition: ir.Node, a: Any, b: Any) -> Any:
     if type(a) is list:
         pairs = itertools.zip_longest(a, b, fillvalue=MISSING)
         return [merge(condition, x, y) for x, y in pairs]
+    if a.dtype != object:
+        return _merge_numbers(condition, a, b)
     merged = a.copy()
     for i in differing(a, b):
         merged.flat[i] = merge(condition, a.flat[i], b.flat[i])
+    return merged
+
+
+def _merge_numbers(condition: ir.Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    merged, differ, known = a.copy(), a != b, numbering()
+    if known.lost in a or known.lost in b:
+        merged.fill(known.lost)
+    elif np.count_nonzero(differ) <= ir.MOST_UNROLLED or known.is_unrolled(
+        np.append(a[differ], b[differ])
+    ):
+        for i in np.flatnonzero(differ):
+            pair = known.element(a.flat[i]), known.element(b.flat[i])
+            merged.flat[i] = known.number(convert(merge(condition, *pair), held_as(pair[0])))
+    else:
+        where: Any = ... if differ.all() else differ
+        first, second = known.whole(a[where]), known.whole(b[where])
+        chosen = convert(choose(condition, first, second), held_as(first))
+        merged[where] = from_whole(chosen, a[where].shape).cells
     return merged
 
 

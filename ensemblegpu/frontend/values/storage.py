@@ -7,6 +7,7 @@ and code that changes them asks for `writable(it)`, which also logs the change s
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -15,8 +16,11 @@ from numpy.lib.stride_tricks import as_strided
 from ... import ir
 from ...ir import Op
 from .dtypes import Held
+from .numbering import Numbered, holding, is_long, numbering
+from .numbering import root_of as root_of
 from .reach import is_librarys
 from .registry import dispatch
+from .sources import Constant, Input
 from .symbolic import BOOL, COMPLEX, DTYPE_KINDS, LOST, Array, Kind, Scalar, describe, dtype_of
 from .trace import Specialise, current, refuse
 from .trace import require_no_unit as require_no_unit
@@ -24,6 +28,8 @@ from .trace import require_no_unit as require_no_unit
 T = TypeVar("T")
 
 UNBORN = object()
+# The arrays whose cells are their own memory.
+OWNERS = (Array, Numbered)
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
@@ -60,6 +66,20 @@ class Stored(Array):
         return ordered_as(np.fromiter(elements, object, self.size).reshape(self.shape), self._items)
 
     @property
+    def cells(self) -> np.ndarray:
+        if not is_long(self.size):
+            return self.items
+        return ordered_as(numbering().add(self.source), self._items)
+
+    @property
+    def source(self) -> Input:
+        return Input(self.buffer, ir.Table(self.shape, None, self.offset, self.strides), self.held)
+
+    @property
+    def ingredients(self) -> Iterable[Any]:
+        return self.source.nodes if is_long(self.size) else self.items.flat
+
+    @property
     def strides(self) -> list[int]:
         return [stride // 8 for stride in self._items.strides]
 
@@ -82,21 +102,14 @@ def _address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
-def root_of(array: np.ndarray) -> np.ndarray:
-    """The array that owns a view's memory."""
-    base: Any = array.base
-    while base is not None:
-        if isinstance(base, np.ndarray):
-            array = base
-        base = getattr(base, "base", None)
-    return array
-
-
 def boxed(array: np.ndarray) -> Array:
     """A copy of a constant array."""
     kind = DTYPE_KINDS.get(array.dtype.kind)
     if kind is None:
         raise TypeError(f"an array of {array.dtype} cannot hold computed numbers")
+    if is_long(array.size):
+        numbers = numbering().add(Constant(np.asarray(array, dtype_of(array))))
+        return Numbered(ordered_as(numbers, array), kind)
     current().spend(array.size // 8)
     flat = np.asarray(array, dtype_of(array)).flat
     items = np.fromiter(flat, object, array.size).reshape(array.shape)
@@ -110,7 +123,7 @@ def ordered_as(items: np.ndarray, *sources: np.ndarray) -> np.ndarray:
     """
     if items.ndim < 2 or not items.size or all(source.flags.c_contiguous for source in sources):
         return items
-    dtypes: Any = [*(None for _ in sources), object]
+    dtypes: Any = [*(None for _ in sources), items.dtype]
     ordered = np.nditer([*sources, None], ["refs_ok"], op_dtypes=dtypes).operands[-1]
     ordered[...] = items
     return ordered
@@ -129,9 +142,9 @@ def _same_view(view: np.ndarray, root: np.ndarray, shadow: Array) -> Array:
             "Use the plain array throughout, or give each a copy of its own",
         )
     size = view.itemsize
-    start = shadow.items[(_address(view) - _address(root)) // size :]
+    start = shadow.cells[(_address(view) - _address(root)) // size :]
     strides = [stride // size * start.itemsize for stride in view.strides]
-    return Array(as_strided(start, view.shape, strides), shadow.kind)
+    return holding(as_strided(start, view.shape, strides), shadow.kind)
 
 
 def live(value: Any) -> Any:
@@ -222,22 +235,22 @@ def side_table(owner: Any) -> dict[str, Any]:
 def as_view(copy: Array, source: Any) -> None:
     """Mark a copy that NumPy would have made a view. What could show the difference is refused."""
     # Through a view, so that the memory itself can still be spoiled.
-    copy._items = copy.items.view()
-    copy.items.flags.writeable = False
+    copy._items = copy.cells.view()
+    copy.cells.flags.writeable = False
     current().false_views.setdefault(_memory_of(source), []).append(
-        weakref.ref(root_of(copy.items))
+        weakref.ref(root_of(copy.cells))
     )
 
 
 def view_through(view: np.ndarray, copy: np.ndarray, source: Array) -> Array:
     """The view of `source` that `view` is of `copy`, a new array with the same order in memory."""
-    items = source.items
-    flat = Array(items.ravel("K"), source.kind)
-    if type(source) is Array and np.may_share_memory(flat.items, items):
+    cells = source.cells
+    flat = holding(cells.ravel("K"), source.kind)
+    if type(source) in OWNERS and np.may_share_memory(flat.cells, cells):
         return _same_view(view, copy, flat)
-    positions = np.empty_like(copy, object)
-    positions[...] = items
-    result = _same_view(view, copy, Array(positions.ravel("K"), source.kind))
+    positions = np.empty_like(copy, cells.dtype)
+    positions[...] = cells
+    result = _same_view(view, copy, holding(positions.ravel("K"), source.kind))
     as_view(result, source)
     return result
 
@@ -247,18 +260,18 @@ def may_share(copy: Array, source: Any) -> None:
     trace, source = current(), live(source)
     if type(source) is np.ndarray and id(root_of(source)) in trace.fresh:
         source = _shadowed(source)
-    if type(source) is not Array:
+    if type(source) not in OWNERS:
         as_view(copy, source)
         return
     for written, other in ((copy, source), (source, copy)):
         trace.false_views.setdefault(_memory_of(written), []).append(
-            weakref.ref(root_of(other.items))
+            weakref.ref(root_of(other.cells))
         )
 
 
 def _memory_of(array: Any) -> int:
     if isinstance(array, Array):
-        array = array.example if type(array) is Stored else array.items
+        array = array.example if type(array) is Stored else array.cells
     return id(root_of(array))
 
 
@@ -266,7 +279,7 @@ def _spoil_false_views(array: Any) -> None:
     for reference in current().false_views.get(_memory_of(array), ()):
         if (copy := reference()) is not None:
             touch(copy)
-            copy.fill(LOST)
+            copy.fill(LOST if copy.dtype == object else numbering().lost)
 
 
 def depends_on_order(*arrays: Any, now: bool) -> None:
@@ -304,7 +317,7 @@ def writable(container: Any) -> Any:
         container = _shadowed(container)
     if not isinstance(container, Array):
         raise TypeError(f"{describe(container)} does not support item assignment")
-    items = container.items
+    items = container.cells
     if not items.flags.writeable:
         refuse(
             "this array is derived from another in a way that cannot be written through",
@@ -314,7 +327,7 @@ def writable(container: Any) -> Any:
     if id(root) in trace.lasting_writes:
         trace.lasting_writes[id(root)] = (trace.lasting_writes[id(root)][0], trace.builder.origin)
     elif id(root) not in trace.logged and any(
-        type(each) is Array and root_of(each.items) is root for each in trace.bound.values()
+        type(each) in OWNERS and root_of(each.cells) is root for each in trace.bound.values()
     ):
         trace.lasting_writes[id(root)] = (root, trace.builder.origin)
     touch(root)
@@ -356,10 +369,10 @@ def _shadowed(array: Any) -> Array:
             refuse("an array with an unusual layout is written to", "Write to a `.copy()` of it")
         if type(array) is Stored:
             whole = Stored(flat.view(view.dtype), array.kind, array.buffer)
-            shadow = Array(whole.items.copy(), array.kind)
+            shadow = holding(whole.cells.copy(), array.kind)
         else:
             shadow = boxed(flat)
         trace.stand_ins[id(root)] = (root, shadow)
         if id(root) not in trace.fresh:
-            trace.lasting_writes[id(root_of(shadow.items))] = (root, trace.builder.origin)
+            trace.lasting_writes[id(root_of(shadow.cells))] = (root, trace.builder.origin)
     return live(array)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import numbers
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -172,6 +172,11 @@ class Array(Collection):
         return self._items
 
     @property
+    def cells(self) -> np.ndarray:
+        """What NumPy may move about in its place: the elements, or their serial numbers."""
+        return self.items
+
+    @property
     def held(self) -> Held:
         """The type of its elements. They carry it, so whatever moves them about keeps it."""
         items = self._items
@@ -209,7 +214,7 @@ class Masked(Collection):
 
     __slots__ = ("array", "mask")
 
-    def __init__(self, array: Array, mask: tuple[ir.Node, ...]) -> None:
+    def __init__(self, array: Array, mask: Sequence[ir.Node]) -> None:
         self.array = array
         self.mask = mask
 

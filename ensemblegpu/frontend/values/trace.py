@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 import os
 import threading
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -17,11 +18,14 @@ from ...ir import Op
 
 if TYPE_CHECKING:
     from ..inputs.buffers import Inputs
+    from .numbering import Numbering
     from .paths import Junction
 
 # Reading and compiling more would take minutes, and a loop without end must be refused in time.
 MOST_OPERATIONS = 200_000
 MOST_STEPS = 200_000
+# Reading takes a few times the memory of the model's largest array.
+MOST_ELEMENTS = 50_000_000
 
 _active: ContextVar[Trace] = ContextVar("trace")
 current = _active.get
@@ -115,6 +119,40 @@ def require_no_unit(value: Any) -> None:
         )
 
 
+def require_room(elements: int) -> None:
+    if elements > MOST_ELEMENTS:
+        refuse(
+            f"the model is too large: it makes an array of {elements:,} elements, and the limit is"
+            f" {MOST_ELEMENTS:,}",
+            "Use a smaller system, or write all-to-all terms as matrix products",
+            TooLarge,
+        )
+
+
+class Ambition(enum.IntEnum):
+    """What a reading keeps from unrolling. One that is refused is tried again with less."""
+
+    NOTHING = 0
+    ARRAYS = 1
+    LOOPS = 2
+
+
+class Nesting(NamedTuple):
+    """How many IR loops enclose some code, and its `passes` and `lanes` as `Trace` has them."""
+
+    loops: int
+    passes: Any
+    lanes: tuple[int, ...]
+
+
+class Catcher(NamedTuple):
+    """An `except` clause."""
+
+    caught: Any
+    junction: Junction
+    nesting: Nesting
+
+
 class Trace:
     """Everything that changes while a model is read.
 
@@ -139,6 +177,10 @@ class Trace:
         cached: Where Python would keep the value of each `cached_property` that was read.
         catchers: The enclosing `except` clauses, innermost last.
         loops: For each enclosing IR loop, the block that it will be added to, and its own.
+        lanes: The axes along which a number may be an array: the elements that a function is being
+            applied to, and the passes of the loops that are run side by side, innermost first.
+        passes: Those loops' record of what they read and write.
+        numbering: The sources of the long arrays, if there are any.
         counters: The values of counted IR loops as integers, with their least and greatest.
         windows: The masks of the slices whose bounds are computed and a constant distance apart.
         cautions: What the user is warned of, each with its place.
@@ -152,8 +194,19 @@ class Trace:
     """
 
     def __init__(
-        self, real: ir.Type, inputs: Inputs, use_textures: bool, has_gauges: bool = False
+        self,
+        real: ir.Type,
+        inputs: Inputs,
+        use_textures: bool,
+        has_gauges: bool = False,
+        ambition: Ambition = Ambition.LOOPS,
     ) -> None:
+        self.ambition = ambition
+        self.keeps_arrays = ambition >= Ambition.ARRAYS
+        self.lanes: tuple[int, ...] = ()
+        self.passes: Any = None
+        self.has_run_passes = False
+        self.numbering: Numbering | None = None
         self.real = real
         self.inputs = inputs
         self.use_textures = use_textures
@@ -181,7 +234,7 @@ class Trace:
         self.wrappers: dict[int, Any] = {}
         self.cached: list[tuple[dict[str, Any], Any]] = []
         self.lasting_writes: dict[int, tuple[Any, ir.Origin | None]] = {}
-        self.catchers: list[tuple[Any, Junction, int]] = []
+        self.catchers: list[Catcher] = []
         self.loops: list[tuple[ir.Block, ir.Block]] = []
         self.counters: dict[ir.Node, tuple[ir.Node, int, int]] = {}
         self.spills: dict[tuple[Any, ...], tuple[ir.Memory, ir.Block]] = {}
@@ -239,29 +292,37 @@ class Trace:
         found += [(name, part.value) for name, (part, _) in self.inputs._named.items()]
         return [(name, value) for name, value in found if isinstance(value, np.ndarray)]
 
-    def catcher(self, error: type[BaseException]) -> Junction | None:
-        for caught, junction, loops in reversed(self.catchers):
-            if issubclass(error, caught):
-                if loops != len(self.loops):
+    @property
+    def nesting(self) -> Nesting:
+        return Nesting(len(self.loops), self.passes, self.lanes)
+
+    def catcher(self, error: type[BaseException]) -> Catcher | None:
+        for each in reversed(self.catchers):
+            if issubclass(error, each.caught):
+                if each.nesting.loops != len(self.loops) or each.nesting.passes is not self.passes:
                     refuse(
                         "an exception leaves a loop whose length depends on computed values",
                         "Put the `try` inside the loop, or test the condition with `if`",
                     )
-                return junction
+                return each
         return None
 
     def fail(self, condition: ir.Node, error: Any = ValueError) -> None:
         """Python would raise `error`, a class or an instance, here if the condition holds."""
         if condition is ir.FALSE:
             return
-        junction = self.catcher(error if isinstance(error, type) else type(error))
-        if junction is None:
+        catcher = self.catcher(error if isinstance(error, type) else type(error))
+        if catcher is None:
             self.failed = self.failed | (self.predicate & condition)
             return
-        before = self.conditions
+        before, lanes = self.conditions, catcher.nesting.lanes
+        if lanes != self.lanes:
+            if any(len(each.shape) > len(lanes) for each in before):
+                raise ir.NotANumber("an exception leaves a branch that only some elements take")
+            condition = ir.any_within(condition, lanes)
         if condition is not ir.TRUE:
             self.conditions = (*before, condition)
-        junction.arrive(error() if isinstance(error, type) else error)
+        catcher.junction.arrive(error() if isinstance(error, type) else error)
         self.conditions = (*before, ~condition)
 
     def throw(self, error: BaseException) -> NoReturn:
@@ -271,7 +332,7 @@ class Trace:
             message = f"the model raises {type(error).__name__}: {error}".rstrip(":. ") + "."
             always = AlwaysRaises(located(self.builder.origin, message))
             always.__cause__ = error
-            if not self.conditions and not self.loops:
+            if not self.conditions and not self.loops and not self.passes:
                 raise always
             self.first_error = self.first_error or always
         self.fail(ir.TRUE, error)
@@ -283,7 +344,7 @@ class Trace:
         if self.builder.size + operations > MOST_OPERATIONS:
             refuse(
                 f"the model is too large: it unrolls to more than {MOST_OPERATIONS:,} operations",
-                "Use a smaller system, or write all-to-all terms as matrix products",
+                "Write its loops over elements as operations on whole arrays",
                 TooLarge,
             )
         if self.steps > MOST_STEPS:

@@ -17,8 +17,9 @@ from ..core import builder as build
 from ..core.leaves import is_const
 from ..core.nodes import BOOL, F64, Function, Memory, Node, reachable, walk
 from ..core.operations import OPERATIONS
-from ..core.ops import WRITES, Op
+from ..core.ops import CONSTANTS, STRUCTURAL, WRITES, Op
 from ..core.rewrite import without_calls
+from ..core.structure import broadcast_to, reduce
 
 # Operations that outgrow, or flatten out faster than, any power; and those that are slower.
 EXPONENTIAL = frozenset({Op.EXP, Op.EXP2, Op.EXPM1, Op.SINH, Op.COSH, Op.TANH, Op.ERF, Op.ERFC})
@@ -197,7 +198,9 @@ def differentiable_operands(node: Node) -> Sequence[int]:
             return ()
         if node.op is Op.MUL and (is_const(args[0], 0) or is_const(args[1], 0)):
             return ()
-        return [i for i in _partial_inputs(node.op) if args[i].op is not Op.CONST]
+        return [i for i in _partial_inputs(node.op) if args[i].op not in CONSTANTS]
+    if node.op in STRUCTURAL and node.type.is_float:
+        return [i for i, x in enumerate(args) if x.type.is_float and x.op not in CONSTANTS]
     if node.op in (Op.VARIABLE, Op.GET, Op.LOAD) and node.type.is_float:
         return (0,)
     if node.op in WRITES and args[0].type.is_float:
@@ -227,7 +230,15 @@ def is_singular(node: Node) -> bool:
     """Whether a partial of the node can be infinite or NaN where its value is finite."""
     if node.op is Op.POW and is_const(node.args[1]):
         return bool(0 < node.args[1].attr < 1)
+    if node.op is Op.POW and node.args[1].op is Op.TABLE:
+        return bool((abs(node.args[1].attr.compact - 0.5) < 0.5).any())
     return node.op in OPERATIONS and OPERATIONS[node.op].singular
+
+
+def shares_of_extreme(old: Node, x: Node, result: Node) -> Node:
+    """The partials of a least or greatest item. Items that tie have equal shares."""
+    ties = broadcast_to(build.cast(build.equal(x, result), old.type), old.args[0].shape)
+    return ties / build.maximum(reduce(Op.ADD, ties, old.shape), 1)
 
 
 def zeros(like: Memory) -> Memory:

@@ -8,10 +8,11 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 from ..core import builder as build
+from ..core import structure
 from ..core.leaves import FALSE, const, is_const
 from ..core.nodes import BOOL, Function, Memory, Node, Operand
 from ..core.operations import OPERATIONS
-from ..core.ops import WRITES, Op
+from ..core.ops import STRUCTURAL, WRITES, Op
 from ..core.rewrite import Rewriter
 from .activity import (
     Flow,
@@ -22,6 +23,7 @@ from .activity import (
     members,
     partials,
     plus,
+    shares_of_extreme,
     zeros,
 )
 from .poles import take_limits
@@ -50,7 +52,8 @@ def jvp(
             that is not known. A derivative that the user sees needs this; a Jacobian does not.
 
     Returns:
-        The results, and their tangents by direction, None where they are structurally zero.
+        The results, and their tangents by direction, None where they are structurally zero. That of
+        an array has its shape.
     """
     flow = flow_of(function)
     given: dict[Node, Tangents] = {param: {} for param in flow.function.params}
@@ -61,16 +64,11 @@ def jvp(
     given = {param: _nonzero(each) for param, each in given.items()}
     forward = Forward(flow, given, len(tangents), seeds, limits)
     results = forward.inline(flow.function, operands)
-    found = [forward.tangents.get(result, {}) for result in flow.function.results]
+    found = [
+        {d: structure.broadcast_to(t, x.shape) for d, t in forward.tangents.get(x, {}).items()}
+        for x in flow.function.results
+    ]
     return results, [[each.get(d) for each in found] for d in range(len(tangents))]
-
-
-def sparsity(function: Function) -> list[frozenset[int]]:
-    """For each result, the positions of the operands that it depends on differentiably."""
-    flow = flow_of(function)
-    params = flow.function.params
-    reached = flow.spread({p: 1 << i for i, p in enumerate(params) if p.type.is_float})
-    return [frozenset(members(reached.get(result, 0))) for result in flow.function.results]
 
 
 class Forward(Rewriter):
@@ -131,6 +129,9 @@ class Forward(Rewriter):
     def _differentiate(self, old: Node, new: Node, args: list[Any]) -> Tangents:
         if old.op in OPERATIONS:
             return self._chain_rule(old, new, args)
+        if old.op in STRUCTURAL:
+            directions = dict.fromkeys(d for arg in old.args for d in self._of(arg))
+            return {d: self._of_structure(old, new, args, d) for d in directions}
         match old.op:
             case Op.READ:
                 return self._seed(*args)
@@ -147,6 +148,21 @@ class Forward(Rewriter):
         if any(self._of(arg) for arg in old.args):
             raise NotDifferentiable(old)
         return {}
+
+    def _of_structure(self, old: Node, new: Node, args: list[Node], direction: int) -> Node:
+        tangents: list[Any] = [self._of(arg).get(direction) for arg in old.args]
+        if old.op is Op.SCATTER:
+            parts = zip(tangents, old.attr.tables, strict=True)
+            return structure.scatter_add([(t, at) for t, at in parts if t is not None], old.shape)
+        if old.op is Op.REDUCE and old.attr is not Op.ADD:
+            shares = shares_of_extreme(old, args[0], new)
+            terms = build.select(shares > 0, shares * tangents[0], 0)
+            return structure.reduce(
+                Op.ADD, structure.broadcast_to(terms, old.args[0].shape), old.shape
+            )
+        # The others are linear in each operand.
+        moved = ([*args[:i], t, *args[i + 1 :]] for i, t in enumerate(tangents) if t is not None)
+        return reduce(plus, (structure.like(old, each) for each in moved))
 
     def _write(self, old: Node, args: list[Any]) -> None:
         written = self._of(old.args[-1])

@@ -14,7 +14,8 @@ from typing import TypeAlias
 from ..core import builder as build
 from ..core.leaves import FALSE, const
 from ..core.nodes import BOOL, Likelihood, Node
-from ..core.ops import READS, Op
+from ..core.ops import READS, STRUCTURAL, Op
+from ..core.structure import reduce
 from .activity import EXPONENTIAL, LOGARITHMS, Flow, partials, plus
 
 Tangents: TypeAlias = dict[int, Node]
@@ -37,8 +38,9 @@ def take_limits(
 
     `value` and `tangents` give what the nodes of `flow` have become.
     """
-    operand, results = old.args[position], {d: build.variable(x) for d, x in terms.items()}
-    with build.when(_is_infinite(value(operand)) & build.is_finite(value(old)), Likelihood.RARE):
+    operand, results = old.args[position], {d: build.holder(x, old.shape) for d, x in terms.items()}
+    is_limit = _is_infinite(value(operand)) & build.is_finite(value(old))
+    with build.when(reduce(Op.OR, is_limit), Likelihood.RARE):
         reciprocals = _Reciprocals(flow, value, tangents, terms)
         slopes, first = reciprocals.of(operand), value(old.args[0])
         if old.op is Op.DIV:
@@ -49,7 +51,8 @@ def take_limits(
             partial = const(-1 if old.op is Op.ATAN else 0, old.type)
         for d, result in results.items():
             limit = partial * slopes[d] if d in slopes else const(0, old.type)
-            result.set(build.select(reciprocals.is_moving[d], limit, 0))
+            limit = build.select(reciprocals.is_moving[d], limit, 0)
+            result.set(build.select(is_limit, limit, terms[d]) if is_limit.shape else limit)
     return {d: result.get() for d, result in results.items()}
 
 
@@ -78,7 +81,7 @@ class _Reciprocals:
         return self._found.get(old, {})
 
     def _differentiate(self, old: Node) -> Tangents:
-        if len(self._found) > _LONGEST_CHAIN or old.op in READS:
+        if len(self._found) > _LONGEST_CHAIN or old.op in READS or old.op in STRUCTURAL:
             for d in self._unknown(old):
                 self.is_moving[d] |= _is_infinite(self._value(old))
             return self._unknown(old)

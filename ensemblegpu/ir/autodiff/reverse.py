@@ -6,18 +6,19 @@ a short one will do. Otherwise its passes are run again from checkpoints, and sw
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial, reduce
-from operator import or_
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from ..core import builder as build
-from ..core.leaves import TRUE, const, is_const
+from ..core import structure
+from ..core.leaves import const, is_const
 from ..core.nodes import BOOL, I32, Block, Function, Memory, Node, Operand, Variable, walk
 from ..core.operations import OPERATIONS
-from ..core.ops import Op
+from ..core.ops import STRUCTURAL, Op
 from ..core.rewrite import Rewriter
 from .activity import (
     Flow,
@@ -27,10 +28,12 @@ from .activity import (
     is_singular,
     partials,
     plus,
+    shares_of_extreme,
     written,
     zeros,
 )
 from .checkpoints import passes_backward, snapshot
+from .cotangents import Pending, Term
 from .tape import Tape, accessed, most_trips, rewriter_over
 
 Accumulate: TypeAlias = Callable[[Memory, Node, Node], None]
@@ -85,57 +88,12 @@ def vjp(
     rewriter = rewriter_over(
         {p: build.as_node(x, p.type) for p, x in zip(params, operands, strict=True)}
     )
-    pending = _Pending(flow, active)
+    pending = Pending(flow, active)
     for result, cotangent in given:
-        pending.add(result, _Term(cotangent))
+        pending.add(result, Term(cotangent))
     _Reverse(flow, active, adjoints, accumulate, transpose).block(function.body, rewriter, pending)
     found = {p: adjoints.get(p) if isinstance(p, Memory) else pending.settle(p) for p in asked}
     return [rewriter.value(result) for result in function.results], [found.get(p) for p in params]
-
-
-class _Term(NamedTuple):
-    """A cotangent that is `value` where `valid` holds, and elsewhere zero whatever `value` is.
-
-    Keeping the two apart stops the NaN partials of an arm that was not taken from spreading.
-    """
-
-    value: Node
-    valid: Node = TRUE
-
-    def masked(self) -> Node:
-        if self.valid.op is Op.NE and self.valid.args == (self.value, const(0, self.value.type)):
-            return self.value
-        return build.select(self.valid, self.value, 0)
-
-
-class _Pending:
-    """The terms that one block has so far contributed to the cotangents of values."""
-
-    def __init__(self, flow: Flow, active: set[Node]) -> None:
-        self._flow = flow
-        self._active = active
-        self._terms: defaultdict[Node, dict[Node, Node]] = defaultdict(dict)
-
-    def add(self, node: Node, term: _Term) -> None:
-        if node in self._active and not is_const(term.value, 0):
-            sums, (value, valid) = self._terms[node], term
-            sums[valid] = plus(sums[valid], value) if valid in sums else value
-
-    def add_stored(self, node: Node, value: Node) -> None:
-        """Add a cotangent out of memory, where zero stands for one that is not valid."""
-        may_be_nan = node in self._flow.unbounded or node in self._flow.steep
-        self.add(node, _Term(value, build.unequal(value, 0) if may_be_nan else TRUE))
-
-    def take(self, node: Node) -> _Term | None:
-        terms = [_Term(value, valid) for valid, value in self._terms.pop(node, {}).items()]
-        if len(terms) <= 1:
-            return terms[0] if terms else None
-        total = reduce(plus, [term.masked() for term in terms])
-        return _Term(total, reduce(or_, [term.valid for term in terms]))
-
-    def settle(self, node: Node) -> Node | None:
-        term = self.take(node)
-        return None if term is None else term.masked()
 
 
 # Emits the backward sweep of a statement. Each run of one of its blocks goes inside the context.
@@ -167,7 +125,7 @@ class _Reverse:
             if writes or any(inner in self._active for block in node.blocks for inner in block):
                 self._active.add(node)
 
-    def block(self, block: Block, rewriter: Rewriter, pending: _Pending) -> None:
+    def block(self, block: Block, rewriter: Rewriter, pending: Pending) -> None:
         """Run the block and sweep it. What is left `pending` belongs to values from outside it."""
         last_write = {
             memory: i for i, old in enumerate(block) for memory in accessed([old], Op.SET, Op.STORE)
@@ -203,7 +161,7 @@ class _Reverse:
         return partial(self._from_checkpoints, statement, later, start, stop)
 
     def _from_tape(self, statement: Node, rewriter: Rewriter, tape: Tape, scope: _Scope) -> None:
-        def sweep(block: Block, rewriter: Rewriter, pending: _Pending) -> None:
+        def sweep(block: Block, rewriter: Rewriter, pending: Pending) -> None:
             tape.recall(block, rewriter)
             sweeps = {n: partial(self._from_tape, n, rewriter, tape) for n in block if n.blocks}
             self._sweep(block, rewriter, pending, sweeps)
@@ -240,7 +198,7 @@ class _Reverse:
             self.block(loop.blocks[0], rewriter, pending)
 
     def _sweep(
-        self, block: Block, rewriter: Rewriter, pending: _Pending, sweeps: Mapping[Node, _Sweep]
+        self, block: Block, rewriter: Rewriter, pending: Pending, sweeps: Mapping[Node, _Sweep]
     ) -> None:
         active = [old for old in block if old in self._active]
         for old in active:
@@ -258,22 +216,24 @@ class _Reverse:
             elif (term := pending.take(old)) is not None:
                 if old.op in OPERATIONS:
                     self._chain_rule(old, term, rewriter, pending)
+                elif old.op in STRUCTURAL:
+                    self._structure(old, term.masked(), rewriter, pending)
                 else:
                     self._read(old, term.masked(), rewriter)
 
-    def _statement(self, statement: Node, sweep: _Sweep, outer: _Pending) -> None:
+    def _statement(self, statement: Node, sweep: _Sweep, outer: Pending) -> None:
         """Sweep a statement, collecting in variables the cotangents of values from outside it."""
         inside = dict.fromkeys(walk([statement]))
         used = dict.fromkeys(node.args[i] for node in inside for i in differentiable_operands(node))
         totals = {
-            value: build.variable(0, value.type)
+            value: build.holder(const(0, value.type), value.shape)
             for value in used
             if value in self._active and value not in inside and value not in self._adjoints
         }
 
         @contextmanager
-        def scope() -> Iterator[_Pending]:
-            pending = _Pending(self._flow, self._active)
+        def scope() -> Iterator[Pending]:
+            pending = Pending(self._flow, self._active, totals)
             yield pending
             for value, total in totals.items():
                 if (cotangent := pending.settle(value)) is not None:
@@ -290,11 +250,11 @@ class _Reverse:
         given = zeros(operands[-2]) if given is None else given
         self._transpose(old.attr.meaning, operands, given, pushed)
 
-    def _write(self, old: Node, rewriter: Rewriter, pending: _Pending) -> None:
+    def _write(self, old: Node, rewriter: Rewriter, pending: Pending) -> None:
         adjoint = self._adjoints[old if old.op is Op.VARIABLE else old.args[0]]
         if old.op is Op.STORE:
             index = rewriter.value(old.args[1])
-            pending.add_stored(old.args[-1], adjoint[index])
+            pending.add_stored(old.args[-1], adjoint[index], old.shape)
             adjoint[index] = 0
         else:
             pending.add_stored(old.args[-1], adjoint.get())
@@ -307,16 +267,35 @@ class _Reverse:
         if old.op is Op.GET:
             self._adjoints[source].set(plus(self._adjoints[source].get(), cotangent))
             return
-        index = rewriter.value(old.args[1])
+        index = structure.broadcast_to(rewriter.value(old.args[1]), old.shape)
         if old.op is Op.LOAD:
-            self._adjoints[source][index] = plus(self._adjoints[source][index], cotangent)
+            build.add_at(self._adjoints[source], index, cotangent)
         elif self._accumulate is not None:
             self._accumulate(source, index, cotangent)
 
-    def _chain_rule(self, old: Node, term: _Term, rewriter: Rewriter, pending: _Pending) -> None:
+    def _structure(self, old: Node, cotangent: Node, rewriter: Rewriter, pending: Pending) -> None:
+        first, value = old.args[0], rewriter.value
+        if old.op is Op.GATHER:
+            pending.add_at(first, structure.broadcast_to(value(old.args[1]), old.shape), cotangent)
+        elif old.op is Op.REDUCE and old.attr is not Op.ADD:
+            shares = shares_of_extreme(old, value(first), rewriter.new[old])
+            pending.add(first, Term(shares * cotangent, shares > 0))
+        elif old.op is Op.REDUCE:
+            pending.add_stored(first, cotangent)
+        else:
+            whole = structure.broadcast_to(cotangent, old.shape)
+            for i in (i for i in differentiable_operands(old) if old.args[i] in self._active):
+                operand = old.args[i]
+                if old.op is Op.SCATTER:
+                    pending.add_stored(operand, structure.gather(whole, old.attr.tables[i]))
+                else:
+                    other = structure.broadcast_to(value(old.args[1 - i]), old.args[1 - i].shape)
+                    pending.add_stored(operand, _product_to(whole, other, operand.shape))
+
+    def _chain_rule(self, old: Node, term: Term, rewriter: Rewriter, pending: Pending) -> None:
         value, valid = term
         if old.op is Op.CAST:
-            pending.add(old.args[0], _Term(build.cast(value, old.args[0].type), valid))
+            pending.add(old.args[0], Term(build.cast(value, old.args[0].type), valid))
             return
         if is_singular(old):
             valid &= build.unequal(value, 0)
@@ -326,8 +305,15 @@ class _Reverse:
             if factor is None or operand not in self._active:
                 continue
             if factor.type is BOOL:
-                pending.add(operand, _Term(value, valid & factor))
+                pending.add(operand, Term(value, valid & factor), old.shape)
             elif old in self._flow.before_steep or self._flow.saturates(old, i):
-                pending.add(operand, _Term(factor * value, valid & build.unequal(factor, 0)))
+                term = Term(factor * value, valid & build.unequal(factor, 0))
+                pending.add(operand, term, old.shape)
             else:
-                pending.add(operand, _Term(factor * value, valid))
+                pending.add(operand, Term(factor * value, valid), old.shape)
+
+
+def _product_to(a: Node, b: Node, shape: tuple[int, ...]) -> Node:
+    """The product, summed along the axes that `shape` lacks. It may lack others of that."""
+    full = np.broadcast_shapes(a.shape, b.shape)
+    return structure.contract(a, b, structure.shared_shape(full, shape))

@@ -106,6 +106,8 @@ class Tape:
         """A tape for the statement, or None if it would be too long or has no known length."""
         if any(node.op in (Op.WHILE, Op.CALL) and node in active for node in walk([statement])):
             return None
+        if any(x.shape or x.op in (Op.REDUCE, Op.CONTRACT) for x in walk([statement])):
+            return None
         arrays = accessed([statement], Op.LOAD, Op.STORE)
         room = _BASE_ITEMS + _ITEMS_PER_ARRAY_ITEM * sum(map(items, arrays))
         tapes = (Tape(statement, active, keep_dear) for keep_dear in (True, False))
@@ -167,4 +169,4 @@ def _inputs(node: Node, active: set[Node]) -> list[Node]:
         return [value for i in live for value in partial_inputs(node, i)]
     if node.blocks:
         return list(node.args)
-    return [node.args[1]] if node.op in (Op.READ, Op.LOAD, Op.STORE) else []
+    return [node.args[1]] if node.op in (Op.READ, Op.LOAD, Op.STORE, Op.GATHER) else []

@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import numpy as np
+
+from . import structure
 from .cleanup import remove_dead_code
-from .leaves import const
+from .leaves import const, table, table_of
 from .nodes import (
     BOOL,
     F32,
     I32,
     I64,
     VOID,
-    ArrayOf,
     Block,
     Continuity,
     Function,
@@ -24,13 +26,20 @@ from .nodes import (
     Node,
     Operand,
     Origin,
+    Signature,
     Type,
     Variable,
     active_builder,
+    parameter,
 )
 from .operations import OPERATIONS
 from .ops import Op
 from .simplify import simplify
+from .tables import Shape, Table
+
+
+class NotANumber(TypeError):
+    """An array is given to control flow, a variable or a call. See `ir.arrays.vectorise`."""
 
 
 class Builder:
@@ -96,8 +105,18 @@ class Builder:
                 node = simplify(op, type, args)
             if node is not None:
                 return node
-        node = self._shared[key] = self.append(Node(op, type, args))
+        node = self._shared[key] = self.append(_of_items(op, type, args))
         return node
+
+    def structural(
+        self, op: Op, type: Type, args: tuple[Node, ...], shape: Shape, attr: Any = None
+    ) -> Node:
+        """A node that `structure` has found to be needed."""
+        key = (op, shape, attr, *args)
+        if key not in self._shared:
+            self._shared[key] = self.append(Node(op, type, args, attr))
+            self._shared[key].shape = shape
+        return self._shared[key]
 
     def emit(self, op: Op, *operands: Operand) -> Node:
         operation = OPERATIONS[op]
@@ -118,7 +137,7 @@ class Builder:
         return self.pure(op, operation.returns or type, condition + args)
 
     def declare(self, value: Node) -> Variable:
-        variable = Variable(Op.VARIABLE, value.type, (value,))
+        variable = Variable(Op.VARIABLE, value.type, _numbers(value))
         self.append(variable)
         self._held[variable] = value
         return variable
@@ -132,18 +151,40 @@ class Builder:
     def set(self, variable: Variable, value: Operand) -> None:
         value = as_node(value, variable.type)
         if self._held.get(variable) is not value:
-            self.append(Node(Op.SET, VOID, (variable, value)))
+            self.append(Node(Op.SET, VOID, _numbers(variable, value)))
             self._held[variable] = value
             self._assigned.add(variable)
 
     def load(self, memory: Memory, index: Node | int) -> Node:
         args = (memory, _index(index))
         if memory.writable:
-            return self.append(Node(Op.LOAD, memory.type, args))
+            return self.append(_of_items(Op.LOAD, memory.type, args))
         return self.pure(Op.READ, memory.type, args)
 
     def store(self, memory: Memory, index: Node | int, value: Operand) -> None:
-        self.append(Node(Op.STORE, VOID, (memory, _index(index), as_node(value, memory.type))))
+        """An array of indices must not hold one twice."""
+        index, value = _index(index), as_node(value, memory.type)
+        is_pieced = value.op is Op.SCATTER and value.attr.is_partition
+        if is_pieced and index.op is Op.TABLE and index.shape == value.shape:
+            for part, at in zip(value.args, value.attr.tables, strict=True):
+                self.store(memory, table(index.attr.take(at), index.type), part)
+        else:
+            self.append(_of_items(Op.STORE, VOID, (memory, index, value)))
+
+
+def _of_items(op: Op, type: Type, args: tuple[Node, ...]) -> Node:
+    node = Node(op, type, args)
+    for arg in args:
+        if arg.shape and arg.shape != node.shape:
+            node.shape = np.broadcast_shapes(arg.shape, node.shape) if node.shape else arg.shape
+    return node
+
+
+def _numbers(*values: Node) -> tuple[Node, ...]:
+    for value in values:
+        if value.shape:
+            raise NotANumber(f"a number is needed, not an array of shape {value.shape}")
+    return values
 
 
 def as_node(value: Operand, type: Type) -> Node:
@@ -231,6 +272,44 @@ def array(type: Type, size: int) -> Memory:
     return memory
 
 
+class ArrayVariable:
+    """A mutable array, in local memory."""
+
+    def __init__(self, first: Node, shape: Shape) -> None:
+        self._index = structure.positions(shape)
+        self.memory = array(first.type, self._index.count)
+        self.set(first)
+
+    def get(self) -> Node:
+        return self.memory[self._index]
+
+    def set(self, value: Operand) -> None:
+        self.memory[self._index] = value
+
+
+def holder(first: Node, shape: Shape | None = None) -> Variable | ArrayVariable:
+    """A variable for values of this shape, or else that of the first."""
+    shape = first.shape if shape is None else shape
+    return ArrayVariable(first, shape) if shape else variable(first)
+
+
+def add_at(memory: Memory, index: Node, value: Node) -> None:
+    """Add each item to the memory at its index, which may come more than once."""
+    known = table_of(index)
+    if not index.shape or (known is not None and known.is_injective):
+        old = memory[index]
+        memory[index] = old - value.args[0] if value.op is Op.NEG else old + value
+    elif known is not None:
+        targets, places = np.unique(known.compact, return_inverse=True)
+        places = np.broadcast_to(places.reshape(known.compact_shape), known.shape)
+        sums = structure.scatter_add([(value, Table.of(places))], targets.shape)
+        add_at(memory, table(targets, index.type), sums)
+    else:
+        value = structure.broadcast_to(value, index.shape)
+        with loop(0, index.count) as i:
+            add_at(memory, structure.gather(index, i), structure.gather(value, i))
+
+
 def lockstep_min(x: Node) -> Node:
     """The least `x` among the members that run in lockstep with this one, which may be itself only.
 
@@ -241,7 +320,7 @@ def lockstep_min(x: Node) -> Node:
 
 
 def _statement(name: Op, type: Type, args: tuple[Node, ...], blocks: int, attr: Any) -> Node:
-    node = Node(name, type, args, attr)
+    node = Node(name, type, _numbers(*args), attr)
     node.blocks = tuple([] for _ in range(blocks))
     return active_builder.get().append(node)
 
@@ -282,7 +361,7 @@ def call(function: Function, *operands: Operand) -> list[Node]:
     """A real call, which keeps the code small. Array operands must not alias. See `inline`."""
     args = tuple(as_node(x, p.type) for x, p in zip(operands, function.params, strict=True))
     builder = active_builder.get()
-    node = builder.append(Node(Op.CALL, VOID, args, function))
+    node = builder.append(Node(Op.CALL, VOID, _numbers(*args), function))
     return [
         result
         if result.op is Op.CONST
@@ -292,13 +371,10 @@ def call(function: Function, *operands: Operand) -> list[Node]:
 
 
 def function(
-    name: str, signature: Sequence[Type | ArrayOf], body: Callable[..., Iterable[Node]]
+    name: str, signature: Sequence[Signature], body: Callable[..., Iterable[Node]]
 ) -> Function:
     """Build a function by calling `body(*params)`, which returns the results."""
-    params = tuple(
-        Memory(Op.PARAM, p.type, size=p.size) if isinstance(p, ArrayOf) else Node(Op.PARAM, p)
-        for p in signature
-    )
+    params = tuple(map(parameter, signature))
     with Builder().active() as builder:
         results = tuple(body(*params))
     remove_dead_code([builder.block], [*params, *results])

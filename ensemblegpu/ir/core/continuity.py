@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .nodes import Continuity, Function, Node, active_builder, walk
-from .ops import EQUALITIES, Op
+from .ops import CONSTANTS, EQUALITIES, Op
 
 ROUNDINGS = frozenset({Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT})
 
@@ -29,7 +29,9 @@ def continuity_of(function: Function) -> dict[Node, Continuity]:
     exposed: set[Node] = set()
 
     def expose(node: Node, to: Continuity, anyway: bool) -> None:
+        is_picked = node.op is Op.GATHER and node.args[1].op not in CONSTANTS
         discrete = not node.type.is_float or node.op in ROUNDINGS or node.op in (Op.READ, Op.FMOD)
+        discrete = discrete or is_picked
         if (anyway or discrete) and marks.get(node, to) > to:
             marks[node] = to
             exposed.add(node)

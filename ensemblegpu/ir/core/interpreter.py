@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from . import structure
 from .nodes import Block, Function, Kernel, Memory, Node
-from .operations import OPERATIONS, evaluate
-from .ops import Op
+from .operations import OPERATIONS, evaluate, evaluate_items
+from .ops import STRUCTURAL, Op
 
 
 def interpret(
@@ -23,6 +24,18 @@ def interpret(
     """Call the function. `arguments` gives its leaves by name; arrays are written in place."""
     with np.errstate(all="ignore"):
         return _Frame(arguments or {}, member).call(function, operands)
+
+
+def interpret_items(
+    function: Function, items: Any, arguments: Mapping[str, Any] | None = None
+) -> np.ndarray:
+    """As `interpret`, from all the items of the operands to all those of the results, as floats."""
+    items, params = np.asarray(items), function.params
+    pieces = np.split(items, np.cumsum([param.count for param in params])[:-1]) if params else []
+    operands = [piece.reshape(param.shape) for piece, param in zip(pieces, params, strict=True)]
+    results = interpret(function, operands, arguments)
+    pairs = zip(results, function.results, strict=True)
+    return np.concatenate([np.broadcast_to(x, old.shape).ravel() for x, old in pairs], dtype=float)
 
 
 def interpret_kernel(kernel: Kernel, count: int, arguments: Mapping[str, Any]) -> None:
@@ -46,7 +59,7 @@ class _Frame:
     def call(self, function: Function, operands: Sequence[Any]) -> list[Any]:
         for param, operand in zip(function.params, operands, strict=True):
             is_array = isinstance(param, Memory)
-            self.values[param] = operand if is_array else param.type.dtype.type(operand)
+            self.values[param] = operand if is_array else np.asarray(operand, param.type.dtype)[()]
         self.run(function.body)
         return [self._value(result) for result in function.results]
 
@@ -62,17 +75,28 @@ class _Frame:
     def _leaf(self, node: Node) -> Any:
         if node.op is Op.MEMBER:
             return np.int64(self.member)
+        if node.op is Op.TABLE:
+            return np.broadcast_to(
+                node.attr.compact.astype(node.type.dtype, copy=False), node.shape
+            )
         if node.op in (Op.CONST, Op.ARGUMENT):
             number = node.attr if node.op is Op.CONST else self.arguments[node.attr]
             return node.type.dtype.type(number)
-        data = self.arguments[node.attr]
+        assert isinstance(node, Memory)
+        data = self.arguments[node.attr] if node.data is None else node.data
         if data.dtype != node.type.dtype or not data.flags.c_contiguous:
             raise TypeError(f"{node.attr} must be a contiguous array of {node.type.value}")
         return data if node.op is Op.TEXTURE else data.reshape(-1)
 
     def _execute(self, node: Node, args: list[Any]) -> Any:
         if node.op in OPERATIONS:
+            if node.shape:
+                return evaluate_items(node.op, node.type.dtype, args)
             return evaluate(node.op, node.type, args)
+        if node.op in STRUCTURAL:
+            if node.op is Op.GATHER:
+                _checked(node.args[0].count, args[1])
+            return structure.evaluate(node, args)[()]
         match node.op:
             case Op.VARIABLE | Op.GET | Op.LOCKSTEP_MIN:
                 return args[0]
@@ -83,11 +107,12 @@ class _Frame:
                 # Unset items are conspicuous.
                 return np.full(node.size, np.nan if node.type.is_float else 99, node.type.dtype)
             case Op.READ | Op.LOAD:
-                return args[0][_checked(args[0], args[1])]
+                return args[0][_checked(len(args[0]), args[1])]
             case Op.STORE:
-                args[0][_checked(args[0], args[1])] = args[2]
+                args[0][_checked(len(args[0]), args[1])] = args[2]
             case Op.SAMPLE:
-                return _multilinear(args[0], args[1:])
+                sample = np.vectorize(lambda *at: _multilinear(args[0], at), [np.float32])
+                return sample(*args[1:])[()]
             case Op.IF:
                 self.run(node.blocks[0 if args[0] else 1])
             case Op.FOR:
@@ -104,9 +129,10 @@ class _Frame:
         return None
 
 
-def _checked(data: np.ndarray, index: int) -> int:
-    if not 0 <= index < len(data):
-        raise IndexError(f"index {index} is outside an array of {len(data)} items")
+def _checked(size: int, index: Any) -> Any:
+    for each in (index.min(), index.max()) if index.ndim else (index,):
+        if not 0 <= each < size:
+            raise IndexError(f"index {each} is outside an array of {size} items")
     return index
 
 

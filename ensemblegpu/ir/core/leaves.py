@@ -11,6 +11,7 @@ import numpy as np
 
 from .nodes import BOOL, F32, F64, I64, Memory, Node, Type, active_builder
 from .ops import Op
+from .tables import Table
 
 _constants: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 _named: dict[tuple[Any, ...], Node] = {}
@@ -44,6 +45,40 @@ def const(value: Any, type: Type) -> Node:
     return node
 
 
+def table(values: Table | np.ndarray, type: Type) -> Node:
+    """An array of constants, or one if it has no axes. They are converted as by `const`."""
+    if not isinstance(values, Table):
+        values = Table.of(values)
+    if not values.shape:
+        return const(values.offset if values.strides is not None else values.compact[()], type)
+    if values.compact.dtype != type.dtype if values.strides is None else not type.is_integer:
+        values = _converted(values, type)
+    node = _constants.get(key := (type, values))
+    if node is None:
+        node = _constants[key] = Node(Op.TABLE, type, (), values)
+        node.shape = values.shape
+    return node
+
+
+def _converted(values: Table, type: Type) -> Table:
+    given = values.compact
+    with np.errstate(over="ignore"):
+        held = given.astype(type.dtype)
+    if type.is_float and (type is not F64 or given.dtype.kind in "iu"):
+        is_coarse = (abs(held) < type.tiny) | (abs(held) >= 2 / type.eps)
+        for number in np.unique(given[is_coarse])[[0, -1] if is_coarse.any() else []].tolist():
+            const(number, type)  # Which notes the loss.
+    return Table.of(np.broadcast_to(held, values.shape))
+
+
+def table_of(node: Node) -> Table | None:
+    """The values of a constant number or array."""
+    if node.op is Op.CONST:
+        is_whole = node.type.is_integer
+        return Table((), None, node.attr, ()) if is_whole else Table.of(node.attr)
+    return node.attr if node.op is Op.TABLE else None
+
+
 def argument(name: str, type: Type) -> Node:
     """A number that is given at launch, the same for all members."""
     return _named.setdefault((Op.ARGUMENT, name, type), Node(Op.ARGUMENT, type, (), name))
@@ -69,7 +104,8 @@ def recipe(leaf: Node) -> Any:
         return partial(buffer, writable=leaf.writable), (leaf.attr, leaf.type)
     if leaf.op is Op.MEMBER:
         return _member, ()
-    return const if leaf.op is Op.CONST else argument, (leaf.attr, leaf.type)
+    make = {Op.CONST: const, Op.TABLE: table}.get(leaf.op, argument)
+    return make, (leaf.attr, leaf.type)
 
 
 def _member() -> Node:

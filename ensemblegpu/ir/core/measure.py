@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from .nodes import Block, Likelihood, Node, walk
 from .operations import OPERATIONS
 from .ops import LOOPS, Op
@@ -12,12 +16,19 @@ def _own_cost(node: Node) -> int:
     return 1 if operation is None else operation.cost
 
 
+def _items(node: Node) -> int:
+    """How many it works on."""
+    if node.op is Op.CONTRACT:
+        return math.prod(np.broadcast_shapes(*(x.shape for x in node.args)))
+    return sum(x.count for x in node.args) if node.op in (Op.SCATTER, Op.REDUCE) else node.count
+
+
 def run_cost(block: Block) -> int:
     """Rough time for one run, in multiply-adds, with every branch taken."""
     total = 0
     for node in block:
         inner = sum(map(run_cost, node.attr.blocks if node.op is Op.CALL else node.blocks))
-        total += _own_cost(node) + inner * (node.attr if node.op in LOOPS else 1)
+        total += _own_cost(node) * _items(node) + inner * (node.attr if node.op in LOOPS else 1)
     return total
 
 

@@ -5,6 +5,7 @@ A block is a list of nodes in the order in which they run. A node is a value, a 
 | `op`             | `args`                 | `attr`           | Means                           |
 | ---------------- | ---------------------- | ---------------- | ------------------------------- |
 | `const`          |                        | the number       | a leaf                          |
+| `table`          |                        | a `Table`        | a leaf: an array of constants   |
 | `argument`       |                        | name             | a leaf: one number per launch   |
 | `buffer`         |                        | name             | a leaf: device memory           |
 | `texture`        |                        | name             | a leaf: a float32 grid          |
@@ -13,6 +14,10 @@ A block is a list of nodes in the order in which they run. A node is a value, a 
 | `OPERATIONS`     | operands               |                  | a pure value                    |
 | `read`           | buffer, index          |                  | a pure load of read-only memory |
 | `sample`         | texture, *position     |                  | a pure multilinear lookup       |
+| `gather`         | array, positions       |                  | see `structure`                 |
+| `scatter`        | numbers and arrays     | a `Placement`    | see `structure.scatter_add`     |
+| `reduce`         | array                  | an `Op`          | see `structure`                 |
+| `contract`       | two arrays             |                  | see `structure`                 |
 | `variable`       | first value            |                  | declares a mutable scalar       |
 | `get`, `set`     | variable(, value)      |                  |                                 |
 | `array`          |                        |                  | declares an unset local array   |
@@ -26,11 +31,16 @@ A block is a list of nodes in the order in which they run. A node is a value, a 
 Leaves belong to no block and are visible everywhere, inside functions too. Any other value is
 visible in the rest of its block. Every index must be in range wherever it is computed, because pure
 nodes may be moved out of the branch that guards them.
+
+A value with a `shape` is an immutable array. Pure operations, reads, loads and stores act on each
+item, and broadcast their operands as NumPy does. Control flow, variables and calls take numbers
+only. `ir.arrays.lower` turns arrays into loops, so no backend sees one.
 """
 
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -39,7 +49,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .ops import DECLARATIONS, LEAVES, Op
+from .ops import CONSTANTS, DECLARATIONS, LEAVES, STRUCTURAL, Op
 
 if TYPE_CHECKING:
     from .builder import Builder
@@ -115,7 +125,7 @@ class Origin(NamedTuple):
 class Node:
     """A value or statement. Operators emit into the active builder; `==` is identity."""
 
-    __slots__ = ("__weakref__", "args", "attr", "blocks", "continuity", "op", "origin", "type")
+    __slots__ = "__weakref__ args attr blocks continuity op origin shape type".split()  # noqa: SIM905
     __array_ufunc__ = None  # So that `np.float64(2) * node` comes to `__rmul__`.
 
     def __init__(self, op: Op, type: Type, args: tuple[Node, ...] = (), attr: Any = None) -> None:
@@ -123,12 +133,19 @@ class Node:
         self.type = type
         self.args = args
         self.attr = attr
+        self.shape: tuple[int, ...] = ()
         self.blocks: tuple[Block, ...] = ()
         self.origin: Origin | None = None
         self.continuity: Continuity | None = None
 
     def __repr__(self) -> str:
-        return f"<{self.op} {self.type.value}{'' if self.attr is None else f' {self.attr!r}'}>"
+        attr = "" if self.attr is None else f" {self.attr!r}"
+        return f"<{self.op} {self.type.value}{list(self.shape) or ''}{attr}>"
+
+    @property
+    def count(self) -> int:
+        """How many items the value has."""
+        return math.prod(self.shape)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.op not in LEAVES:
@@ -221,9 +238,13 @@ class Variable(Node):
 
 
 class Memory(Node):
-    """A local array (which has a `size`) or a device buffer (which has none), of `type` items."""
+    """A local array (which has a `size`) or a device buffer (which has none), of `type` items.
 
-    __slots__ = ("size", "writable")
+    Attributes:
+        data: What a buffer holds, if the kernel itself provides that.
+    """
+
+    __slots__ = ("data", "size", "writable")
     __iter__ = None
 
     def __init__(
@@ -232,6 +253,7 @@ class Memory(Node):
         super().__init__(op, type, (), attr)
         self.size = size
         self.writable = writable
+        self.data: np.ndarray | None = None
 
     def __getitem__(self, index: Node | int) -> Node:
         return active_builder.get().load(self, index)
@@ -245,6 +267,32 @@ class ArrayOf(NamedTuple):
 
     type: Type
     size: int
+
+
+class Shaped(NamedTuple):
+    """The type of a parameter that is an array value. Its function can only be inlined."""
+
+    type: Type
+    shape: tuple[int, ...]
+
+
+Signature: TypeAlias = "Type | ArrayOf | Shaped"
+
+
+def parameter(kind: Signature) -> Node:
+    if isinstance(kind, ArrayOf):
+        return Memory(Op.PARAM, kind.type, size=kind.size)
+    if isinstance(kind, Type):
+        return Node(Op.PARAM, kind)
+    node = Node(Op.PARAM, kind.type)
+    node.shape = kind.shape
+    return node
+
+
+def signature_of(node: Node) -> Signature:
+    if isinstance(node, Memory):
+        return ArrayOf(node.type, node.size)
+    return Shaped(node.type, node.shape) if node.shape else node.type
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,8 +309,13 @@ class Function:
         return (self.body,)
 
     @property
-    def signature(self) -> list[Type | ArrayOf]:
-        return [ArrayOf(p.type, p.size) if isinstance(p, Memory) else p.type for p in self.params]
+    def signature(self) -> list[Signature]:
+        return list(map(signature_of, self.params))
+
+    @cached_property
+    def has_arrays(self) -> bool:
+        """Whether any value in it or its callees is an array."""
+        return any(x.shape for x in (*self.params, *self.results)) or has_arrays(self.body)
 
     @cached_property
     def leaves(self) -> list[Node]:
@@ -303,6 +356,12 @@ class Kernel:
         """The leaves other than constants that it or its callees use, in order of first use."""
         return _leaves(self.blocks, ())
 
+    @property
+    def data(self) -> dict[str, np.ndarray]:
+        """The buffers that it provides itself, which must be given at launch like any other."""
+        buffers = (leaf for leaf in self.leaves if isinstance(leaf, Memory))
+        return {each.attr: each.data for each in buffers if each.data is not None}
+
 
 def walk(*blocks: Iterable[Node]) -> Iterator[Node]:
     """Every node of the blocks and of those nested in them, in program order."""
@@ -315,6 +374,13 @@ def walk(*blocks: Iterable[Node]) -> Iterator[Node]:
                 break
         else:
             pending.pop()
+
+
+def has_arrays(*blocks: Block) -> bool:
+    return any(
+        node.shape or node.op in STRUCTURAL or (node.op is Op.CALL and node.attr.has_arrays)
+        for node in walk(*blocks)
+    )
 
 
 def callees(*blocks: Block) -> list[Function]:
@@ -346,4 +412,5 @@ def _leaves(blocks: tuple[Block, ...], results: tuple[Node, ...]) -> list[Node]:
         used.extend(node.args)
         if node.op is Op.CALL:
             used.extend(node.attr.leaves)
-    return [n for n in dict.fromkeys([*used, *results]) if n.op in LEAVES and n.op is not Op.CONST]
+    named = LEAVES - CONSTANTS
+    return [node for node in dict.fromkeys([*used, *results]) if node.op in named]

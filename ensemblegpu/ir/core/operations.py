@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -194,3 +195,34 @@ def evaluate(op: Op, result: Type, operands: Sequence[Any]) -> Any:
     if op in CONVERSIONS:
         return OPERATIONS[op].evaluate(operands[0], result.dtype)
     return OPERATIONS[op].evaluate(*operands)
+
+
+def evaluate_items(op: Op, dtype: Any, operands: Sequence[Any]) -> Any:
+    """As `evaluate`, on arrays, which broadcast. A multiply-add may be rounded twice."""
+    match op:
+        case Op.SELECT:
+            return np.where(*operands)
+        case Op.MIN | Op.MAX:
+            a, b = operands
+            return np.where(a < b if op is Op.MIN else a > b, a, b)
+        case Op.FMA:
+            return operands[0] * operands[1] + operands[2]
+        case Op.CAST:
+            return np.asarray(operands[0]).astype(dtype)
+        case Op.BITCAST:
+            return np.ascontiguousarray(operands[0]).view(dtype).reshape(np.shape(operands[0]))
+        case Op.ERF | Op.ERFC | Op.MULHI:
+            return np.vectorize(OPERATIONS[op].evaluate, [dtype])(*operands)
+    return _UFUNCS.get(op, OPERATIONS[op].evaluate)(*operands)
+
+
+# The table has these for one number at a time.
+_UFUNCS: dict[Op, Callable[..., Any]] = {
+    Op[name.upper()]: getattr(np, re.sub("^a", "arc", name))
+    for names in (
+        "sin cos tan sinh cosh tanh sqrt cbrt",
+        "asin acos atan asinh acosh atanh",
+        "exp exp2 expm1 log log2 log10 log1p",
+    )
+    for name in names.split()
+}

@@ -13,6 +13,7 @@ class Op(enum.Enum):
 
     # Leaves and parameters.
     CONST = enum.auto()
+    TABLE = enum.auto()
     ARGUMENT = enum.auto()
     BUFFER = enum.auto()
     TEXTURE = enum.auto()
@@ -33,6 +34,12 @@ class Op(enum.Enum):
     CALL = enum.auto()
     RESULT = enum.auto()
     LOCKSTEP_MIN = enum.auto()
+    # Operations on whole arrays.
+    GATHER = enum.auto()
+    SCATTER = enum.auto()
+    REDUCE = enum.auto()
+    CONTRACT = enum.auto()
+
     # Pure operations.
     ADD = enum.auto()
     SUB = enum.auto()
@@ -107,7 +114,9 @@ class Op(enum.Enum):
     STORE_LANES = enum.auto()
 
 
-LEAVES = frozenset({Op.CONST, Op.ARGUMENT, Op.BUFFER, Op.TEXTURE, Op.MEMBER})
+CONSTANTS = frozenset({Op.CONST, Op.TABLE})
+LEAVES = CONSTANTS | {Op.ARGUMENT, Op.BUFFER, Op.TEXTURE, Op.MEMBER}
+STRUCTURAL = frozenset({Op.GATHER, Op.SCATTER, Op.REDUCE, Op.CONTRACT})
 DECLARATIONS = frozenset({Op.VARIABLE, Op.ARRAY})
 READS = frozenset({Op.GET, Op.LOAD})
 WRITES = frozenset({Op.SET, Op.STORE})

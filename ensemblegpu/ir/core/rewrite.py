@@ -6,16 +6,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import builder as build
+from . import structure
 from .nodes import Function, Kernel, Memory, Node, Operand, active_builder, walk
 from .operations import PURE
-from .ops import LEAVES, Op
+from .ops import LEAVES, STRUCTURAL, Op
 
 
 class Rewriter:
     """Replays nodes through the builder. A pass overrides `node` for the ops that it changes.
 
     Attributes:
-        new: What each old node has become (for a call, the list of its results).
+        new: What each old node has become (for a call, the list of its results). An array may
+            have lost axes along which it is constant.
     """
 
     def __init__(self) -> None:
@@ -41,6 +43,8 @@ class Rewriter:
         """Emit the counterpart of `old`, given those of its operands."""
         if old.op in PURE:
             return active_builder.get().pure(old.op, old.type, tuple(args))
+        if old.op in STRUCTURAL:
+            return structure.like(old, args)
         match old.op:
             case Op.VARIABLE:
                 return build.variable(args[0])
@@ -80,7 +84,10 @@ class Rewriter:
         for param, operand in zip(function.params, operands, strict=True):
             self.new[param] = build.as_node(operand, param.type)
         self.block(function.body)
-        return [self.value(result) for result in function.results]
+        return [
+            structure.broadcast_to(self.value(old), old.shape) if old.shape else self.value(old)
+            for old in function.results
+        ]
 
     def function(self, old: Function) -> Function:
         if old not in self._functions:

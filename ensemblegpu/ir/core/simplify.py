@@ -6,16 +6,19 @@ import math
 
 import numpy as np
 
-from .leaves import FALSE, TRUE, const, is_const
+from .leaves import FALSE, TRUE, const, is_const, table
 from .nodes import BOOL, Node, Type
-from .operations import CONVERSIONS, evaluate
-from .ops import Op
+from .operations import CONVERSIONS, evaluate, evaluate_items
+from .ops import CONSTANTS, Op
+from .tables import Table
 
 
 def simplify(op: Op, type: Type, args: tuple[Node, ...]) -> Node | None:
-    """An equal value that is cheaper than a new node, if there is one."""
-    constants = sum(arg.op is Op.CONST for arg in args)
+    """An equal value that is cheaper than a new node, if there is one. It may have fewer axes."""
+    constants = sum(arg.op in CONSTANTS for arg in args)
     if constants == len(args):
+        if any(arg.shape for arg in args):
+            return None if op is Op.FMA else _folded(op, type, args)
         with np.errstate(all="ignore"):
             return const(evaluate(op, type, [a.type.dtype.type(a.attr) for a in args]), type)
     first, last = args[0], args[-1]
@@ -28,6 +31,21 @@ def simplify(op: Op, type: Type, args: tuple[Node, ...]) -> Node | None:
     if op in (Op.AND, Op.OR):
         return _logical(op, first, last)
     return _with_constant(op, type, first, last) if constants and len(args) == 2 else None
+
+
+def _folded(op: Op, type: Type, args: tuple[Node, ...]) -> Node:
+    first, last = args[0], args[-1]
+    if op is Op.ADD and type.is_integer and Op.CONST in (first.op, last.op):
+        moved, by = (first, last) if first.shape else (last, first)
+        return table(moved.attr.shifted(by.attr), type)
+    given = [np.asarray(x.attr.compact if x.shape else x.attr, x.type.dtype) for x in args]
+    with np.errstate(all="ignore"):
+        values = np.asarray(evaluate_items(op, type.dtype, given), type.dtype)
+    bits = values.view(f"u{values.itemsize}")
+    if (bits == bits.flat[0]).all():
+        return const(values.flat[0], type)
+    shape = np.broadcast_shapes(*(x.shape for x in args))
+    return table(Table.of(np.broadcast_to(values, shape)), type)
 
 
 def _select(condition: Node, a: Node, b: Node) -> Node | None:

@@ -37,7 +37,8 @@ class _Listing:
 
     def _define(self, node: Node) -> str:
         name = self._names[node] = f"%{len(self._names)}"
-        return f"{name}:{node.type.name}" + (f"[{node.size}]" if isinstance(node, Memory) else "")
+        extent = f"[{node.size}]" if isinstance(node, Memory) else node.shape or ""
+        return f"{name}:{node.type.name}{extent}"
 
     def _name(self, node: Node) -> str:
         if node.op in LEAVES:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from .nodes import (
     BOOL,
     F32,
@@ -18,7 +20,7 @@ from .nodes import (
     walk,
 )
 from .operations import CONVERSIONS, OPERATIONS
-from .ops import ACCESSES, WRITES, Op
+from .ops import ACCESSES, STRUCTURAL, WRITES, Op
 
 
 class InvalidIR(Exception):
@@ -90,6 +92,11 @@ def _well_typed(node: Node) -> bool:
     args, types = node.args, [arg.type for arg in node.args]
     if node.op in OPERATIONS:
         return all(map(_is_value, args)) and _well_typed_operation(node)
+    if node.op in STRUCTURAL:
+        is_index = node.op is Op.GATHER and types.pop() in (I32, I64)
+        return set(types) == {node.type} and (is_index or node.op is not Op.GATHER)
+    if node.op not in (Op.READ, Op.LOAD, Op.STORE, Op.SAMPLE) and any(x.shape for x in args):
+        return False
     match node.op:
         case Op.VARIABLE | Op.LOCKSTEP_MIN:
             return _is_value(args[0]) and types == [node.type]
@@ -136,6 +143,10 @@ def _well_typed_access(node: Node) -> bool:
     if not isinstance(memory, Memory) or memory.writable == (node.op is Op.READ):
         return False
     if index.op is Op.CONST and (index.attr < 0 or 0 < memory.size <= index.attr):
+        return False
+    if index.op is Op.TABLE and not 0 <= index.attr.bounds[0] <= index.attr.bounds[1] < (
+        memory.size or math.inf
+    ):
         return False
     item = node.args[2] if node.op is Op.STORE else node
     return _is_value(index) and index.type in (I32, I64) and item.type is memory.type

@@ -30,7 +30,8 @@ class OutlinedSystem(System):
 
     def extend(self, model: Model) -> Model:
         extended = super().extend(model)
-        if ir.code_size(extended.function.body) > self._largest_inlined:
+        function = extended.function
+        if ir.code_size(function.body) > self._largest_inlined or function.has_arrays:
             outlined = self._large[extended.opened] = Outlined(
                 model.opened, extended.opened, self.width
             )
@@ -61,11 +62,12 @@ class Outlined:
     @cached_property
     def linear(self) -> Linear:
         def body(t: ir.Node, point: Any, values: Any, given: Any, pushed: Any) -> list[ir.Node]:
-            operands = list(Vector.viewing(point))
-            operands[given.size : given.size] = Vector.viewing(given)
-            results, failed = self._extended(t, *operands)
-            for i in range(values.size):
-                values[i], pushed[i] = results[i], results[values.size + i]
+            x = Vector.viewing(point)
+            results, failed = self._extended(
+                t, x[: given.size], Vector.viewing(given), x[given.size :]
+            )
+            results[: values.size].store(values)
+            results[values.size :].store(pushed)
             return [failed]
 
         return self._over_arrays(body)
@@ -76,8 +78,8 @@ class Outlined:
 
         def body(t: ir.Node, point: Any, values: Any, given: Any, pushed: Any) -> list[ir.Node]:
             results, failed = self._model(t, Vector.viewing(point))
-            for i, result in enumerate(results):
-                values[i], pushed[i] = result, 0
+            results.store(values)
+            Vector.filled(pushed.size, ir.const(0, t.type)).store(pushed)
             return [failed]
 
         return self._over_arrays(body, self.linear.meaning)

@@ -189,7 +189,8 @@ class Copier(ir.Rewriter):
         name, (_, index, value) = old.args[0].attr, args
         if name.startswith("d_") and name[2:] in self._sections.weighed:
             weight = ir.buffer(f"cotangent_{name[2:]}", value.type)[index]
-            self.loss.set(self.loss.get() + ir.select(ir.unequal(weight, 0), weight * value, 0))
+            terms = ir.select(ir.unequal(weight, 0), weight * value, 0)
+            self.loss.set(self.loss.get() + ir.reduce(Op.ADD, ir.broadcast_to(terms, old.shape)))
         elif not self._is_reversed and name.startswith("n_events"):
             super().node(old, args)
         return None
@@ -205,7 +206,7 @@ def function_over(
         results = body(holders)
         return [*(each.get() for each in holders if isinstance(each, ir.Variable)), *results]
 
-    signature = [ir.ArrayOf(x.type, x.size) if isinstance(x, ir.Memory) else x.type for x in like]
+    signature = list(map(ir.signature_of, like))
     return ir.function("section", signature, over_values)
 
 

@@ -128,8 +128,7 @@ class Gradient:
         if self._in_variables:
             self.holders[column.attr].set(plus(self.holders[column.attr].get(), value))
         else:
-            memory, index = self._place(column)
-            memory[index] = plus(memory[index], value)
+            ir.add_at(*self._place(column), value)
 
     def write(self, is_known: ir.Node) -> None:
         def write(column: Index, total: ir.Node) -> None:
@@ -143,7 +142,7 @@ class Gradient:
             memory, index = self._place(column)
             write(column, memory[index])
 
-    def _place(self, column: Index) -> tuple[ir.Memory, Index]:
+    def _place(self, column: Any) -> tuple[ir.Memory, Any]:
         return (self.holders[0], column) if self.holders else (self._output, self._in_row(column))
 
     def _in_row(self, column: Index) -> Index:

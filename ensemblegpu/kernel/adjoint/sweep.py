@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ... import ir
 from ...ir.autodiff.activity import zeros
 from ...status import Status
-from ..inputs import bind_inputs
+from ..driver import finished
 from ..results import write
 from ..spec import Spec
 from .probe import Probe
@@ -47,7 +47,7 @@ def build_adjoint(spec: Spec, weighed: Sequence[str], limits: Limits) -> Adjoint
             sweep.step()
         with builder.finish():
             sweep.finish()
-    kernel = ir.hoist_invariants(bind_inputs(builder.kernel("adjoint"), dict(spec.bindings)))
+    kernel = finished(builder.kernel("adjoint"), spec)
     return Adjoint(kernel, sweep.tape.widths | sweep.accepted.widths, sweep.checkpoints.widths)
 
 

@@ -22,6 +22,8 @@ class _TooLarge(Exception):
 
 def conservation_laws(function: ir.Function, states: int) -> list[Law]:
     """Weights for which the first results sum to zero in exact arithmetic, at any state."""
+    if any(result.shape for result in function.results):
+        return []
     try:
         return _Search().laws(function, states)
     except _TooLarge:

@@ -28,7 +28,7 @@ class Decision(NamedTuple):
     """A comparison, rounding, remainder, sign or angle, or a corner.
 
     Attributes:
-        slots: How often one evaluation may take it.
+        slots: How often one evaluation may take it, counting each item of an array.
         wraps: It is a comparison that may be made more often, and then the last ones are held.
         is_timed: It depends on no state.
         can_jump: It is no corner.
@@ -85,14 +85,14 @@ def find_decisions(function: ir.Function, known: Collection[Node] = ()) -> list[
     chosen = jumps | _windows(graph, corners)
 
     of_state = ir.reachable(function.params[1:], graph.users.get)
-    indices = [x.args[1] for x in graph.nodes if x.op in (Op.READ, Op.LOAD, Op.STORE)]
+    indices = [x.args[1] for x in graph.nodes if x.op in (Op.READ, Op.LOAD, Op.STORE, Op.GATHER)]
     tested = [arg for x in graph.nodes if x.type is ir.BOOL for arg in x.args]
     steering = ir.reachable([*indices, *tested], graph.sources.get)
     upstream = graph.varying & ir.reachable([y for x in chosen for y in x.args], graph.sources.get)
     return [
         Decision(
             x,
-            passes(graph.loops[x]),
+            passes(graph.loops[x]) * x.count,
             x.op in ir.ORDERINGS and is_unbounded(graph.loops[x]),
             x not in of_state,
             x in jumps,
@@ -140,23 +140,20 @@ def _windows(graph: Dependence, corners: Sequence[Corner]) -> set[Node]:
 
     found = [each for each in corners if is_window(each)]
     # Each pass of a loop may read other states.
-    operands = len({graph.reads[each.moving] for each in found})
-    slots = [passes(graph.loops[each.node]) for each in found]
-    is_large = operands * max(slots, default=0) > _MOST_OPERANDS or sum(slots) > _MOST_CORNERS
+    operands = graph.breadth(each.moving for each in found)
+    rounds = [passes(graph.loops[each.node]) for each in found]
+    slots = sum(n * each.node.count for n, each in zip(rounds, found, strict=True))
+    is_large = operands * max(rounds, default=0) > _MOST_OPERANDS or slots > _MOST_CORNERS
     return set() if is_large else {each.node for each in found}
 
 
 def _seamless(graph: Dependence, decisions: Sequence[Node]) -> set[Node]:
     """Those that make no jump, and are not worth a mode as corners."""
-
-    def reads(decision: Node) -> int:
-        return graph.reads[decision.args[0]] | graph.reads[decision.args[-1]]
-
     angles = {x for x in decisions if x.op is Op.ATAN2 and is_continuous_at(graph, x)}
-    if len(set(map(reads, decisions))) <= _MOST_BRANCHING:
+    if graph.breadth(decisions) <= _MOST_BRANCHING:
         return angles
     corners = {x for x in decisions if is_continuous_at(graph, x)}
-    return corners if len(set(map(reads, corners))) > _MOST_BRANCHING else angles
+    return corners if graph.breadth(corners) > _MOST_BRANCHING else angles
 
 
 def deciding_nodes(graph: Dependence) -> list[Node]:

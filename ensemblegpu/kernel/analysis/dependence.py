@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import accumulate
+from operator import or_
 
 from ... import ir
 from ...ir import Node, Op
@@ -59,6 +61,15 @@ class Dependence:
                     found[node] |= found[source]
         return found
 
+    def breadth(self, nodes: Iterable[Node]) -> int:
+        """In about how many different sets of operands the nodes and their items vary."""
+        arrays = sum(1 << i for i, each in enumerate(self._operands) if each.shape)
+        widest: dict[int, int] = {}
+        for node in nodes:
+            reads = reduce(or_, (self.reads[each] for each in (node, *node.args)))
+            widest[reads] = max(node.count if reads & arrays else 1, widest.get(reads, 0))
+        return sum(widest.values())
+
     @cached_property
     def turning(self) -> set[Node]:
         """What may rise and fall again while the operands move in a straight line."""
@@ -82,6 +93,7 @@ class Dependence:
         def multiples(node: Node) -> Iterable[Node]:
             for user in self.users[node]:
                 is_scaling = user.op in (Op.MUL, Op.DIV, Op.MAX, Op.SELECT)
+                is_scaling |= user.op is Op.GATHER
                 if is_scaling and sum(arg in self.varying for arg in user.args) == 1:
                     yield user
 
@@ -93,3 +105,9 @@ def is_continuous(node: Node) -> bool:
     if node.op in ir.WRITES:
         return node.args[0].type.is_float
     return node.type.is_float and node.op not in ROUNDINGS
+
+
+def leading(params: Sequence[Node], items: int) -> list[Node]:
+    """The first parameters, which hold this many items."""
+    edges = accumulate((param.count for param in params), initial=0)
+    return [param for param, first in zip(params, edges, strict=False) if first < items]

@@ -10,10 +10,13 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ... import ir
 from ...ir import Node, Op
+from ..vectors import Vector
 from .decisions import find_corners
-from .dependence import PERIODIC, Dependence
+from .dependence import PERIODIC, Dependence, leading
 from .slots import Slots, passes
 
 # The argument of each function is scaled so that its tails fall about as exp(-|signal|). Those of
@@ -42,6 +45,7 @@ class Feature(NamedTuple):
     """A signal, which is had at `node` by `signal_at`.
 
     Attributes:
+        passes: How often one evaluation may meet it.
         is_curved: Three samples of it do not tell its range along a step.
         needs: The tests that must come out so for it to matter.
     """
@@ -49,10 +53,18 @@ class Feature(NamedTuple):
     kind: Kind
     node: Node
     operands: tuple[Node, ...]
-    slots: int
+    passes: int
     is_curved: bool
     needs: tuple[tuple[Node, bool], ...]
     scale: float = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.broadcast_shapes(*(x.shape for x in self.operands))
+
+    @property
+    def slots(self) -> int:
+        return self.passes * math.prod(self.shape)
 
 
 def find_features(function: ir.Function, width: int, known: Collection[Node]) -> list[Feature]:
@@ -60,7 +72,7 @@ def find_features(function: ir.Function, width: int, known: Collection[Node]) ->
     watched = {*_LEVELS, Op.GAUGE, Op.DIV, Op.POW, Op.TAN, Op.SIN, Op.COS, Op.SELECT, *ir.EXTREMES}
     if not any(node.op in watched for node in ir.walk(function.body)):
         return []
-    graph = Dependence(function, function.params[: 1 + width])
+    graph = Dependence(function, leading(function.params, 1 + width))
     periodic = graph.varying_with(x for x in graph.varying if x.op in PERIODIC)
     # Library code takes its own care of its arms, and a signal in one may jump.
     in_arms = graph.varying_with(
@@ -88,7 +100,7 @@ def find_features(function: ir.Function, width: int, known: Collection[Node]) ->
         if each.other not in graph.varying and not (each.node.continuity or each.node in known)
         if not (each.moving in graph.scaled and ir.is_const(each.other, 0))  # `SignGuard` has it.
     ]
-    for corner in corners if len(corners) <= _MOST_CORNERS else ():
+    for corner in corners if sum(each.node.count for each in corners) <= _MOST_CORNERS else ():
         add(Kind.CORNER, corner.node, False, corner.moving, corner.other)
     needs = _needs(function)
     trains = [
@@ -102,10 +114,10 @@ def find_features(function: ir.Function, width: int, known: Collection[Node]) ->
     ]
 
 
-def record(function: ir.Function, features: Sequence[Feature], *operands: Node) -> list[list[Node]]:
+def record(function: ir.Function, features: Sequence[Feature], *operands: Node) -> list[Vector]:
     """Emit each feature's signals. One that is not met, or does not matter, is NaN."""
     nan = ir.const(math.nan, operands[0].type)
-    slots = [Slots([nan] * each.slots) for each in features]
+    slots = [Slots(Vector.filled(each.slots, nan), shape=each.shape) for each in features]
     at: dict[Node, list[tuple[Feature, Slots]]] = {}
     for pair in zip(features, slots, strict=True):
         at.setdefault(pair[0].node, []).append(pair)
@@ -122,8 +134,10 @@ def record(function: ir.Function, features: Sequence[Feature], *operands: Node) 
     for feature, own in zip(features, slots, strict=True):
         matters = ir.TRUE
         for test, outcome in feature.needs:
-            matters = matters & (recorder.value(test) if outcome else ~recorder.value(test))
-        signals.append([ir.select(matters, each, nan) for each in own.row(0)])
+            holds = recorder.value(test) if outcome else ~recorder.value(test)
+            matters = matters & ir.any_within(ir.broadcast_to(holds, test.shape), feature.shape)
+        found = [ir.select(matters, each, nan) for each in own.pieces(0)]
+        signals.append(Vector.unrolled(found, nan.type))
     return signals
 
 
@@ -206,7 +220,7 @@ def _is_exponential(graph: Dependence, difference: Node) -> bool:
 
 def _needs(function: ir.Function) -> Mapping[Node, tuple[tuple[Node, bool], ...]]:
     """For the nodes outside loops and branches, the choices that all their uses go through."""
-    top = {node for node in function.body if node.op in ir.PURE}
+    top = {node for node in function.body if node.op in ir.PURE or node.op in ir.STRUCTURAL}
     needs: dict[Node, tuple[tuple[Node, bool], ...]] = dict.fromkeys(function.results[:-1], ())
     for node in reversed(list(ir.walk(function.body))):
         if node in top and node not in needs:
@@ -215,5 +229,7 @@ def _needs(function: ir.Function) -> Mapping[Node, tuple[tuple[Node, bool], ...]
         for place, arg in enumerate(node.args):
             is_arm = node in top and node.op is Op.SELECT and place > 0
             through = (*own, (node.args[0], place == 1)) if is_arm else own
+            if node.op in ir.STRUCTURAL:  # The items are no longer those that an array chose.
+                through = tuple(need for need in through if not need[0].shape)
             needs[arg] = tuple(x for x in needs.get(arg, through) if x in through)
     return {node: each for node, each in needs.items() if node in top}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ... import ir
 from ...ir import Node, Op
 from ..vectors import LONGEST_UNROLLED
-from .dependence import Dependence
+from .dependence import Dependence, leading
 
 
 class _Uses(NamedTuple):
@@ -22,7 +22,10 @@ class _Uses(NamedTuple):
 
 def linear_in_themselves(function: ir.Function, states: int) -> list[bool]:
     """For each state i, whether f_i is c y_i + g, where no state enters c and y_i not g."""
-    uses = _uses(function, function.params[1 : 1 + states])
+    operands = leading(function.params[1:], states)
+    uses = _uses(function, operands)
+    if any(each.shape for each in (*operands, *function.results)):
+        return [not any(each.bends for each in uses[:-1])] * states
     return [not uses[i].bends >> i & 1 for i in range(states)]
 
 
@@ -33,12 +36,16 @@ def can_regrow(function: ir.Function, states: int) -> list[bool]:
     epidemic in a lockdown. However small the state has been, that then decides its future.
     The states of a large model are taken to be on one loop. One under a root runs out instead.
     """
-    rooted = _under_roots(function, states)
-    return [each and not rooted >> i & 1 for i, each in enumerate(_on_loops(function, states))]
+    operands = leading(function.params[1:], states)
+    rooted = _under_roots(function, operands)
+    runs_out = (rooted >> i & 1 for i, each in enumerate(operands) for _ in range(each.count))
+    return [
+        each and not ends for each, ends in zip(_on_loops(function, states), runs_out, strict=False)
+    ]
 
 
-def _under_roots(function: ir.Function, states: int) -> int:
-    """As bits, the states of which a power below 1 is taken, as in the outflow of a tank."""
+def _under_roots(function: ir.Function, operands: Sequence[Node]) -> int:
+    """As bits, the operands of which a power below 1 is taken, as in the outflow of a tank."""
     roots = [
         x.args[0]
         for x in ir.walk(function.body)
@@ -47,14 +54,14 @@ def _under_roots(function: ir.Function, states: int) -> int:
     ]
     if not roots:
         return 0
-    graph = Dependence(function, function.params[1 : 1 + states])
+    graph = Dependence(function, operands)
     return reduce(or_, (graph.reads[x] for x in roots if x in graph.scaled), 0)
 
 
 def _on_loops(function: ir.Function, states: int) -> list[bool]:
     time, *others = function.params
-    everyone = (1 << states) - 1
-    uses = _uses(function, [*others, time])[:states]
+    everyone = (1 << len(leading(others, states))) - 1
+    uses = _uses(function, [*others, time])[: len(leading(function.results, states))]
     if states > LONGEST_UNROLLED:
         return [any(each.bends & everyone for each in uses)] * states
     # Warshall's algorithm gives the states that feed each one, directly or not.
@@ -74,15 +81,25 @@ def _uses(function: ir.Function, operands: Sequence[Node]) -> list[_Uses]:
     reads = {each: 1 << i for i, each in enumerate(operands)}
     bends: dict[Node, int] = {}
     for node in function.body:
-        if node.op not in ir.PURE:
+        if node.op not in ir.PURE and node.op not in ir.STRUCTURAL:
             return [_Uses(-1, -1)] * len(function.results)
         given = [reads.get(arg, 0) for arg in node.args]
         reads[node] = bends[node] = 0
         for arg, own in zip(node.args, given, strict=True):
             reads[node] |= own
             bends[node] |= bends.get(arg, 0)
-        is_scaling = (node.op is Op.MUL and not all(given)) or (node.op is Op.DIV and not given[1])
-        is_choice = node.op is Op.SELECT and not given[0]
-        if not (is_scaling or is_choice or node.op in (Op.ADD, Op.SUB, Op.NEG)):
+        if not is_linear(node, list(map(bool, given))):
             bends[node] = reads[node]
     return [_Uses(reads.get(each, 0), bends.get(each, 0)) for each in function.results]
+
+
+def is_linear(node: Node, moves: Sequence[bool]) -> bool:
+    """Whether a node is linear in those of its operands that move."""
+    match node.op:
+        case Op.MUL | Op.CONTRACT:
+            return not all(moves)
+        case Op.DIV | Op.GATHER:
+            return not moves[1]
+        case Op.SELECT:
+            return not moves[0]
+    return node.op in (Op.ADD, Op.SUB, Op.NEG, Op.SCATTER) or node.attr is Op.ADD

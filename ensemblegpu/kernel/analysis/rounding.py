@@ -9,7 +9,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import Node, Op
-from .dependence import Dependence
+from .dependence import Dependence, leading
 
 _NEGLIGIBLE_TAIL = {ir.F32: math.log(2.0**-21), ir.F64: math.log(2.0**-50)}
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -22,7 +22,7 @@ def with_other_rounding(function: ir.Function, width: int) -> ir.Function:
     1 + tanh(x). And no pulse or sigmoid is less than a few rounding errors of its top.
     """
     function = ir.without_calls(function)
-    graph, number = Dependence(function, function.params[: 1 + width]), count(1)
+    graph, number = Dependence(function, leading(function.params, 1 + width)), count(1)
 
     bounds = dict(_tails(graph))
 

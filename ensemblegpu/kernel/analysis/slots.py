@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ... import ir
 from ...ir import Node, Op
+from ..vectors import Chain, Vector
 
 # The passes of a loop of unknown length that get slots. Each costs time to compile.
 MOST_PASSES = 64
@@ -26,16 +27,23 @@ class Slots:
     """Rows of numbers for one node, declared ahead of a copy of its function.
 
     Args:
-        rows: The first contents of each, which has an item for each pass. Any further pass reads
-            NaN, and what it writes is lost, unless it `wraps`.
+        rows: The first contents of each, which has the node's items for each pass. Any further pass
+            reads NaN, and what it writes is lost, unless it `wraps`.
+        shape: That of the node.
         wraps: Later passes take over the slots of earlier ones.
     """
 
-    def __init__(self, *rows: Sequence[Node], wraps: bool = False) -> None:
-        self._count, self._wraps = len(rows[0]), wraps
-        self._variables = [ir.variable(row[0]) for row in rows if self._count == 1]
-        self._arrays = [_array([*row, _nan(row[0])]) for row in rows if self._count > 1]
-        self._pass, self._lap = ir.variable(0, ir.I32), ir.variable(0, rows[0][0].type)
+    def __init__(self, *rows: Vector, shape: tuple[int, ...] = (), wraps: bool = False) -> None:
+        self._shape, self._wraps, self._items = shape, wraps, math.prod(shape)
+        self._count, real = rows[0].size // self._items, rows[0].type
+        self._holders = [
+            ir.holder(ir.reshape(row.whole(), shape) if shape else row[0])
+            for row in rows
+            if self._count == 1
+        ]
+        beyond = Vector.filled(self._items, ir.const(math.nan, real))
+        self._arrays = [Chain([row, beyond], real).copied() for row in rows if self._count > 1]
+        self._pass, self._lap = ir.variable(0, ir.I32), ir.variable(0, real)
 
     @property
     def lap(self) -> Node | None:
@@ -43,16 +51,15 @@ class Slots:
         return self._lap.get() if self._wraps else None
 
     def get(self, row: int) -> Node:
-        if self._variables:
-            return self._variables[row].get()
-        value = self._arrays[row][self._pass.get()]
-        return ir.select(self._pass.get() < self._count, value, math.nan)
+        if self._holders:
+            return self._holders[row].get()
+        return ir.select(self._pass.get() < self._count, self._arrays[row][self._index], math.nan)
 
     def set(self, row: int, value: Node) -> None:
-        if self._variables:
-            self._variables[row].set(value)
+        if self._holders:
+            self._holders[row].set(value)
         else:
-            self._arrays[row][self._pass.get()] = value
+            self._arrays[row][self._index] = value
 
     def advance(self) -> None:
         following = ir.minimum(self._pass.get() + 1, self._count)
@@ -61,22 +68,14 @@ class Slots:
             following = ir.select(following < self._count, following, 0)
         self._pass.set(following)
 
-    def row(self, row: int) -> list[Node]:
-        if self._variables:
-            return [self._variables[row].get()]
+    def pieces(self, row: int) -> list[Node]:
+        """A row as numbers, or as an array whose last axes are the node's."""
+        if self._holders:
+            return [self._holders[row].get()]
+        if self._shape or self._count > ir.MOST_UNROLLED:
+            return [self._arrays[row][ir.positions((self._count, *self._shape))]]
         return [self._arrays[row][i] for i in range(self._count)]
 
-
-def _nan(like: Node) -> Node:
-    return ir.const(math.nan, like.type)
-
-
-def _array(items: Sequence[Node]) -> ir.Memory:
-    memory = ir.array(items[0].type, len(items))
-    if len(set(items)) == 1:
-        with ir.loop(0, len(items)) as i:
-            memory[i] = items[0]
-        return memory
-    for index, item in enumerate(items):
-        memory[index] = item
-    return memory
+    @property
+    def _index(self) -> Node:
+        return self._pass.get() * self._items + ir.positions(self._shape)

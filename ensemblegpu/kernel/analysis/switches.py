@@ -18,6 +18,8 @@ from typing import Any
 from ... import ir
 from ...ir import Node, Op, select
 from ...ir.core.continuity import Continuity, continuity_of
+from ...ir.core.structure import like
+from .linearity import is_linear
 from .time_pieces import Line, Piece, Switches
 
 # How many outcomes of branches on the state are followed for one value.
@@ -154,6 +156,11 @@ def _union(*groups: Iterable[Node]) -> tuple[Node, ...]:
     return tuple(dict.fromkeys(itertools.chain(*groups)))
 
 
+def _overall(clocks: Iterable[Node]) -> tuple[Node, ...]:
+    """An array has a clock for each item, until those are moved or combined."""
+    return tuple(ir.reduce(Op.MIN, clock) for clock in clocks)
+
+
 class _Survey:
     """Emits the values that depend on time alone, and gathers the nearest switch."""
 
@@ -194,7 +201,7 @@ class _Survey:
         return reduce(ir.minimum, clocks) if clocks else self._never
 
     def _heed(self, *courses: _Course) -> None:
-        if until := _union(*(course.until for course in courses)):
+        if until := _overall(_union(*(course.until for course in courses))):
             so_far = self.nearest.get()
             self.nearest.set(self._earliest(until if so_far is self._never else (*until, so_far)))
 
@@ -203,6 +210,9 @@ class _Survey:
             operands = [self._course(arg) for arg in node.args]
             if node.op in ir.PURE:
                 self._courses[node] = self._pure(node, operands)
+                continue
+            if node.op in ir.STRUCTURAL:
+                self._courses[node] = self._structure(node, operands)
                 continue
             self._heed(*operands)
             if node.blocks:
@@ -230,6 +240,27 @@ class _Survey:
         if len(until) > 8:
             until = (self._earliest(until),)
         return _Course(known, until, certain and bool(known))
+
+    def _structure(self, node: Node, operands: list[_Course]) -> _Course:
+        """Steady arrays give a steady one, and lines that are only moved or summed give lines."""
+        until = _overall(_union(*(operand.until for operand in operands)))
+        until = (self._earliest(until),) if len(until) > 8 else until
+        if not all(operand.certain and not operand.pieces[0].curve for operand in operands):
+            return _Course((), until)
+        pieces = [operand.pieces[0] for operand in operands]
+        value = like(node, [piece.value for piece in pieces])
+        moves = [piece.line is not None for piece in pieces]
+        if not any(moves):
+            return _Course((Piece(value),), until, True)
+        if not is_linear(node, moves):
+            return _Course((), until)
+        lines = [p.as_line() if p.line or node.op is Op.SCATTER else p.value for p in pieces]
+        intercept, slope = (
+            like(node, [getattr(each, part, each) for each in lines])
+            for part in ("intercept", "slope")
+        )
+        slack = reduce(ir.maximum, (ir.reduce(Op.MAX, p.line.slack) for p in pieces if p.line))
+        return _Course((Piece(value, Line(intercept, slope, slack)),), until, True)
 
     def _apply(self, node: Node, pieces: tuple[Piece, ...]) -> Piece | None:
         if all(piece.line is None for piece in pieces):

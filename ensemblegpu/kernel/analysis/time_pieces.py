@@ -11,6 +11,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ... import ir
 from ...ir import Node, Op, op, select
 from ...ir.core.continuity import ROUNDINGS
@@ -190,16 +192,25 @@ class Switches:
         due = coming & moves & (when >= self.clock - _OVERDUE * rounding)
         self.found.append(select(due, when, math.inf))
         self.note_slack(slack)
-        self.signature.set(self.signature.get() * 1_000_003 + ir.cast(decision, ir.I32))
+        shape = np.broadcast_shapes(decision.shape, when.shape)
+        # The items of an array have factors and weights of their own.
+        numbers = np.arange(math.prod(shape)).reshape(shape)
+        code = ir.cast(decision, ir.I32) * ir.table(
+            (2 * numbers + 1) * 40_503 if shape else numbers + 1, ir.I32
+        )
+        self.signature.set(self.signature.get() * 1_000_003 + ir.reduce(Op.ADD, code))
         is_near, weight = moves & (abs(when - self.clock) <= self._radius), self._next_weight.get()
-        self.time_sum.set(self.time_sum.get() + select(is_near, weight * when, 0))
-        self.weight.set(self.weight.get() + select(is_near, weight, 0))
+        own = weight * ir.table(1 + numbers * _GOLDEN % 1, type)
+        self.time_sum.set(self.time_sum.get() + ir.reduce(Op.ADD, select(is_near, own * when, 0)))
+        self.weight.set(self.weight.get() + ir.reduce(Op.ADD, select(is_near, own, 0)))
         self._next_weight.set(
             weight + select(weight < 1 + _GOLDEN, 1 - _GOLDEN, ir.const(-_GOLDEN, type))
         )
 
     def note_slack(self, slack: Node) -> None:
-        self.slack.set(_longest(ir.cast(slack, self.clock.type), self.slack.get()))
+        self.slack.set(
+            _longest(ir.cast(ir.reduce(Op.MAX, slack), self.clock.type), self.slack.get())
+        )
 
 
 def _next_boundary(rounding: Op, whole: Node, slope: Node) -> Node:

@@ -166,11 +166,10 @@ class _Signals:
         def body(t: ir.Node, x: Vector) -> tuple[list[ir.Node], ir.Node]:
             found: dict[Kind, list[ir.Node]] = {kind: [] for kind in Kind}
             for model, features in (each for each in chosen if each[1]):
-                integrals = [ir.const(0, t.type)] * (model.width - x.size)
-                operands = t, *x, *integrals, *(model.context.get() if model.context else ())
-                signals = record(model.function, features, *operands)
+                integrals = Vector.filled(model.width - x.size, ir.const(0, t.type))
+                signals = record(model.function, features, *model.arguments((t, x, integrals)))
                 for feature, own in zip(features, signals, strict=True):
-                    found[feature.kind] += own
+                    found[feature.kind] += own.pieces()
             return [signal for each in found.values() for signal in each], ir.FALSE
 
         self._model = Model.define("signals", system.real, [system.states], body)

@@ -77,6 +77,8 @@ class StabilityTest:
     @staticmethod
     def applies(member: Member) -> bool:
         """Not if no state feeds back on itself, since all eigenvalues are then zero."""
+        if member.system.model.function.has_arrays and member.system.states > ir.MOST_UNROLLED:
+            return not member.stepper.is_stiff
         uses = dict(enumerate(member.system.model.sparsity[: member.system.states]))
         try:
             TopologicalSorter(uses).prepare()
@@ -208,10 +210,9 @@ class StabilityTest:
     def _jacobian_times(self) -> Model:
         system = self._member.system
         model, n = _with_flat_textures(system.model), system.states
-        integrals = system.width - n
 
         def body(t: ir.Node, x: Vector, v: Vector) -> tuple[Vector, ir.Node]:
-            return model.along((t, x), (None, [*v, *[None] * integrals]))[1][:n], ir.FALSE
+            return model.along((t, x), (None, v))[1][:n], ir.FALSE
 
         return Model.define("jacobian_times", system.real, [system.width, n], body)
 

@@ -91,7 +91,8 @@ def is_stiff(member: Member, step: Step, size: ir.Node, level: float) -> ir.Node
 def _cost_of_stiff_step(model: Model) -> float:
     """In explicit steps, by counted operations and with the model's Jacobian taken as a band."""
     n, evaluation = model.width, ir.run_cost(model.function.body)
-    reach = max((abs(i - j) for i, used in enumerate(model.sparsity) for j in used), default=0)
+    rows = enumerate(model.sparsity)
+    reach = max((max(i - used[0], used[-1] - i) for i, used in rows if used), default=0)
     jacobian = 2 * evaluation * min(2 * reach + 1, n)
     algebra = n * reach**2 + 10 * n * (2 * reach + 10)
     return (10 * evaluation + jacobian + algebra) / (6 * evaluation + 30 * n)

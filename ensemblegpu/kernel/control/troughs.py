@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ... import ir
 from ...ir import Node, Op, select
 from ..vectors import Index, Vector, VectorVariable
@@ -22,9 +24,8 @@ class Troughs:
     """
 
     def __init__(self, regrows: Sequence[bool], x: Vector, least: Node) -> None:
-        deep, one = (ir.const(each, x.type) for each in (_DEPTH[x.type], 1))
-        items = [deep if each else one for each in regrows] + [one] * (x.size - len(regrows))
-        self._deepest = Vector.of(items) if one in items else Vector.filled(x.size, deep)
+        is_deep = np.pad(regrows, (0, x.size - len(regrows)))
+        self._deepest = Vector.constant(np.where(is_deep, _DEPTH[x.type], 1), x.type)
         self._least = least if ir.is_const(least) else ir.variable(least)
         self._factors = VectorVariable(
             x.map(lambda y, factor: select(ir.equal(y, 0), 1, factor), self._deepest)

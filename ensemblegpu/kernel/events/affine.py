@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from ... import ir
 from ...ir import Op
+from ..analysis.linearity import is_linear
 from ..model.model import Model
 from ..steppers.stepper import Interpolant
 from ..vectors import Vector
@@ -22,10 +23,7 @@ def is_affine(condition: Model) -> bool:
     for node in ir.walk(condition.function.body):
         depends = [arg in varying for arg in node.args]
         if any(depends):
-            is_scaling = (node.op is Op.MUL and not all(depends)) or (
-                node.op is Op.DIV and not depends[1]
-            )
-            if not is_scaling and node.op not in (Op.ADD, Op.SUB, Op.NEG):
+            if node.op is Op.SELECT or not is_linear(node, depends):
                 return False
             varying.add(node)
     return not condition.can_fail

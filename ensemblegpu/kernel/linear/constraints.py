@@ -28,7 +28,7 @@ class Constraints:
     def __init__(self, system: System, mass_matrix: np.ndarray) -> None:
         self._system = system
         n = system.states
-        projector = np.zeros(mass_matrix.shape)
+        projector = self._projection = np.zeros(mass_matrix.shape)
         projector[:n, :n] = _projector_off_range(mass_matrix[:n, :n])
         self.exist = bool(projector.any())
         self._projector = ConstantMatrix(system, projector)
@@ -89,7 +89,8 @@ class Constraints:
 
     @cached_property
     def _jacobian(self) -> Jacobian:
-        return Jacobian(self._system, self._system.model.mapped(self._projector.times_items))
+        projected = self._system.model.mapped(lambda f: f.left_times(self._projection))
+        return Jacobian(self._system, projected)
 
 
 def _projector_off_range(matrix: np.ndarray) -> np.ndarray:

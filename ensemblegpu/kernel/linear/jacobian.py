@@ -37,33 +37,28 @@ class Factors:
 
 
 class ConstantMatrix:
-    """A matrix that is known when the kernel is built. Its zeros cost nothing."""
+    """A matrix that is known when the kernel is built. Its zeros cost nothing.
 
-    def __init__(self, system: System, matrix: np.ndarray) -> None:
+    None stands for the identity.
+    """
+
+    def __init__(self, system: System, matrix: np.ndarray | None) -> None:
         self._system, self._matrix = system, matrix
-        self.is_identity = np.array_equal(matrix, np.eye(len(matrix)))
+        self.is_identity = matrix is None or np.array_equal(matrix, np.eye(len(matrix)))
 
     def times(self, vector: Vector) -> Vector:
         """The product with each of the vector's blocks."""
         if self.is_identity:
             return vector
         time = ir.const(0, vector.type)
-        blocks = vector.split(len(self._matrix))
+        blocks = vector.split(self._system.width)
         return Vector.joined([self._system.apply(self._model, time, x).values for x in blocks])
-
-    def times_items(self, x: Vector) -> list[ir.Node]:
-        products = []
-        for row in self._matrix:
-            total: Entry = None
-            for j in row.nonzero()[0]:
-                total = x[j] * row[j] if total is None else ir.op(Op.FMA, row[j], x[j], total)
-            products.append(ir.const(0, self._system.real) if total is None else total)
-        return products
 
     @cached_property
     def _model(self) -> Model:
-        real, sizes = self._system.real, [len(self._matrix)]
-        return Model.define("product", real, sizes, lambda t, x: (self.times_items(x), ir.FALSE))
+        real, sizes, matrix = self._system.real, [self._system.width], self._matrix
+        assert matrix is not None
+        return Model.define("product", real, sizes, lambda t, x: (x.left_times(matrix), ir.FALSE))
 
 
 class Jacobian:
@@ -72,7 +67,7 @@ class Jacobian:
     def __init__(self, system: System, model: Model) -> None:
         self._system, self._model = system, model
         n = system.states
-        self._mass = np.eye(n) if system.mass_matrix is None else system.mass_matrix[:n, :n]
+        self._mass = None if system.mass_matrix is None else system.mass_matrix[:n, :n]
         self.depends_on_time = model.has_slope_in_time
         self._can_be_infinite = any(
             map(is_singular, ir.walk(flow_of(model.function).function.body))
@@ -128,7 +123,8 @@ class Jacobian:
         columns = self._model.columns((t, x), units)
 
         def entry(i: int, j: int) -> Entry:
-            partial, mass = columns[j][i], self._mass[i, j]
+            partial = columns[j][i]
+            mass = float(i == j) if self._mass is None else self._mass[i, j]
             if partial is None:
                 return shift * mass if mass else None
             negated = -self._finite(partial)
@@ -141,8 +137,7 @@ class Jacobian:
 
     def _banded(self, t: ir.Node, x: Vector, shift: ir.Node) -> Factors:
         band, order = self._band
-        permutation = np.eye(band.size)[order]
-        to_band, from_band = (ConstantMatrix(self._system, p) for p in (permutation, permutation.T))
+        back = np.argsort(order)
         matrix = ir.array(x.type, band.storage)
         for i in indices(band.storage):
             matrix[i] = 0
@@ -152,33 +147,52 @@ class Jacobian:
             seed = Vector.filled(band.size, ir.const(0, x.type)).copied()
             with ir.loop(0, count) as k:
                 seed[first + k * band.width] = 1
-            direction = from_band.times(Vector.viewing(seed))
-            columns = to_band.times(self.times(t, x, direction))
-            sums = columns.in_memory()
+            direction = Vector.viewing(seed).taken(back)
+            sums = self.times(t, x, direction).taken(order).in_memory()
             with ir.loop(0, count) as k:
                 j = first + k * band.width
                 with ir.loop(band.start(j, band.above), band.end(j, band.below)) as i:
                     matrix[band.row(i) + j] = -sums[i]
-        _add_multiple(matrix, band, shift, self._mass[np.ix_(order, order)])
+        rows, columns, masses = self._mass_entries
+        at = ir.table(back[rows] * band.stride + back[columns], ir.I32)
+        matrix[at] = ir.op(Op.FMA, Vector.constant(masses, x.type).whole(), shift, matrix[at])
         lu = BandLU(matrix, band, self._enough(shift))
 
         def solve(right: Vector) -> Vector:
-            u = to_band.times(right).copied()
+            u = right.taken(order).copied()
             lu.solve(u)
-            return from_band.times(Vector.viewing(u)).computed()
+            return Vector.viewing(u).taken(back).computed()
 
         return Factors(solve, lu.regular)
+
+    @cached_property
+    def _mass_entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Their rows, columns and values, with the whole diagonal among them."""
+        diagonal = np.arange(self._system.states)
+        if self._mass is None:
+            return diagonal, diagonal, np.ones(len(diagonal))
+        rows, columns = ((self._mass != 0) | np.equal.outer(diagonal, diagonal)).nonzero()
+        return rows, columns, self._mass[rows, columns]
 
     @cached_property
     def _band(self) -> tuple[Band, np.ndarray]:
         """A narrow band for the matrix, and the order of the states that gives it."""
         from scipy.sparse import csgraph, csr_matrix
 
-        n, pattern = self._system.states, self._mass != 0
-        for row, used in zip(pattern, self._model.sparsity, strict=False):
-            row[[j for j in used if j < n]] = True
-        orders = np.arange(n), csgraph.reverse_cuthill_mckee(csr_matrix(pattern))
-        choices = [(Band.around(pattern[np.ix_(order, order)]), order) for order in orders]
+        n, used = self._system.states, self._model.sparsity[: self._system.states]
+        if sum(map(len, used)) > n * n / 2:
+            return Band(n, n - 1, n - 1), np.arange(n)
+        rows = np.repeat(np.arange(n), list(map(len, used)))
+        columns = np.fromiter(itertools.chain.from_iterable(used), int)
+        rows, columns = (
+            np.r_[own[columns < n], of_mass]
+            for own, of_mass in zip((rows, columns), self._mass_entries, strict=False)
+        )
+        pattern = csr_matrix((np.ones(len(rows), bool), (rows, columns)), (n, n))
+        choices = []
+        for order in (np.arange(n), csgraph.reverse_cuthill_mckee(pattern)):
+            back = np.argsort(order)
+            choices.append((Band.around(n, back[rows] - back[columns]), order))
         return min(choices, key=lambda choice: choice[0].work)
 
     @cached_property
@@ -201,28 +215,13 @@ class Jacobian:
 
         If none of them is moved, the time is, at one rate.
         """
-        zero = ir.const(0, model.real)
 
-        def body(t: ir.Node, x: Vector, rates: Vector) -> tuple[list[ir.Node], ir.Node]:
-            tangent = (None, [*rates, *[None] * (x.size - moved)]) if moved else (rates[0], None)
-            (pushed,) = model.columns((t, x), [tangent])
-            return [zero if rate is None else self._finite(rate) for rate in pushed[kept]], ir.FALSE
+        def body(t: ir.Node, x: Vector, rates: Vector) -> tuple[Vector, ir.Node]:
+            _, pushed = model.along((t, x), (None, rates) if moved else (rates[0], None))
+            return pushed[kept].map(self._finite), ir.FALSE
 
         return Model.define(f"{model.name}_derivative", model.real, [model.width, moved or 1], body)
 
     def _finite(self, partial: ir.Node) -> ir.Node:
         """An infinite slope, as of sqrt at 0, would freeze the state and pass for no error."""
         return ir.select(ir.is_finite(partial), partial, 0) if self._can_be_infinite else partial
-
-
-def _add_multiple(matrix: ir.Memory, band: Band, factor: ir.Node, constant: np.ndarray) -> None:
-    """Add `factor * constant`, with a loop for each run of equal entries along a diagonal."""
-    for offset in range(-band.below, band.above + 1):
-        diagonal = constant.diagonal(offset)
-        edges = [0, *(np.flatnonzero(np.diff(diagonal)) + 1).tolist(), len(diagonal)]
-        for first, stop in itertools.pairwise(edges):
-            if diagonal[first]:
-                for k in indices(stop - first):
-                    i = ir.as_node(k + first + max(0, -offset), ir.I32)
-                    at = band.row(i) + i + offset
-                    matrix[at] = ir.op(Op.FMA, diagonal[first], factor, matrix[at])

@@ -108,11 +108,9 @@ class Band:
     above: int
 
     @staticmethod
-    def around(pattern: np.ndarray) -> Band:
-        """The narrowest band that holds the nonzero entries."""
-        rows, columns = pattern.nonzero()
-        offsets = rows - columns
-        return Band(len(pattern), int(offsets.max(initial=0)), -int(offsets.min(initial=0)))
+    def around(size: int, offsets: np.ndarray) -> Band:
+        """The narrowest band that holds entries which are this far below the diagonal."""
+        return Band(size, int(offsets.max(initial=0)), -int(offsets.min(initial=0)))
 
     @property
     def work(self) -> int:
@@ -126,11 +124,11 @@ class Band:
 
     @property
     def storage(self) -> int:
-        return (self.size - 1) * self._stride + self.size
+        return (self.size - 1) * self.stride + self.size
 
     def row(self, i: ir.Node) -> ir.Node:
         """Where entry (i, 0) would be: entry (i, j) is j items on."""
-        return i * self._stride
+        return i * self.stride
 
     def start(self, k: ir.Node, reach: int) -> ir.Node | int:
         """The first index that is within `reach` of k."""
@@ -141,7 +139,7 @@ class Band:
         return self.size if reach >= self.size - 1 else ir.minimum(k + (reach + 1), self.size)
 
     @property
-    def _stride(self) -> int:
+    def stride(self) -> int:
         return min(self.size, 2 * self.below + self.above)
 
 

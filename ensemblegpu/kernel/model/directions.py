@@ -38,7 +38,7 @@ class Directions:
         if not tangents:
             return ir.inline(function, *operands), []
         results, pushed = jvp(function, operands, tangents, self.seed, limits=True)
-        return results, [_with_zeros(each, results) for each in pushed]
+        return results, [with_zeros(each, results) for each in pushed]
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,15 @@ def along(
 ) -> tuple[list[ir.Node], list[ir.Node]]:
     """The results, and how fast they change while the operands change at `rates`."""
     results, (pushed,) = jvp(function, operands, [list(rates)])
-    return results, _with_zeros(pushed, results)
+    return results, with_zeros(pushed, results)
 
 
 def _indicator(condition: ir.Node, real: ir.Type) -> ir.Node | None:
     return None if condition is ir.FALSE else ir.select(condition, ir.const(1, real), 0)
 
 
-def _with_zeros(tangents: Sequence[ir.Node | None], results: Sequence[ir.Node]) -> list[ir.Node]:
-    return [ir.const(0, r.type) if t is None else t for t, r in zip(tangents, results, strict=True)]
+def with_zeros(tangents: Sequence[ir.Node | None], results: Sequence[ir.Node]) -> list[ir.Node]:
+    return [
+        ir.broadcast_to(ir.const(0, result.type), result.shape) if tangent is None else tangent
+        for tangent, result in zip(tangents, results, strict=True)
+    ]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ... import ir
-from ...ir.autodiff.forward import jvp, sparsity
+from ...ir.arrays.parameters import narrowed, signature_for
+from ...ir.autodiff.activity import flow_of
+from ...ir.autodiff.forward import jvp
+from ...ir.autodiff.sparsity import sparsity
 from ..analysis.switches import find_switches
-from ..vectors import Vector
+from ..vectors import Chain, Vector
 from .context import Context, Uncaptured, capturing
-from .directions import Directions, along
+from .directions import Directions, along, with_zeros
 
 Operand: TypeAlias = "ir.Node | Vector"
-# The tangent of an operand. None stands for zero, as a whole or as an item.
+# The tangent of an operand. None stands for zero, as a whole or as an item, as do items left out.
 Tangent: TypeAlias = "ir.Node | Iterable[ir.Operand | None] | None"
 
 
@@ -38,7 +42,8 @@ class Model:
     takes no operands.
 
     Attributes:
-        function: `(t, *items, *context) -> (*values, failed)`.
+        function: `(t, *items, *context) -> (*values, failed)`. Any run of the items or the values
+            may be one array.
         size: How many values it gives.
         smooth: For analyses, the model without the copy that it may hold for use beyond a switch.
     """
@@ -47,7 +52,7 @@ class Model:
         self.function = function
         self.context = context
         self.smooth = self
-        self.size = len(function.results) - 1
+        self.size = sum(result.count for result in function.results) - 1
         self.real = (function.params or function.results)[0].type
 
     @staticmethod
@@ -60,15 +65,14 @@ class Model:
         """The model `body(t, *vectors) -> (values, failed)`, for vectors of these sizes."""
 
         def defined(context: Context | None) -> Model:
-            def flat(t: ir.Node, *items: ir.Node) -> list[ir.Node]:
-                edges = pairwise(accumulate(sizes, initial=0))
-                captured = {context: Vector.unrolled(items[sum(sizes) :], real)} if context else {}
-                with capturing(captured):
-                    values, failed = body(t, *(Vector.unrolled(items[a:b], real) for a, b in edges))
-                    return [*values, failed]
+            def flat(t: ir.Node, *pieces: ir.Node) -> list[ir.Node]:
+                items, edges = Vector.unrolled(pieces, real), accumulate(sizes, initial=0)
+                with capturing({context: items[sum(sizes) :]} if context else {}):
+                    values, failed = body(t, *(items[a:b] for a, b in pairwise(edges)))
+                    return [*_pieces(values), failed]
 
-            count = 1 + sum(sizes) + (context.size if context else 0)
-            return Model(ir.function(name, [real] * count, flat), context)
+            signature = signature_for(real, [1, *sizes, context.size if context else 0])
+            return Model(narrowed(ir.function(name, signature, flat)), context)
 
         try:
             return defined(None)
@@ -80,7 +84,7 @@ class Model:
 
         def body(*operands: ir.Node) -> list[ir.Node]:
             values, failed = self.opened(*operands)
-            return [*change(values), failed]
+            return [*_pieces(change(values)), failed]
 
         return Model(ir.function(self.name, self.function.signature, body), self.context)
 
@@ -93,14 +97,15 @@ class Model:
     def name(self) -> str:
         return self.function.name
 
-    @property
+    @cached_property
     def width(self) -> int:
         """How many items it takes after the time."""
-        return len(self.function.params) - 1 - (self.context.size if self.context else 0)
+        count = sum(param.count for param in self.function.params)
+        return count - 1 - (self.context.size if self.context else 0)
 
     def __call__(self, *operands: Operand) -> Evaluation:
         """Emit a copy of its code here."""
-        return self.evaluation(ir.inline(self.function, *self._items(operands)))
+        return self.evaluation(ir.inline(self.function, *self.arguments(operands)))
 
     def evaluation(self, results: Sequence[ir.Node]) -> Evaluation:
         """Name the results of a copy or a call of `function`."""
@@ -111,7 +116,7 @@ class Model:
     ) -> tuple[Evaluation, Vector]:
         """Its evaluation, and how fast the values change while the operands change at `rates`."""
         results, changes = along(
-            self.function, self._items(operands), self._tangent_items(rates, operands)
+            self.function, self.arguments(operands), self._tangent_items(rates, operands)
         )
         return self.evaluation(results), self.evaluation(changes).values
 
@@ -123,15 +128,23 @@ class Model:
     ) -> tuple[Evaluation, list[Vector]]:
         """Its evaluation, and the values' tangents in each direction, given the operands'."""
         seeds = [self._tangent_items(each, operands) for each in tangents]
-        results, pushed = directions.push(self.function, self._items(operands), seeds)
+        results, pushed = directions.push(self.function, self.arguments(operands), seeds)
         return self.evaluation(results), [self.evaluation(each).values for each in pushed]
 
     def columns(
         self, operands: Sequence[Operand], tangents: Iterable[Sequence[Tangent]]
     ) -> list[list[ir.Node | None]]:
-        """The Jacobian's product with each tangent, with None for the zeros of its structure."""
+        """The Jacobian's product with each tangent, by formula. None is a structural zero."""
         seeds = [self._tangent_items(each, operands) for each in tangents]
-        return [column[:-1] for column in jvp(self.function, self._items(operands), seeds)[1]]
+        return [column[:-1] for column in jvp(self.function, self.arguments(operands), seeds)[1]]
+
+    def gradient(self, *operands: Operand) -> Vector:
+        """The slopes of its one value in the items after the time."""
+        from ...ir.autodiff.reverse import vjp
+
+        params = self.function.params
+        found = vjp(self.function, self.arguments(operands), [1, None])[1]
+        return Vector.unrolled(with_zeros(found, params)[1:], self.real)
 
     @property
     def can_fail(self) -> bool:
@@ -143,13 +156,14 @@ class Model:
         return self.function.results[:-1]
 
     @cached_property
-    def sparsity(self) -> list[list[int]]:
+    def sparsity(self) -> list[Sequence[int]]:
         """For each value, the items after the time in which it has a slope, in rising order."""
-        return [sorted(i - 1 for i in used if 0 < i <= self.width) for used in self.operands_used]
+        return [_between(used, 1, self.width + 1) for used in self.operands_used]
 
     @property
     def has_slope_in_time(self) -> bool:
-        return any(0 in used for used in self.operands_used)
+        flow = flow_of(self.function)
+        return flow.function.params[0] in flow.useful
 
     @property
     def reads_time(self) -> bool:
@@ -163,21 +177,60 @@ class Model:
         return find_switches([self.function])
 
     @cached_property
-    def operands_used(self) -> list[frozenset[int]]:
+    def operands_used(self) -> list[Sequence[int]]:
         """For each value, the operands in which it has a slope. The time is number 0."""
         return sparsity(self.function)[:-1]
 
-    def _items(self, operands: Sequence[Operand]) -> list[ir.Node]:
+    def arguments(self, operands: Sequence[Operand]) -> list[Any]:
+        """What each parameter is given."""
         everything = [*operands, self.context.get()] if self.context else operands
-        return [x for each in everything for x in (each if isinstance(each, Vector) else [each])]
+        parts = [x if isinstance(x, Vector) else Vector.unrolled([x], x.type) for x in everything]
+        items, params = Chain(parts, self.real), self.function.params
+        if items.size != self._edges[-1]:
+            raise TypeError(f"{self.name} takes {self._edges[-1]} numbers, not {items.size}")
+        spans = zip(params, pairwise(self._edges), strict=True)
+        return [items[a:b].whole() if param.shape else items[a] for param, (a, b) in spans]
 
-    def _tangent_items(
-        self, tangents: Sequence[Tangent], operands: Sequence[Operand]
-    ) -> list[ir.Operand | None]:
-        items: list[ir.Operand | None] = []
+    def _tangent_items(self, tangents: Sequence[Tangent], operands: Sequence[Operand]) -> list[Any]:
+        """The tangent of each parameter."""
+        params, edges, first = self.function.params, self._edges, 0
+        shares: list[list[tuple[ir.Node, ir.Table]]] = [[] for _ in params]
         for tangent, operand in zip(tangents, operands, strict=True):
-            if tangent is None:
-                items += [None] * (operand.size if isinstance(operand, Vector) else 1)
-            else:
-                items += [tangent] if isinstance(tangent, ir.Node) else tangent
-        return items + [None] * (self.context.size if self.context else 0)
+            for start, run in _runs(tangent, first, self.real):
+                for k in range(
+                    bisect_right(edges, start) - 1, bisect_left(edges, start + run.size)
+                ):
+                    part = run[max(edges[k] - start, 0) : edges[k + 1] - start]
+                    piece = part.whole() if params[k].shape and part.size > 1 else part[0]
+                    shares[k].append((piece, ir.Table.range(piece.shape, max(start - edges[k], 0))))
+            first += operand.size if isinstance(operand, Vector) else operand.count
+        return [
+            (ir.scatter_add(own, param.shape) if param.shape else own[0][0]) if own else None
+            for param, own in zip(params, shares, strict=True)
+        ]
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        """The number of each parameter's first item."""
+        return list(accumulate((param.count for param in self.function.params), initial=0))
+
+
+def _pieces(values: Iterable[ir.Node]) -> Iterable[ir.Node]:
+    return values.pieces() if isinstance(values, Vector) else values
+
+
+def _runs(tangent: Tangent, first: int, real: ir.Type) -> Iterator[tuple[int, Vector]]:
+    """The parts of a tangent that are given, each after the number of its first item."""
+    if isinstance(tangent, Vector):
+        yield from [(first, tangent)] if tangent.size else []
+    elif tangent is not None:
+        for i, item in enumerate([tangent] if isinstance(tangent, ir.Node) else tangent, first):
+            if item is not None:
+                yield i, Vector.unrolled([ir.as_node(item, real)], real)
+
+
+def _between(numbers: Sequence[int], first: int, stop: int) -> Sequence[int]:
+    """Those that are in this range, counted from its start."""
+    if isinstance(numbers, range):
+        return range(stop - first)
+    return [i - first for i in numbers if first <= i < stop]

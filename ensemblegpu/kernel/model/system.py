@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ... import ir
-from ..vectors import LONGEST_UNROLLED, Vector
+from ..vectors import LONGEST_UNROLLED, Chain, Vector
 from .directions import Directions
 from .model import Evaluation, Model
 
@@ -69,11 +69,11 @@ class System:
         if not self.directions:
             return model
 
-        def extended(t: ir.Node, z: Vector, rest: Vector) -> tuple[list[ir.Node], ir.Node]:
+        def extended(t: ir.Node, z: Vector, rest: Vector) -> tuple[Vector, ir.Node]:
             x, *tangents = z.split(self.width)
             seeds = [(None, tangent, None) for tangent in tangents]
             (values, failed), pushed = model.push(self.directions, (t, x, rest), seeds)
-            return [value for part in (values, *pushed) for value in part], failed
+            return Chain([values, *pushed], self.real), failed
 
         return Model.define(model.name, self.real, [self.size, model.width - self.width], extended)
 
@@ -104,22 +104,20 @@ class System:
         """A model at exactly `t`: a copy of a small one, and a call of a large one."""
         if model.context is not None:
             return self.apply(model.opened, t, *vectors, model.context.get())
-        if ir.code_size(model.function.body) <= _LARGEST_INLINED and model.size <= LONGEST_UNROLLED:
+        is_small = ir.code_size(model.function.body) <= _LARGEST_INLINED
+        if is_small and model.size <= LONGEST_UNROLLED:
             return model(t, *vectors)
         operands: list[ir.Node] = []
         for vector in vectors:
             operands.extend([vector.in_memory()] if vector.is_looped else vector)
         out = [ir.array(self.real, model.size)] if model.size > LONGEST_UNROLLED else []
-        called = model.evaluation(
-            ir.call(self._callable(model, [*operands, *out]), t, *operands, *out)
-        )
-        return called._replace(values=Vector.viewing(out[0])) if out else called
+        *values, failed = ir.call(self._callable(model, [*operands, *out]), t, *operands, *out)
+        found = Vector.viewing(out[0]) if out else Vector.unrolled(values, self.real)
+        return Evaluation(found, failed)
 
     def _callable(self, model: Model, operands: list[ir.Node]) -> ir.Function:
         """The model's function, taking its long vectors by reference, and giving one so too."""
-        signature = [
-            ir.ArrayOf(x.type, x.size) if isinstance(x, ir.Memory) else x.type for x in operands
-        ]
+        signature = list(map(ir.signature_of, operands))
         has_out = model.size > LONGEST_UNROLLED
 
         def body(t: ir.Node, *params: ir.Node) -> list[ir.Node]:

@@ -37,7 +37,7 @@ def with_integrands(rhs: Model, summaries: Sequence[SummarySpec]) -> Model:
 
     def extended(t: ir.Node, y: Vector, q: Vector) -> tuple[list[ir.Node], ir.Node]:
         f, failed = rhs(t, y)
-        rates = list(f)
+        rates = f.pieces()
         for number, spec in integrals:
             (value,), fails = spec.model(t, y)
             if spec.windowed:

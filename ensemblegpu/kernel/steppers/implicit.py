@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fractions import Fraction
 
-import numpy as np
-
 from ... import ir
 from ..linear.constraints import Constraints
 from ..linear.jacobian import ConstantMatrix, Factors, Jacobian
@@ -38,12 +36,14 @@ class ImplicitStepper(Stepper):
         self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool
     ) -> None:
         super().__init__(method, system, tolerances, adaptive=adaptive)
-        matrix = np.eye(system.width) if system.mass_matrix is None else system.mass_matrix
+        matrix = system.mass_matrix
         self.gamma: Fraction = method.coefficients["gamma"]
         self.mass = ConstantMatrix(system, matrix)
-        self._largest_mass = float(abs(matrix[: system.states]).max())
+        self._largest_mass = 1.0 if matrix is None else float(abs(matrix[: system.states]).max())
         self.jacobian = Jacobian(system, system.model)
-        self._constraints = None if self.mass.is_identity else Constraints(system, matrix)
+        self._constraints = None
+        if matrix is not None and not self.mass.is_identity:
+            self._constraints = Constraints(system, matrix)
         self.has_constraints = self._constraints is not None and self._constraints.exist
 
     def make_consistent(self, t: ir.Node, z: Vector) -> tuple[Vector, ir.Node]:

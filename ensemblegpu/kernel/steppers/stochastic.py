@@ -50,11 +50,13 @@ def check_noise(method: Method, diffusion: Model, noise_shape: tuple[int, ...]) 
                 f"{needs} the diffusion is a matrix in which {len(processes)} Wiener processes "
                 f"drive state {state}. {_REMEDY}"
             )
-    for entry, states in matrix.reads.items():
+    for state, process, states in zip(
+        matrix.rows.tolist(), matrix.columns.tolist(), matrix.reads, strict=True
+    ):
         for other in states:
-            if matrix.drivers[other] - {entry.process}:
+            if matrix.drivers[other] - {process}:
                 raise ValueError(
-                    f"{needs} the diffusion of state {entry.state} depends on state {other}, which "
+                    f"{needs} the diffusion of state {state} depends on state {other}, which "
                     f"another Wiener process drives, so the noise does not commute. {_REMEDY}"
                 )
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ... import ir
 from ...ir import Node, Op, select
 from ...status import Status
@@ -134,10 +136,9 @@ class Switches:
         return self._surfaces.ask(self._modes.rates, member.s.get(), x, *rates).computed()
 
     def _flags(self, test: Callable[[Decision], bool]) -> Vector:
-        flags = [test(each) for each in self._modes.decisions]
-        if len(set(flags)) == 1:
-            return Vector.filled(len(flags), ir.const(flags[0], self._modes.real))
-        return Vector.of(ir.const(flag, self._modes.real) for flag in flags)
+        decisions, real = self._modes.decisions, self._modes.real
+        flags = np.repeat(list(map(test, decisions)), [each.slots for each in decisions])
+        return Vector.constant(flags, real)
 
     def _any(self, chosen: Vector, test: Callable[[Decision], bool]) -> Node:
         return chosen.map(Node.__mul__, self._flags(test)).reduce(ir.maximum, self._member.zero) > 0
@@ -215,7 +216,7 @@ class Switches:
         )
         # If an input parts the modes of one surface, the solution has a corner in that input.
         for each in direct if self._modes.size > 1 else ():
-            own = Vector.of(each).map(Node.__truediv__, rates).computed()
+            own = each.computed().map(Node.__truediv__, rates).computed()
             lead = self._item(own, first)
             apart = members.map(
                 lambda chosen, x, r, lead=lead: select(
@@ -227,7 +228,7 @@ class Switches:
             member.fail_if(moves & (apart.reduce(ir.maximum, member.zero) > 0), Status.NOT_FINITE)
         rate = select(moves, self._item(rates, first), 1)
         return Shifts(
-            select(moves, -self._item(Vector.of(each), first) / rate, 0) for each in whole
+            select(moves, -self._item(each.computed(), first) / rate, 0) for each in whole
         )
 
     def _slide_if_turned_back(
@@ -235,7 +236,7 @@ class Switches:
     ) -> None:
         """`before` has the margins' rates in the `old` modes, and `depths` how far they crossed."""
         member, surfaces, size = self._member, self._surfaces, self._modes.of_rhs.size
-        if all(each.is_timed or not each.can_jump for each in self._modes.decisions[:size]):
+        if all(each.is_timed or not each.can_jump for each in self._modes.of_rhs.decisions):
             return
         direction, rates, (margins, _) = (
             member.clock.direction,

@@ -22,7 +22,7 @@ from ..analysis.slots import Slots
 from ..analysis.surfaces import with_signs
 from ..analysis.switches import in_closed_form
 from ..model.context import Context
-from ..model.model import Model
+from ..model.model import Evaluation, Model
 from ..roots import may_have_corners
 from ..spec import Spec
 from ..vectors import Vector
@@ -56,22 +56,23 @@ class Part:
             self.decisions = find_decisions(self._function, in_closed_form(self._function))
         self.size = sum(each.slots for each in self.decisions)
 
-    def held(self, t: Node, x: Vector, modes: Vector) -> tuple[list[Node], Node]:
+    def held(self, t: Node, x: Vector, modes: Vector) -> Evaluation:
         """Its values, and whether it failed."""
-        *values, failed = self._copier(modes).inline(self._function, [t, *x])
-        return values, failed
+        operands = self.model.arguments((t, x))
+        return self.model.evaluation(self._copier(modes).inline(self._function, operands))
 
-    def held_or_live(self, t: Node, x: Vector, modes: Vector) -> tuple[list[Node], Node]:
+    def held_or_live(self, t: Node, x: Vector, modes: Vector) -> Evaluation:
         """An arm may be undefined beyond its switch, and a step must still be able to get there."""
-        values, failed = self.held(t, x, modes)
+        operands = self.model.arguments((t, x))
+        held = self._copier(modes).inline(self._function, operands)
+        values, failed = self.model.evaluation(held)
         if failed is ir.FALSE and not self._may_be_undefined:
-            return values, failed
-        results = [ir.variable(each) for each in (*values, failed)]
-        is_finite = Vector.unrolled(values, t.type).is_finite()
-        with ir.when(failed | ~is_finite, ir.Likelihood.RARE):
-            for result, live in zip(results, ir.inline(self._function, t, *x), strict=True):
+            return Evaluation(values, failed)
+        results = list(map(ir.holder, held))
+        with ir.when(failed | ~values.is_finite(), ir.Likelihood.RARE):
+            for result, live in zip(results, ir.inline(self._function, *operands), strict=True):
                 result.set(live)
-        return [each.get() for each in results[:-1]], results[-1].get()
+        return self.model.evaluation([each.get() for each in results])
 
     @cached_property
     def _may_be_undefined(self) -> bool:
@@ -86,18 +87,18 @@ class Part:
     ) -> list[list[Node]]:
         """The modes, their margins and the noise in those. See `Modes.decide` for `before`."""
         copier = self._copier(modes, before)
-        copier.inline(self._function, [t, *x[: self.model.width]])
+        copier.inline(self._function, self.model.arguments((t, x[: self.model.width])))
         rows = (_MODE, _MARGIN, _NOISE)
-        return [[item for own in copier.slots.values() for item in own.row(k)] for k in rows]
+        return [[item for own in copier.slots.values() for item in own.pieces(k)] for k in rows]
 
     def _copier(self, modes: Vector, before: Vector | None = None) -> _Copier:
         slots, first = {}, 0
         one, nan = ir.const(1, modes.type), ir.const(math.nan, modes.type)
         for each in self.decisions:
             own = slice(first, first := first + each.slots)
-            earlier = [nan] * each.slots if before is None else list(before[own])
-            unmet = ([value] * each.slots for value in (nan, one, ir.const(0, modes.type)))
-            slots[each.node] = Slots(list(modes[own]), earlier, *unmet, wraps=each.wraps)
+            unmet = [Vector.filled(each.slots, x) for x in (nan, one, ir.const(0, modes.type))]
+            rows = modes[own], unmet[0] if before is None else before[own], *unmet
+            slots[each.node] = Slots(*rows, shape=each.node.shape, wraps=each.wraps)
         staircases = {each.node for each in self.decisions if each.is_staircase}
         return _Copier(slots, staircases, decides=before is not None)
 
@@ -148,7 +149,7 @@ class Modes:
 
     Attributes:
         context: The modes and, if the kernel slides, two more vectors of that size for `Sliding`.
-        decisions: That of each mode.
+        decisions: In the order of their modes.
     """
 
     def __init__(self, spec: Spec, rhs: Model) -> None:
@@ -171,8 +172,7 @@ class Modes:
             self.size += part.size
         self.slides = spec.slides and self.of_rhs.size > 0
         self.context = Context(self.size * (3 if self.slides else 1))
-        every = (each for part in self._parts for each in part.decisions)
-        self.decisions: list[Decision] = [each for each in every for _ in range(each.slots)]
+        self.decisions: list[Decision] = [each for part in self._parts for each in part.decisions]
 
     @property
     def has_corners(self) -> bool:

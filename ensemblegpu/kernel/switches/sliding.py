@@ -7,6 +7,7 @@ stands for that surface. A mode that belongs to none has the owner -1.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -14,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import ir
-from ...ir import Node, Op, select
+from ...ir import Node, select
 from ..model.model import Model
-from ..vectors import Vector, VectorVariable
+from ..vectors import Chain, Vector, VectorVariable
 from .modes import Modes
 
 # What cancels to within this many rounding errors is zero, so that a stuck body stays quite still.
@@ -34,12 +35,12 @@ class _Mixture(NamedTuple):
         here, there: For each owner, the rates of its margin on the member's side and the other.
     """
 
-    field: list[Node]
+    field: Vector
     failed: Node
-    own: list[Node]
-    changes: list[Node]
-    here: list[Node]
-    there: list[Node]
+    own: Vector
+    changes: Vector
+    here: Vector
+    there: Vector
 
 
 class Sliding:
@@ -59,10 +60,10 @@ class Sliding:
     def rates(self) -> Model:
         """`here` and then `there`, for all the member's modes."""
 
-        def body(t: Node, x: Vector) -> tuple[list[Node], Node]:
+        def body(t: Node, x: Vector) -> tuple[Vector, Node]:
             mixture = self._mixture(t, x)
-            rest = [ir.const(0, t.type)] * (self._modes.size - self._part.size)
-            return [*mixture.here, *rest, *mixture.there, *rest], ir.FALSE
+            rest = Vector.filled(self._modes.size - self._part.size, ir.const(0, t.type))
+            return Chain([mixture.here, rest, mixture.there, rest], t.type), ir.FALSE
 
         return self._define("sliding_rates", body)
 
@@ -70,21 +71,28 @@ class Sliding:
     def interaction(self) -> Model:
         """Fails if one surface's side bears on another's margin, or their changes do not add up."""
 
-        def body(t: Node, x: Vector) -> tuple[list[Node], Node]:
+        def body(t: Node, x: Vector) -> tuple[Vector, Node]:
             mixture, (modes, other, owner) = self._mixture(t, x), self._context()
-            share, found = _INTERACTION[t.type], ir.FALSE
+            share = _INTERACTION[t.type]
+
+            def bears(rate: Node, here: Node, there: Node, by: Node, k: Node) -> Node:
+                return ir.cast(ir.equal(by, k) & (abs(rate) > share * abs(there - here)), t.type)
+
+            def differs(a: Node, b: Node, change: Node) -> Node:
+                return ir.cast(
+                    abs(b - a - change) > share * (abs(a) + abs(b) + abs(change)), t.type
+                )
+
             rates = self._rates(t, x, modes, mixture.field)
-            for k, (here, there) in enumerate(zip(mixture.here, mixture.there, strict=True)):
-                found |= ir.equal(owner[k], k) & (abs(rates[k]) > share * abs(there - here))
             flipped = modes.map(lambda m, o, by: select(by >= 0, o, m), other, owner)
             opposite, _ = self._part.held_or_live(t, x, flipped)
-            for a, b, change in zip(mixture.own, opposite, mixture.changes, strict=True):
-                found |= abs(b - a - change) > share * (abs(a) + abs(b) + abs(change))
-            return [t], found
+            found = rates.map(bears, mixture.here, mixture.there, owner, self._numbers)
+            found = Chain([found, mixture.own.map(differs, opposite, mixture.changes)], t.type)
+            return Vector.of([t]), found.reduce(ir.maximum, ir.const(0, t.type)) > 0
 
         return self._define("interaction", body)
 
-    def _define(self, name: str, body: Callable[[Node, Vector], tuple[list[Node], Node]]) -> Model:
+    def _define(self, name: str, body: Callable[[Node, Vector], tuple[Vector, Node]]) -> Model:
         return Model.define(name, self._modes.real, [self._modes.width], body)
 
     def _context(self) -> list[Vector]:
@@ -96,7 +104,7 @@ class Sliding:
         (modes, other, owner), real, size = self._context(), t.type, self._part.size
         own, fails = self._part.held_or_live(t, x, modes)
         zero, failed = ir.const(0, real), ir.variable(fails)
-        added, changes = ([ir.variable(zero) for _ in own] for _ in range(2))
+        added, changes = (VectorVariable(Vector.filled(own.size, zero)) for _ in range(2))
         here = self._rates(t, x, modes, own)
         owners, there = owner.copied(), VectorVariable(Vector.filled(size, zero))
         with ir.loop(0, size) as j, ir.when(ir.equal(owners[j], number := ir.cast(j, real))):
@@ -106,36 +114,44 @@ class Sliding:
             p, q = (_item(each, j) for each in (here, self._rates(t, x, modes, opposite)))
             there.set(Vector(size, real, lambda k: select(ir.equal(j, k), q, there.get()[k])))
             weight = select(ir.equal(p, q), 0, p / (p - q))
-            for a, b, total, change in zip(own, opposite, added, changes, strict=True):
-                total.set(total.get() + weight * (b - a))
-                change.set(change.get() + (b - a))
-        field = []
-        for a, total in zip(own, added, strict=True):
-            value = a + total.get()
+            added.set(added.get() + (opposite - own) * weight)
+            changes.set(changes.get() + (opposite - own))
+
+        def mixed(a: Node, total: Node, is_still: Node) -> Node:
+            value = a + total
             is_noise = abs(value) < _CANCELLED * real.eps * abs(a)
-            field.append(value - select(is_noise, ir.without_derivative(value), 0))
-        for k, i in self._levels.items():
-            field[i] = select(ir.equal(owner[k], k), 0, field[i])
-        sums = [each.get() for each in changes]
-        return _Mixture(field, failed.get(), own, sums, here, list(there.get()))
+            value = value - select(is_noise, ir.without_derivative(value), 0)
+            return select(is_still > 0, 0, value)
+
+        levels, states = self._levels
+        slides = owner.map(lambda by, k: ir.cast(ir.equal(by, k), real), self._numbers)
+        field = own.map(mixed, added.get(), slides.taken(levels).summed_at(states, own.size))
+        return _Mixture(field, failed.get(), own, changes.get(), here, there.get())
+
+    @property
+    def _numbers(self) -> Vector:
+        return Vector.constant(np.arange(self._part.size), self._modes.real)
 
     @cached_property
-    def _levels(self) -> dict[int, int]:
+    def _levels(self) -> np.ndarray:
         """The modes whose surfaces are levels of one state, and that state. Sliding holds it still.
 
         The mixture would too, but would leave rounding noise in its sensitivities.
         """
-        width, margins = self._modes.width, self._margins
-        moving = ([i for i in used if i <= width] for used in margins.operands_used)
-        found = {k: used[0] - 1 for k, used in enumerate(moving) if len(used) == 1 and used[0]}
-        return found if self._inverse is None else {}
+        margins = self._margins
+        rows = enumerate(zip(margins.sparsity, margins.operands_used, strict=True))
+        found = [
+            (k, states[0])
+            for k, (states, used) in rows
+            if bisect_left(states, self._modes.width) == 1 and used[0] and self._inverse is None
+        ]
+        return np.array(found, int).reshape(-1, 2).T
 
-    def _rates(self, t: Node, x: Vector, modes: Vector, field: list[Node]) -> list[Node]:
+    def _rates(self, t: Node, x: Vector, modes: Vector, field: Vector) -> Vector:
         """Those of the margins of these modes, along the field."""
         if self._inverse is not None:
-            field = [_dot(row, field) for row in self._inverse]
-        rates = ir.const(1, t.type), field, None
-        return list(self._margins.along((t, x, modes), rates)[1])
+            field = field.left_times(self._inverse)
+        return self._margins.along((t, x, modes), (ir.const(1, t.type), field, None))[1]
 
     @cached_property
     def _margins(self) -> Model:
@@ -146,15 +162,10 @@ class Sliding:
         )
 
 
-def _item(items: list[Node], index: Node) -> Node:
+def _item(items: Vector, index: Node) -> Node:
+    if items.is_looped:
+        return items[index]
     found = items[0]
-    for k, item in enumerate(items[1:], start=1):
-        found = select(ir.equal(index, k), item, found)
+    for k in range(1, items.size):
+        found = select(ir.equal(index, k), items[k], found)
     return found
-
-
-def _dot(row: np.ndarray, values: list[Node]) -> Node:
-    total = ir.const(0, values[0].type)
-    for j in row.nonzero()[0]:
-        total = ir.op(Op.FMA, float(row[j]), values[j], total)
-    return total

@@ -23,7 +23,7 @@ class Compiled:
 
     def __call__(self, t, y):
         """The model's value, or None if it fails."""
-        *values, failed = ir.interpret(self.function, [t, *y], self.data)
+        *values, failed = ir.interpret_items(self.function, [t, *y], self.data)
         values = np.array(values, float).view(complex if self.traced.is_complex else float)
         return None if failed else values.reshape(self.traced.shape)[()]
 

@@ -10,8 +10,9 @@ from ensemblegpu import ir
 from ensemblegpu.ir import Op
 from ensemblegpu.ir.autodiff import tape
 from ensemblegpu.ir.autodiff.activity import NotDifferentiable
-from ensemblegpu.ir.autodiff.forward import jvp, sparsity
+from ensemblegpu.ir.autodiff.forward import jvp
 from ensemblegpu.ir.autodiff.reverse import vjp
+from ensemblegpu.ir.autodiff.sparsity import sparsity
 
 from ..programs import (
     WEIGHTS,
@@ -146,7 +147,7 @@ def test_a_derivative_that_does_not_exist_is_not_made_finite(jacobian):
 
 def test_structural_zeros_are_none_and_emit_nothing():
     function = function_of(lambda x, y: [x * x, ir.op(Op.SIN, y), 0.0 * x + ir.op(Op.FLOOR, x)])
-    assert sparsity(function) == [{0}, {1}, set()]
+    assert sparsity(function) == [[0], [1], []]
     with ir.Builder().active() as plain:
         ir.inline(function, *function.params)
     with ir.Builder().active() as builder:
@@ -163,7 +164,7 @@ def test_sparsity_covers_the_jacobian(seed):
     function = random_function(seed, statements=3)
     jacobian = by_differences(function, [0.3, -0.6, 0.9], [0.5, 0.2, -0.4])[:, :3]
     for row, pattern in zip(jacobian, sparsity(function), strict=True):
-        assert set(np.flatnonzero(row)) <= pattern
+        assert set(np.flatnonzero(row)) <= set(pattern)
 
 
 def test_directions_share_the_value_and_the_partials():

@@ -22,7 +22,7 @@ def unrolled(matrix, right):
 
 def looped(matrix, right):
     n, (rows, columns) = len(right), matrix.nonzero()
-    band = Band.around(matrix)
+    band = Band.around(len(matrix), np.subtract(*matrix.nonzero()))
 
     def body(storage, x):
         for i, j in zip(rows, columns, strict=True):

@@ -41,14 +41,14 @@ def compiled(emit):
         out = ir.buffer("out", values[0].type, writable=True)
         for i, value in enumerate(values):
             out[ir.MEMBER * len(values) + i] = value
-    kernel = builder.kernel("harness")
+    kernel = ir.lower(builder.kernel("harness"))
     ir.verify(kernel)
     program = cpu.open(cpu.devices()[0]).compile(kernel)
 
     def run(count, seed=1, first_member=0, **arguments):
         result = np.empty((count, len(values)), out.type.dtype)
         keys = {"seed_low": seed % 2**32, "seed_high": seed >> 32, "first_member": first_member}
-        program.run(count, {"out": result, **keys, **arguments})
+        program.run(count, {"out": result, **keys, **kernel.data, **arguments})
         return result
 
     return run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ...evaluator.containers import elements, get_item, length, set_item
 from ...values.constants import concrete
 from ...values.conversions import convert
 from ...values.dtypes import Held, IntegerWhere, Unsure, from_dtype, to_dtype
+from ...values.numbering import holding
 from ...values.paths import distribute, merge
 from ...values.registry import implements
 from ...values.storage import as_view, born, live
@@ -30,7 +32,7 @@ from ...values.symbolic import (
     dtype_of,
     held_as,
 )
-from ...values.trace import current, refuse, require_no_unit
+from ...values.trace import current, refuse, require_no_unit, require_room
 from ..numba import numpy_dtype
 from ..python.builtins import python_number
 
@@ -48,7 +50,7 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
     if dtype is not None and dtype is not object:
         array = astype(array, named_type(dtype))
     if order in ("C", "F") and not array.layout.flags[order]:
-        return Array(array.items.copy(order), array.kind)
+        return holding(array.cells.copy(order), array.kind)
     return array
 
 
@@ -63,8 +65,8 @@ def _array(
     array = _asarray(object, dtype, order)
     if isinstance(array, Masked):
         return Masked(_array(array.array, copy=copy), array.mask)
-    items = array.items.copy("K") if copy else array.items
-    return Array(items.reshape((1,) * (ndmin - array.ndim) + array.shape), array.kind)
+    cells = array.cells.copy("K") if copy else array.cells
+    return holding(cells.reshape((1,) * (ndmin - array.ndim) + array.shape), array.kind)
 
 
 @implements(np.ndarray.astype, aliases=True)
@@ -156,7 +158,8 @@ def _new(make: Any, shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -
     if isinstance(dtype, IntegerWhere | Unsure):
         return astype(asarray(_new(make, shape, float, *args, **kwargs)), dtype)
     shape, args, kwargs = concrete((shape, args, kwargs), "the shape of an array")
-    current().spend(int(np.prod(shape)) // 100)
+    require_room(size := math.prod(np.ravel(shape).tolist()))
+    current().spend(min(size // 100, 100))
     return born(make(shape, numpy_dtype(dtype), *args, **kwargs))
 
 
@@ -248,10 +251,10 @@ def _linspace(
     count = concrete(num, "the number of points")
     start, stop = (call(np.multiply, x, 1.0) for x in (start, stop))
     step = (stop - start) / max(count - 1 if endpoint else count, 1)
-    points = [start + i * step for i in range(count)]
+    points = pack(start + np.arange(count).reshape(-1, *[1] * np.ndim(step)) * step)
     if endpoint and count > 1:
-        points[-1] = stop + 0 * start
-    return (pack(points), step) if retstep else pack(points)
+        set_item(points, -1, stop + 0 * start)
+    return (points, step) if retstep else points
 
 
 @implements(np.logspace)

@@ -13,8 +13,8 @@ import numpy as np
 from .... import ir
 from ....ir import Node, Op, op, select
 from ...arrays import narrow
-from ...arrays.deferred import broadcast
 from ...arrays.making import asarray, astype, elementwise, pack
+from ...arrays.patterns import by_structure
 from ...evaluator.calls import call
 from ...evaluator.containers import elements, get_item, set_item
 from ...evaluator.operators import BINARY, UNARY
@@ -73,7 +73,9 @@ def _broadcast(handler: Handler, *args: Any, dtype: Any = None, **options: Any) 
         raise TypeError(f"it does not take {', '.join(options)}")
     if dtype is not None:
         args = tuple(astype(asarray(x), named_type(dtype)) for x in args)
-    return broadcast(per_element(handler), *narrow.adapted(handler.original, args))
+    args = tuple(narrow.adapted(handler.original, args))
+    found = by_structure(handler.original, args, call)
+    return elementwise(per_element(handler), *args) if found is None else found
 
 
 for _rule in (*BINARY.values(), *UNARY.values()):

@@ -1,4 +1,4 @@
-"""`np.fft`, as an unrolled mixed-radix transform."""
+"""`np.fft`, in mixed radices: unrolled if it is short, and else a pass for each factor."""
 
 from __future__ import annotations
 
@@ -10,12 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays.making import asarray, from_elements
+from ...arrays.contraction import contracted
+from ...arrays.making import asarray, astype, from_elements
+from ...arrays.narrow import in_default_type
+from ...evaluator.calls import call
 from ...values.constants import concrete
+from ...values.conversions import convert
+from ...values.numbering import Numbered, from_whole, holding, is_long, numbers_of, whole
 from ...values.registry import implements
 from ...values.scalars import add, from_parts, multiply
+from ...values.sources import constant
 from ...values.symbolic import COMPLEX, REAL, Array, Kind, Scalar, complex_nodes
-from ...values.trace import current
+from ...values.trace import current, require_room
+
+# A butterfly's code grows with the square of its radix.
+_LARGEST_RADIX = 7
 
 
 def _turned(x: Any, turns: int, n: int) -> Any:
@@ -46,32 +55,94 @@ def _transform(xs: list[Any], sign: int) -> list[Any]:
     ]
 
 
-def _padded(xs: list[Any], n: int) -> list[Any]:
-    return xs[:n] + [0.0] * (n - len(xs))
+def _factors(n: int) -> list[int]:
+    """Fours, whose butterflies fit in the registers, and then primes."""
+    found = []
+    for radix in (4, *range(2, math.isqrt(n) + 1)):
+        while n % radix == 0:
+            found.append(radix)
+            n //= radix
+    return found + [n] * (n > 1)
 
 
-def _from_half(xs: list[Any], n: int) -> list[Any]:
-    half = [complex_nodes(x) for x in _padded(xs, n // 2 + 1)]
-    mirrored = [(re, -im) for re, im in half[(n - 1) // 2 : 0 : -1]]
-    return [Scalar(complex_nodes(x)[0]) for x in _transform([*map(from_parts, half + mirrored)], 1)]
+def _pass(rows: Array, radix: int, done: int, sign: int) -> Array:
+    """A pass of Stockham's algorithm, which joins `radix` transforms of length `done` into one.
+
+    The transforms run along the first axis of `rows`, which has two.
+    """
+    n, count = rows.shape
+    parts = numbers_of(rows).reshape(radix, n // (radix * done), done, count)
+    turns = np.arange(done)[:, None] * (sign / (radix * done))
+    xs = [whole(Numbered(part, rows.kind)) for part in parts]
+    xs[1:] = [_times(x, constant(_phases(k * turns))) for k, x in enumerate(xs[1:], 1)]
+    ys = [convert(y, COMPLEX) for y in _transform(xs, sign)]
+    joined = np.stack([from_whole(y, parts.shape[1:]).cells for y in ys], 1)
+    return Numbered(joined.reshape(n, count), COMPLEX)
+
+
+def _prime_pass(rows: Array, radix: int, done: int, sign: int) -> Array:
+    """As `_pass`, by a product with the matrix of the transform."""
+    require_room(radix * radix)
+    (n, count), steps = rows.shape, np.arange(radix)
+    parts = Numbered(numbers_of(rows).reshape(radix, -1, done, count), rows.kind)
+    turned = (
+        parts
+        * _phases(np.outer(steps, np.arange(done)) * (sign / (radix * done)))[:, None, :, None]
+    )
+    matrix = _phases(np.outer(steps, steps) % radix * (sign / radix))
+    sizes = dict(zip("qpjkb", (radix, *parts.shape), strict=True))
+    product = contracted([(matrix, "qp"), (turned, "pjkb")], "jqkb", sizes)
+    return Numbered(product.cells.reshape(n, count), COMPLEX)
+
+
+def _phases(turns: np.ndarray) -> np.ndarray:
+    return np.exp(2j * np.pi * (turns - np.rint(turns)))
+
+
+def _times(x: Any, factor: Any) -> Any:
+    return x if type(factor) is not Scalar and factor == 1 else multiply(x, factor)
+
+
+def _transformed(rows: Array, sign: int) -> Array:
+    """The transform along the first of two axes."""
+    (n, count), done = rows.shape, 1
+    if not is_long(rows.size):
+        columns = [_transform(list(column), sign) for column in rows.items.T]
+        found = (x for row in zip(*columns, strict=True) for x in row)
+        return from_elements(found, (n, count), COMPLEX)
+    for radix in _factors(n):
+        rows = (_pass if radix <= _LARGEST_RADIX else _prime_pass)(rows, radix, done, sign)
+        done *= radix
+    return astype(rows, COMPLEX)
+
+
+def _padded(rows: Array, n: int) -> Array:
+    missing = max(n - rows.shape[0], 0)
+    return asarray(call(np.pad, rows, ((0, missing), (0, 0))) if missing else rows[:n])
+
+
+def _from_half(rows: Array, n: int) -> Any:
+    half = _padded(rows, n // 2 + 1)
+    mirrored = call(np.conj, half[(n - 1) // 2 : 0 : -1])
+    return call(np.real, _transformed(asarray(call(np.concatenate, [half, mirrored])), 1))
 
 
 def _along_axis(
-    transform: Callable[[list[Any], int], list[Any]], *, inverse: bool, kind: Kind = COMPLEX
+    transform: Callable[[Array, int], Any], *, inverse: bool, kind: Kind = COMPLEX
 ) -> Callable[..., Any]:
     def run(a: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Array:
         n, axis = concrete((n, axis), "the length and axis of a transform")
-        rows = np.moveaxis(asarray(a).items, axis, -1)
+        array = in_default_type(asarray(a))
+        array = astype(array, max(array.kind, REAL))
+        cells = np.moveaxis(array.cells, axis, 0)
         if n is None:
-            n = rows.shape[-1] if kind is COMPLEX else 2 * rows.shape[-1] - 2
+            n = len(cells) if kind is COMPLEX else 2 * len(cells) - 2
         powers = {None: inverse, "backward": inverse, "forward": not inverse, "ortho": 0.5}
         if n < 1 or norm not in powers:
             raise ValueError(f"there is no transform of length {n} with norm={norm!r}")
-        scale = 1 / n ** powers[norm]
-        results = [transform(list(rows[at]), n) for at in np.ndindex(rows.shape[:-1])]
-        scaled = (multiply(x, scale) for row in results for x in row)
-        result = from_elements(scaled, (*rows.shape[:-1], len(results[0])), kind)
-        return Array(np.moveaxis(result.items, -1, axis).copy(), kind)
+        rows = transform(holding(cells.reshape(len(cells), -1), array.kind), n)
+        scaled = asarray(rows * (1 / n ** powers[norm]) if powers[norm] else rows).cells
+        return holding(np.moveaxis(scaled.reshape(-1, *cells.shape[1:]), 0, axis).copy(), kind)
 
     return run
 
@@ -88,16 +159,18 @@ def _over_axes(run: Callable[..., Any], default: Any) -> Callable[..., Any]:
 
 
 def _shift(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, axes=None: Array(function(asarray(x).items, axes), asarray(x).kind)
+    return lambda x, axes=None: holding(function(asarray(x).cells, axes), asarray(x).kind)
 
 
-_fft = _along_axis(lambda xs, n: _transform(_padded(xs, n), -1), inverse=False)
-_ifft = _along_axis(lambda xs, n: _transform(_padded(xs, n), 1), inverse=True)
+_fft = _along_axis(lambda rows, n: _transformed(_padded(rows, n), -1), inverse=False)
+_ifft = _along_axis(lambda rows, n: _transformed(_padded(rows, n), 1), inverse=True)
 
 TRANSFORMS = {
     "fft": _fft,
     "ifft": _ifft,
-    "rfft": _along_axis(lambda xs, n: _transform(_padded(xs, n), -1)[: n // 2 + 1], inverse=False),
+    "rfft": _along_axis(
+        lambda rows, n: _transformed(_padded(rows, n), -1)[: n // 2 + 1], inverse=False
+    ),
     "irfft": _along_axis(_from_half, inverse=True, kind=REAL),
     "fft2": _over_axes(_fft, (-2, -1)),
     "ifft2": _over_axes(_ifft, (-2, -1)),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import string
@@ -12,28 +11,33 @@ from typing import Any
 import numpy as np
 
 from .... import ir
-from ...arrays.deferred import MOST_UNROLLED, Deferred, Getter, is_pending, may_defer, operand
-from ...arrays.making import asarray, from_elements, unwrap
+from ...arrays.contraction import contracted
+from ...arrays.making import asarray, astype, from_elements, unwrap
 from ...arrays.narrow import as_result, in_default_type
 from ...evaluator.calls import call
-from ...values.constants import concrete
+from ...values.constants import concrete, plain
 from ...values.dtypes import promoted
+from ...values.numbering import Numbered, holding, numbering
 from ...values.registry import implements
-from ...values.symbolic import BOOL, COMPLEX, Array, Masked, Scalar, complex_nodes, held_as, kind_of
-from ...values.trace import current
+from ...values.symbolic import Masked, held_as, kind_of
+from ...values.trace import current, require_room
 from .elementary import on_numbers
 
-# A contraction of more products than this is emitted as loops.
+# A contraction of more products than this is kept whole.
 _MOST_UNROLLED = 600
+
+
+def operand(x: Any) -> Any:
+    """An array, left as NumPy's own if it is a constant, which may be large."""
+    known, value = plain(x)
+    is_numeric = known and np.asarray(value).dtype != object and not isinstance(value, np.matrix)
+    return np.asarray(value) if is_numeric else asarray(x)
 
 
 def contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> Any:
     """`np.einsum` with explicit labels. An axis of length 1 broadcasts."""
     held = promoted(map(held_as, operands))
-    if not may_defer(held):
-        return as_result(_contract(labels, result, list(map(in_default_type, operands))), held)
-    product = _contract(labels, result, operands)
-    return product if is_pending(product) else as_result(product, held)
+    return as_result(_contract(labels, result, list(map(in_default_type, operands))), held)
 
 
 def _contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> Any:
@@ -51,20 +55,13 @@ def _contract(labels: Sequence[str], result: str, operands: Sequence[Any]) -> An
             at[n] if s > 1 else 0 for n, s in zip(labels[k], operands[k].shape, strict=True)
         )
 
-    def element(getters: list[Getter], outer: tuple[Any, ...]) -> Any:
-        sums = [ir.variable(0, current().real) for _ in range(2 if kind is COMPLEX else 1)]
-        with contextlib.ExitStack() as loops:
-            inner = tuple(loops.enter_context(ir.loop(0, sizes[name])) for name in summed)
-            at = dict(zip((*result, *summed), outer + inner, strict=True))
-            term = functools.reduce(times, (get(indices(k, at)) for k, get in enumerate(getters)))
-            for total, part in zip(sums, complex_nodes(term), strict=False):
-                total.set(total.get() + part)
-        return Scalar(sums[0].get(), kind, sums[1].get() if kind is COMPLEX else None)
-
     plus, times = on_numbers(np.add), on_numbers(np.multiply)
-    if math.prod(sizes.values()) > _MOST_UNROLLED and kind is not BOOL:
-        product = Deferred(shape, kind, operands, element)
-        return product if product.size > MOST_UNROLLED else unwrap(Array(product.items, kind))
+    products = math.prod(sizes.values())
+    has_long = any(type(x) is Numbered and not numbering().is_unrolled(x.cells) for x in operands)
+    if current().keeps_arrays and products > (ir.MOST_UNROLLED if has_long else _MOST_UNROLLED):
+        require_room(math.prod(shape))
+        product = contracted(list(zip(operands, labels, strict=True)), result, sizes)
+        return unwrap(astype(product, kind))
     current().spend(1, math.prod(sizes.values()))
     items = [in_default_type(asarray(array)).items for array in operands]
     elements = []
@@ -141,14 +138,9 @@ def _einsum(subscripts: Any, *values: Any, optimize: Any = False) -> Any:
     if not arrow:
         result = "..." + "".join(sorted(n for n in given if n.isalpha() and given.count(n) == 1))
     result = result.replace("...", batch)
-    if (
-        len(operands) == 1
-        and set(labels[0]) == set(result)
-        and result
-        and not is_pending(operands[0])
-    ):
+    if len(operands) == 1 and set(labels[0]) == set(result) and result:
         array = asarray(values[0])  # With nothing to sum, NumPy gives a view.
-        return Array(np.einsum(f"{labels[0]}->{result}", array.items), array.kind)
+        return holding(np.einsum(f"{labels[0]}->{result}", array.cells), array.kind)
     return contract(labels, result, operands)
 
 

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from .... import ir
-from ...arrays.deferred import is_pending
+from ...arrays import folding
 from ...arrays.making import asarray, astype, from_elements, selection, unwrap
 from ...arrays.narrow import as_result, in_default_type
 from ...evaluator.calls import call
 from ...evaluator.containers import get_item, set_item, truth
-from ...values.constants import concrete
+from ...values.constants import concrete, specialised
 from ...values.dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
 from ...values.failing import raise_if_caught
+from ...values.numbering import Flags, holding, is_long
 from ...values.paths import maybe, merge, presence, require
 from ...values.registry import implements
 from ...values.scalars import convert
@@ -37,7 +38,6 @@ from ...values.trace import current
 from ..python.iteration import fold
 from .creation import named_type
 from .elementary import on_numbers
-from .products import contract
 
 _UNSIGNED = named_type(np.uint64)
 
@@ -106,14 +106,16 @@ def _reduce(
     initial: Any = MISSING,
     where: Any = True,
 ) -> Any:
-    if is_pending(array) and function is np.add and initial is MISSING and where is True:
-        return _deferred_sum(array * 1.0 if array.kind is BOOL else array, axis, keepdims)
     array, combine = selection(array), on_numbers(function)
     held = kind = _accumulator(function, held_as(array), dtype)
     if function is np.add and kind_held(held) >= INT and not isinstance(held, IntegerWhere):
         # Wrapping once is the same, and the rounding of a sum depends on its order anyway.
         array, kind = array if dtype is None else _cast(array, held), kind_held(held)
     empty = MISSING if function.identity is None else convert(function.identity, kind)
+    if (found := _reduce_whole(function, _cast(array, kind), axis, keepdims, where)) is not None:
+        return as_result(
+            found if initial is MISSING else call(function, convert(initial, kind), found), held
+        )
 
     def reduce(row: tuple[Any, ...]) -> Any:
         row = row if initial is MISSING else (convert(initial, kind), *row)
@@ -125,13 +127,26 @@ def _reduce(
     return as_result(_along(_cast(array, kind), axis, keepdims, where, reduce), held)
 
 
-def _deferred_sum(array: Array, axis: Any, keepdims: bool) -> Any:
-    names = "abcdefgh"[: array.ndim]
-    axes = range(array.ndim) if axis is None else np.atleast_1d(concrete(axis, "an axis"))
-    summed = {names[i] for i in axes}
-    total = contract([names], "".join(n for n in names if n not in summed), [array])
-    key = tuple(None if name in summed else slice(None) for name in names)
-    return get_item(total, key) if keepdims else total
+def _reduce_whole(function: Any, array: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    """That of a long array, or None if it is better or only done element by element."""
+    axis, rows = concrete(axis, "an axis"), array.array if type(array) is Masked else array
+    if not folding.applies(function, rows) or type(where) is Masked:
+        return None
+    if type(array) is Masked:
+        if type(array.mask) is not Flags or (rows.ndim > 1 and axis not in (None, 0)):
+            return None
+        where = get_item(array.mask.array, (..., *[None] * (rows.ndim - 1))) & where
+    if where is not True:
+        if function.identity is None:
+            if rows.kind is not REAL or function not in (np.maximum, np.minimum):
+                return None
+            is_met = call(np.any, call(np.broadcast_to, where, rows.shape), axis)
+            current().fail(~truth(call(np.all, is_met)), ValueError)
+        neutral = {np.maximum: -np.inf, np.minimum: np.inf}.get(function, function.identity)
+        rows = call(np.where, where, rows, convert(neutral, rows.held))
+    axes = tuple(np.arange(rows.ndim)[... if axis is None else np.atleast_1d(axis)].tolist())
+    total = folding.reduced(function, on_numbers(function), rows, axes)
+    return holding(np.expand_dims(total.cells, axes), total.kind) if keepdims else unwrap(total)
 
 
 def _reduction(function: Any, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
@@ -229,6 +244,8 @@ implements(np.argmin, np.ndarray.argmin)(functools.partial(_position_of, False))
 def _accumulate(function: Any, array: Any, axis: Any = 0, dtype: Any = None) -> Array:
     array = asarray(call(np.ravel, array) if axis is None else array)
     array = astype(array, _accumulator(function, array.held, dtype))
+    if folding.applies(function, array):
+        return folding.accumulated(on_numbers(function), array, axis or 0)
     running = np.frompyfunc(on_numbers(function), 2, 1).accumulate(array.items, axis or 0)
     return from_elements(running.flat, running.shape)
 
@@ -258,6 +275,13 @@ def _at(function: Any, a: Any, indices: Any, *others: Any) -> None:
     if any(isinstance(part, slice) or asarray(part).kind is BOOL for part in parts):
         picked = np.indices(a.shape)[(slice(None), *concrete(parts, "these indices"))]
         parts = tuple(picked)
+    if function in (np.add, np.subtract) and is_long(max(a.size, asarray(parts[0]).size)):
+        is_known, key = specialised(parts)
+        if is_known and kind_of(a) >= max(kind_of(*others), INT) and current().passes is None:
+            places = np.arange(a.size).reshape(a.shape)[key]
+            sums = folding.summed_at(asarray(*others), places, a.shape)
+            set_item(a, ..., call(function, a, sums))
+            return
     keys = np.broadcast_arrays(*(asarray(part).items for part in parts))
     shape = keys[0].shape + a.shape[len(keys) :]
     operands = [call(np.broadcast_to, asarray(other), shape) for other in others]

@@ -11,7 +11,6 @@ import numpy as np
 from .... import ir
 from ....errors import ModelError
 from ....ir import Op
-from ...arrays.deferred import broadcast
 from ...arrays.making import asarray, conditions_of, elementwise, from_elements, selection
 from ...arrays.narrow import as_result, is_narrow, result_type
 from ...evaluator.calls import call
@@ -47,7 +46,7 @@ def _where(condition: Any, *values: Any) -> Any:
     held = result_type(*map(_typed, values))
     if isinstance(held, Narrow | Unsure):
         values = tuple(x if number_kind(x) is None else convert(x, held) for x in values)
-    return broadcast(where, condition, *values, kind=held)
+    return elementwise(where, condition, *values, kind=held)
 
 
 @implements(np.nonzero, np.ndarray.nonzero)

@@ -4,28 +4,45 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...arrays.deferred import View, is_pending
-from ...arrays.making import asarray, astype, from_elements
+from ...arrays.making import asarray, astype, common_cells, spreading_cells
 from ...arrays.narrow import result_type
 from ...evaluator.calls import call
 from ...evaluator.containers import elements, get_item
 from ...values.constants import concrete, specialised
-from ...values.dtypes import kind_held, promoted
+from ...values.dtypes import Held, kind_held, promoted
+from ...values.numbering import holding, numbering
 from ...values.registry import implements, method, on_import
 from ...values.storage import Stored, born, depends_on_order, root_of
 from ...values.symbolic import Array, Kind, Scalar, bool_node
 from ...values.trace import current
 
 
-def _wrapped(result: Any, kind: Kind) -> Any:
+def _wrapped(result: Any, kind: Kind, cells: np.ndarray) -> Any:
     if isinstance(result, list | tuple):
-        parts = [_wrapped(part, kind) for part in result]
+        parts = [_wrapped(part, kind, cells) for part in result]
         return born(parts) if isinstance(result, list) else tuple(parts)
-    return Array(result, kind) if isinstance(result, np.ndarray) else result
+    if isinstance(result, np.ndarray):
+        return holding(result, kind)
+    return result if cells.dtype == object else numbering().element(result)
+
+
+def _picked(arrays: Sequence[Any], held: Held, pick: Callable[..., Any]) -> Array:
+    """What `pick` makes of the arrays, given numbers for their elements. Number 0 is a zero."""
+    parts = [asarray(0), *map(asarray, arrays)]
+    edges = np.cumsum([part.size for part in parts])
+    picked = pick(*(edges[k] + np.arange(x.size).reshape(x.shape) for k, x in enumerate(parts[1:])))
+    cells = common_cells([astype(part, held) for part in parts])
+    pool = holding(np.concatenate([each.ravel() for each in cells]), kind_held(held))
+    return holding(spreading_cells(pool, picked.size)[picked], pool.kind)
+
+
+def _type_of(values: Sequence[Any]) -> Held:
+    return promoted(asarray(value).held for value in values)
 
 
 def _options(args: Any, kwargs: Any) -> Any:
@@ -34,13 +51,16 @@ def _options(args: Any, kwargs: Any) -> Any:
 
 def _rearranged(function: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
     array, (args, kwargs) = asarray(a), _options(args, kwargs)
-    if function is np.transpose and is_pending(array) and not (args or kwargs):
-        return View(array, np.transpose, range(array.ndim)[::-1])
     if type(array) is Stored:
         view = function(array.example, *args, **kwargs)
         if isinstance(view, np.ndarray) and root_of(view) is root_of(array.example):
             return Stored(view, array.kind, array.buffer)
-    return _wrapped(function(array.items, *args, **kwargs), array.kind)
+    cells = array.cells
+    result = function(cells, *args, **kwargs)
+    is_copy = isinstance(result, np.ndarray) and root_of(result) is not root_of(cells)
+    if is_copy and (spread := spreading_cells(array, result.size)).dtype != cells.dtype:
+        result = function(cells := spread, *args, **kwargs)
+    return _wrapped(result, array.kind, cells)
 
 
 for _name in (
@@ -81,8 +101,8 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 def _together(function: Any, *values: Any, **kwargs: Any) -> Any:
     arrays = [asarray(value) for value in values]
-    results = function(*(array.items for array in arrays), **kwargs)
-    return tuple(Array(items, array.kind) for items, array in zip(results, arrays, strict=True))
+    results = function(*(array.cells for array in arrays), **kwargs)
+    return tuple(holding(cells, array.kind) for cells, array in zip(results, arrays, strict=True))
 
 
 for _function in (np.meshgrid, np.broadcast_arrays):
@@ -90,8 +110,8 @@ for _function in (np.meshgrid, np.broadcast_arrays):
 
 
 def _padded_with_zeros(function: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
-    result = _rearranged(function, a, *args, **kwargs)
-    return from_elements(result.items.flat, result.shape, asarray(a).held)
+    args, kwargs = _options(args, kwargs)
+    return _picked([a], asarray(a).held, lambda numbers: function(numbers, *args, **kwargs))
 
 
 for _function in (np.diag, np.diagflat, np.tril, np.triu):
@@ -101,12 +121,12 @@ for _function in (np.diag, np.diagflat, np.tril, np.triu):
 def _promoted(values: Any) -> tuple[list[np.ndarray], Kind]:
     arrays = [asarray(value) for value in values]
     held = promoted(array.held for array in arrays)
-    return [astype(array, held).items for array in arrays], kind_held(held)
+    return common_cells([astype(array, held) for array in arrays]), kind_held(held)
 
 
 def _joined(function: Any, values: Any, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
     (items, kind), (args, kwargs) = _promoted(elements(values)), _options(args, kwargs)
-    return call(np.asarray, Array(function(items, *args, **kwargs), kind), dtype)
+    return call(np.asarray, holding(function(items, *args, **kwargs), kind), dtype)
 
 
 for _function in (np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack):
@@ -120,24 +140,16 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
 
 @implements(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
-    array = asarray(arr)
-    added = astype(asarray(values), array.held).items
-    result = np.insert(array.items, concrete(obj, "where to insert"), added, axis)
-    return from_elements(result.flat, result.shape, array.held)
+    where = concrete(obj, "where to insert")
+    return _picked([arr, values], asarray(arr).held, lambda a, b: np.insert(a, where, b, axis))
 
 
 @on_import("scipy.linalg")
 def _register_special_matrices(library: str) -> None:
     def assembled(function: Any, *parts: Any) -> Array:
-        """Find where each element goes by numbering them. Number 0 is the padding."""
-        pool, numberings = [0], []
-        for array in map(asarray, parts):
-            numberings.append(len(pool) + np.arange(array.size).reshape(array.shape))
-            pool += list(array.items.flat)
         if function.__name__ == "toeplitz" and len(parts) == 1:
             return assembled(function, parts[0], call(np.conj, parts[0]))
-        picked = function(*numberings)
-        return from_elements((pool[i] for i in picked.flat), picked.shape)
+        return _picked(parts, _type_of(parts), function)
 
     for name in ("block_diag", "toeplitz", "circulant", "hankel"):
         function = getattr(sys.modules[library], name)
@@ -146,39 +158,42 @@ def _register_special_matrices(library: str) -> None:
 
 @implements(np.block)
 def _block(arrays: Any) -> Array:
-    def nested(x: Any) -> Any:
-        return [nested(part) for part in x] if isinstance(x, list) else asarray(x).items
+    def leaves(x: Any) -> list[Any]:
+        return [leaf for part in x for leaf in leaves(part)] if isinstance(x, list) else [x]
 
-    result = np.block(nested(arrays))
-    return from_elements(result.flat, result.shape)
+    def nested(x: Any, numbers: Iterator[np.ndarray]) -> Any:
+        return [nested(part, numbers) for part in x] if isinstance(x, list) else next(numbers)
+
+    parts = leaves(arrays)
+    return _picked(parts, _type_of(parts), lambda *numbers: np.block(nested(arrays, iter(numbers))))
 
 
 @method(type(np.r_).__mro__[1], "__getitem__")
 def _concatenated(joiner: Any, key: Any) -> Array:
-    def piece(x: Any) -> Any:
-        if isinstance(x, str):
-            return x
-        return asarray(np.r_[concrete(x, "a range")] if isinstance(x, slice) else x).items
-
     parts = key if type(key) is tuple else (key,)
-    result = joiner[tuple(map(piece, parts))]
     typed = [x for x in parts if not isinstance(x, str)]
-    held = None if slice in map(type, typed) else result_type(*typed)
-    return from_elements(result.flat, result.shape, held)
+    arrays = [np.r_[concrete(x, "a range")] if isinstance(x, slice) else x for x in typed]
+
+    def joined(*numbers: np.ndarray) -> np.ndarray:
+        given = iter(numbers)
+        return joiner[tuple(x if isinstance(x, str) else next(given) for x in parts)]
+
+    held = _type_of(arrays) if slice in map(type, typed) else result_type(*typed)
+    return _picked(arrays, held, joined)
 
 
 @implements(np.pad)
 def _pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Array:
     source, widths = asarray(array), concrete(pad_width, "the width of padding")
-    pool, numbering = list(source.items.flat), np.arange(source.size).reshape(source.shape)
-    if mode == "constant":
-        fill = asarray(options.pop("constant_values", 0))
-        options["constant_values"] = source.size + np.arange(fill.size).reshape(fill.shape)
-        pool += list(fill.items.flat)
-    elif mode not in ("edge", "wrap", "reflect", "symmetric") or options:
+    fill = options.pop("constant_values", 0) if mode == "constant" else 0
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or options:
         raise NotImplementedError(f"padding by {mode!r}")
-    picked = np.pad(numbering, widths, mode, **options)  # type: ignore[call-overload]
-    return from_elements((pool[i] for i in picked.flat), picked.shape, source.held)
+
+    def padded(numbers: np.ndarray, filling: np.ndarray) -> np.ndarray:
+        given = {"constant_values": filling} if mode == "constant" else {}
+        return np.pad(numbers, widths, mode, **given)  # type: ignore[call-overload]
+
+    return _picked([source, fill], source.held, padded)
 
 
 @implements(np.take, np.ndarray.take)

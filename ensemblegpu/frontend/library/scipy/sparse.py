@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import operator
 from functools import reduce
 from typing import Any, NamedTuple
@@ -10,13 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ...arrays.contraction import sparse_product
 from ...arrays.making import asarray, from_elements
+from ...arrays.narrow import in_default_type
 from ...evaluator.holders import differences
+from ...values.numbering import Numbered, holding, is_long
 from ...values.registry import method
 from ...values.scalars import add, multiply
 from ...values.storage import live
 from ...values.symbolic import Array, number_kind
 from ...values.trace import current, refuse
+
+# A product of more terms than this is kept whole.
+_MOST_UNROLLED = 600
 
 
 class _Filled(NamedTuple):
@@ -34,13 +41,13 @@ class _Filled(NamedTuple):
         return _Filled(self.pattern.T, self.data)
 
     def copy(self) -> _Filled:
-        return _Filled(self.pattern, Array(self.data.items.copy(), self.data.kind))
+        return _Filled(self.pattern, holding(self.data.cells.copy(), self.data.kind))
 
     def by_row(self) -> tuple[Any, np.ndarray, np.ndarray]:
         """As the arrays of CSR, but with no repeated entries summed."""
         order = np.argsort(self.pattern.row, kind="stable")
         starts = np.searchsorted(self.pattern.row[order], np.arange(self.shape[0] + 1))
-        weights = self.data.items.ravel()[self.pattern.data[order] - 1]
+        weights = holding(self.data.cells.ravel()[self.pattern.data[order] - 1], self.data.kind)
         return weights, self.pattern.col[order], starts
 
     def toarray(self) -> Array:
@@ -48,7 +55,7 @@ class _Filled(NamedTuple):
         dense = np.zeros(self.shape, object)
         for row in range(self.shape[0]):
             for k in range(*starts[row : row + 2]):
-                dense[row, indices[k]] = add(dense[row, indices[k]], weights[k])
+                dense[row, indices[k]] = add(dense[row, indices[k]], weights[int(k)])
         return from_elements(dense.flat, self.shape, self.data.kind)
 
     def __matmul__(self, other: Any) -> Any:
@@ -64,9 +71,15 @@ def _product(matrix: Any, dense: Any) -> Any:
     else:
         rows = sparse.csr_array(matrix)
         weights, indices, starts = rows.data * 1.0, rows.indices, rows.indptr
-    items = asarray(dense).items
-    if items.ndim not in (1, 2) or len(items) != matrix.shape[1]:
-        raise ValueError(f"a matrix of shape {matrix.shape} cannot multiply one of {items.shape}")
+    array = asarray(dense)
+    if array.ndim not in (1, 2) or array.shape[0] != matrix.shape[1]:
+        raise ValueError(f"a matrix of shape {matrix.shape} cannot multiply one of {array.shape}")
+    products = len(indices) * math.prod(array.shape[1:])
+    if is_long(products) and (type(array) is Numbered or products > _MOST_UNROLLED):
+        block = holding(array.cells.reshape(array.shape[0], -1), array.kind)
+        product = sparse_product(asarray(weights), indices, starts, in_default_type(block))
+        return holding(product.cells.reshape(matrix.shape[0], *array.shape[1:]), product.kind)
+    items, weights = array.items, asarray(weights).items
     columns = items.reshape(len(items), -1).T
     current().spend(1, 2 * len(weights) * len(columns))
 

@@ -1,0 +1,1 @@
+"""Passes and algorithms over arrays, whose operations `core.structure` defines."""
