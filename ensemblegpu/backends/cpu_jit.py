@@ -5,23 +5,32 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import pickle
 import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager, suppress
+from dataclasses import astuple
+from functools import cache, partial
 from typing import Any
 
 from ..codegen.simd import Target
 from ..codegen.simd.support import PYTHON_SYMBOLS
 from ..errors import BackendError
 from ..support.forking import fork_safe_lock
+from . import cpu_compiler
 from .cache import cached
+from .waiting import interruptibly
 
 # LLVM's state is not thread-safe, and a child must not be forked in the middle of a change to it.
 # Every call into llvmlite takes a lock of its own, so each is made under this one.
 _lock = fork_safe_lock()
+# A child that was forked while a compiler's process starts would keep that one's pipes open.
+_spawning = fork_safe_lock()
 _library_numbers = itertools.count()
+# LLVM takes about two seconds for this much text. It cannot be stopped, and after Ctrl-C it would
+# keep the lock from every later compilation and fork, so a longer text gets a process of its own.
+_LONGEST_COMPILED_HERE = 3_000_000
 
 # For comparing instruction sets on one machine.
 _X86_LEVELS = {
@@ -42,15 +51,12 @@ def _locked() -> Iterator[None]:
 @_locked()
 def _llvm() -> Any:
     try:
-        from llvmlite import binding
+        return cpu_compiler.load_llvm()
     except (ImportError, OSError) as error:
         raise BackendError(
             f"the cpu backend needs llvmlite, which failed to load ({error}). "
             "Install it with `pip install llvmlite`."
         ) from error
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    return binding
 
 
 @cache
@@ -80,50 +86,28 @@ def current_target() -> Target:
     return levels()[level] if level else _host()
 
 
-def _machine(target: Target) -> Any:
-    # Position-independent code reaches its constants without tying up a register for each.
-    return (
-        _llvm()
-        .Target.from_triple(target.triple)
-        .create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
-    )
-
-
-@contextmanager
-def _in_given_order() -> Iterator[None]:
-    """To save registers, LLVM's scheduler would pull apart chains that are meant to overlap.
-
-    The option is global, and Numba shares it.
-    """
-    _llvm().set_option("", "-enable-misched=false")
-    try:
-        yield
-    finally:
-        _llvm().set_option("", "-enable-misched=true")
-
-
 @_locked()
 def _emit(text: str, target: Target, *, as_assembly: bool) -> Any:
-    llvm = _llvm()
-    with (
-        _machine(target) as machine,
-        llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as module,
-    ):
-        module.data_layout = str(machine.target_data)
-        module.verify()
-        # The IR arrives folded, shared and hoisted. The usual pipeline would add compile time,
-        # and narrow the masks that `codegen.simd.writer` keeps wide.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_aggressive_dce_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-        with _in_given_order() if target.is_x86 else nullcontext():
-            return machine.emit_assembly(module) if as_assembly else machine.emit_object(module)
+    return cpu_compiler.emit(_llvm(), text, *astuple(target), as_assembly)
 
 
 def object_code(text: str, target: Target) -> bytes:
-    return _emit(text, target, as_assembly=False)
+    if len(text) > _LONGEST_COMPILED_HERE:
+        # Whatever has gone wrong there is either avoided here, or reported properly.
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            return _compiled_apart(text, target)
+    return interruptibly(partial(_emit, text, target, as_assembly=False))
+
+
+def _compiled_apart(text: str, target: Target) -> bytes:
+    with _spawning:
+        child = cpu_compiler.start()
+    try:
+        request = cpu_compiler.request(text, *astuple(target))
+        answer, _ = interruptibly(partial(child.communicate, request))
+    finally:
+        child.kill()
+    return pickle.loads(answer)
 
 
 def assembly(text: str, target: Target) -> str:

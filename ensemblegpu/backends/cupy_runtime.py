@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from .accelerator import Accelerator, Launcher, Texture
 from .base import Device, fork_error
 from .cache import cached
 from .pinned import PinnedPool
+from .waiting import interruptibly
 
 # The runtime's and the driver's error codes, in CUDA and HIP alike.
 _OUT_OF_MEMORY, _NOT_INITIALIZED = 2, 3
@@ -108,7 +109,8 @@ class CuPyRuntime(Accelerator):
         def compile() -> bytes:
             # `RawModule` would force subnormals to zero, and needs the toolkit's headers.
             try:
-                return cuda.compiler.compile_using_nvrtc(source.text, self._options)[0]
+                with self._current():
+                    return cuda.compiler.compile_using_nvrtc(source.text, self._options)[0]
             except cuda.compiler.CompileException as error:
                 message = f"the kernel does not compile for {self.device.name}: {error}"
                 raise BackendError(message) from error
@@ -117,7 +119,7 @@ class CuPyRuntime(Accelerator):
         key = [self.device.backend, str(version), str(target), *self._options, source.text]
         with self._current():
             module = cuda.Module()
-            module.load(cached(key, compile))
+            module.load(cached(key, partial(interruptibly, compile)))
             function = module.get_function(source.entry)
 
         def launch(count: int, values: Sequence[Any], alone: bool) -> None:

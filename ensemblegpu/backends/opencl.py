@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from . import host
 from .accelerator import Accelerator, Launcher, Texture
 from .base import Device, Runtime
 from .cache import cached
+from .waiting import interruptibly
 
 # Mesa's LP_MAX_TGSI_LOOP_ITERATIONS: after so many passes in all, llvmpipe leaves every loop.
 _LLVMPIPE_LOOP_LIMIT = 65_535
@@ -82,7 +84,18 @@ def _built(program: Any, options: list[str]) -> Any:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)  # Some drivers always chat.
-        return program.build(options, cache_dir=False)
+        return interruptibly(partial(program.build, options, cache_dir=False))
+
+
+def _binary(program: Any) -> bytes:
+    import pyopencl as cl
+
+    # PoCL generates code when asked for its size, and PyOpenCL would ask while holding the GIL.
+    with suppress(OSError, AttributeError):
+        ask, size = ctypes.CDLL(cl._cl.__file__).clGetProgramInfo, ctypes.c_size_t()
+        handle, room = ctypes.c_void_p(program.int_ptr), ctypes.c_size_t(ctypes.sizeof(size))
+        ask(handle, cl.program_info.BINARY_SIZES, room, ctypes.byref(size), None)
+    return bytes(program.binaries[0])
 
 
 def open(device: Device) -> Runtime:
@@ -164,6 +177,7 @@ class OpenCLRuntime(Accelerator):
         else:
             group = min(16, allowed) if 16 * source.local_bytes <= _STACK_BYTES else 1
         lock = threading.Lock()  # Arguments are set on the kernel, which all threads share.
+        launched: set[int] = set()
 
         def launch(count: int, values: Sequence[Any], alone: bool) -> None:
             size = 1 if alone else group
@@ -171,7 +185,11 @@ class OpenCLRuntime(Accelerator):
                 for i, value in enumerate(values):
                     kernel.set_arg(i, value.base_data if is_opencl_array(value) else value)
                 threads = math.ceil(count / size) * size
-                cl.enqueue_nd_range_kernel(self._queue, kernel, (threads,), (size,))
+                event = cl.enqueue_nd_range_kernel(self._queue, kernel, (threads,), (size,))
+            if size not in launched:  # A driver may compile once it knows the size of a group.
+                launched.add(size)
+                with self._checked():
+                    interruptibly(event.wait)
 
         return launch
 
@@ -184,7 +202,7 @@ class OpenCLRuntime(Accelerator):
 
         def compile() -> bytes:
             fresh.append(built(text))
-            return bytes(fresh[0].binaries[0])
+            return interruptibly(partial(_binary, fresh[0]))
 
         driver = [handle.platform.version, handle.name, handle.version, handle.driver_version]
         binary = cached(["opencl", *driver, *self._options, text], compile)
