@@ -14,6 +14,7 @@ from . import backends
 from .arguments.hints import explaining
 from .execution import Progress
 from .execution.programs import compiled_for
+from .execution.progress import compiling
 from .execution.ranks import Ranks, ranks_of
 from .planning.keeping import for_travel, keep_inputs, require_same_model
 from .planning.options import Options, parse_seed, unknown_option
@@ -89,6 +90,7 @@ def solve_ensemble(
         on_failure: If members fail: `"warn"`, `"raise"` a `SolverError`, or `"ignore"`.
         output: `"numpy"`, or `"device"` to leave the arrays on the device.
         progress: True, False, or `"auto"` for a bar in a terminal or notebook after two seconds.
+            A compilation that takes that long shows a notice in the bar's place.
         batch_size: The most members in a launch. By default the device's memory decides.
         threads: The most threads of the CPU backend. By default it uses every core.
         comm: An mpi4py communicator. Every rank makes the call, and rank 0 gets the solution.
@@ -132,7 +134,7 @@ class Solver:
                 plan = make_plan(problem, placed(given, ranks))
                 plan.check_model()
                 for job in plan.jobs if given.executor is None else ():
-                    compiled_for(job, Runner.of(plan).runtimes(), None)
+                    compiled_for(job, Runner.of(plan).runtimes(), None, plan.options.progress)
             Scheduler(ranks, plan, "compile_solver")  # It checks that all ranks agree.
         self._seed = given.seed
         self._problem = problem
@@ -249,4 +251,4 @@ def kernel_source(
     translation = Translation(problem, parsed, textures=backend in TEXTURE_BACKENDS)
     plan = Plan(translation, problem, parsed.seed)
     plan.check_model()
-    return backends.source(backend, plan.jobs[0].build())
+    return compiling(parsed.progress, lambda: backends.source(backend, plan.jobs[0].build()))

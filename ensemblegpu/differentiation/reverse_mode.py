@@ -12,6 +12,7 @@ import numpy as np
 
 from ..execution import Progress
 from ..execution.job import Job
+from ..execution.progress import compiling
 from ..ir.core.launch import Output
 from ..kernel.adjoint.probe import PROBE, Probe, Run, moves_of
 from ..kernel.adjoint.storage import Limits
@@ -46,6 +47,7 @@ class ReverseMode(Mode):
         super().__init__(plan, side, cells)
         reading = plan.translation.reading
         self._solution = solution
+        self._progress: Progress | bool | str = plan.options.progress
         self._on_host = Runner.of(plan).runtimes()[0].uses_host_memory
         self._width = reading.spec.states + len(integrals_of(reading.spec.summaries))
         runs = tuple(_runs(plan, cells))
@@ -63,6 +65,7 @@ class ReverseMode(Mode):
 
     def parts(self, members: range, cotangents: Cotangents, progress: Progress) -> Iterator[Part]:
         block, done = slice(members.start, members.stop), progress.done
+        self._progress = progress  # Kernels are also built on the way, for hand-overs.
         steps, rejected = self._solution.n_steps[block], self._solution.n_rejected[block]
         attempts = _MARGIN * (int(to_numpy(steps).max()) + int(to_numpy(rejected).max()) + 8)
         while True:
@@ -119,7 +122,8 @@ class ReverseMode(Mode):
             spec = replace(
                 reading.spec, bindings=bindings, directions=self._probe, has_t_eval=has_t_eval
             )
-            slot.append(build_adjoint(spec.after(route), weighed, limits))
+            build = partial(build_adjoint, spec.after(route), weighed, limits)
+            slot.append(compiling(self._progress, build))
         adjoint = slot[0]
 
         kept = ("status", "n_events")

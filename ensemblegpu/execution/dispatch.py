@@ -46,7 +46,7 @@ def run(
         empty = first.empty if on_device else np.empty
         kept = ((name, each) for name, each in job.outputs.items() if not each.scratch)
         return {name: empty((0, *each.shape), each.dtype) for name, each in kept}
-    compiled = compiled_for(job, runtimes, on_compile)
+    compiled = compiled_for(job, runtimes, on_compile, progress)
     bar = progress if isinstance(progress, Progress) else Progress(count, progress)
     try:
         if first.uses_host_memory:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from ..backends import Program, Runtime
 from ..ir import Op
 from .job import Job
+from .progress import Progress, compiling
 
 # More than a program goes back and forth among. One that is dropped is still in the disk cache.
 _MOST_PROGRAMS = 256
@@ -42,6 +43,18 @@ def _slot(key: Hashable, runtime: Runtime) -> list[Compiled]:
 
 
 def compiled_for(
+    job: Job,
+    runtimes: Sequence[Runtime],
+    on_compile: Callable[[], None] | None,
+    progress: Progress | bool | str = "auto",
+) -> list[Compiled]:
+    slots = [_slot(job.key, runtime) for runtime in runtimes]
+    if all(slots):
+        return [slot[0] for slot in slots]
+    return compiling(progress, partial(_compile, job, runtimes, on_compile))
+
+
+def _compile(
     job: Job, runtimes: Sequence[Runtime], on_compile: Callable[[], None] | None
 ) -> list[Compiled]:
     kernel = None

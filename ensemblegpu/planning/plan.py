@@ -13,6 +13,7 @@ import numpy as np
 from .. import backends, ir
 from ..errors import ModelError
 from ..execution.job import Job
+from ..execution.progress import compiling
 from ..ir.core.launch import Output
 from ..kernel.driver import build_kernel, outputs
 from ..kernel.spec import Route, Spec
@@ -46,9 +47,8 @@ class Translation:
         textures = textures and not names and options.method.capabilities.textures
         self.options = options
         self.is_compared = False
-        self.reading = _read(
-            problem, partial(Reading, options=options, differentiated=names, textures=textures)
-        )
+        read = partial(Reading, options=options, differentiated=names, textures=textures)
+        self.reading = compiling(options.progress, partial(_read, problem, read))
         self.located = derivatives.locate(self.reading, names)
         cells = [cell for name in options.sensitivities for cell in self.located[name].cells]
         self.groups = derivatives.group(self.reading, list(dict.fromkeys(cells)))
@@ -117,7 +117,8 @@ class Plan:
         A caller that keeps the reading for later does so at once, while its globals are as read.
         """
         if not self.translation.is_compared:
-            self.translation.reading.check(self.problem, self.values.span_of)
+            check = partial(self.translation.reading.check, self.problem, self.values.span_of)
+            compiling(self.options.progress, check)
             self.translation.is_compared = self.size > 0
 
 

@@ -31,7 +31,7 @@ _PARTS_EACH = 8
 
 
 def placed(options: Options, ranks: Ranks) -> Options:
-    """The options, with this rank's own GPU and its share of the cores."""
+    """The options, with this rank's own GPU and share of the cores, and a bar on rank 0 alone."""
     if ranks.size == 1:
         return options
     device, threads = options.device, options.threads or ranks.cores
@@ -42,7 +42,8 @@ def placed(options: Options, ranks: Ranks) -> Options:
         device = offered[ranks.local_rank % len(offered)]
     is_noisy = options.method.capabilities.stochastic
     seed = ranks.common_seed if options.seed is None and is_noisy else options.seed
-    return replace(options, device=device, threads=threads, seed=seed)
+    progress = ranks.rank == 0 and options.progress
+    return replace(options, device=device, threads=threads, seed=seed, progress=progress)
 
 
 class Scheduler:
@@ -98,7 +99,7 @@ class Scheduler:
             )
 
         share = math.ceil((self.plan.size - start) / ranks.size) * len(runner.jobs)
-        with closing(Progress(share, ranks.rank == 0 and self.options.progress)) as progress:
+        with closing(Progress(share, self.options.progress)) as progress:
             if self._executor is None:
                 yield from ((part, task(runner, part, progress)) for part in own())
                 return

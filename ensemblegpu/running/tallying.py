@@ -17,6 +17,7 @@ from ..aggregation.summaries import Scale
 from ..arguments import checks as check
 from ..backends import host, select
 from ..execution.memory import SURELY_FITS, describe
+from ..execution.progress import on_behalf_of
 from ..execution.ranks import ranks_of
 from ..planning.options import Options
 from ..planning.plan import Plan, make_plan
@@ -174,14 +175,13 @@ def _tally(
     (buffers,) = runner.solve(members, progress, on_device).results
     y, status = buffers["y"], buffers["status"]
     (reducer,) = runtimes if on_device else select("cpu", None, "float64")
-    tally, failures = (
-        _Tally(Moments.of(y, status, reducer, runner.threads), _sketch(scale)),
-        Failures(),
-    )
+    failures = Failures()
     failures.add(buffers, members)
-    if tally.sketch:
-        values = to_numpy(y).reshape(len(members), -1)
-        if failures.total and (cut_short := to_numpy(status) == Status.NOT_FINISHED).any():
-            values = values[~cut_short]
-        tally.sketch.add(values, runner.threads)
+    with on_behalf_of(progress):
+        tally = _Tally(Moments.of(y, status, reducer, runner.threads), _sketch(scale))
+        if tally.sketch:
+            values = to_numpy(y).reshape(len(members), -1)
+            if failures.total and (cut_short := to_numpy(status) == Status.NOT_FINISHED).any():
+                values = values[~cut_short]
+            tally.sketch.add(values, runner.threads)
     return tally, failures
