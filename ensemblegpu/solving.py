@@ -13,7 +13,6 @@ import numpy as np
 from . import backends
 from .arguments.hints import explaining
 from .execution import Progress
-from .execution.programs import compiled_for
 from .execution.progress import compiling
 from .execution.ranks import Ranks, ranks_of
 from .planning.keeping import for_travel, keep_inputs, require_same_model
@@ -133,8 +132,10 @@ class Solver:
                 given = Options.parse(problem, method, options)
                 plan = make_plan(problem, placed(given, ranks))
                 plan.check_model()
-                for job in plan.jobs if given.executor is None else ():
-                    compiled_for(job, Runner.of(plan).runtimes(), None, plan.options.progress)
+                if given.executor is None:
+                    Runner.of(plan).compile(
+                        math.ceil(plan.size / ranks.size), plan.options.progress
+                    )
             Scheduler(ranks, plan, "compile_solver")  # It checks that all ranks agree.
         self._seed = given.seed
         self._problem = problem

@@ -33,7 +33,21 @@ class Device:
 
 
 class Program(ABC):
-    """A kernel compiled for one device. Several threads may run it at once."""
+    """A kernel compiled for one device. Several threads may run it at once.
+
+    Attributes:
+        is_ready: If not, its code depends on the number of members, and `fitted` may compile.
+    """
+
+    is_ready = True
+
+    def fitted(self, count: int | None, threads: int | None, reserved: int = 0) -> Program:
+        """The form of it that suits runs of `count` members, or with None of any number.
+
+        Args:
+            reserved: The bytes of free memory that the caller is about to fill.
+        """
+        return self
 
     @abstractmethod
     def run(

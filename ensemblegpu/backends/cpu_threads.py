@@ -8,7 +8,6 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -131,12 +130,17 @@ class Team:
         unclaimed = self._launch[_COUNT] - claimed
         worthwhile = int(elapsed * unclaimed / claimed / _SECONDS_WORTH_A_THREAD)
         wanted = min(worthwhile, -(-unclaimed // self._launch[_CHUNK]))
-        # If the system has no more threads or memory to give, those at work carry on.
-        with suppress(RuntimeError, MemoryError):
+        # If the system has no more threads to give, those at work carry on.
+        with suppress(RuntimeError):
             for _ in range(min(wanted, self._most_helpers - len(self._helpers))):
-                work = partial(self._code.work, self._launch, self._new_workspace(), None)
-                self._helpers.append(_Helper(work))
+                self._helpers.append(_Helper(self._help))
                 _pool.offer(self._helpers[-1], len(self._helpers))
+
+    def _help(self) -> None:
+        # The others may have taken all the members since this thread was asked.
+        if self._launch[Launch.UNCLAIMED] < self._launch[_COUNT]:
+            with suppress(MemoryError):
+                self._code.work(self._launch, self._new_workspace(), None)
 
     def _report(self, now: float) -> None:
         if self._on_progress is not None and now - self._reported >= _SECONDS_PER_TICK:

@@ -9,6 +9,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+# Asking how much is free takes longer than a small solve does.
+SURELY_FITS = 64 << 20
+
 
 def allowed_cores() -> set[int]:
     """A scheduler may give a job a few of a machine's cores, or bind each rank to its own."""
@@ -32,6 +35,14 @@ def available_memory() -> int:
     free = _field(Path("/proc/meminfo"), "MemAvailable:")
     system = total_memory() if free is None else 1024 * free
     return max(0, min([system, *(limit - used for limit, used in _control_groups())]))
+
+
+def describe(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
 
 
 def _field(path: Path, name: str) -> int | None:

@@ -38,6 +38,8 @@ _ON_HOST = Limits(inlined=18_000, local_array=math.inf, local_tape=USUAL_TAPE)
 _ON_GPU = Limits(inlined=4_000, local_array=512, local_tape=None)
 # A CPU thread's tape holds about this many states for each of its members.
 _STATES_ON_HOST_TAPE = 1 << 14
+# Up to here only the tape makes a member large, and it is not worth compiling for fewer lanes.
+_MOST_STATES_OF_A_SMALL_MODEL = 256
 # The probe takes more steps than the solution did. If there is still too little room, it grows.
 _MARGIN, _GROWTH = 2, 16
 
@@ -139,7 +141,8 @@ class ReverseMode(Mode):
         values = plan.values
         variant = partial(self._variant, cotangents, attempts) if reading.spec.hands_over else None
         shared, rows = values.shared | shared, values.per_member | rows
-        return Job(key, lambda: adjoint.kernel, shared, rows, written, variant)
+        is_small = self._width <= _MOST_STATES_OF_A_SMALL_MODEL
+        return Job(key, lambda: adjoint.kernel, shared, rows, written, variant, is_small)
 
     def _moves(self) -> np.ndarray:
         moves = _probe(len(self.cells)).copy()

@@ -23,6 +23,7 @@ class Job:
         per_member: Arrays with a row for each member of the ensemble; a launch gets its own rows.
         variant: If the kernel may hand members over: given their reasons, the job that takes them
             on, or None if there is none. It is run with the inputs of this one.
+        fills_lanes: A CPU gives it all its lanes however few the members are, if memory allows.
     """
 
     key: Hashable
@@ -31,3 +32,4 @@ class Job:
     per_member: Mapping[str, Any]
     outputs: Mapping[str, Output]
     variant: Callable[[frozenset[Any]], Job | None] | None = None
+    fills_lanes: bool = False

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 
 from ..backends import Runtime, host
 from ..backends.accelerator import Accelerator
+from ..backends.host import SURELY_FITS, describe
 from ..ir.core.launch import Output
 from .job import Job
-
-# Asking how much is free takes longer than a small solve does.
-SURELY_FITS = 64 << 20
 
 
 def check_room(job: Job, count: int, runtimes: Sequence[Runtime] = ()) -> None:
@@ -39,14 +37,6 @@ def no_room_for_a_member(runtime: Runtime, outputs: Sequence[Output]) -> MemoryE
         f"{runtime.device.name} has no room for even one member, whose outputs and workspace take "
         f"{size}. Free some of its memory, ask for fewer output times, or choose another device"
     )
-
-
-def describe(size: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
 
 
 def _too_large(count: int, needed: int, limit: str) -> MemoryError:

@@ -14,11 +14,12 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, cast
 
 from ..backends.accelerator import Accelerator, ResumableProgram
+from ..backends.host import SURELY_FITS
 from ..ir.core.launch import FIRST_MEMBER, MEMBER_COUNT, Output
 from ..support.device_arrays import is_device_array
 from ..support.frozen import copy_of
 from .job import Job
-from .memory import SURELY_FITS, no_room_for_a_member
+from .memory import no_room_for_a_member
 from .programs import Compiled
 from .progress import Progress
 

@@ -14,7 +14,7 @@ from ..support.device_arrays import to_numpy
 from ..support.frozen import copy_of
 from .job import Job
 from .memory import no_room_for_a_member
-from .programs import Compiled
+from .programs import Compiled, fitted
 from .progress import Progress
 
 # What one batch may take beside the inputs and the results. Converted inputs should still be in the
@@ -56,6 +56,13 @@ def run_on_host(
     if scratch_bytes:
         size = min(size, max(_SCRATCH_BYTES // scratch_bytes, 1))
 
+    program = compiled.program
+    if not program.is_ready:  # Once, so that a short last batch compiles nothing.
+        reserved = sum(x.nbytes for x in results.values()) + size * (
+            converted_bytes + scratch_bytes
+        )
+        program = fitted(program, job, size, threads, progress, reserved)
+
     def report(done_in_batch: int) -> None:
         progress.move_to(done_before + done + done_in_batch)
 
@@ -76,7 +83,7 @@ def run_on_host(
             continue
         if size < count:
             batch.update((name, array[done : done + size]) for name, array in results.items())
-        compiled.program.run(size, batch, threads=threads, on_progress=report)
+        program.run(size, batch, threads=threads, on_progress=report)
         done += size
         report(0)
     return results

@@ -71,3 +71,16 @@ def _compile(
             slot[:] = [Compiled(runtime.compile(kernel), buffers, textures, kernel.data)]
         found.append(slot[0])
     return found
+
+
+def fitted(
+    program: Program,
+    job: Job,
+    count: int,
+    threads: int | None,
+    progress: Progress | bool | str,
+    reserved: int = 0,
+) -> Program:
+    """The program in the form for launches of `count` members, with `reserved` bytes left free."""
+    members = None if job.fills_lanes else count
+    return compiling(progress, partial(program.fitted, members, threads, reserved))

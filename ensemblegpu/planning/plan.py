@@ -133,9 +133,9 @@ def has_textures(options: Options) -> bool:
     """With an executor the devices are the workers', and this process need have none."""
     if options.executor is not None:
         return options.backend in TEXTURE_BACKENDS
-    return all(
-        r.has_textures for r in backends.select(options.backend, options.device, options.dtype)
-    )
+    # The first time, this starts a driver and may try its compiler.
+    select = partial(backends.select, options.backend, options.device, options.dtype)
+    return all(runtime.has_textures for runtime in compiling(options.progress, select))
 
 
 def _read(problem: Problem, read: Callable[[Problem], Reading]) -> Reading:

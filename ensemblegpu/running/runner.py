@@ -13,6 +13,7 @@ from .. import backends, execution
 from ..backends import Device
 from ..execution import Progress
 from ..execution.job import Job
+from ..execution.programs import compiled_for, fitted
 from ..kernel.inputs import Binding
 from ..kernel.spec import HandOver
 from ..planning.plan import Plan
@@ -63,6 +64,13 @@ class Runner:
 
     def runtimes(self) -> list[backends.Runtime]:
         return backends.select(self.backend, self.device, self.dtype)
+
+    def compile(self, count: int, progress: bool | str) -> None:
+        """Compile what a solve of so many members begins with."""
+        count = min(count, self.batch_size or count)
+        for job in self.jobs:
+            for each in compiled_for(job, self.runtimes(), None, progress):
+                fitted(each.program, job, count, self.threads, progress)
 
     def solve(self, members: range, progress: Any = False, on_device: bool = False) -> Solved:
         if not isinstance(progress, Progress):

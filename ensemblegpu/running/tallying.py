@@ -16,7 +16,7 @@ from ..aggregation.quantiles import QuantileSketch, peak_bytes, scale_for
 from ..aggregation.summaries import Scale
 from ..arguments import checks as check
 from ..backends import host, select
-from ..execution.memory import SURELY_FITS, describe
+from ..backends.host import SURELY_FITS, describe
 from ..execution.progress import on_behalf_of
 from ..execution.ranks import ranks_of
 from ..planning.options import Options

@@ -5,5 +5,6 @@ interruptible, `uniformity` finds the values that differ between lanes, `masking
 flow that depends on them into masks, and `printer` writes the result.
 """
 
+from .memory import bytes_per_lane
 from .printer import Module, print_module
-from .target import Target
+from .target import Lanes, Target, choose_lanes

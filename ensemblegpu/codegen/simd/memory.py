@@ -6,7 +6,7 @@ An array that varies is an array of vectors, so a uniform index is one vector ac
 from __future__ import annotations
 
 from ... import ir
-from ...ir import BOOL, Node
+from ...ir import BOOL, Node, Op
 from .writer import MOSTLY, SCALAR_TYPES, Value, Writer, element_of, literal, mangled
 
 # Arrays past these many bytes, alone or in one function, go to the thread's workspace on the heap.
@@ -15,6 +15,30 @@ _LARGEST_ON_STACK = 8 << 10
 _MOST_ON_STACK = 32 << 10
 # The widest vector of lanes that is chosen by default: two registers of AVX-512.
 ALIGNMENT = 128
+
+
+def bytes_per_lane(kernel: ir.Kernel) -> int:
+    """The most that a member's arrays hold at once. It is known without printing the kernel."""
+    peaks: dict[ir.Function, int] = {}
+
+    def size(node: Node) -> int:
+        return node.size * node.type.dtype.itemsize if isinstance(node, ir.Memory) else 0
+
+    def peak(block: ir.Block) -> int:
+        held = most = 0
+        for node in block:
+            held += size(node)
+            inner = [peaks[node.attr]] if node.op is Op.CALL else map(peak, node.blocks)
+            most = max(most, held + max(inner, default=0))
+        return most
+
+    for function in ir.callees(*kernel.blocks):
+        peaks[function] = peak(function.body)
+    used_later = {arg for node in ir.walk(kernel.step, kernel.finish) for arg in node.args}
+    first = [*kernel.setup, *kernel.start]
+    only_first = [node for node in first if not (size(node) and node in used_later)]
+    lasting = sum(size(node) for node in first if node in used_later)
+    return lasting + max(map(peak, (only_first, kernel.step, kernel.finish)))
 
 
 class Frame:
@@ -161,6 +185,9 @@ def _item_type(w: Writer, memory: Node) -> str:
 def _address(w: Writer, memory: Node, index: Value) -> Value:
     if not (index.is_vector and memory in w.varying):
         return w.offset(_item_type(w, memory), w.operand(memory), index)
+    assert isinstance(memory, ir.Memory)
+    if memory.size * w.lanes.count >= 2**31:  # An index that suits one lane would overflow.
+        index = w.convert("zext", index, w.vector_of("i64"))
     row = w.binary("mul", index, w.lanes.count)
     index = w.binary("add", row, w.lane_numbers(element_of(index.type)))
     return w.offset(_element(memory), w.operand(memory), index)

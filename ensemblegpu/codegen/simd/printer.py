@@ -34,11 +34,11 @@ class Module:
     workspace: int
 
 
-def print_module(kernel: ir.Kernel, target: Target, registers: int | None = None) -> Module:
+def print_module(kernel: ir.Kernel, target: Target, lanes: Lanes | None = None) -> Module:
     leaves = [leaf for leaf in kernel.leaves if leaf is not ir.MEMBER]
     if any(leaf.op is Op.TEXTURE for leaf in leaves):
         raise ValueError("a CPU has no texture units: interpolate in a buffer instead")
-    lanes = choose_lanes(kernel, target, registers)
+    lanes = lanes or choose_lanes(kernel, target)
     main = schedule(kernel, lanes.count)
     functions = [*ir.callees(main.body), main]
     if target.has_fma:
