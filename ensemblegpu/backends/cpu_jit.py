@@ -10,7 +10,6 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import astuple
 from functools import cache, partial
 from typing import Any
 
@@ -88,7 +87,7 @@ def current_target() -> Target:
 
 @_locked()
 def _emit(text: str, target: Target, *, as_assembly: bool) -> Any:
-    return cpu_compiler.emit(_llvm(), text, *astuple(target), as_assembly)
+    return cpu_compiler.emit(_llvm(), text, target.triple, target.cpu, target.features, as_assembly)
 
 
 def object_code(text: str, target: Target) -> bytes:
@@ -103,7 +102,7 @@ def _compiled_apart(text: str, target: Target) -> bytes:
     with _spawning:
         child = cpu_compiler.start()
     try:
-        request = cpu_compiler.request(text, *astuple(target))
+        request = cpu_compiler.request(text, target.triple, target.cpu, target.features)
         answer, _ = interruptibly(partial(child.communicate, request))
     finally:
         child.kill()

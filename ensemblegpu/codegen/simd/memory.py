@@ -15,6 +15,8 @@ _LARGEST_ON_STACK = 8 << 10
 _MOST_ON_STACK = 32 << 10
 # The widest vector of lanes that is chosen by default: two registers of AVX-512.
 ALIGNMENT = 128
+# Addresses this far apart compete for one set of the cache, and a stage reads many arrays in step.
+_CACHE_PERIOD = 4096
 
 
 def bytes_per_lane(kernel: ir.Kernel) -> int:
@@ -62,7 +64,8 @@ class Frame:
         size = array.size * lanes * array.type.dtype.itemsize
         if size > _LARGEST_ON_STACK or self._on_stack + size > _MOST_ON_STACK:
             pointer = self.rest(size)
-            self.in_use += -(-size // ALIGNMENT) * ALIGNMENT
+            taken = -(-size // ALIGNMENT) * ALIGNMENT
+            self.in_use += taken if taken % _CACHE_PERIOD else taken + ALIGNMENT
             return pointer
         self._on_stack += size
         pointer = w.allocate(f"[{array.size} x {_item_type(w, array)}]")
