@@ -10,7 +10,6 @@ import struct
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -112,7 +111,7 @@ class _LargeProgram(Program):
                 lanes //= 2
             threads = min(threads, room)
         if lanes not in self._forms:
-            self._forms[lanes] = _Program(self._kernel, replace(self._lanes, count=lanes))
+            self._forms[lanes] = _Program(self._kernel, self._lanes.narrowed(lanes))
         form = copy.copy(self._forms[lanes])
         form.most_threads = threads
         return form

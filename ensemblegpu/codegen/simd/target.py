@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ... import ir
@@ -67,6 +67,14 @@ class Lanes:
     target: Target
     count: int
     bits: int
+
+    def narrowed(self, count: int) -> Lanes:
+        target = self.target
+        if count == 1 and target.has_avx512:  # LLVM may abort on a mask register of one lane.
+            target = replace(
+                target, features=target.features.replace("+avx512", "-avx512") + ",-avx512f"
+            )
+        return Lanes(target, count, self.bits)
 
 
 def choose_lanes(kernel: ir.Kernel, target: Target, registers: int | None = None) -> Lanes:
