@@ -78,10 +78,12 @@ def compiling(progress: Progress | bool | str, stage: Callable[[], T]) -> T:
     try:
         _notices[thread] = notice
         _watcher.wake()
-        return stage()
+        _own.ended = 0.0  # If the stage fails, the compilation is over.
+        result = stage()
+        _own.ended = monotonic()
+        return result
     finally:
         _notices.pop(thread, None)
-        _own.ended = monotonic()
         with _drawing:
             notice.draw("")
 
