@@ -14,6 +14,7 @@ from ..errors import SolverError
 from ..execution import Progress
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
+from ..running.gathering import counts_by_buffer
 from ..running.runner import Buffers, Runner
 from ..solution import Solution
 from ..support.device_arrays import to_numpy
@@ -165,8 +166,8 @@ class _Doubts:
         solution, block = self._solution, slice(members.start, members.stop)
         status = to_numpy(solution.status[block])
         differs = to_numpy(buffers["status"]) != status
-        for k, counts in enumerate(solution.n_events):
-            differs |= to_numpy(buffers[f"n_events{k}"]) != to_numpy(counts[block])
+        for name, counts in counts_by_buffer(self._plan, solution, block).items():
+            differs |= (to_numpy(buffers[name]) != counts).any(axis=1)
         return np.flatnonzero(differs & (status >= 0))
 
     def note(self, members: range, lost: np.ndarray) -> None:

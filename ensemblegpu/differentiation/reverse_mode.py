@@ -26,6 +26,7 @@ from ..kernel.spec import HandOver, Route
 from ..kernel.vectors import LONGEST_UNROLLED
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
+from ..running.gathering import counts_by_buffer
 from ..running.runner import Buffers, Runner
 from ..solution import Solution
 from ..support.device_arrays import put_rows, to_numpy
@@ -88,10 +89,8 @@ class ReverseMode(Mode):
         if not len(rows):
             return
         where, status = self.side.adopt(rows), to_numpy(self._solution.status)[members.start + rows]
-        expected = {"status": status} | {
-            f"n_events{k}": to_numpy(counts)[members.start + rows]
-            for k, counts in enumerate(self._solution.n_events)
-        }
+        counts = counts_by_buffer(self.plan, self._solution, slice(members.start, members.stop))
+        expected = {"status": status} | {name: each[rows] for name, each in counts.items()}
         found = dict(expected)
         for gradients, own in self._forward.stiff_parts(members, rows, cotangents, progress):
             buffers["gradient"][where, first : (first := first + gradients.shape[1])] = gradients

@@ -117,22 +117,29 @@ class Timeline:
         next: The offset of the time under the cursor, or infinity past the last.
     """
 
-    def __init__(self, clock: Clock, count: ir.Node, time_at: Callable[[ir.Node], Time]) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        count: Callable[[], ir.Node],
+        time_at: Callable[[ir.Node], Time],
+        declare: Callable[[ir.Node], ir.Variable] = ir.variable,
+    ) -> None:
         self._clock = clock
         self._count = count
         self._time_at = time_at
-        self._passed = ir.variable(0, ir.I32)
-        self.next = ir.variable(self._offset())
+        self._passed = declare(ir.const(0, ir.I32))
+        self.next = declare(self._offset())
 
     @staticmethod
     def of_buffer(clock: Clock, name: str) -> Timeline:
         """Over the buffer `name`, which is not empty, and has `{name}_count` times."""
-        return Timeline(clock, ir.argument(f"{name}_count", ir.I32), lambda i: clock.read(name, i))
+        count = ir.argument(f"{name}_count", ir.I32)
+        return Timeline(clock, lambda: count, lambda i: clock.read(name, i))
 
     @property
     def index(self) -> ir.Node:
         """Where the time under the cursor is stored."""
-        last = self._count - 1
+        last = self._count() - 1
         passed = ir.minimum(self._passed.get(), last)
         return ir.select(self._clock.direction > 0, passed, last - passed)
 
@@ -151,7 +158,7 @@ class Timeline:
 
     def _offset(self) -> ir.Node:
         offset = self._clock.offset(self._time_at(self.index))
-        return ir.select(self._passed.get() < self._count, offset, float("inf"))
+        return ir.select(self._passed.get() < self._count(), offset, float("inf"))
 
 
 def _difference(a: Time, b: Time) -> ir.Node:

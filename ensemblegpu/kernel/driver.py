@@ -20,7 +20,10 @@ from .control.adaptive import AdaptiveController
 from .control.controller import FastPath
 from .control.fixed import FixedController
 from .control.segments import find_segments
+from .events import records
 from .events.firing import Events, Roots
+from .events.group import Group, Tables
+from .events.grouping import grouped
 from .inputs import bind_inputs
 from .member import Member
 from .model.system import System
@@ -52,7 +55,7 @@ def outputs(spec: Spec, times: int, directions: int) -> dict[str, Output]:
         "y_final": Output((spec.states,), spec.real.dtype),
         "t_final": Output((), STORED_TIME[spec.real].dtype),
     }
-    found = with_tangents(final, directions, spec.real) | Events.outputs(spec, directions)
+    found = with_tangents(final, directions, spec.real) | records.outputs(spec, directions)
     found["status"] = Output((), np.dtype(np.int8), Status.NOT_FINISHED)
     found["n_steps"] = found["n_rejected"] = Output((), np.dtype(np.int32))
     for kind in OBSERVERS:
@@ -88,6 +91,7 @@ class Driver:
     def __init__(self, spec: Spec, make_system: Callable[..., System] = System) -> None:
         self.spec = spec
         self.clock = Clock(spec.real, has_grid=not spec.adaptive)
+        self._tables = Tables()
         self._rhs = with_integrands(spec.rhs, spec.summaries)
         mass_matrix, model = _mass_matrix(spec, self._rhs.width), self._rhs
         self._modes = self._sliding = None
@@ -126,9 +130,10 @@ class Driver:
             surfaces = Surfaces(member, self._modes, self._sliding)
             self.switches = Switches(member, tangents, self._modes, surfaces, observers)
             member.jumping = surfaces.jumping
-        events = Events(member, tangents, spec.events, observers, self.switches)
-        event_times = [trigger.timeline for trigger in events.timed.values()]
-        segments = find_segments(self.spec, self._rhs, member, tangents, event_times, observers)
+        groups = [Group(x, spec.events, self._tables) for x in grouped(self.spec.events).values()]
+        events = Events(member, tangents, groups, observers, self.switches)
+        next_event = events.next_stop if events.timed else None
+        segments = find_segments(self.spec, self._rhs, member, tangents, next_event, observers)
         self.tangents, self.observers = tangents, observers
         self.events, self.segments = events, segments
 

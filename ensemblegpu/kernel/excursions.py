@@ -37,11 +37,16 @@ def find_top(
     ends: tuple[Vector, Vector],
     length: ir.Operand = 1,
     piece: ir.Node | int = 0,
+    model: Model | None = None,
 ) -> Top:
-    """That toward greater values of `sign` times the function, in a `length` of the step."""
+    """That toward greater values of `sign` times the function, in a `length` of the step.
+
+    `model` is that of the function's loadings, if the caller has it.
+    """
     (t, later), (start, end), n = times, ends, function.width
-    loadings = bridge.loadings(function, t)
-    assert loadings is not None
+    model = model or bridge.model_of_loadings(function)
+    assert model is not None
+    loadings = bridge.loadings_by(model, t)
     toward, square = (loadings * sign).computed(), loadings.sum_of_squares()
     y, change = start[:n].map(ir.without_derivative), (end - start)[:n].map(ir.without_derivative)
     rise = sign * function.along((t, y), (later - t, change))[1][0]
@@ -50,7 +55,6 @@ def find_top(
     share = 0.5 + 0.5 * rise / reach
     noise = (toward * (0.5 * spread / (reach * square))).computed()
     z = bridge.displaced(start.plus(share, end - start), noise).computed()
-    there = bridge.loadings(function, t, z)
-    assert there is not None
+    there = bridge.loadings_by(model, t, z)
     agreement = loadings.map(ir.Node.__mul__, there).reduce(ir.Node.__add__, ir.const(0, t.type))
     return Top(share, noise, z, agreement > 0)

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
@@ -23,6 +22,8 @@ from .member import Member
 from .steps import Attempt
 
 Signal = Callable[[ir.Node], ir.Node]
+# Makes a variable. In a loop over signals, it makes one for each.
+Declare = Callable[[ir.Node], ir.Variable]
 
 _DEGREE = 5
 POINTS = [(1 - math.cos(math.pi * i / _DEGREE)) / 2 for i in range(_DEGREE + 1)]
@@ -57,8 +58,7 @@ _SECANT_TRIES, _MOST_TRIES = 10, 256
 _MOST_ELAPSED = {ir.F32: 2.0**8, ir.F64: 2.0**22}
 
 
-@dataclass(frozen=True)
-class Crossing:
+class Crossing(NamedTuple):
     """What a scan met first.
 
     Attributes:
@@ -92,11 +92,18 @@ class _Met(NamedTuple):
 class Scanner:
     """Scans one signal, step after step. Declared in the kernel's `start`."""
 
-    def __init__(self, member: Member, direction: int, *, has_corners: bool = False) -> None:
+    def __init__(
+        self,
+        member: Member,
+        direction: int | Callable[[], ir.Node],
+        *,
+        has_corners: bool = False,
+        declare: Declare = ir.variable,
+    ) -> None:
         self._member, self._has_corners = member, has_corners
         self._direction = direction
         # It carries over, so that a signal faster than the states is followed as the steps grow.
-        self._window = ir.variable(member.zero)
+        self._window = declare(member.zero)
 
     @staticmethod
     def allowance() -> ir.Variable:
@@ -158,8 +165,9 @@ class Scanner:
             is_barred = ir.equal(first, 0) & (leaves_to * barred.get() > 0)
             stopped = is_taken & (fit.has_nan | is_barred)
             found = is_taken & fit.crosses & ~stopped
-            if self._direction:
-                found = found & (fit.side * self._direction < 0)
+            direction = self._direction() if callable(self._direction) else zero + self._direction
+            if not ir.is_const(direction, 0):
+                found = found & (fit.side * direction <= 0)
             moves_on = is_taken & ~found & ~stopped
             met.found.set(found)
             met.stopped.set(stopped)
@@ -209,9 +217,9 @@ class Surface:
             so to pass through is to have bounced too little for rounding to show.
     """
 
-    def __init__(self, zero: ir.Node) -> None:
-        self.band = ir.variable(zero)
-        self.barred = ir.variable(zero)
+    def __init__(self, zero: ir.Node, declare: Declare) -> None:
+        self.band = declare(zero)
+        self.barred = declare(zero)
 
     def flatten(self, value: ir.Node, applies: ir.Node) -> ir.Node:
         band = ir.select(applies, self.band.get(), 0)

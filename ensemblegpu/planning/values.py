@@ -12,6 +12,7 @@ from .. import ir
 from ..arguments import checks as check
 from ..events import TimedEvent
 from ..kernel.clock import split_times
+from ..kernel.events.grouping import grouped
 from ..kernel.inputs import Binding
 from ..problem import Problem, SDEProblem
 from ..support.device_arrays import to_numpy
@@ -55,9 +56,16 @@ class Values:
         if options.t_eval is not None:
             self._add_times("t_eval", np.sort(options.t_eval))
             self.shared["t_eval_falls"] = int(np.any(np.diff(options.t_eval) < 0))
-        for k, event in enumerate(reading.problem.events):
-            if isinstance(event, TimedEvent):
-                self._add_times(f"times{k}", np.array([] if callable(event.times) else event.times))
+        for name, numbers in grouped(reading.spec.events).items():
+            events = [reading.problem.events[k] for k in numbers]
+            lists = [
+                () if callable(x.times) else x.times for x in events if isinstance(x, TimedEvent)
+            ]
+            if lists:
+                self._add_times(f"times{name}", np.concatenate(lists))
+                self.shared[f"times{name}_starts"] = np.cumsum(
+                    [0, *map(len, lists)], dtype=np.int32
+                )
         for k, window in enumerate(reading.windows):
             if window is not None:
                 self._add_shared(f"window{k}", self._split(np.array(window)).ravel())

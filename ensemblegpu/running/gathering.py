@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..backends import Device
+from ..kernel.events.grouping import grouped
+from ..kernel.events.records import Place, places
 from ..kernel.steppers.methods import AUTOMATIC
 from ..planning.plan import Plan, Translation
 from ..solution import Sensitivities, Solution
@@ -28,10 +31,12 @@ def gather(
             return array
         return array.view(np.result_type(array.dtype, np.complex64))
 
-    def recorded(name: str, k: int, shape: tuple[int, ...], dtype: Any) -> Any:
-        return buffers[f"{name}{k}"] if spec.events[k].record else home.empty(shape, dtype)
+    events, parts = places(spec.events), _Parts(home, buffers.__getitem__)
 
-    y, events, dtype = None, range(len(spec.events)), spec.real.dtype
+    def recorded(name: str, shape: tuple[int, ...], dtype: Any) -> list[Any]:
+        return [parts.records(name, place, shape, dtype) for place in events]
+
+    y, dtype = None, spec.real.dtype
     if options.t_eval is not None:
         y = states(buffers["y"] if spec.has_t_eval else home.empty((0, spec.states), dtype))
     return Solution(
@@ -42,7 +47,7 @@ def gather(
         status=buffers["status"],
         n_steps=buffers["n_steps"],
         n_rejected=buffers["n_rejected"],
-        n_events=[buffers[f"n_events{k}"] for k in events],
+        n_events=[parts.counts(place) for place in events],
         summaries={
             name: _times(buffers[f"summary_time{k}"]) if is_time else buffers[f"summary{k}"]
             for name, (k, is_time) in reading.summaries.items()
@@ -53,13 +58,21 @@ def gather(
         _method=AUTOMATIC if options.detects_stiffness else options.method.name,
         backend=devices[0].backend,
         device=devices[0] if len(devices) == 1 else tuple(devices),
-        _t_events=[_times(recorded("t_events", k, (0,), np.float64)) for k in events],
-        _y_events=[states(recorded("y_events", k, (0, spec.states), dtype)) for k in events],
+        _t_events=[_times(each) for each in recorded("t_events", (), np.float64)],
+        _y_events=[states(each) for each in recorded("y_events", (spec.states,), dtype)],
         _members=members,
         _sweep=plan.problem.sweep,
         _paths=plan.problem.paths,
         _state_names=plan.problem.state_names,
     )
+
+
+def counts_by_buffer(plan: Plan, solution: Solution, block: slice) -> dict[str, np.ndarray]:
+    """Some rows of a solution's `n_events`, on the host and as a kernel writes them."""
+    return {
+        f"n_events{name}": np.stack([to_numpy(solution.n_events[k][block]) for k in numbers], 1)
+        for name, numbers in grouped(plan.translation.reading.spec.events).items()
+    }
 
 
 def _times(array: Any) -> Any:
@@ -90,6 +103,31 @@ class _Home:
             return cupy.asarray(array)
 
 
+class _Parts:
+    """Each event's results as arrays of its own, out of those of its group."""
+
+    def __init__(self, home: _Home, of_group: Callable[[str], Any]) -> None:
+        self._home, self._of_group = home, cache(of_group)
+        self._on_host = cache(lambda name: to_numpy(self._of_group(name)))
+
+    def counts(self, place: Place) -> Any:
+        return self._part(f"n_events{place.group}", place.column, place.column + 1).reshape(-1)
+
+    def records(self, name: str, place: Place, shape: tuple[int, ...], dtype: Any) -> Any:
+        first, stop = place.records.start, place.records.stop
+        if first == stop:
+            return self._home.empty((0, *shape), dtype)
+        return self._part(f"{name}{place.group}", first, stop)
+
+    def _part(self, name: str, first: int, stop: int) -> Any:
+        array = self._of_group(name)
+        if stop - first == array.shape[1]:
+            return array
+        if is_opencl_array(array):  # PyOpenCL cannot copy a strided view.
+            array = self._on_host(name)
+        return self._home.place(array[:, first:stop].copy())
+
+
 def _sensitivities(
     translation: Translation, results: Sequence[Buffers], home: _Home
 ) -> dict[str, Sensitivities]:
@@ -98,7 +136,7 @@ def _sensitivities(
         raise ValueError(f"sensitivities {options.sensitivities} name only empty arrays")
     if is_opencl_array(results[0]["status"]):  # PyOpenCL cannot gather along an axis.
         results = [{name: to_numpy(array) for name, array in each.items()} for each in results]
-    _blank_disagreements(translation, results)
+    _blank_disagreements(results)
     columns = {
         cell: (buffers, d)
         for group, buffers in zip(translation.groups, results, strict=True)
@@ -117,14 +155,12 @@ def _sensitivities(
     def of(name: str) -> Sensitivities:
         shape, dtype = translation.located[name].shape, spec.real.dtype
         y = None if options.t_eval is None else home.empty((0, reading.states, *shape), dtype)
+        parts = _Parts(home, lambda output: derivative(output, name))
         return Sensitivities(
             y=derivative("y", name, True) if spec.has_t_eval else y,
             y_final=derivative("y_final", name, True),
             t_final=derivative("t_final", name),
-            t_events=[
-                derivative(f"t_events{k}", name) if event.record else home.empty((0, *shape), dtype)
-                for k, event in enumerate(spec.events)
-            ],
+            t_events=[parts.records("t_events", x, shape, dtype) for x in places(spec.events)],
             summaries={
                 key: derivative(f"summary_time{k}" if is_time else f"summary{k}", name)
                 for key, (k, is_time) in reading.summaries.items()
@@ -134,12 +170,13 @@ def _sensitivities(
     return {name: of(name) for name in options.sensitivities}
 
 
-def _blank_disagreements(translation: Translation, results: Sequence[Buffers]) -> None:
+def _blank_disagreements(results: Sequence[Buffers]) -> None:
     """Groups take different steps. Where one meets other events than the first, it is no guide."""
-    names = ["status", *(f"n_events{k}" for k in range(len(translation.reading.spec.events)))]
     affected = np.zeros(len(results[0]["status"]), bool)
     for buffers in results[1:]:
-        differs = np.any([to_numpy(buffers[n]) != to_numpy(results[0][n]) for n in names], axis=0)
+        differs = to_numpy(buffers["status"]) != to_numpy(results[0]["status"])
+        for name in (each for each in buffers if each.startswith("n_events")):
+            differs |= (to_numpy(buffers[name]) != to_numpy(results[0][name])).any(axis=1)
         differs &= to_numpy(results[0]["status"]) >= 0
         affected |= differs
         if differs.any():

@@ -104,7 +104,7 @@ class FixedController(Controller):
         # Whether a cell is run or stepped depends on this member alone.
         if path.triggers:
             # SIMD lanes each run up to their own next root, and then all find theirs together.
-            with ir.when(reduce(and_, [each.is_off_surface for each in path.triggers], can_run)):
+            with ir.when(reduce(and_, [each.are_off_surface() for each in path.triggers], can_run)):
                 self._run_until_root(count, path.triggers)
             self._before.set(self.member.x.map(ir.without_derivative))
             yield
@@ -210,7 +210,7 @@ class FixedController(Controller):
             with member.system.watching_failures() as failed:
                 t, step = self._attempt_whole(ahead, first + made.get())
                 path = step.interpolant()
-            tests = [trigger.is_clear(t, h, step, path) for trigger in triggers]
+            tests = [trigger.are_clear(t, h, step, path) for trigger in triggers]
             is_clear.set(reduce(and_, tests, is_clear.get() & ~failed.get() & (made.get() < count)))
             ahead.move(step)
             made.set(made.get() + 1)

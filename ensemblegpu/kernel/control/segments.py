@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ... import ir
 from ..analysis.switches import find_coinciding, find_switches
@@ -14,6 +14,9 @@ from ..observers.observer import Jump, Observer
 from ..sensitivities.moving_switches import MovingSwitches, moves
 from ..sensitivities.tangents import Corner, Shifts, Tangents
 from ..spec import Spec
+
+# Given an offset and a stop, the first time of an event between them, or else the stop.
+NextEvent = Callable[[ir.Node, ir.Node], ir.Node]
 
 
 def switching_functions(spec: Spec, extended: Model) -> list[ir.Function]:
@@ -28,7 +31,7 @@ def find_segments(
     extended: Model,
     member: Member,
     tangents: Tangents,
-    event_times: Sequence[Timeline],
+    next_event: NextEvent | None,
     observers: Sequence[Observer],
 ) -> Segments | None:
     """None if there can be no stop before the end of the span."""
@@ -49,8 +52,8 @@ def find_segments(
         if summary.is_extremum and summary.windowed
         for edge in window_offsets(member.clock, k, summary)
     ]
-    if next_switch or event_times or edges or spec.has_tstops:
-        return Segments(member, tangents, next_switch, moving, spec.has_tstops, event_times, edges)
+    if next_switch or next_event or edges or spec.has_tstops:
+        return Segments(member, tangents, next_switch, moving, spec.has_tstops, next_event, edges)
     return None
 
 
@@ -68,14 +71,14 @@ class Segments:
         next_switch: ir.Function | None,
         moving: MovingSwitches | None,
         has_tstops: bool,
-        event_times: Sequence[Timeline],
+        next_event: NextEvent | None,
         edges: Sequence[ir.Node],
     ) -> None:
         self._member, self._tangents = member, tangents
         self._next_switch = next_switch
         self._moving = moving
         self._tstops = Timeline.of_buffer(member.clock, "tstops") if has_tstops else None
-        self._event_times, self._edges = event_times, edges
+        self._next_event, self._edges = next_event, edges
         self.stop = ir.variable(member.clock.end)
         self._switch = ir.variable(member.zero)
         self._entry = ir.variable(member.zero)
@@ -91,9 +94,9 @@ class Segments:
         if self._tstops is not None:
             self._tstops.consume(s + clock.slack(s), inclusive=True)
             stop = ir.minimum(self._tstops.next.get(), stop)
-        for times in self._event_times:
+        if self._next_event is not None:
             # Events that are due here are about to fire, and the segment is then entered again.
-            stop = ir.minimum(ir.select(times.next.get() > s, times.next.get(), stop), stop)
+            stop = self._next_event(s, stop)
         for edge in self._edges:
             stop = ir.minimum(ir.select(edge > s + clock.slack(s), edge, stop), stop)
         if self._next_switch is not None:

@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-
-import numpy as np
+from dataclasses import dataclass, field, replace
+from functools import cache, partial, reduce
 
 from ... import ir
-from ...ir.core.launch import Output
+from ...ir import Op
 from ...status import Status
-from ..clock import STORED_TIME
 from ..member import Member
 from ..model.model import Model
 from ..observers.observer import Jump, Observer
-from ..results import row_of, with_tangents, write, write_row
 from ..roots import Crossing
 from ..sensitivities.tangents import Shifts, Tangents
-from ..spec import EventSpec, Spec
 from ..steps import Advance, Attempt
 from ..switches.crossing import Switches
 from ..switches.scanning import Switch
 from ..vectors import Vector, VectorVariable
+from .group import Group, Kept, each, in_order
+from .holding import StepTrigger
 from .instant import Instant
+from .merging import Merged
 from .noisy import NoisyTrigger
-from .triggers import BLUR_TOLERANCES, RootTrigger, TimeTrigger
+from .records import Records
+from .timed import TimeTrigger
+from .triggers import RootTrigger
 
 # Events have piled up when this many in a row come within so many slacks of the one before. That
 # is about 250 ulp, at which the time between them has only two digits.
@@ -41,67 +41,72 @@ class Roots:
     Attributes:
         is_early: A root or a failure cut the step, perhaps at its very end.
         switch, is_at_switch: The first switch, if there are modes, and whether that cut it instead.
-        crossings, is_first, status: For each root event by its number, what its scan met, whether
-            that is where the step is cut, and the status if it is a failure.
+        scans: For each root event, what its scan met, and then the status if that is a failure.
+        is_first: Whether a crossing is where the step is cut.
     """
 
     is_early: ir.Node
-    crossings: dict[int, Crossing]
-    is_first: dict[int, ir.Node]
-    status: dict[int, ir.Node]
+    scans: dict[Group, Kept] = field(default_factory=dict)
+    is_first: Callable[[Crossing], ir.Node] = lambda _: ir.FALSE
     switch: Switch | None = None
     is_at_switch: ir.Node = ir.FALSE
 
+    def of(self, group: Group) -> tuple[Crossing, ir.Node]:
+        *crossing, status = self.scans[group]()
+        return Crossing(*crossing), status
+
 
 class Events:
-    """Declared in the kernel's `start`."""
+    """Declared in the kernel's `start`. Within a loop over a group, that stands for one event."""
 
     def __init__(
         self,
         member: Member,
         tangents: Tangents,
-        specs: Sequence[EventSpec],
+        groups: Sequence[Group],
         observers: Sequence[Observer],
         switches: Switches | None,
     ) -> None:
-        self._member, self._tangents = member, tangents
-        self._specs = specs
+        self._member, self._tangents, self._groups = member, tangents, groups
         self._observers, self._switches = observers, switches
-        self._counts = [ir.variable(0, ir.I32) for _ in specs]
+        self._records = {group: Records(member, group) for group in each(groups)}
         self._pile = ir.variable(0, ir.I32)
-        self.roots: dict[int, RootTrigger] = {}
-        self.timed: dict[int, TimeTrigger] = {}
-        resets = any(spec.affect for spec in specs)
-        for k, spec in enumerate(specs):
-            if spec.kind == "timed":
-                self.timed[k] = TimeTrigger(member, tangents, f"times{k}", spec.times)
-            elif spec.kind == "root":
+        self._affect = cache(lambda group: Merged(group, [x.affect for x in group.specs], None))
+        self.roots: dict[Group, RootTrigger] = {}
+        self.timed: dict[Group, TimeTrigger] = {}
+        self._stepwise: dict[Group, StepTrigger] = {}
+        resets = any(spec.affect for group in groups for spec in group.specs)
+        for group in each(groups):
+            if group.kind == "timed":
+                self.timed[group] = TimeTrigger(member, tangents, group)
+            elif group.kind == "root":
                 kind = RootTrigger if member.system.diffusion is None else NoisyTrigger
-                self.roots[k] = kind(member, tangents, k, spec, resets)
-
-    @staticmethod
-    def outputs(spec: Spec, directions: int) -> dict[str, Output]:
-        found = {}
-        for k, event in enumerate(spec.events):
-            found[f"n_events{k}"] = Output((), np.dtype(np.int32))
-            if event.record:
-                times = Output((event.record,), STORED_TIME[spec.real].dtype)
-                found |= with_tangents({f"t_events{k}": times}, directions, spec.real)
-                found[f"y_events{k}"] = Output((event.record, spec.states), spec.real.dtype)
-        return found
+                self.roots[group] = kind(member, tangents, group, resets)
+            else:
+                self._stepwise[group] = StepTrigger(member, group)
 
     @property
     def sees_every_step(self) -> bool:
         """Whether any event can fire in a step that no stop and no simple bound gives away."""
-        bounded = sum(trigger.is_boundable for trigger in self.roots.values())
-        return len(self.timed) + bounded < len(self._specs) or self._switches is not None
+        are_bounded = all(trigger.is_boundable for trigger in self.roots.values())
+        return bool(self._stepwise) or not are_bounded or self._switches is not None
+
+    def next_stop(self, s: ir.Node, stop: ir.Node) -> ir.Node:
+        """The first time of an event after the offset `s`, if that is before `stop`."""
+        nearest = ir.variable(stop)
+        for group in each(self.timed):
+            due, stop = self.timed[group].timeline.next.get(), nearest.get()
+            nearest.set(ir.minimum(ir.select(due > s, due, stop), stop))
+        return nearest.get()
 
     def begin(self) -> None:
         """Fire what is timed for the start."""
-        watching = [k for k in self.roots if self._can_be_kicked(k, self.timed)]
-        at = self._member.t, self._member.z.get()
-        values = {k: self.roots[k].evaluate(*at)[0] for k in watching}
-        self._fire_all(Instant(self._tangents.still, dict.fromkeys(watching, ir.FALSE), {}, values))
+        member, still = self._member, self._tangents.still
+        instant = Instant(still)
+        for group in each(x for x in self.roots if _can_be_kicked(x, self.timed)):
+            value, _ = self.roots[group].evaluate(member.t, member.z.get())
+            instant.admit(group, ir.FALSE, still, value)
+        self._fire_all(instant)
         for trigger in self.roots.values():
             trigger.begin()
 
@@ -123,14 +128,20 @@ class Events:
         if not (self.roots or self._switches):
             slack = member.clock.slack(attempt.end)
             whole = Advance(attempt, member.zero + 1, attempt.end, slack, step.z, interpolant)
-            return whole, Roots(ir.FALSE, {}, {}, {})
-        crossings, status, where = {}, {}, {}
-        for k, trigger in self.roots.items():
-            crossings[k], status[k] = trigger.scan(attempt, interpolant())
-            where[k] = ir.select(
-                crossings[k].found | crossings[k].stopped, crossings[k].near, math.inf
-            )
-        first = reduce(ir.minimum, where.values()) if where else member.zero + math.inf
+            return whole, Roots(ir.FALSE)
+        scans: dict[Group, Kept] = {}
+        never = member.zero + math.inf
+
+        def where(group: Group, scan: Callable[[], tuple[Crossing, ir.Node]]) -> ir.Node:
+            crossing, status = scan()
+            scans[group] = group.keep(*crossing, status)
+            return _theta_of(crossing)
+
+        firsts = [
+            group.combined(Op.MIN, never, partial(where, group, x.scanning(attempt, interpolant())))
+            for group, x in self.roots.items()
+        ]
+        first = reduce(ir.minimum, firsts) if firsts else never
         switch = self._switches.scan(attempt, interpolant()) if self._switches else None
         cut = first
         if switch is not None:
@@ -139,58 +150,65 @@ class Events:
         offset = attempt.offset(theta)
         slack = 4 * member.clock.slack(offset)
         apart = attempt.sharpened(slack)
-        is_first = {k: (at - theta) * attempt.size <= apart for k, at in where.items()}
+
+        def is_first(at: ir.Node) -> ir.Node:
+            return (at - theta) * attempt.size <= apart
+
         offset = ir.select(attempt.end - offset <= slack, attempt.end, offset)
         is_early, is_at_switch, z = first <= 1, ir.FALSE, VectorVariable(step.z)
         if switch is not None:
             # Where an event and a switch coincide, the event comes first.
-            is_early = reduce(ir.Node.__or__, is_first.values(), ir.FALSE)
+            is_early = is_first(first) if firsts else ir.FALSE
             is_at_switch = switch.found & ~is_early
         with ir.when(cut <= 1):
             z.set(interpolant().at(theta))
         advance = Advance(
             attempt, theta, offset, slack, z.get(), interpolant, partial(self._confine, attempt)
         )
-        return advance, Roots(is_early, crossings, is_first, status, switch, is_at_switch)
+        return advance, Roots(
+            is_early, scans, lambda x: is_first(_theta_of(x)), switch, is_at_switch
+        )
 
     def fire(self, advance: Advance, roots: Roots, has_landed: ir.Node) -> ir.Node:
         """Cross any switch, fire what is due there, and give whether anything may have jumped."""
         member = self._member
-        holding = self._holding()
-        is_due = reduce(ir.Node.__or__, holding.values(), roots.is_early | roots.is_at_switch)
+        holding: dict[Group, Kept] = {}
+
+        def holds(group: Group) -> ir.Node:
+            holding[group] = group.keep(found := self._stepwise[group].holds())
+            return found
+
+        is_due = roots.is_early | roots.is_at_switch | _any(self._stepwise, holds)
         if self.timed:
             is_due = is_due | has_landed
         with ir.when(is_due):
-            before, fires, shifts, watched = {}, dict(holding), {}, {}
-            for k, trigger in self.roots.items():
-                crossing = roots.crossings[k]
-                member.fail_if(crossing.stopped & roots.is_first[k], roots.status[k])
-                before[k], _ = trigger.evaluate(member.t, member.z.get())
-                # Rounding can carry a condition over a root that its own scan put later.
-                is_over = (crossing.since <= advance.theta) & (crossing.side * before[k] <= 0)
-                fires[k] = crossing.found & (roots.is_first[k] | is_over)
-                shifts[k] = trigger.arrive()
-                if self._switches or self._can_be_kicked(k, range(len(self._specs))):
-                    watched[k] = trigger.off_surface(before[k])
-            instant = Instant(self._tangents.still, fires, shifts, watched)
+            instant = Instant(self._tangents.still)
+            for group in each(self._stepwise):
+                instant.admit(group, holding[group]()[0], self._tangents.still)
+            arrivals = {x: self._arrive(x, advance, roots, instant) for x in each(self.roots)}
             if self._switches and roots.switch:
                 with ir.when(roots.is_at_switch & member.is_sound):
                     instant.note_cause(self._switches.cross(advance, roots.switch))
-                    for k in self.roots:
-                        instant.look(k, self.roots[k], is_kick=False)
-                    for k, holds in self._holding().items():
-                        instant.is_pending[k].set(holds)
+                    for group in each(self.roots):
+                        instant.look(group, self.roots[group], is_kick=False)
+                    for group in each(self._stepwise):
+                        instant.is_pending[group].set(self._stepwise[group].holds())
             self._fire_all(instant)
             with ir.when(member.running.get()):
-                for k, trigger in self.roots.items():
-                    is_kicked = self._can_be_kicked(k, range(len(self._specs)))
-                    seen = instant.watched[k].get() if is_kicked else None
-                    trigger.resume(advance.attempt, roots.crossings[k], fires[k], before[k], seen)
+                for group in each(self.roots):
+                    is_kicked, (fired, before) = (
+                        _can_be_kicked(group, self._groups),
+                        arrivals[group](),
+                    )
+                    seen = instant.watched[group].get() if is_kicked else None
+                    self.roots[group].resume(
+                        advance.attempt, roots.of(group)[0], fired, before, seen
+                    )
                 if self.roots:
                     self._watch_for_pile(advance, roots)
         with ir.otherwise():
-            for k, trigger in self.roots.items():
-                trigger.carry_on(roots.crossings[k])
+            for group in each(self.roots):
+                self.roots[group].carry_on(roots.of(group)[0])
         return is_due
 
     def fire_at_edge(self, has_stalled: ir.Node) -> None:
@@ -198,79 +216,57 @@ class Events:
 
         A tank whose outflow is the root of its level is empty at such an edge.
         """
-        member = self._member
+        member, still = self._member, self._tangents.still
         is_open = ir.variable(has_stalled)
-        for k, spec in enumerate(self._specs):
-            if spec.terminal and spec.kind != "timed":
-                with ir.when(is_open.get(), ir.Likelihood.RARE):
-                    trigger = self.roots.get(k)
-                    is_met = trigger.is_all_but_met() if trigger else self._all_but_holds(spec)
-                    with ir.when(is_met & (self._counts[k].get() + 1 >= spec.terminal)):
-                        member.status.set(Status.SUCCESS)
-                        self._fire_one(k, trigger.arrive() if trigger else self._tangents.still)
-                        is_open.set(False)
+        untimed = (group for group in self._groups if group not in self.timed)
+        for group in in_order([x for x in untimed if any(spec.terminal for spec in x.specs)]):
+            terminals, trigger = [spec.terminal for spec in group.specs], self.roots.get(group)
+            with group.where(terminals), ir.when(is_open.get(), ir.Likelihood.RARE):
+                is_met = (trigger or self._stepwise[group]).is_all_but_met()
+                count = self._records[group].count.get()
+                with ir.when(is_met & (count + 1 >= group.constant(terminals, ir.I32))):
+                    member.status.set(Status.SUCCESS)
+                    self._fire_one(group, trigger.arrive(ir.TRUE) if trigger else still)
+                    is_open.set(False)
 
-    def _all_but_holds(self, spec: EventSpec) -> ir.Node:
-        """Whether a condition holds once each state has gone on by a few of its tolerances."""
-        member = self._member
-        assert spec.condition is not None and member.slope
-
-        def ahead(y: ir.Node, slope: ir.Node, weight: ir.Node) -> ir.Node:
-            step = ir.op(ir.Op.COPYSIGN, BLUR_TOLERANCES / weight, member.clock.direction * slope)
-            return y + ir.select(ir.equal(slope, 0), 0, step)
-
-        n, weights = member.system.states, member.stepper.tolerances.weights(member.x)[0]
-        y = member.y.map(ahead, member.slope.get()[:n], weights[:n]).computed()
-        (value,), failed = member.system.apply(spec.condition, member.t, y)
-        return (abs(value) > 0) & ~failed
+    def finish(self) -> None:
+        for group in each(self._groups):
+            self._records[group].finish()
 
     def _confine(self, attempt: Attempt, theta: ir.Node, z: Vector) -> Vector:
-        for k, trigger in self.roots.items():
-            # An event that only watches must leave the outputs as they are.
-            if self._specs[k].terminal or self._specs[k].affect:
-                z = trigger.confine(attempt.step, self._member.clock.time(attempt.offset(theta)), z)
+        for trigger in self.roots.values():
+            z = trigger.confine(attempt.step, self._member.clock.time(attempt.offset(theta)), z)
         return z
 
-    def _can_be_kicked(self, k: int, by: Iterable[int]) -> bool:
-        """Whether one of these events may carry the condition of event k across zero."""
-        return self._specs[k].on_jump and any(j != k and self._specs[j].affect for j in by)
+    def _arrive(self, group: Group, advance: Advance, roots: Roots, instant: Instant) -> Kept:
+        """Admit a root event to the instant. Keep whether it fires, and its condition till then."""
+        member, trigger, (crossing, status) = self._member, self.roots[group], roots.of(group)
+        is_first = roots.is_first(crossing)
+        member.fail_if(crossing.stopped & is_first, status)
+        before, _ = trigger.evaluate(member.t, member.z.get())
+        # Rounding can carry a condition over a root that its own scan put later.
+        is_over = (crossing.since <= advance.theta) & (crossing.side * before <= 0)
+        fires = crossing.found & (is_first | is_over)
+        is_watched = self._switches or _can_be_kicked(group, self._groups)
+        shifts = trigger.arrive(fires)
+        instant.admit(group, fires, shifts, trigger.off_surface(before) if is_watched else None)
+        return group.keep(fires, before)
 
     def _fire_all(self, instant: Instant) -> None:
         """Fire the events in their order, and then those that their affects have set off."""
-        member, everyone = self._member, range(len(self._specs))
-        kicked = [k for k in instant.watched if self._can_be_kicked(k, everyone)]
+        member = self._member
+        kicked = [group for group in instant.watched if _can_be_kicked(group, self._groups)]
+        due = [x for x in self._groups if x in self.timed or x in instant.is_pending]
         again = ir.variable(ir.TRUE)
         with ir.repeat_while(again, trips=1) if kicked else nullcontext():
-            for k in everyone:
-                if k in self.timed:
-                    self._fire_timed(k, instant)
-                elif k in instant.is_pending:
-                    with ir.when(instant.is_pending[k].get() & member.is_sound):
-                        self._fire_one(k, instant.take(k), instant)
-            found = [instant.look(k, self.roots[k], is_kick=True) for k in kicked]
-            again.set(reduce(ir.Node.__or__, found, ir.FALSE) & member.is_sound)
-
-    def finish(self) -> None:
-        member = self._member
-        nan = ir.const(math.nan, member.clock.real)
-        for k, spec in enumerate(self._specs):
-            write(f"n_events{k}", self._counts[k].get())
-            if spec.record:
-                with ir.loop(0, spec.record) as slot, ir.when(slot >= self._counts[k].get()):
-                    nans = Vector.filled(member.system.states, nan)
-                    shifts = Shifts(nan for _ in self._tangents.still)
-                    self._record(k, slot, member.clock.stored_nan, nans, shifts)
-
-    def _holding(self) -> dict[int, ir.Node]:
-        return {k: self._holds(each) for k, each in enumerate(self._specs) if each.kind == "step"}
-
-    def _holds(self, spec: EventSpec) -> ir.Node:
-        member = self._member
-        assert spec.condition is not None
-        (value,), failed = member.system.apply(spec.condition, member.t, member.y)
-        member.fail_if(failed, Status.MODEL_ERROR)
-        member.fail_if(ir.unequal(value, value), Status.NOT_FINITE)
-        return ir.unequal(value, 0)
+            for group in in_order(due):
+                if group in self.timed:
+                    self._fire_timed(group, instant)
+                else:
+                    with ir.when(instant.is_pending[group].get() & member.is_sound):
+                        self._fire_one(group, instant.take(group), instant)
+            found = _any(kicked, lambda x: instant.look(x, self.roots[x], is_kick=True))
+            again.set(found & member.is_sound)
 
     def _watch_for_pile(self, advance: Advance, roots: Roots) -> None:
         is_close = roots.is_early & (
@@ -279,36 +275,28 @@ class Events:
         self._pile.set(ir.select(is_close, self._pile.get() + 1, 0))
         self._member.fail_if(self._pile.get() >= _MOST_IN_A_PILE, Status.ZENO)
 
-    def _fire_timed(self, k: int, instant: Instant) -> None:
-        member, trigger, clock = self._member, self.timed[k], self._member.clock
+    def _fire_timed(self, group: Group, instant: Instant) -> None:
+        member, trigger, clock = self._member, self.timed[group], self._member.clock
 
         def fire() -> None:
             with ir.when(member.is_sound):
-                self._fire_one(k, trigger.shifts(), instant)
+                self._fire_one(group, trigger.shifts(), instant)
 
         s = member.s.get()
         trigger.timeline.consume(s + clock.slack(s), fire, inclusive=True)
 
-    def _fire_one(self, k: int, shifts: Shifts, instant: Instant | None = None) -> None:
-        member, spec, count = self._member, self._specs[k], self._counts[k].get()
-        if spec.record:
-            with ir.when(count < spec.record):
-                time = member.clock.stored(member.s.get())
-                self._record(k, count, time, member.y, shifts)
-        self._counts[k].set(count + 1)
-        if spec.affect is not None:
-            self._reset(spec.affect, shifts)
-            if instant is not None:
-                instant.note_cause(shifts)
-        if spec.terminal:
-            with ir.when(count + 1 >= spec.terminal):
+    def _fire_one(self, group: Group, shifts: Shifts, instant: Instant | None = None) -> None:
+        member, count = self._member, self._records[group].count.get()
+        self._records[group].add(shifts)
+        if any(affects := [spec.affect for spec in group.specs]):
+            with group.where(affects):
+                self._reset(self._affect(group).model, shifts)
+                if instant is not None:
+                    instant.note_cause(shifts)
+        if any(terminals := [spec.terminal for spec in group.specs]):
+            with group.where(terminals), ir.when(count + 1 >= group.constant(terminals, ir.I32)):
                 member.end(Status.TERMINATED)
                 self._tangents.note_termination(shifts)
-
-    def _record(self, k: int, slot: ir.Node, time: ir.Node, y: Vector, shifts: Shifts) -> None:
-        row = row_of(self._specs[k].record, slot)
-        write(f"t_events{k}", time, shifts, at=row)
-        write_row(f"y_events{k}", row, y)
 
     def _reset(self, affect: Model, shifts: Shifts) -> None:
         member = self._member
@@ -325,3 +313,19 @@ class Events:
             self._tangents.complete_reset(member.z.get(), shifts)
             for observer in self._observers:
                 observer.on_jump(Jump.STATE, shifts)
+
+
+def _theta_of(crossing: Crossing) -> ir.Node:
+    return ir.select(crossing.found | crossing.stopped, crossing.near, math.inf)
+
+
+def _any(groups: Iterable[Group], test: Callable[[Group], ir.Node]) -> ir.Node:
+    """Whether the test holds for any of their events. It is made for all."""
+    found = [group.combined(Op.OR, ir.FALSE, partial(test, group)) for group in groups]
+    return reduce(ir.Node.__or__, found, ir.FALSE)
+
+
+def _can_be_kicked(group: Group, by: Iterable[Group]) -> bool:
+    """Whether an event of these may carry a condition across zero. A group's events agree in it."""
+    own = group.specs[0]
+    return own.on_jump and any(x.affect for other in by for x in other.specs if x is not own)

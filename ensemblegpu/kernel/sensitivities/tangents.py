@@ -14,7 +14,7 @@ With no directions, nothing here emits any code.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ... import ir
@@ -64,20 +64,25 @@ class Tangents:
         seeds = [self._system.directions.seed(d, buffer, first) for d in range(len(self.still))]
         return Shifts(self._member.zero if seed is None else seed for seed in seeds)
 
-    def shifts_of_root(self, condition: Model, rate: ir.Node) -> Shifts:
-        """Those of a root at the member's state, where the condition changes at this `rate`."""
+    def shifts_of_root(
+        self, condition: Model, rate: ir.Node, pick: Callable[[Vector], Vector] = lambda y: y
+    ) -> Shifts:
+        """Those of a root here, where a condition of `(t, pick(y))` changes at this `rate`."""
         member = self._member
-        y, *tangents = self._system.states_in(member.z.get())
+        y, *tangents = map(pick, self._system.states_in(member.z.get()))
         seeds = [(None, tangent) for tangent in tangents]
         _, pushed = condition.push(self._system.directions, (member.t, y), seeds)
         return Shifts(change if ir.is_const(change, 0) else -change / rate for (change,) in pushed)
 
-    def shifts_of_time(self, times: Model, which: Callable[[], ir.Node]) -> Shifts:
+    def shifts_of_time(
+        self, times: Model, operands: Sequence[ir.Node], which: Callable[[], ir.Node]
+    ) -> Shifts:
         """Those of item `which()` of some computed times."""
         if not self.still:
             return self.still
         index, shifts = which(), []
-        for tangents in times.push(self._system.directions, (), [()] * len(self.still))[1]:
+        seeds = [[None] * len(operands)] * len(self.still)
+        for tangents in times.push(self._system.directions, operands, seeds)[1]:
             shift = self._member.zero
             for i, tangent in enumerate(tangents):
                 shift = ir.select(ir.equal(index, i), tangent, shift)

@@ -111,6 +111,12 @@ class Bridge(Protocol):
         It is None if no noise does.
         """
 
+    def model_of_loadings(self, function: Model) -> Model | None:
+        """The first half of `loadings`: their model, for a step of unit length."""
+
+    def loadings_by(self, model: Model, t: ir.Node, z: Vector | None = None) -> Vector:
+        """The second half."""
+
     def exponential(self, toward: Vector, piece: ir.Node | int = 0) -> ir.Node:
         """A standard exponential draw, which says how far the noise strays in that direction."""
 

@@ -164,8 +164,13 @@ class _NoisyPath:
         )
 
     def loadings(self, function: Model, t: ir.Node, z: Vector | None = None) -> Vector | None:
-        if (model := self.scheme.loadings(function)) is None:
-            return None
+        model = self.model_of_loadings(function)
+        return None if model is None else self.loadings_by(model, t, z)
+
+    def model_of_loadings(self, function: Model) -> Model | None:
+        return self.scheme.loadings(function)
+
+    def loadings_by(self, model: Model, t: ir.Node, z: Vector | None = None) -> Vector:
         y = (z or self.start.z)[: self.system.states].map(ir.without_derivative).computed()
         found = self.system.apply(model, self.system.model_time(t), y).values
         return (found * ir.op(Op.SQRT, abs(self.h))).computed()

@@ -1,0 +1,181 @@
+"""Events that share their code: it is emitted once, in a loop over them, or plainly for one.
+
+What differs among them is in tables, and what they remember is in arrays. Code written against
+`Group` serves both cases.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import cast
+
+from ... import ir
+from ..spec import EventSpec
+from ..vectors import Index
+
+# Gives values again, in a later loop over the same group.
+Kept = Callable[[], Sequence[ir.Node]]
+
+
+class Tables:
+    """Lists of constants, which all members share. Made in the kernel's `setup`."""
+
+    def __init__(self) -> None:
+        self._setup = ir.active_builder.get().block
+        self._arrays: dict[tuple[ir.Node, ...], ir.Memory] = {}
+
+    def item(self, values: Sequence[float], type: ir.Type, index: Index) -> ir.Node:
+        if isinstance(index, int):
+            return ir.const(values[index], type)
+        constants = tuple(ir.const(value, type) for value in values)
+        if len(set(constants)) == 1:
+            return constants[0]
+        if type is ir.BOOL:
+            return ir.unequal(self.item(values, ir.I32, index), 0)
+        step = values[1] - values[0]
+        if type is ir.I32 and all(x == values[0] + i * step for i, x in enumerate(values)):
+            return index * step + values[0]
+        if constants not in self._arrays:
+            with ir.active_builder.get().nested(self._setup):
+                array = self._arrays[constants] = ir.array(type, len(constants))
+                for i, constant in enumerate(constants):
+                    array[i] = constant
+        return self._arrays[constants][index]
+
+
+class Group:
+    """Within a pass of `each` or `in_order`, all its methods speak of the event of that pass.
+
+    Attributes:
+        name: The number of its first event, which its buffers bear.
+        place: Which of its events the code is about.
+    """
+
+    def __init__(self, numbers: Sequence[int], specs: Sequence[EventSpec], tables: Tables) -> None:
+        self.name, self.numbers, self.tables = numbers[0], numbers, tables
+        self.specs = [specs[k] for k in numbers]
+        self.kind, self.size, self.is_looped = self.specs[0].kind, len(numbers), len(numbers) > 1
+        self.place: Index = 0
+        self._arrays: ir.Block = []
+
+    def constant(self, values: Iterable[float], type: ir.Type) -> ir.Node:
+        """The event's own, of one value for each."""
+        return self.tables.item(list(values), type, self.place)
+
+    def where(self, flags: Iterable[object]) -> AbstractContextManager[None]:
+        """A block for the events whose flag is true."""
+        flag = self.constant(map(bool, flags), ir.BOOL)
+        return nullcontext() if flag is ir.TRUE else ir.when(flag)
+
+    def array(self, type: ir.Type, size: int) -> ir.Memory:
+        """One that outlives the loop, with `size` items for each event."""
+        if not self.is_looped:
+            return ir.array(type, size)
+        with ir.active_builder.get().nested(self._arrays):
+            return ir.array(type, self.size * size)
+
+    def variable(self, first: ir.Node) -> ir.Variable:
+        """As `ir.variable`. It outlives the loop, and each event has its own."""
+        if not self.is_looped:
+            return ir.variable(first)
+        item = _Item(self, self.array(first.type, 1))
+        item.set(first)
+        return cast(ir.Variable, item)
+
+    def keep(self, *values: ir.Node) -> Kept:
+        if not self.is_looped:
+            return lambda: values
+        items = [None if ir.is_const(x) else self.variable(x) for x in values]
+        return lambda: [item.get() if item else x for item, x in zip(items, values, strict=True)]
+
+    def only_if(
+        self, is_needed: ir.Node, compute: Callable[[], Sequence[ir.Node]]
+    ) -> Sequence[ir.Node]:
+        """Values that a loop should not compute for all its events. They are zero where skipped."""
+        if not self.is_looped:
+            return compute()
+        with _block_ahead() as declared, ir.when(is_needed):
+            values, variables = compute(), {}
+            for value in (x for x in values if not ir.is_const(x)):
+                with ir.active_builder.get().nested(declared):
+                    variable = variables[value] = ir.variable(0, value.type)
+                variable.set(value)
+        return [variables[x].get() if x in variables else x for x in values]
+
+    def combined(self, op: ir.Op, neutral: ir.Node, value: Callable[[], ir.Node]) -> ir.Node:
+        """An operation over a value of each event."""
+        if not self.is_looped:
+            return value()
+        total = ir.variable(neutral)
+        for _ in each([self]):
+            total.set(ir.op(op, value(), total.get()))
+        return total.get()
+
+    def _at(self, place: ir.Node, arrays: ir.Block) -> Group:
+        self.place, self._arrays = place if self.is_looped else 0, arrays
+        return self
+
+
+class _Item:
+    """A group's variable."""
+
+    def __init__(self, group: Group, array: ir.Memory) -> None:
+        self._group, self._array = group, array
+
+    def get(self) -> ir.Node:
+        return self._array[self._group.place]
+
+    def set(self, value: ir.Operand) -> None:
+        self._array[self._group.place] = value
+
+
+def each(groups: Iterable[Group]) -> Iterator[Group]:
+    """`for group in each(groups)` emits its body for every event, group after group."""
+    for group in groups:
+        if group.is_looped:
+            with _loop(group.size) as (place, arrays):
+                yield group._at(place, arrays)
+        else:
+            yield group
+
+
+def in_order(groups: Sequence[Group]) -> Iterator[Group]:
+    """As `each`, but the events come in the order of their numbers."""
+    turns = [(k, group.name, i) for group in groups for i, k in enumerate(group.numbers)]
+    if turns == sorted(turns):
+        yield from each(groups)
+        return
+    _, names, places = zip(*sorted(turns), strict=True)
+    with _loop(len(turns)) as (turn, arrays):
+        name, place = (groups[0].tables.item(column, ir.I32, turn) for column in (names, places))
+        for group in groups:
+            # An index must be in range outside its branch too.
+            with ir.when(ir.equal(name, group.name)):
+                yield group._at(ir.minimum(place, group.size - 1), arrays)
+
+
+@contextmanager
+def _loop(count: int) -> Iterator[tuple[ir.Node, ir.Block]]:
+    """A loop, and a block that goes before it. What all passes would compute alike goes there."""
+    with _block_ahead() as before:
+        with ir.loop(0, count) as index:
+            yield index, before
+        varying, body = {index}, []
+        for node in index.blocks[0]:
+            if node.op in ir.PURE and varying.isdisjoint(node.args):
+                before.append(node)
+            else:
+                varying.add(node)
+                body.append(node)
+        index.blocks[0][:] = body
+
+
+@contextmanager
+def _block_ahead() -> Iterator[ir.Block]:
+    """A block that goes ahead of the code emitted meanwhile, to declare what that comes to need."""
+    block = ir.active_builder.get().block
+    position = len(block)
+    ahead: ir.Block = []
+    yield ahead
+    block[position:position] = ahead
