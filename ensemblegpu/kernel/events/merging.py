@@ -30,10 +30,11 @@ class Merged:
     """Models that differ only in numbers share their code, and a branch chooses among the rest.
 
     Args:
-        models: One for each event, of `(t, y)` or of nothing. None gives the `usual` values.
+        models: One for each event, of `(t, y)`. None gives the `usual` values.
         usual: A number for the values that a model lacks, or None for those of y.
         picks: The model takes only the states that it reads, if they are few. So its cost does not
             grow with the others.
+        takes_state: Without this, the models take nothing.
 
     Attributes:
         model: Of `(t, pick(y))`, or of `operands`. Its context says which event's it is.
@@ -46,6 +47,7 @@ class Merged:
         usual: float | None = 0,
         *,
         picks: bool = False,
+        takes_state: bool = True,
     ) -> None:
         given = [model for model in models if model]
         first, self._group = given[0], group
@@ -59,7 +61,7 @@ class Merged:
         self._size = max(model.size for model in given)
         self._modes = next((model.context for model in given if model.context), None)
         sizes = [first.width, *([self._modes.size] if self._modes else [])]
-        if group.kind == "timed" and usual is not None:
+        if not takes_state:
             sizes, self.operands = [], (ir.const(0, first.real),)
         outlines = {
             place: Outline(model, sizes or None, usual)
@@ -113,7 +115,7 @@ class Merged:
         failed = ir.variable(ir.FALSE)
 
         def emit(case: _Case) -> None:
-            changes = {}
+            changes: dict[Use, ir.Node] = {}
             for column, (constants, uses) in enumerate(case.uses.items(), start=1):
                 changes |= dict.fromkeys(uses, _as_one_of(constants, context[column]))
             failed.set(case.outline.emit(t, given, self._picked, changes, values))

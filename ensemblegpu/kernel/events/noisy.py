@@ -32,6 +32,7 @@ class NoisyTrigger(RootTrigger):
     def __init__(self, member: Member, tangents: Tangents, group: Group, resets: bool) -> None:
         super().__init__(member, tangents, group, resets=False)
         self._is_barrier = [_rewrites_condition(spec) for spec in group.specs]
+        self._of_noise: list[Model | None] = []
 
     def reveal(self, attempt: Attempt) -> Attempt:
         member, group, step, bridge = self._member, self._group, attempt.step, attempt.step.bridge
@@ -84,10 +85,10 @@ class NoisyTrigger(RootTrigger):
 
     def _loadings(self, bridge: Bridge) -> Model | None:
         """The model of the event's loadings. None if no noise moves any condition of the group."""
-        if not hasattr(self, "_of_noise"):
+        if not self._of_noise:
             models = [bridge.model_of_loadings(condition) for condition in self._conditions]
-            self._of_noise = Merged(self._group, models).model if any(models) else None
-        return self._of_noise
+            self._of_noise.append(Merged(self._group, models).model if any(models) else None)
+        return self._of_noise[0]
 
     @cached_property
     def _of_all_states(self) -> Model:

@@ -34,7 +34,7 @@ class Outline:
     def __init__(self, model: Model, sizes: Sequence[int] | None, usual: float | None) -> None:
         def body(t: ir.Node, *arrays: Any) -> list[ir.Node]:
             *given, out = arrays
-            vectors = map(Vector.viewing, given[: 1 + (model.context is not None)])
+            vectors = map(Vector.viewing, given if model.context else given[:1])
             values, failed = model() if sizes is None else model.opened(t, *vectors)
             values.store(out)
 

@@ -26,7 +26,7 @@ class TimeTrigger:
         self._times = None
         clock, models = member.clock, [spec.times for spec in group.specs]
         if any(models):
-            merged = self._times = Merged(group, models, math.inf)
+            merged = self._times = Merged(group, models, math.inf, takes_state=False)
             times, failed = merged.model(*merged.operands)
             member.fail_if(failed, Status.MODEL_ERROR)
             self._sorted, self._order = (group.array(x, times.size) for x in (times.type, ir.I32))
