@@ -42,7 +42,7 @@ class EventSpec:
 
     Attributes:
         kind: What fires it: a root of `condition`, a time, or `condition` holding after a step.
-        times: Computes the times. Without it, event k has the time list `times{k}`.
+        times: Computes the times. Without it, they are given at launch.
         terminal: The firing at which the member stops, or 0.
         on_jump: It also fires where another event's affect carries its condition across zero.
     """

@@ -71,6 +71,22 @@ def events_switches_and_summaries(backend):
 
 
 @kind
+def many_events_in_loops(backend):
+    def pair(c):
+        dose = eg.TimedEvent([c, c + 2], lambda t, y, k: [y[0], y[1] + c])
+        return eg.Event(lambda t, y, k: y[0] - c, record=1), dose
+
+    levels = np.linspace(0.05, 0.45, 5)
+    events = [event for c in levels for event in pair(c)]
+    problem = eg.ODEProblem(
+        lambda t, y, k: [k, 0], (0, 1), [0, 0], sweep={"k": RATES}, events=events
+    )
+    solution = solve(problem, "Euler", backend, dt=0.25)
+    assert_allclose(np.hstack(solution.t_events[::2]), levels / RATES[:, None], rtol=1e-5)
+    assert_allclose(solution.y_final[:, 1], levels.sum(), rtol=1e-6)
+
+
+@kind
 def sliding_past_a_pulse(backend):
     def model(t, y, k):
         return [k - 3 * np.sign(y[0]), np.exp(-100 * (t - 1) ** 2)]
