@@ -20,7 +20,7 @@ from ..steps import Advance, Attempt
 from ..switches.crossing import Switches
 from ..switches.scanning import Switch
 from ..vectors import Vector, VectorVariable
-from .group import Group, Kept, each, in_order
+from .group import Group, Kept, each, in_order, only_those
 from .holding import StepTrigger
 from .instant import Instant
 from .merging import Merged
@@ -259,7 +259,7 @@ class Events:
         due = [x for x in self._groups if x in self.timed or x in instant.is_pending]
         again = ir.variable(ir.TRUE)
         with ir.repeat_while(again, trips=1) if kicked else nullcontext():
-            for group in in_order(due):
+            for group in only_those(due, partial(self._is_due, instant)):
                 if group in self.timed:
                     self._fire_timed(group, instant)
                 else:
@@ -274,6 +274,12 @@ class Events:
         )
         self._pile.set(ir.select(is_close, self._pile.get() + 1, 0))
         self._member.fail_if(self._pile.get() >= _MOST_IN_A_PILE, Status.ZENO)
+
+    def _is_due(self, instant: Instant, group: Group) -> ir.Node:
+        if group not in self.timed:
+            return instant.is_pending[group].get()
+        s = self._member.s.get()
+        return self.timed[group].timeline.next.get() <= s + self._member.clock.slack(s)
 
     def _fire_timed(self, group: Group, instant: Instant) -> None:
         member, trigger, clock = self._member, self.timed[group], self._member.clock

@@ -142,21 +142,51 @@ def each(groups: Iterable[Group]) -> Iterator[Group]:
 
 def in_order(groups: Sequence[Group]) -> Iterator[Group]:
     """As `each`, but the events come in the order of their numbers."""
-    turns = [(k, group.name, i) for group in groups for i, k in enumerate(group.numbers)]
+    turns = _turns(groups)
     if turns == sorted(turns):
         yield from each(groups)
         return
-    _, names, places = zip(*sorted(turns), strict=True)
     with _loop(len(turns)) as (turn, arrays):
-        name, place = (groups[0].tables.item(column, ir.I32, turn) for column in (names, places))
-        for group in groups:
-            # An index must be in range outside its branch too.
-            with ir.when(ir.equal(name, group.name)):
-                yield group._at(ir.minimum(place, group.size - 1), arrays)
+        yield from _taking_turn(groups, sorted(turns), turn, arrays)
+
+
+def only_those(groups: Sequence[Group], is_due: Callable[[Group], ir.Node]) -> Iterator[Group]:
+    """As `in_order`, but it may pass over the events that are not due as it begins.
+
+    Lanes then apply different affects at once, and the adjoint has only a few passes to undo.
+    """
+    if not any(spec.affect for group in groups if group.is_looped for spec in group.specs):
+        yield from in_order(groups)
+        return
+    turns = sorted(_turns(groups))
+    numbers, count = {k: turn for turn, (k, _, _) in enumerate(turns)}, ir.variable(0, ir.I32)
+    queue = ir.array(ir.I32, len(turns))
+    for group in in_order(groups):
+        with ir.when(is_due(group), ir.Likelihood.RARE):
+            queue[count.get()] = group.constant((numbers[k] for k in group.numbers), ir.I32)
+            count.set(count.get() + 1)
+    with _loop(ir.minimum(count.get(), len(turns))) as (i, arrays):
+        yield from _taking_turn(groups, turns, queue[i], arrays)
+
+
+def _turns(groups: Sequence[Group]) -> list[tuple[int, int, int]]:
+    """The number of each event, the name of its group, and its place in that."""
+    return [(k, group.name, i) for group in groups for i, k in enumerate(group.numbers)]
+
+
+def _taking_turn(
+    groups: Sequence[Group], turns: Sequence[tuple[int, ...]], turn: ir.Node, arrays: ir.Block
+) -> Iterator[Group]:
+    _, names, places = zip(*turns, strict=True)
+    name, place = (groups[0].tables.item(column, ir.I32, turn) for column in (names, places))
+    for group in groups:
+        # An index must be in range outside its branch too.
+        with ir.when(ir.equal(name, group.name)):
+            yield group._at(ir.minimum(place, group.size - 1), arrays)
 
 
 @contextmanager
-def _loop(count: int) -> Iterator[tuple[ir.Node, ir.Block]]:
+def _loop(count: Index) -> Iterator[tuple[ir.Node, ir.Block]]:
     """A loop, and a block that goes before it. What all passes would compute alike goes there."""
     with _block_ahead() as before:
         with ir.loop(0, count) as index:
