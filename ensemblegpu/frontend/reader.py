@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -231,9 +230,12 @@ class ModelReader:
                 f"{role} must return {expect} value{'s' * (expect != 1)}, but returns {size}."
                 f"{self._order_hint(target, expect)}"
             )
-        pairs = [(traced, traced), *itertools.permutations([traced, *self._read], 2)]
+        pairs = [
+            (traced, traced),
+            *(x for old in self._read for x in ((traced, old), (old, traced))),
+        ]
         for writer, reader in pairs:
-            if writer.trace.lasting_writes and traced in (writer, reader):
+            if writer.trace.lasting_writes:
                 self._refuse_memory(writer, reader)
         self._warn(traced, role)
         self._read.append(traced)

@@ -22,7 +22,7 @@ from .control.fixed import FixedController
 from .control.segments import find_segments
 from .events import records
 from .events.firing import Events, Roots
-from .events.group import Group, Tables
+from .events.group import Group
 from .events.grouping import grouped
 from .inputs import bind_inputs
 from .member import Member
@@ -91,7 +91,6 @@ class Driver:
     def __init__(self, spec: Spec, make_system: Callable[..., System] = System) -> None:
         self.spec = spec
         self.clock = Clock(spec.real, has_grid=not spec.adaptive)
-        self._tables = Tables()
         self._rhs = with_integrands(spec.rhs, spec.summaries)
         mass_matrix, model = _mass_matrix(spec, self._rhs.width), self._rhs
         self._modes = self._sliding = None
@@ -130,7 +129,7 @@ class Driver:
             surfaces = Surfaces(member, self._modes, self._sliding)
             self.switches = Switches(member, tangents, self._modes, surfaces, observers)
             member.jumping = surfaces.jumping
-        groups = [Group(x, spec.events, self._tables) for x in grouped(self.spec.events).values()]
+        groups = [Group(x, spec.events) for x in grouped(self.spec.events).values()]
         events = Events(member, tangents, groups, observers, self.switches)
         next_event = events.next_stop if events.timed else None
         segments = find_segments(self.spec, self._rhs, member, tangents, next_event, observers)

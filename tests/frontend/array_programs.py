@@ -29,7 +29,7 @@ class _Writer:
             return self.pick("t", "k", "x", "0.37", "v[2]", "m[1, -1]", "y[-1]")
         return self.fill(
             *("$V.mean()", "($V @ $V / n)", "$V[1]", "np.max($V)", "$M.min()", "($X * $X)"),
-            *("(np.linalg.norm($V) / n)", "np.prod(1 + np.tanh($V) / n)", "np.trace($M) / r"),
+            *("(np.linalg.norm($V) / n)", "np.prod(1 + np.tanh($V) / n)", "(np.trace($M) / r)"),
             *("(v[v > $X].sum() / n)", "v[int(abs(np.sin($X)) * (n - 1))]"),
             "(sum(a * b for a, b in zip($V, weights)) / n)",
             depth=depth,
@@ -68,35 +68,36 @@ class _Writer:
         )
 
     def statement(self):
+        """A bar begins a new line."""
         return self.fill(
             *("x = $X", "v = 1.0 * $V", "w = 1.0 * $V", "m = 1.0 * $M", "v += $V", "w[0] = $X"),
             *("v[1:-1] = $V[2:]", "m[1:-1, 1:] -= $M[:-2, :-1]", "m[:, 0] = $X", "w[::2] *= $X"),
             *("v[v < $X] = 0.2", "w[y > 0] += $V[y > 0]", "np.add.at(w, picks, $V)"),
-            "if $X > 0:\n    v[2:5] = $X\nelse:\n    m *= $X",
-            "row = m[1]\nm[1, 1:] = $X\nw[:c] = row",
+            "if $X > 0:| v[2:5] = $X|else:| m *= $X",
+            "row = m[1]|m[1, 1:] = $X|w[:c] = row",
             "v[int(abs(np.cos($X)) * (n - 1))] = $X",
-            "s = 1.0 * $V\nfor i in range(1, n - 1):\n    w[i] = s[i - 1] - s[i] * math.sin(s[i + 1])",
-            "for i in range(n):\n    f = y[i] * y[(i + 1) % n]\n    v[i] -= f\n    v[picks[i]] += f",
-            "for i in range(1, n):\n    w[i] = 0.5 * w[i - 1] + v[i]",
-            "for i in range(n - 1):\n    w[i] = 0.5 * w[i + 1] + x",
-            "for i in range(n):\n    if i == 0 or y[i] > 0.3:\n        continue\n    v[i] = y[i - 1] + x",
-            "s = m.copy()\nfor i in range(r):\n    for j in range(1, c):\n        m[i, j] = s[i - 1, j - 1] * k",
-            "for i in range(n):\n    w[i] = np.sum(dense[i] * np.sin(y - v[i]))",
-            "x = 0\nfor i, a in enumerate(v):\n    if a < 0:\n        x += a * weights[i] / n",
-            "for i in range(r):\n    s = 0.0\n    for j in range(c):\n        s += m[i, j]\n    v[i] = s / c",
-            "while abs(v).max() > 1:\n    v = v / 2",
+            "s = $V|for i in range(1, n - 1):| w[i] = s[i - 1] - s[i] * math.sin(s[i + 1])",
+            "for i in range(n):| f = y[i] * y[(i + 1) % n]| v[i] -= f| v[picks[i]] += f",
+            "for i in range(1, n):| w[i] = 0.5 * w[i - 1] + v[i]",
+            "for i in range(n - 1):| w[i] = 0.5 * w[i + 1] + x",
+            "for i in range(n):| if i == 0 or y[i] > 0.3:|  continue| v[i] = y[i - 1] + x",
+            "s = m.copy()|for i in range(r):| for j in range(1, c):|  m[i, j] = s[i - 1, j - 1]",
+            "for i in range(n):| w[i] = np.sum(dense[i] * np.sin(y - v[i]))",
+            "x = 0.0|for i, a in enumerate(v):| if a < 0:|  x += a * weights[i] / n",
+            "for i in range(r):| s = 0.0| for j in range(c):|  s += m[i, j]| v[i] = s / c",
+            "while abs(v).max() > 1:| v = v / 2",
             depth=2,
         )
 
 
 def random_array_model(seed, rows, columns):
-    """A function of `(t, y, k, p)`, where `y` and `p` have an item for each cell, and its source."""
+    """A function of `(t, y, k, p)`, with an item of `y` and `p` for each cell, and its source."""
     writer, rng, n = _Writer(seed), np.random.default_rng(seed), rows * columns
     lines = ["x, v, w, m = 0.3 * t, y * k, np.zeros(n), np.cos(y).reshape(r, c)"]
     lines += [writer.statement() for _ in range(4)]
     lines += [f"return v + w + m.ravel() * x + {writer.vector(1)}"]
     source = "def model(t, y, k, p):\n" + "".join(
-        f"    {line}\n" for line in "\n".join(lines).splitlines()
+        f"    {line}\n" for line in "|".join(lines).split("|")
     )
     name = f"<array program {seed}>"
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)

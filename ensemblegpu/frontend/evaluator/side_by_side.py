@@ -52,7 +52,7 @@ class Passes(NamedTuple):
     claims: dict[int, Claim]
 
 
-def sum_update(statement: ast.stmt) -> tuple[ast.expr, ast.operator, ast.expr] | None:
+def sum_update(statement: ast.AST) -> tuple[ast.expr, ast.operator, ast.expr] | None:
     """The parts of `x += term` or `x = x + term`, or the same with a minus."""
     if isinstance(statement, ast.AugAssign) and isinstance(statement.op, _SUMS):
         return statement.target, statement.op, statement.value
@@ -84,11 +84,10 @@ class _Names:
         for node in nodes:
             if isinstance(node, ast.Name) and isinstance(getattr(node, "ctx", None), ast.Store):
                 stored.add(node.id)
-            elif isinstance(node, ast.stmt) and (update := sum_update(node)):
-                if isinstance(update[0], ast.Name):
-                    is_in_place = isinstance(node, ast.AugAssign)
-                    sums.setdefault(update[0].id, set()).add(is_in_place)
-                    left[update[0].id] -= 1 if is_in_place else 2
+            elif (update := sum_update(node)) and isinstance(update[0], ast.Name):
+                is_in_place = isinstance(node, ast.AugAssign)
+                sums.setdefault(update[0].id, set()).add(is_in_place)
+                left[update[0].id] -= 1 if is_in_place else 2
             match node:
                 case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"))):
                     lists.add(name)

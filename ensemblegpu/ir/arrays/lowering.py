@@ -196,8 +196,9 @@ class _Lowering(Rewriter):
     def _entry(self, values: Table, at: Positions, place: Place, type: Type) -> Node:
         if isinstance(at, Table):
             return self._of_pass(values.take(at), place, type)
-        if values.is_range:
-            return build.cast(at + values.offset, type)
+        if values.is_range or (values.strides and len(values.strides) == 1):
+            step = 1 if values.is_range or not values.strides else values.strides[0]
+            return build.cast(at * step + values.offset, type)
         return self._buffer(Table.of(values.values.reshape(-1)), type)[at]
 
     def _of_pass(self, values: Table, place: Place, type: Type) -> Node:

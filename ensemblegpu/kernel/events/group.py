@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import cast
 
+import numpy as np
+
 from ... import ir
 from ..spec import EventSpec
 from ..vectors import Index
@@ -18,30 +20,11 @@ from ..vectors import Index
 Kept = Callable[[], Sequence[ir.Node]]
 
 
-class Tables:
-    """Lists of constants, which all members share. Made in the kernel's `setup`."""
-
-    def __init__(self) -> None:
-        self._setup = ir.active_builder.get().block
-        self._arrays: dict[tuple[ir.Node, ...], ir.Memory] = {}
-
-    def item(self, values: Sequence[float], type: ir.Type, index: Index) -> ir.Node:
-        if isinstance(index, int):
-            return ir.const(values[index], type)
-        constants = tuple(ir.const(value, type) for value in values)
-        if len(set(constants)) == 1:
-            return constants[0]
-        if type is ir.BOOL:
-            return ir.unequal(self.item(values, ir.I32, index), 0)
-        step = values[1] - values[0]
-        if type is ir.I32 and all(x == values[0] + i * step for i, x in enumerate(values)):
-            return index * step + values[0]
-        if constants not in self._arrays:
-            with ir.active_builder.get().nested(self._setup):
-                array = self._arrays[constants] = ir.array(type, len(constants))
-                for i, constant in enumerate(constants):
-                    array[i] = constant
-        return self._arrays[constants][index]
+def looked_up(values: Sequence[float], type: ir.Type, index: Index) -> ir.Node:
+    """One of these constants."""
+    if isinstance(index, int) or len(set(values)) == 1:
+        return ir.const(values[index if isinstance(index, int) else 0], type)
+    return ir.gather(ir.table(np.array(values), type), index)
 
 
 class Group:
@@ -52,8 +35,8 @@ class Group:
         place: Which of its events the code is about.
     """
 
-    def __init__(self, numbers: Sequence[int], specs: Sequence[EventSpec], tables: Tables) -> None:
-        self.name, self.numbers, self.tables = numbers[0], numbers, tables
+    def __init__(self, numbers: Sequence[int], specs: Sequence[EventSpec]) -> None:
+        self.name, self.numbers = numbers[0], numbers
         self.specs = [specs[k] for k in numbers]
         self.kind, self.size, self.is_looped = self.specs[0].kind, len(numbers), len(numbers) > 1
         self.place: Index = 0
@@ -61,7 +44,7 @@ class Group:
 
     def constant(self, values: Iterable[float], type: ir.Type) -> ir.Node:
         """The event's own, of one value for each."""
-        return self.tables.item(list(values), type, self.place)
+        return looked_up(list(values), type, self.place)
 
     def where(self, flags: Iterable[object]) -> AbstractContextManager[None]:
         """A block for the events whose flag is true."""
@@ -178,7 +161,7 @@ def _taking_turn(
     groups: Sequence[Group], turns: Sequence[tuple[int, ...]], turn: ir.Node, arrays: ir.Block
 ) -> Iterator[Group]:
     _, names, places = zip(*turns, strict=True)
-    name, place = (groups[0].tables.item(column, ir.I32, turn) for column in (names, places))
+    name, place = (looked_up(column, ir.I32, turn) for column in (names, places))
     for group in groups:
         # An index must be in range outside its branch too.
         with ir.when(ir.equal(name, group.name)):

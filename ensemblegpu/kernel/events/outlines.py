@@ -44,6 +44,8 @@ class Outline:
                 _, index, value = node.args
                 if usual is not None:
                     return value is ir.const(usual, out.type)
+                if value.op is Op.GATHER and value.args[1] is index:
+                    value, index = value.args[0], ir.positions(given[0].size)
                 return value.op is Op.LOAD and value.args == (given[0], index)
 
             block = ir.active_builder.get().block
@@ -82,7 +84,7 @@ class Outline:
                     constants[node, position], args[position] = arg, arg.type
             attr = ir.fingerprint(node.attr) if node.op is Op.CALL else node.attr
             extent = node.size if isinstance(node, ir.Memory) else tuple(map(len, node.blocks))
-            key.append((node.op, node.type, attr, extent, *args))
+            key.append((node.op, node.type, node.shape, attr, extent, *args))
         (failed,) = self._function.results
         return (*key, names.get(failed, failed)), constants
 
@@ -106,7 +108,7 @@ class Outline:
         if isinstance(memory, ir.Memory) and node.op in ir.ACCESSES:
             # A short array stays in registers only as long as its indices are constants.
             return (size if memory is self._out else memory.size) > LONGEST_UNROLLED
-        return node.op in (Op.READ, Op.ADD, Op.SUB, *ir.EQUALITIES, *ir.ORDERINGS)
+        return node.op in (Op.READ, Op.GATHER, Op.ADD, Op.SUB, *ir.EQUALITIES, *ir.ORDERINGS)
 
     def emit(
         self,

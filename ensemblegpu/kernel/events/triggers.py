@@ -16,7 +16,7 @@ from ..roots import Crossing, Scanner, Surface, may_have_corners
 from ..sensitivities.tangents import Shifts, Tangents
 from ..steppers.stepper import Interpolant, Step
 from ..steps import Attempt
-from ..vectors import Index, Vector, indices
+from ..vectors import LONGEST_UNROLLED, Index, Vector
 from .affine import clearance, is_affine
 from .group import Group, each
 from .merging import Merged
@@ -266,16 +266,15 @@ class RootTrigger:
     def _blur(self) -> ir.Node:
         """How far the errors of a step may have put the condition out."""
         member, stepper, states = self._member, self._member.stepper, self._member.system.states
-        y, weights, total = (
-            self._pick(member.y),
-            self._pick(self._weights),
-            ir.variable(member.zero),
-        )
-        for i in indices(y.size):
-            error = _one_item(y.size, i, 1 / weights[i])
-            if not ir.is_const(change := self._change(y, member.zero, error), 0):
-                total.set(total.get() + abs(change))
-        blur = BLUR_TOLERANCES * math.sqrt(states) * total.get()
+        y, weights = self._pick(member.y), self._pick(self._weights)
+        if y.size > LONGEST_UNROLLED:
+            slopes = self._condition.gradient(member.t, y.map(ir.without_derivative))[: y.size]
+            changes = slopes.map(lambda slope, weight: abs(slope / weight), weights)
+        else:
+            errors = (_one_item(y.size, i, 1 / weights[i]) for i in range(y.size))
+            found = (self._change(y, member.zero, error) for error in errors)
+            changes = Vector.unrolled([abs(x) for x in found if not ir.is_const(x, 0)], y.type)
+        blur = BLUR_TOLERANCES * math.sqrt(states) * changes.reduce(ir.Node.__add__, member.zero)
         if not stepper.adaptive:
             step = ir.argument("dt", member.clock.real)
             blur = ir.maximum(blur, _BLUR_STEPS * step * abs(self._arrival()[0]))
