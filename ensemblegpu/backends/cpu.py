@@ -27,6 +27,8 @@ from .cpu_threads import Team, address
 
 # That is some hundreds of states. Up to here, idle lanes cost less than compiling for fewer would.
 _MOST_BYTES_OF_A_SMALL_MEMBER = 64 << 10
+# A core's second level. A large model runs at the speed of the cache that holds its stages.
+_CACHE_BYTES = 1 << 20
 
 
 def _processor_name() -> str:
@@ -101,6 +103,8 @@ class _LargeProgram(Program):
 
     def fitted(self, count: int | None, threads: int | None, reserved: int = 0) -> Program:
         threads, lanes = threads or len(host.allowed_cores()), self._lanes.count
+        if self._lanes.target.has_half_width_units and lanes * self._member_bytes > _CACHE_BYTES:
+            lanes //= 2
         if count is not None:
             threads = min(threads, max(count, 1))
             while lanes > 1 and lanes // 2 * threads >= count:

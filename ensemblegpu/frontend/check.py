@@ -39,7 +39,7 @@ class _Noisy(ir.Rewriter):
         self._random = np.random.default_rng(seed)
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
-        if old.type is ir.F64 and old.op in (Op.SCATTER, Op.REDUCE, Op.CONTRACT):
+        if old.type is ir.F64 and old.op in ir.STRUCTURAL - {Op.GATHER}:
             args = [self._noisy(arg, own) for arg, own in zip(args, old.args, strict=True)]
         new = super().node(old, args)
         if old.op is Op.READ and old.type is ir.F64:

@@ -99,6 +99,7 @@ from .core.structure import (
     broadcast_to,
     concatenate,
     contract,
+    fourier,
     gather,
     positions,
     reduce,

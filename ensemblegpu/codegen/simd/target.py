@@ -48,6 +48,11 @@ class Target:
         return "fma" in self._enabled or not self.is_x86
 
     @property
+    def has_half_width_units(self) -> bool:
+        """Whether half a register takes half the time, so that fewer lanes lose nothing."""
+        return self.has_avx512 and self.cpu == "znver4"
+
+    @property
     def register_count(self) -> int:
         return 16 if self.is_x86 and not self.has_avx512 else 32
 

@@ -36,7 +36,11 @@ def checked_index(index: Any, length: int) -> ir.Node:
     counter = trace.counters.get(node)
     if counter is not None and counter[1] >= 0 and counter[2] < length:
         return counter[0]
-    if trace.passes and node.shape and node.op is not Op.TABLE:
+    if node.op is Op.TABLE and kind_of(index) is INT:
+        known = node.attr.compact.astype(int)
+        if -length <= known.min() and known.max() < length:
+            return ir.table(np.broadcast_to(known + length * (known < 0), node.shape), ir.I32)
+    elif trace.passes and node.shape:
         # The order of a loop's accesses can only be checked if their indices are known.
         cells = sources([node], counters=True)
         if cells and not cells <= trace.inputs.fixed and trace.inputs.can_fix(cells):

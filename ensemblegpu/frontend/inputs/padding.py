@@ -113,7 +113,7 @@ class _Sources(ir.Rewriter):
             case Op.GATHER | Op.SCATTER if any(each is not _NONE for each in sources):
                 index = args[1:] if old.op is Op.GATHER else sources[1:]
                 self._sources[old] = like(old, [sources[0], *index])
-            case Op.REDUCE | Op.CONTRACT if any(each is not _NONE for each in sources):
+            case Op.REDUCE | Op.CONTRACT | Op.FOURIER if any(each is not _NONE for each in sources):
                 is_any = (ir.any_within(ir.unequal(each, 0), old.shape) for each in sources)
                 self._sources[old] = ir.select(reduce(or_, is_any), _Source.MISSING.value, _NONE)
             case _ if given := [each for each in sources if each is not _NONE and not old.blocks]:

@@ -20,6 +20,7 @@ from ..core.rewrite import Rewriter
 from ..core.structure import neutral
 from ..core.tables import Table
 from .fusion import Job, Loop, Plan, is_scheduled, operand_positions
+from .preparing import prepared
 
 # The place of a pass along each axis of its loop: a counter, and a constant to add to it.
 Place: TypeAlias = "tuple[tuple[Node | None, int], ...]"
@@ -39,7 +40,7 @@ def lower(kernel: Kernel) -> Kernel:
     """The same kernel with no arrays. The tables that it needs at run time are its `data`."""
     if not has_arrays(*kernel.blocks):
         return kernel
-    lowering = _Lowering()
+    kernel, lowering = prepared(kernel), _Lowering()
     lowering.plan = Plan(kernel.setup, kernel.blocks[1:])
     return lowering.kernel(kernel)
 
@@ -83,7 +84,7 @@ class _Lowering(Rewriter):
         if loop.sums:
             self._sum(loop, jobs)
             return
-        with _passes(loop.shape, _unrolling(loop.shape)) as places:
+        with _passes(loop.shape, _unrolling(loop.shape, self._cost(jobs))) as places:
             for place in places:
                 found = [[self._item(*operand, place) for operand in job.operands] for job in jobs]
                 for job, operands in zip(jobs, found, strict=True):
@@ -116,8 +117,8 @@ class _Lowering(Rewriter):
 
     def _sum(self, loop: Loop, jobs: list[Job]) -> None:
         kept, summed = loop.shape[: -loop.sums], loop.shape[-loop.sums :]
-        unrolling = _unrolling(summed)
-        cost = self._cost(jobs, loop) * math.prod(unrolling)
+        unrolling = _unrolling(summed, cost := self._cost(jobs))
+        cost *= math.prod(unrolling)
         most = min(_MOST_SUMS // len(jobs), _DEAREST_BLOCK // cost) if unrolling != summed else 1
         with _passes(kept, _blocking(kept, max(most, 1))) as places:
             totals = {
@@ -135,7 +136,8 @@ class _Lowering(Rewriter):
             for (k, place), total in totals.items():
                 self._put(jobs[k], place + ((None, 0),) * loop.sums, total.get())
 
-    def _cost(self, jobs: Sequence[Job], loop: Loop) -> int:
+    def _cost(self, jobs: Sequence[Job]) -> int:
+        """That of a pass, in multiply-adds."""
         pending, seen, cost = [x for job in jobs for x, _ in job.operands], set(), len(jobs)
         while pending:
             node = pending.pop()
@@ -226,9 +228,9 @@ class _Lowering(Rewriter):
         return self._buffers[values, type]
 
 
-def _unrolling(shape: Sequence[int]) -> tuple[int, ...]:
+def _unrolling(shape: Sequence[int], cost: int) -> tuple[int, ...]:
     """How many passes along each axis to emit side by side."""
-    if shape and shape[-1] <= _LONGEST_UNROLLED:
+    if shape and shape[-1] <= min(_LONGEST_UNROLLED, _DEAREST_BLOCK // cost):
         return (1,) * (len(shape) - 1) + (shape[-1],)
     return (1,) * len(shape)
 

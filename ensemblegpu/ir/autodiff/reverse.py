@@ -280,6 +280,9 @@ class _Reverse:
         elif old.op is Op.REDUCE and old.attr is not Op.ADD:
             shares = shares_of_extreme(old, value(first), rewriter.new[old])
             pending.add(first, Term(shares * cotangent, shares > 0))
+        elif old.op is Op.FOURIER:
+            whole = structure.broadcast_to(cotangent, old.shape)
+            pending.add_stored(first, structure.fourier(whole, inverse=True))
         elif old.op is Op.REDUCE:
             pending.add_stored(first, cotangent)
         else:

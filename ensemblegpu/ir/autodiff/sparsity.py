@@ -112,8 +112,9 @@ class _Patterns:
                 return self._picked(pattern, index.values)
             case Op.SCATTER:
                 return self._summed(pattern, node.attr.tables[position], node.count)
-            case Op.REDUCE | Op.CONTRACT:
-                kept = Table.range(shared_shape(operand.shape, node.shape))
+            case Op.REDUCE | Op.CONTRACT | Op.FOURIER:
+                apart = (node.shape[1], 1) if node.op is Op.FOURIER else node.shape
+                kept = Table.range(shared_shape(operand.shape, apart))
                 sums = self._summed(pattern, kept.broadcast_to(operand.shape), kept.size)
                 return self._picked(sums, kept.broadcast_to(node.shape).values)
         pattern = self._broadcast(operand, node.shape)

@@ -20,6 +20,8 @@ def _items(node: Node) -> int:
     """How many it works on."""
     if node.op is Op.CONTRACT:
         return math.prod(np.broadcast_shapes(*(x.shape for x in node.args)))
+    if node.op is Op.FOURIER:
+        return 2 * node.count * node.shape[0].bit_length()
     return sum(x.count for x in node.args) if node.op in (Op.SCATTER, Op.REDUCE) else node.count
 
 

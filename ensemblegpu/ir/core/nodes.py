@@ -18,6 +18,7 @@ A block is a list of nodes in the order in which they run. A node is a value, a 
 | `scatter`        | numbers and arrays     | a `Placement`    | see `structure.scatter_add`     |
 | `reduce`         | array                  | an `Op`          | see `structure`                 |
 | `contract`       | two arrays             |                  | see `structure`                 |
+| `fourier`        | array                  |                  | see `structure`                 |
 | `variable`       | first value            |                  | declares a mutable scalar       |
 | `get`, `set`     | variable(, value)      |                  |                                 |
 | `array`          |                        |                  | declares an unset local array   |

@@ -39,6 +39,7 @@ class Op(enum.Enum):
     SCATTER = enum.auto()
     REDUCE = enum.auto()
     CONTRACT = enum.auto()
+    FOURIER = enum.auto()
 
     # Pure operations.
     ADD = enum.auto()
@@ -116,7 +117,7 @@ class Op(enum.Enum):
 
 CONSTANTS = frozenset({Op.CONST, Op.TABLE})
 LEAVES = CONSTANTS | {Op.ARGUMENT, Op.BUFFER, Op.TEXTURE, Op.MEMBER}
-STRUCTURAL = frozenset({Op.GATHER, Op.SCATTER, Op.REDUCE, Op.CONTRACT})
+STRUCTURAL = frozenset({Op.GATHER, Op.SCATTER, Op.REDUCE, Op.CONTRACT, Op.FOURIER})
 DECLARATIONS = frozenset({Op.VARIABLE, Op.ARRAY})
 READS = frozenset({Op.GET, Op.LOAD})
 WRITES = frozenset({Op.SET, Op.STORE})

@@ -134,6 +134,14 @@ def contract(a: Node, b: Node, shape: Shape = ()) -> Node:
     return active_builder.get().structural(Op.CONTRACT, a.type, (a, b), shape)
 
 
+def fourier(x: Node, *, inverse: bool = False) -> Node:
+    """Unscaled transforms along the first of three axes. The last has the two parts of a number."""
+    if not inverse:
+        return active_builder.get().structural(Op.FOURIER, x.type, (x,), x.shape)
+    swapped = Table(x.shape, None, 1, [2 * x.shape[1], 2, -1])
+    return gather(fourier(gather(x, swapped)), swapped)
+
+
 def like(old: Node, operands: Sequence[Node]) -> Node:
     """The same operation on other operands, which are broadcast to the shapes of its own."""
     if old.op is Op.SCATTER:
@@ -141,6 +149,8 @@ def like(old: Node, operands: Sequence[Node]) -> Node:
     if old.op is Op.GATHER and not operands[0].shape and old.args[0].shape:
         return operands[0]
     a, *rest = (broadcast_to(x, own.shape) for x, own in zip(operands, old.args, strict=True))
+    if old.op is Op.FOURIER:
+        return fourier(a)
     if old.op is Op.REDUCE:
         return reduce(old.attr, a, old.shape)
     return gather(a, *rest) if old.op is Op.GATHER else contract(a, rest[0], old.shape)
@@ -170,6 +180,9 @@ def evaluate(node: Node, operands: Sequence[np.ndarray], points: Shape = ()) -> 
         return first.reshape(-1, *points)[(operands[1], *each)]
     if node.op is Op.SCATTER:
         return _scattered(node.attr, operands, points).reshape(shape)
+    if node.op is Op.FOURIER:
+        found = np.fft.fft(first[:, :, 0] + 1j * first[:, :, 1], axis=0)
+        return np.stack([found.real, found.imag], 2).astype(first.dtype)
     if node.op is Op.REDUCE:
         found = _reduced(node.attr, first, shape)
         is_lost = node.attr in (Op.MIN, Op.MAX) and np.isnan(found)

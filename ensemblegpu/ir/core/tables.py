@@ -41,13 +41,15 @@ class Table:
     def of(values: Any) -> Table:
         """The caller must not change the values afterwards."""
         values = np.asarray(values)
+        if not values.ndim and values.dtype.kind in "iu":
+            return Table((), None, int(values), ())
         compact = without_repeats(values)
         if values.dtype.kind in "iu" and values.size:
             offset = int(compact.flat[0])
             steps = (math.prod(compact.shape[k + 1 :]) for k in range(compact.ndim))
             strides = [int(compact.flat[step % compact.size]) - offset for step in steps]
             found = Table(compact.shape, None, offset, strides)
-            corner = offset + sum(np.multiply(found.strides or (), np.subtract(compact.shape, 1)))
+            corner = offset + sum(s * (n - 1) for s, n in zip(strides, compact.shape, strict=True))
             if compact.flat[-1] == corner and np.array_equal(found.compact, compact):
                 return found.broadcast_to(values.shape)
         return Table(values.shape, compact)

@@ -102,4 +102,4 @@ def is_linear(node: Node, moves: Sequence[bool]) -> bool:
             return not moves[1]
         case Op.SELECT:
             return not moves[0]
-    return node.op in (Op.ADD, Op.SUB, Op.NEG, Op.SCATTER) or node.attr is Op.ADD
+    return node.op in (Op.ADD, Op.SUB, Op.NEG, Op.SCATTER, Op.FOURIER) or node.attr is Op.ADD

@@ -1,119 +1,61 @@
-"""`np.fft`, in mixed radices: unrolled if it is short, and else a pass for each factor."""
+"""`np.fft`. A short transform is unrolled, and a long one is an operation of the IR."""
 
 from __future__ import annotations
 
-import cmath
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ...arrays.contraction import contracted
-from ...arrays.making import asarray, astype, from_elements
+from .... import ir
+from ....ir.arrays.fourier import butterfly, phases, prime_factors
+from ...arrays.making import asarray, astype, elementwise, from_elements
 from ...arrays.narrow import in_default_type
 from ...evaluator.calls import call
 from ...values.constants import concrete
-from ...values.conversions import convert
-from ...values.numbering import Numbered, from_whole, holding, is_long, numbers_of, whole
+from ...values.numbering import from_whole, holding, is_long, whole_nodes
 from ...values.registry import implements
-from ...values.scalars import add, from_parts, multiply
-from ...values.sources import constant
-from ...values.symbolic import COMPLEX, REAL, Array, Kind, Scalar, complex_nodes
+from ...values.scalars import from_parts
+from ...values.symbolic import COMPLEX, REAL, Array, Kind, complex_nodes, real_node
 from ...values.trace import current, require_room
 
-# A butterfly's code grows with the square of its radix.
-_LARGEST_RADIX = 7
 
-
-def _turned(x: Any, turns: int, n: int) -> Any:
-    """x times exp(2πi turns / n). Quarter turns cost nothing."""
-    quarters, rest = divmod(4 * (turns % n), n)
-    if rest:
-        return multiply(x, cmath.exp(2j * math.pi * math.remainder(turns, n) / n))
-    re, im = complex_nodes(x)
-    return [x, from_parts((-im, re)), from_parts((-re, -im)), from_parts((im, -re))][quarters]
-
-
-def _transform(xs: list[Any], sign: int) -> list[Any]:
-    n = len(xs)
-    if n == 1:
-        return xs
-    radix = next(p for p in range(2, n + 1) if n % p == 0)
-    current().spend(1, 8 * n * radix)
-    m = n // radix
-    parts = [
-        [_turned(x, sign * r * k, n) for k, x in enumerate(_transform(xs[r::radix], sign))]
-        for r in range(radix)
-    ]
-    return [
-        reduce(
-            add, (_turned(part[k % m], sign * r * (k // m), radix) for r, part in enumerate(parts))
-        )
-        for k in range(n)
-    ]
-
-
-def _factors(n: int) -> list[int]:
-    """Fours, whose butterflies fit in the registers, and then primes."""
-    found = []
-    for radix in (4, *range(2, math.isqrt(n) + 1)):
-        while n % radix == 0:
-            found.append(radix)
-            n //= radix
-    return found + [n] * (n > 1)
-
-
-def _pass(rows: Array, radix: int, done: int, sign: int) -> Array:
-    """A pass of Stockham's algorithm, which joins `radix` transforms of length `done` into one.
-
-    The transforms run along the first axis of `rows`, which has two.
-    """
-    n, count = rows.shape
-    parts = numbers_of(rows).reshape(radix, n // (radix * done), done, count)
-    turns = np.arange(done)[:, None] * (sign / (radix * done))
-    xs = [whole(Numbered(part, rows.kind)) for part in parts]
-    xs[1:] = [_times(x, constant(_phases(k * turns))) for k, x in enumerate(xs[1:], 1)]
-    ys = [convert(y, COMPLEX) for y in _transform(xs, sign)]
-    joined = np.stack([from_whole(y, parts.shape[1:]).cells for y in ys], 1)
-    return Numbered(joined.reshape(n, count), COMPLEX)
-
-
-def _prime_pass(rows: Array, radix: int, done: int, sign: int) -> Array:
-    """As `_pass`, by a product with the matrix of the transform."""
-    require_room(radix * radix)
-    (n, count), steps = rows.shape, np.arange(radix)
-    parts = Numbered(numbers_of(rows).reshape(radix, -1, done, count), rows.kind)
-    turned = (
-        parts
-        * _phases(np.outer(steps, np.arange(done)) * (sign / (radix * done)))[:, None, :, None]
-    )
-    matrix = _phases(np.outer(steps, steps) % radix * (sign / radix))
-    sizes = dict(zip("qpjkb", (radix, *parts.shape), strict=True))
-    product = contracted([(matrix, "qp"), (turned, "pjkb")], "jqkb", sizes)
-    return Numbered(product.cells.reshape(n, count), COMPLEX)
-
-
-def _phases(turns: np.ndarray) -> np.ndarray:
-    return np.exp(2j * np.pi * (turns - np.rint(turns)))
-
-
-def _times(x: Any, factor: Any) -> Any:
-    return x if type(factor) is not Scalar and factor == 1 else multiply(x, factor)
-
-
-def _transformed(rows: Array, sign: int) -> Array:
-    """The transform along the first of two axes."""
-    (n, count), done = rows.shape, 1
+def _transformed(rows: Any, sign: int) -> Array:
+    """The unscaled transform along the first of two axes."""
+    rows = astype(asarray(rows), COMPLEX)
+    (n, count), factors = rows.shape, prime_factors(rows.shape[0])
     if not is_long(rows.size):
-        columns = [_transform(list(column), sign) for column in rows.items.T]
-        found = (x for row in zip(*columns, strict=True) for x in row)
+        current().spend(1, 8 * rows.size * sum(factors))
+        # With the parts of each number exchanged, the transform is its own inverse.
+        columns = [butterfly([complex_nodes(x)[::-sign] for x in each]) for each in rows.items.T]
+        found = (from_parts(x[::-sign]) for row in zip(*columns, strict=True) for x in row)  # type: ignore[arg-type]
         return from_elements(found, (n, count), COMPLEX)
-    for radix in _factors(n):
-        rows = (_pass if radix <= _LARGEST_RADIX else _prime_pass)(rows, radix, done, sign)
-        done *= radix
-    return astype(rows, COMPLEX)
+    require_room(max(factors, default=1) ** 2)
+    parts = whole_nodes(rows)
+    shape = parts[0].shape
+    places = [ir.Table.of(2 * np.arange(math.prod(shape)).reshape(shape) + k) for k in range(2)]
+    given = ir.scatter_add(zip(parts, places, strict=True), (n, math.prod(shape[1:]), 2))
+    result = ir.fourier(given, inverse=sign > 0)
+    return from_whole(
+        from_parts((ir.gather(result, places[0]), ir.gather(result, places[1]))), (n, count)
+    )
+
+
+def _to_half(rows: Array, n: int) -> Any:
+    """A long transform of real numbers is one of half the length, with each pair as one number."""
+    if n % 2 or not is_long(n):
+        return _transformed(rows, -1)[: n // 2 + 1]
+    k = np.arange(n // 2 + 1)
+    pairs = _transformed(_complex(rows[::2], rows[1::2]), -1)
+    turned = 1j * phases(-k / n)[:, None]
+    return (1 - turned) / 2 * pairs[k % (n // 2)] + (1 + turned) / 2 * call(
+        np.conj, pairs[-k % (n // 2)]
+    )
+
+
+def _complex(real: Any, imaginary: Any) -> Any:
+    return elementwise(lambda *parts: from_parts(tuple(map(real_node, parts))), real, imaginary)  # type: ignore[arg-type]
 
 
 def _padded(rows: Array, n: int) -> Array:
@@ -122,9 +64,15 @@ def _padded(rows: Array, n: int) -> Array:
 
 
 def _from_half(rows: Array, n: int) -> Any:
-    half = _padded(rows, n // 2 + 1)
-    mirrored = call(np.conj, half[(n - 1) // 2 : 0 : -1])
-    return call(np.real, _transformed(asarray(call(np.concatenate, [half, mirrored])), 1))
+    half, m = _padded(rows, n // 2 + 1), n // 2
+    if n % 2 or not is_long(n):
+        mirrored = call(np.conj, half[(n - 1) // 2 : 0 : -1])
+        return call(np.real, _transformed(call(np.concatenate, [half, mirrored]), 1))
+    inner = np.arange(m + 1)[:, None] % m > 0
+    half = _complex(call(np.real, half), call(np.where, inner, call(np.imag, half), 0.0))
+    turned = 1j * phases(np.arange(m) / n)[:, None]
+    pairs = _transformed((1 + turned) * half[:m] + (1 - turned) * call(np.conj, half[:0:-1]), 1)
+    return call(np.stack, [call(np.real, pairs), call(np.imag, pairs)], 1).reshape(n, -1)
 
 
 def _along_axis(
@@ -168,9 +116,7 @@ _ifft = _along_axis(lambda rows, n: _transformed(_padded(rows, n), 1), inverse=T
 TRANSFORMS = {
     "fft": _fft,
     "ifft": _ifft,
-    "rfft": _along_axis(
-        lambda rows, n: _transformed(_padded(rows, n), -1)[: n // 2 + 1], inverse=False
-    ),
+    "rfft": _along_axis(lambda rows, n: _to_half(_padded(rows, n), n), inverse=False),
     "irfft": _along_axis(_from_half, inverse=True, kind=REAL),
     "fft2": _over_axes(_fft, (-2, -1)),
     "ifft2": _over_axes(_ifft, (-2, -1)),
