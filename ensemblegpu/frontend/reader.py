@@ -112,7 +112,8 @@ def _evaluate(target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]) ->
 
 
 def _flatten(result: Any) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
-    if type(result) in (list, tuple) and all(type(x) is Scalar and x.kind is REAL for x in result):
+    is_short = type(result) in (list, tuple) and not is_long(len(result))
+    if is_short and all(type(x) is Scalar and x.kind is REAL for x in result):
         return [x.node for x in result], (len(result),), REAL
     if type(result) is Choice:
         result = collapsed(distribute(result, _returned))

@@ -122,6 +122,19 @@ def a_large_implicit_system_in_loops(backend):
 
 
 @kind
+def whole_arrays_with_tables_products_and_a_transform(backend):
+    n = 72
+    mean, wave = np.full((n, n), 1 / n) + 1e-9 * np.eye(n), np.cos(np.arange(n) * 2 * np.pi / n)
+
+    def ring(t, y, k):
+        return k * (np.roll(y, n // 2) - mean @ y) + np.fft.irfft(0.5 * np.fft.rfft(y))
+
+    problem = eg.ODEProblem(ring, (0, 1), wave, args=(1.0,), sweep={"k": RATES[:2]})
+    solution = solve(problem, "RK4", backend, dt=0.25)
+    assert_allclose(solution.y_final, np.outer(np.exp(0.5 - RATES[:2]), wave), atol=1e-3)
+
+
+@kind
 def general_noise_with_outputs_inside_steps(backend):
     problem = eg.SDEProblem(
         lambda t, y: [1, 0], lambda t, y: [[0.3, 0.4], [0.6, 0.8]], (0, 1), [0, 0], paths=100

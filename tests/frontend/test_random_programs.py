@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import ensemblegpu as eg
+from ensemblegpu.ir.autodiff.sparsity import sparsity
 
+from .array_programs import random_array_model
 from .harness import Model, random_points
 from .programs import STATES, random_model
 
@@ -50,3 +52,47 @@ def test_backends_agree_with_python(backend):
     assert succeeds.sum() > 35
     np.testing.assert_array_equal(solution.status[~succeeds], eg.Status.MODEL_ERROR)
     np.testing.assert_allclose(solution.y_final[succeeds], expected[succeeds], 1e-8, 1e-10)
+
+
+# Arrays of up to 64 elements are unrolled.
+GRIDS = [(3, 4), (9, 8), (8, 8), (7, 11), (5, 13), (6, 14)]
+
+
+def array_program(seed):
+    rows, columns = GRIDS[seed % len(GRIDS)]
+    args = (0.7, np.random.default_rng(seed).random(rows * columns))
+    return random_array_model(seed, rows, columns)[0], rows * columns, args
+
+
+@pytest.mark.parametrize("first", range(0, 60, 12))
+def test_arrays_agree_with_numpy_and_keep_their_sparsity(first):
+    for seed in range(first, first + 12):
+        function, states, args = array_program(seed)
+        model, ((t, y),) = Model(function, states, args), random_points(states, 1, seed=seed)
+        assert model.assert_matches([(t, y)], rtol=1e-8) == 1
+        change = function(t, y + 1e-7 * np.eye(states)[seed % 12], *args) - function(t, y, *args)
+        rows = sparsity(model.traced.function)
+        assert all(1 + seed % 12 in rows[i] for i in np.flatnonzero(abs(change) > 1e-10))
+
+
+@pytest.mark.parametrize("seed", [201, 207, 213])
+def test_backends_agree_with_numpy_on_arrays_and_their_derivatives(backend, seed):
+    program, states, args = array_program(seed)
+    (_, y), weights = random_points(states, 1, seed=seed)[0], np.cos(np.arange(states))
+
+    def model(t, z, k, p):
+        return program(1.0, y + z, k, p)
+
+    def step(k=args[0], p=args[1]):
+        return 1e-7 * model(0, np.zeros(states), k, p)
+
+    # So short a step crosses no switch.
+    problem = eg.ODEProblem(model, (0, 1e-7), np.zeros(states), args)
+    options = {"method": "Euler", "dt": 1e-7, "backend": backend}
+    solution, pullback = eg.vjp(problem, ["k", "p"], **options)
+    gradient = pullback(y_final=weights[None])
+    np.testing.assert_allclose(solution.y_final[0], step(), 1e-8, 1e-16)
+    in_k = (step(k=args[0] + 1e-6) - step(k=args[0] - 1e-6)) / 2e-6
+    in_p = (step(p=args[1] + 1e-6 * y) - step(p=args[1] - 1e-6 * y)) / 2e-6
+    np.testing.assert_allclose(gradient["k"], weights @ in_k, 1e-5, 1e-13)
+    np.testing.assert_allclose(np.squeeze(gradient["p"]) @ y, weights @ in_p, 1e-5, 1e-13)

@@ -267,6 +267,11 @@ def variable(value: Operand, type: Type | None = None) -> Variable:
 
 def array(type: Type, size: int) -> Memory:
     """A local array. Its items are unset until they are stored."""
+    if size >= 2**31:
+        raise MemoryError(
+            f"each member would need an array of {size:,} numbers, and the limit is 2**31. Use"
+            " fewer states or sensitivities, or an explicit method, which keeps no matrix"
+        )
     memory = Memory(Op.ARRAY, type, size=size)
     active_builder.get().append(memory)
     return memory

@@ -50,7 +50,7 @@ class Table:
             strides = [int(compact.flat[step % compact.size]) - offset for step in steps]
             found = Table(compact.shape, None, offset, strides)
             corner = offset + sum(s * (n - 1) for s, n in zip(strides, compact.shape, strict=True))
-            if compact.flat[-1] == corner and np.array_equal(found.compact, compact):
+            if compact.flat[-1] == corner and (found.compact == compact).all():
                 return found.broadcast_to(values.shape)
         return Table(values.shape, compact)
 

@@ -16,6 +16,7 @@ from ... import ir
 from ...ir import Node, Op
 from ...ir.core.operations import evaluate
 from .dependence import Dependence
+from .items import holds_for_items
 
 # The widest `abs(x) < width` that is taken to guard a 0 / 0, and not to be a window of its own.
 _WIDEST_GUARD = 1e-3
@@ -29,6 +30,8 @@ _DEEPEST_SOLVED, _DEEPEST_READ = 4, 60
 
 def is_continuous_at(graph: Dependence, decision: Node) -> bool:
     """Whether both outcomes surely give the same results where the decision flips."""
+    if decision.shape:
+        return holds_for_items(graph, decision, is_continuous_at)
     if decision.op in ir.ORDERINGS:
         moving, other = sorted(decision.args, key=lambda x: x not in graph.varying)
     elif decision.op in (Op.COPYSIGN, Op.ATAN2):
@@ -124,7 +127,8 @@ class _Values:
         if node not in self._known:
             is_read = node in self.moved and depth < _DEEPEST_READ
             # What is made of a free number by its sign or size alone must agree with that.
-            if is_read or node.op in (Op.ABS, Op.NEG):
+            is_nan_test = node.op in ir.EQUALITIES and node.args[0] is node.args[1]
+            if is_read or is_nan_test or node.op in (Op.ABS, Op.NEG):
                 self._known[node] = _evaluated(node, [self.of(x, depth + 1) for x in node.args])
             else:
                 return np.full(_SAMPLES, node.attr) if ir.is_const(node) else self._drawn(node)

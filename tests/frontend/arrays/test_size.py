@@ -1,20 +1,20 @@
-"""Large models give IR whose size is linear in the number of states."""
+"""The IR of a model does not grow with its arrays, nor with its loops over their elements."""
 
 import math
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from ensemblegpu.errors import ModelError
+from ensemblegpu.ir.autodiff.sparsity import sparsity
+from ensemblegpu.kernel.analysis.decisions import find_decisions
 
 from ..harness import Model, random_points
 
-N = 120
-MATRIX = np.random.default_rng(0).normal(size=(N, N))
-
 
 def network(t, y, weights, gain):
-    return -y + np.tanh(gain * weights @ y) + (weights.T - np.eye(N)) @ y
+    return -y + np.tanh(gain * weights @ y) + (weights.T - np.eye(len(y))) @ y
 
 
 def kuramoto(t, phase, weights, gain):
@@ -22,22 +22,23 @@ def kuramoto(t, phase, weights, gain):
 
 
 def kuramoto_in_loops(t, phase, weights, gain):
-    rates = np.zeros(N)
-    for i in range(N):
-        for j in range(N):
+    rates = np.zeros(len(phase))
+    for i in range(len(phase)):
+        for j in range(len(phase)):
             if i != j:
                 rates[i] += gain * weights[i][j] * math.sin(phase[j] - phase[i])
     return rates
 
 
 def kuramoto_in_sums(t, phase, weights, gain):
-    return [sum(weights[i, j] * np.sin(phase[j] - phase[i]) for j in range(N)) for i in range(N)]
+    cells = range(len(phase))
+    return [sum(weights[i, j] * np.sin(phase[j] - phase[i]) for j in cells) for i in cells]
 
 
 def kuramoto_by_rows(t, phase, weights, gain):
-    rates = np.zeros(N)
-    for i in range(N):
-        rates[i] = gain * np.sum(weights[i] * np.sin(phase - phase[i]))
+    rates = np.zeros(len(phase))
+    for i, own in enumerate(phase):
+        rates[i] = gain * np.sum(weights[i] * np.sin(phase - own))
     return rates
 
 
@@ -48,24 +49,263 @@ def gravity(t, y, weights, gain):
     return (offset / distance[..., None] ** 3).sum(axis=1).ravel()
 
 
+def forces_in_pairs(t, y, weights, gain):
+    position, n = y.reshape(-1, 2), len(y) // 2
+    force = np.zeros((n, 2))
+    for i in range(n):
+        for j in range(n):
+            if j > i:
+                offset = position[j] - position[i]
+                force[i] += offset / (gain + offset @ offset)
+                force[j] -= offset / (gain + offset @ offset)
+    return force.ravel()
+
+
+def heat_in_a_list(t, u, weights, gain):
+    rates = [0.0] * len(u)
+    for i in range(1, len(u) - 1):
+        rates[i] = u[i - 1] - 2 * u[i] + u[i + 1] + (1 if u[i] > 0 else 0)
+    return rates
+
+
+def heat_by_appending(t, u, weights, gain):
+    rates, n = [], len(u)
+    for i in range(n):
+        rates.append(gain * (u[i - 1] - 2 * u[i] + u[(i + 1) % n]))
+    return rates
+
+
+def plate(t, y, weights, gain):
+    u = y.reshape(10, -1)
+    rates = np.zeros_like(u)
+    for i in range(10):
+        for j in range(u.shape[1]):
+            if i in (0, 9) or j == 0 or j == u.shape[1] - 1:
+                continue
+            rates[i, j] = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4 * u[i, j]
+    return rates.ravel()
+
+
+def edges(t, y, weights, gain):
+    heads, tails = np.nonzero(weights > 2)
+    flow, rates = np.tanh(y[heads] - y[tails]), np.zeros_like(y)
+    np.add.at(rates, tails, flow)
+    np.subtract.at(rates, heads, flow)
+    return rates
+
+
+def masks(t, y, weights, gain):
+    u = y.copy()
+    u[u < 0] = 0
+    u[y > 1] *= y[y > 1]
+    return u - u[u > gain].mean()
+
+
+def spectral(t, y, weights, gain):
+    k = np.fft.fftfreq(len(y))
+    return np.fft.ifft(1j * k * np.fft.fft(y * y)).real + np.fft.irfft(np.fft.rfft(y) ** 2)
+
+
+def iteration(t, y, weights, gain):
+    x = y
+    while abs(x).max() > gain:
+        x = 0.5 * np.roll(x, 1)
+    return x
+
+
 @pytest.mark.parametrize(
-    "function", [network, kuramoto, kuramoto_in_loops, kuramoto_in_sums, kuramoto_by_rows, gravity]
+    "function",
+    [
+        *(network, kuramoto, kuramoto_in_loops, kuramoto_in_sums, kuramoto_by_rows, gravity),
+        *(forces_in_pairs, heat_in_a_list, heat_by_appending, plate, edges, masks, spectral),
+        iteration,
+    ],
 )
-def test_all_to_all_coupling_becomes_loops(function):
-    model = Model(function, N, (MATRIX, 0.3))
-    assert model.size < 60 * N
+def test_the_size_does_not_follow_the_states(function):
+    sizes = []
+    for n in (140, 280):
+        model = Model(function, n, (np.random.default_rng(0).normal(size=(n, n)), 0.3))
+        sizes.append(model.size)
+        assert n > 140 or model.assert_matches(random_points(n, 1)) == 1
+    assert sizes[0] == sizes[1] < 150
+
+
+def running_total(t, y):
+    total = y.copy()
+    for i in range(1, len(y)):
+        total[i] += 0.5 * total[i - 1]
+    return total
+
+
+def carries_a_number(t, y):
+    rates, last = np.zeros(len(y)), 0.0
+    for i in range(len(y)):
+        rates[i], last = y[i] - last, y[i] ** 2
+    return rates
+
+
+def reads_its_own_sum(t, y):
+    rates, total = np.zeros(len(y)), 0.0
+    for i in range(len(y)):
+        total += y[i]
+        rates[i] = total
+    return rates
+
+
+def reads_it_through_a_closure(t, y):
+    rates, total = np.zeros(len(y)), 0.0
+
+    def so_far():
+        return total
+
+    for i in range(len(y)):
+        total += y[i]
+        rates[i] = so_far()
+    return rates
+
+
+def overwrites(t, y):
+    rates = np.zeros(len(y))
+    for i in range(len(y)):
+        rates[i // 2] = y[i]
+    return rates
+
+
+def writes_through_a_view(t, y):
+    rates = y.copy()
+    later = rates[1:]
+    for i in range(len(later)):
+        later[i] = rates[i] * 0.5 + 1
+    return rates
+
+
+def sums_what_it_writes(t, y):
+    rates = np.zeros(len(y))
+    for i in range(len(y)):
+        rates[i] = y[i] + 0.01 * rates.sum()
+    return rates
+
+
+def makes_an_array_in_each_pass(t, y):
+    rates = np.zeros(len(y))
+    for i in range(len(y)):
+        unit = np.zeros(len(y))
+        unit[i] = 2
+        rates[i] = unit @ y
+    return rates
+
+
+def keeps_a_small_array(t, y):
+    rates, last = np.zeros(len(y)), np.zeros(2)
+    for i in range(len(y)):
+        rates[i] = last[0]
+        last[0] = y[i]
+    return rates
+
+
+def uses_the_last_pass(t, y):
+    for i in range(len(y)):
+        row, value = y[i : i + 1] * 2, y[i] * 3
+    return y * row + value + i
+
+
+def raises_in_one_pass(t, y):
+    rates = np.zeros(len(y))
+    for i in range(len(y)):
+        try:
+            rates[i] = math.sqrt(y[i])
+        except ValueError:
+            rates[i] = -1
+    return rates
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(running_total, carries_a_number, reads_its_own_sum, reads_it_through_a_closure),
+        *(overwrites, writes_through_a_view, sums_what_it_writes, makes_an_array_in_each_pass),
+        *(keeps_a_small_array, uses_the_last_pass, raises_in_one_pass),
+    ],
+)
+def test_passes_that_depend_on_each_other_keep_their_order(function):
+    assert Model(function, 70).assert_matches(random_points(70, 2)) == 2
+
+
+N = 300
+BAND = np.eye(N, k=1) - 2 * np.eye(N) + np.eye(N, k=-1)
+
+
+def chain(t, y, *_):
+    rates = np.zeros(N)
+    for i in range(N):
+        rates[i] = (y[i - 1] if i > 0 else 0) - 2 * y[i] + (y[i + 1] if i < N - 1 else 0)
+    return rates
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        chain,
+        lambda t, y: BAND @ y,
+        lambda t, y: np.einsum("ij,i", BAND, np.sin(y)),
+        lambda t, y: scipy.sparse.csr_array(BAND) @ y**2,
+        lambda t, y: (BAND * np.sin(y - y[:, None])).sum(axis=1),
+        lambda t, y: np.prod(y ** abs(BAND), axis=1),
+        lambda t, y: np.diff(np.pad(y, 1), 2),
+    ],
+)
+def test_zeros_are_structure(function):
+    model = Model(function, N)
     assert model.assert_matches(random_points(N, 1)) == 1
+    rows = sparsity(model.traced.function)[:-1]
+    assert [list(row) for row in rows] == [list(np.flatnonzero(row) + 1) for row in BAND]
 
 
-def test_a_thousand_states_in_a_python_loop():
-    def heat(t, u):
-        rates = [0.0] * len(u)
-        for i in range(1, len(u) - 1):
-            rates[i] = u[i - 1] - 2 * u[i] + u[i + 1] + (1 if u[i] > 0 else 0)
-        return rates
+def test_the_zeros_of_an_argument_are_part_of_the_kernel():
+    model = Model(lambda t, y, matrix: matrix @ y, 60, (BAND[:60, :60],))
+    assert max(map(len, sparsity(model.traced.function))) == 3
+    assert model.reader.rebind((3 * BAND[:60, :60],)) is not None
+    assert model.reader.rebind((BAND[:60, :60] + np.eye(60, k=5),)) is None
 
-    model = Model(heat, 1000)
-    assert model.size < 8000 and model.assert_matches(random_points(1000, 1)) == 1
+
+def through_a_grid(offset):
+    def model(t, y):
+        u, rates = y.reshape(20, -1), np.zeros((20, N // 20))
+        rates[u < 0] = offset - u[u < 0]
+        return rates.ravel()
+
+    return model
+
+
+def upwind_in_a_loop(t, y):
+    rates = np.zeros(N)
+    for i in range(1, N - 1):
+        rates[i] = y[i] * (y[i - 1] - y[i] if y[i] > 0 else y[i] - y[i + 1])
+    return rates
+
+
+def minmod(t, y):
+    a, b = y - np.roll(y, 1), np.roll(y, -1) - y
+    return np.where(a * b > 0, np.sign(a) * np.minimum(abs(a), abs(b)), 0)
+
+
+@pytest.mark.parametrize(
+    "function, jumps",
+    [
+        (through_a_grid(0), False),
+        (through_a_grid(1), True),
+        (upwind_in_a_loop, False),
+        (minmod, False),
+        (lambda t, y: np.r_[0, np.where((y > 0)[1:], (y * np.roll(y, 1))[1:], 0)], False),
+        (lambda t, y: np.r_[0, np.where((y > 0)[1:], y[:-1], 0)], True),
+        (lambda t, y: y * y[y > 0].sum(), False),
+        (lambda t, y: y * (y > 0).sum(), True),
+        (lambda t, y: np.where(y > 0, y + (np.arange(N) == 7), 0), True),
+    ],
+)
+def test_a_mask_has_modes_only_if_it_jumps(function, jumps):
+    decisions = find_decisions(Model(function, N).traced.function)
+    assert sum(each.slots for each in decisions) == N * jumps
 
 
 def test_a_long_sum_is_not_unrolled():
@@ -86,3 +326,8 @@ def test_a_loop_that_never_ends_is_refused():
 
     with pytest.raises(ModelError, match="too large"):
         Model(forever, 1)
+
+
+def test_an_array_past_the_limit_is_refused_before_it_is_made():
+    with pytest.raises(ModelError, match="array of 10,000,000,000 elements"):
+        Model(lambda t, y: np.sin(y[:, None] - y).sum(axis=1), 100_000)
