@@ -11,10 +11,10 @@ import numpy as np
 
 from ... import ir
 from ...ir import Op
-from ..values.constants import specialised
+from ..values.constants import plain, specialised
 from ..values.conversions import stored, tagged
 from ..values.dtypes import Held, IntegerWhere, kind_held
-from ..values.numbering import Numbered, from_whole, holding, is_long, numbering, numbers_of
+from ..values.numbering import Flags, Numbered, from_whole, holding, is_long, numbering, numbers_of
 from ..values.scalars import choose, where
 from ..values.storage import OWNERS, Stored, as_view, input_scalar, live, writable
 from ..values.symbolic import (
@@ -112,6 +112,8 @@ def _masked_positions(key: tuple[Any, ...]) -> tuple[Any, Sequence[ir.Node]]:
     mask = masks.pop()
 
     def harmless(indices: Array) -> Array:
+        if type(mask) is Flags and indices.ndim == 1:
+            return indices if plain(indices)[0] else elementwise(where, mask.array, indices, 0)
         pairs = zip(mask, indices.items, strict=True)
         safe = (choose(on, i, 0) if type(i) is Scalar else i for on, i in pairs)
         return from_elements(safe, indices.shape, INT)
@@ -166,8 +168,10 @@ def _positions(length: int, bounds: slice) -> Masked:
     start, stop = (ir.select(end < 0, end + length, end) for end in map(real_node, ends))
     width = _width(*map(real_node, ends))
     if not 0 < width <= length:
-        mask = tuple((start <= i) & (stop > i) for i in range(length))
-        return Masked(asarray(np.arange(length)), mask)
+        every, first, end = asarray(np.arange(length)), Scalar(start), Scalar(stop)
+        if is_long(length):
+            return Masked(every, conditions_of((first <= every) & (end > every)))
+        return Masked(every, tuple((start <= i) & (stop > i) for i in range(length)))
     places = [ir.clamp(start, 0, length) + i for i in range(width)]
     mask = tuple((place < stop) & (place < length) for place in places)
     current().windows.add(mask)
@@ -291,6 +295,13 @@ def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
         elif asarray(value).size > 1 and asarray(value).ndim >= len(plan.shape):
             refuse("an array of fixed length is assigned through a computed mask", MASK_REMEDY)
     held = held_as(array)
+    if type(mask) is Flags and (known := plain(key))[0] and len(plan.shape) == 1:
+        places = np.arange(array.size).reshape(array.shape)[known[1]]
+        if len(np.unique(places)) == places.size:
+            new = Numbered(_fitted(value, held, plan.shape, int), kind_held(held))
+            old = get_item(array, key)
+            set_item(array, key, elementwise(where, mask.array, new, old, kind=held))
+            return
     values = _fitted(value, held, plan.shape)
     per_row = values.size // max(len(mask or ()), 1)
     target = writable(array)

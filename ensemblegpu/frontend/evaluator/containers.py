@@ -277,6 +277,12 @@ def _masked_item(value: Any, key: Any) -> Any:
         if is_window(value):
             return get_item(asarray(value), key)
         refuse("a selection by a computed mask is indexed other than at an end", MASK_REMEDY)
+    if type(value) is Masked and type(value.mask) is Flags:
+        flags = value.mask.array
+        current().fail(~truth(flags.any()), IndexError)
+        return get_item(
+            value.array, flags.size - 1 - flags[::-1].argmax() if key else flags.argmax()
+        )
     found: Any = MISSING
     for entry in list(entries(value))[:: 1 if key else -1]:
         found = merge(*presence(entry), found)
