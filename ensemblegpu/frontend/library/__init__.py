@@ -4,7 +4,18 @@ from importlib import import_module
 
 from ..values.registry import on_import
 from . import numba, pandas
-from .numpy import creation, elementary, mapping, matrices, products, reductions, selecting, shapes
+from .numpy import (
+    creation,
+    differences,
+    elementary,
+    grouping,
+    mapping,
+    matrices,
+    products,
+    reductions,
+    selecting,
+    shapes,
+)
 from .python import builtins, collections, copying, iteration
 from .scipy import filters
 

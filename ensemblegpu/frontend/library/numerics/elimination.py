@@ -1,4 +1,4 @@
-"""Dense factorisations of one computed matrix: unrolled when it is small, in loops otherwise."""
+"""Factorisations of one computed matrix: unrolled when it is small, in loops otherwise."""
 
 from __future__ import annotations
 
@@ -11,12 +11,30 @@ import numpy as np
 from .... import ir
 from ....ir import Node, Op
 from ....ir.core.continuity import Continuity, marked
+from ...arrays.making import asarray, astype, from_elements
+from ...evaluator.calls import call
+from ...values.constants import nodes_in
+from ...values.numbering import from_whole, whole_nodes
 from ...values.scalars import add, choose, divide, from_parts, multiply, negative, subtract
-from ...values.symbolic import COMPLEX, Scalar, bool_node, complex_nodes, kind_of, real_node
+from ...values.sources import from_nodes
+from ...values.symbolic import (
+    COMPLEX,
+    REAL,
+    Array,
+    Scalar,
+    bool_node,
+    complex_nodes,
+    real_node,
+)
 from ...values.trace import current
+from .batches import is_whole
 
 # Rows squared times columns, up to which a factorisation is unrolled.
 _MOST_UNROLLED = 600
+# The same where each lane has a matrix of its own, and loops would be emitted for every one.
+_MOST_IN_LANES = 5000
+# So few passes of an inner loop are unrolled all the same.
+_FEW = 5
 
 
 def number(parts: list[Node]) -> Scalar:
@@ -34,17 +52,28 @@ def _size(x: Scalar) -> Node:
 class _Work:
     """A matrix that is changed in place, at indices that `count` gives."""
 
-    def __init__(self, items: np.ndarray) -> None:
-        self.rows, self.columns = items.shape
-        self._is_complex = any(kind_of(x) is COMPLEX for x in items.flat)
-        self._looped = self.rows * items.size > _MOST_UNROLLED
-        current().spend(1, 4 * items.size)
+    def __init__(self, matrix: Array) -> None:
+        self.rows, self.columns = matrix.shape
+        self._kind = max(matrix.kind, REAL)
+        self._is_complex = matrix.kind is COMPLEX
+        has_lanes = bool(current().lanes) and any(node.shape for node in nodes_in(matrix))
+        most = _MOST_IN_LANES if has_lanes else _MOST_UNROLLED
+        self._looped = self.rows * matrix.size > most
+        if self._looped and has_lanes:
+            raise ir.NotANumber("memory cannot hold a matrix for each lane")
+        self._is_whole = self._looped and not current().lanes and is_whole(matrix)
         self._planes: list[Any] = [
-            ir.array(current().real, items.size) if self._looped else {}
+            ir.array(current().real, matrix.size) if self._looped else {}
             for _ in range(1 + self._is_complex)
         ]
-        for at in np.ndindex(items.shape):
-            self[at] = items[at]
+        if self._is_whole:
+            nodes = whole_nodes(astype(matrix, self._kind))
+            for plane, node in zip(self._planes, nodes, strict=True):
+                plane[ir.positions(matrix.shape)] = node
+            return
+        current().spend(1, 4 * matrix.size)
+        for at, item in np.ndenumerate(matrix.items):
+            self[at] = item
 
     def __getitem__(self, at: tuple[Any, ...]) -> Scalar:
         return number([plane[at[0] * self.columns + at[1]] for plane in self._planes])
@@ -54,7 +83,8 @@ class _Work:
             plane[at[0] * self.columns + at[1]] = part
 
     def count(self, start: Any, stop: Any) -> Iterator[Any]:
-        if self._looped:
+        is_few = isinstance(start, int) and isinstance(stop, int) and stop - start <= _FEW
+        if self._looped and not is_few:
             with ir.loop(start, stop, trips=self.rows // 2) as i:
                 yield i
         else:
@@ -64,11 +94,17 @@ class _Work:
         for j in self.count(first_column, self.columns):
             self[row, j] = subtract(self[row, j], multiply(factor, self[source, j]))
 
-    def items(self, first_column: int = 0) -> np.ndarray:
-        items = np.empty((self.rows, self.columns - first_column), object)
-        for i, j in np.ndindex(items.shape):
-            items[i, j] = self[i, first_column + j]
-        return items
+    def part(self, key: Any = ...) -> Array:
+        """What the matrix holds now at a constant index."""
+        places = np.arange(self.rows * self.columns).reshape(self.rows, self.columns)[key]
+        if self._is_whole:
+            at = ir.table(places, ir.I32)
+            return from_whole(from_nodes([x[at] for x in self._planes], self._kind), places.shape)
+        items = (self[0, place] for place in places.ravel().tolist())
+        return from_elements(items, places.shape, self._kind)
+
+    def diagonal(self) -> Array:
+        return self.part(np.diag_indices(self.rows))
 
 
 def _triangulate(work: _Work, *, keep_sign: bool) -> None:
@@ -89,11 +125,11 @@ def _triangulate(work: _Work, *, keep_sign: bool) -> None:
             work.take_from_row(i, multiply(work[i, k], inverse), k, k + 1)
 
 
-def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def solve(a: Array, b: Array) -> Array:
     """X such that a @ X = b, for matrices of numbers. A singular `a` fails the member."""
     n = len(a)
     with marked(Continuity.SEAMLESS):
-        work = _Work(np.hstack([a, b]))
+        work = _Work(asarray(call(np.hstack, [a, b])))
         _triangulate(work, keep_sign=False)
         for back in work.count(0, n):
             k = n - 1 - back
@@ -102,20 +138,60 @@ def solve(a: np.ndarray, b: np.ndarray) -> np.ndarray:
                 work[k, j] = multiply(work[k, j], inverse)
             for i in work.count(0, k):
                 work.take_from_row(i, work[i, k], k, n)
-        regular = reduce(Node.__and__, (bool_node(work[k, k]) for k in range(n)))
-        solution = work.items(n)
+        regular = bool_node(call(np.all, work.diagonal()))
+        solution = work.part(np.s_[:, n:])
     current().fail(~regular, np.linalg.LinAlgError)
     return solution
 
 
-def determinant_factors(a: np.ndarray) -> list[Any]:
+def solve_banded(band: Array, below: int, b: Array) -> Array:
+    """As `solve`, where row i of `band` holds the matrix's from column `i - below` on."""
+    n, width = band.shape
+    # Swaps widen the band. Rows of zeros give every pass the same bounds.
+    first = width + below
+    rows = call(np.hstack, [band, np.zeros((n, below)), b])
+    with marked(Continuity.SEAMLESS):
+        work = _Work(asarray(call(np.pad, rows, ((0, width), (0, 0)))))
+
+        def pairs(i: Any, start: int) -> Iterator[tuple[Any, Any]]:
+            """Where each column is in the pivot's row, and in the i-th after that."""
+            yield from ((below + j, below + j - i) for j in work.count(start, width))
+            yield from ((j, j) for j in work.count(first, work.columns))
+
+        for k in work.count(0, n):
+            for i in work.count(1, below + 1):
+                swap = _size(work[k + i, below - i]) > _size(work[k, below])
+                for own, other in pairs(i, 0):
+                    upper, lower = work[k, own], work[k + i, other]
+                    work[k, own] = choose(swap, lower, upper)
+                    work[k + i, other] = choose(swap, upper, lower)
+            inverse = divide(1.0, work[k, below])
+            for i in work.count(1, below + 1):
+                factor = multiply(work[k + i, below - i], inverse)
+                for own, other in pairs(i, 1):
+                    work[k + i, other] = subtract(
+                        work[k + i, other], multiply(factor, work[k, own])
+                    )
+        for back in work.count(0, n):
+            k = n - 1 - back
+            for i in work.count(1, width):
+                work.take_from_row(k, work[k, below + i], k + i, first)
+            for j in work.count(first, work.columns):
+                work[k, j] = divide(work[k, j], work[k, below])
+        regular = bool_node(call(np.all, work.part(np.s_[:n, below])))
+        solution = work.part(np.s_[:n, first:])
+    current().fail(~regular, np.linalg.LinAlgError)
+    return solution
+
+
+def determinant_factors(a: Array) -> Array:
     """Numbers whose product is the determinant."""
     if len(a) <= 3:  # Unlike pivots, minors have the right derivative at a singular matrix.
-        return [_by_minors(a)]
+        return asarray([_by_minors(a.items)])
     with marked(Continuity.SEAMLESS):
         work = _Work(a)
         _triangulate(work, keep_sign=True)
-        return [work[k, k] for k in range(len(a))]
+        return work.diagonal()
 
 
 def _by_minors(a: np.ndarray) -> Any:
@@ -125,7 +201,7 @@ def _by_minors(a: np.ndarray) -> Any:
     return reduce(lambda rest, term: subtract(term, rest), reversed(terms))
 
 
-def cholesky(a: np.ndarray) -> np.ndarray:
+def cholesky(a: Array) -> Array:
     """The lower factor, from the lower triangle. An indefinite `a` fails the member."""
     work, n = _Work(a), len(a)
     for k in work.count(0, n):
@@ -137,16 +213,16 @@ def cholesky(a: np.ndarray) -> np.ndarray:
                 x = work[j, k]
                 conjugate = x if x.imag is None else from_parts((x.node, -x.imag))
                 work[i, j] = subtract(work[i, j], multiply(work[i, k], conjugate))
-    definite = reduce(Node.__and__, (work[k, k].node > 0 for k in range(n)))
+    definite = bool_node(call(np.all, call(np.real, work.diagonal()) > 0))
     current().fail(~definite, np.linalg.LinAlgError)
-    return np.where(np.tri(n, dtype=bool), work.items(), 0.0)
+    return call(np.tril, work.part())
 
 
-def exponential(a: np.ndarray) -> np.ndarray:
+def exponential(a: Array) -> Array:
     """By scaling, Taylor's series and squaring. The identity is added last, for accuracy."""
     n, real = len(a), current().real
     with marked(Continuity.SEAMLESS):
-        given = _Work(a).items()
+        given = np.frompyfunc(lambda x: number(_parts(x, a.kind is COMPLEX)), 1, 1)(a.items)
         norm = reduce(ir.maximum, (reduce(Node.__add__, map(_size, row)) for row in given))
         squarings = ir.clamp(ir.op(Op.CEIL, ir.op(Op.LOG2, norm)) + 2, 0, 200)
         scale = Scalar(ir.op(Op.EXP2, -squarings))
@@ -180,4 +256,4 @@ def exponential(a: np.ndarray) -> np.ndarray:
         result = np.empty((n, n), object)
         for (i, j), x in read().items():
             result[i, j] = add(x, 1.0) if i == j else x
-    return result
+    return from_elements(result.flat, (n, n))

@@ -11,10 +11,12 @@ import numpy as np
 from .... import ir
 from ....ir import Op
 from ...inputs.packing import NUMBERS
+from ...values.constants import nodes_in
 from ...values.failing import give_up
 from ...values.storage import Stored
-from ...values.symbolic import real_node
+from ...values.symbolic import bool_node, real_node
 from ...values.trace import current, refuse
+from .batches import is_whole
 
 # The host checks a swept row of more knots than this, so that the kernel need not read them all.
 _MOST_CHECKED = 64
@@ -65,6 +67,8 @@ def _located(knots: Any) -> tuple[str, Sequence[int]] | None:
         step = knots.strides[0] or 1
         if knots.strides[0] or knots.size == 1:
             return knots.buffer, range(knots.offset, knots.offset + step * knots.size, step)
+    if real_node(knots[0]).op is not Op.READ:
+        return None
     nodes = [real_node(x) for x in knots.items]
     if all(node.op is Op.READ and node.args[1].op is Op.CONST for node in nodes):
         (buffer, *others) = {node.args[0].attr for node in nodes}
@@ -86,6 +90,9 @@ def checked(knots: Any, may_pad: bool) -> Order:
             flag = inputs.add_derived(buffer, run)
             give_up(ir.equal(trace.read(flag, 0), 0))
             return Order(True, False, may_pad)
+    if order is None and is_whole(knots) and not (may_pad and _may_be_padded(knots)):
+        give_up(~bool_node(np.all(knots[1:] >= knots[:-1])))
+        return Order(True, False, False)
     if order is None:
         return _checked_as_it_runs([real_node(x) for x in knots.items], may_pad)
     if not order.holds:
@@ -104,6 +111,15 @@ def _checked_as_it_runs(knots: list[ir.Node], may_pad: bool) -> Order:
         holds = holds & ((knot >= before) | (may_be_nan & ir.unequal(knot, knot)))
     give_up(~holds)
     return Order(True, False, any(each is not ir.FALSE for each in padding))
+
+
+def _may_be_padded(knots: Any) -> bool:
+    """Whether a NaN in an array is among all that they are computed from."""
+    nodes = ir.reachable(nodes_in(knots), lambda node: node.args)
+    leaves = [node for node in nodes if node.op in (Op.CONST, Op.READ)]
+    if any(node.op is Op.TABLE and _has_nan(node.attr.compact) for node in nodes):
+        return True
+    return any(_is_padding(node, {}, 1) is not ir.FALSE for node in leaves)
 
 
 def _has_nan(values: np.ndarray) -> bool:

@@ -19,12 +19,14 @@ from ....arguments.bare import require_bare
 from ....ir import Node, Op, op, select
 from ....ir.core.continuity import Continuity, marked
 from ....support.frozen import copy_of, freeze
-from ...arrays.making import asarray, elementwise, from_elements, unwrap
+from ...arrays.making import asarray, elementwise, from_elements, spreading_cells, unwrap
 from ...arrays.memory import Layout
 from ...values.constants import plain
+from ...values.numbering import from_whole, holding, is_long
 from ...values.scalars import from_parts
 from ...values.symbolic import Array, Scalar, real_node
 from ...values.trace import current, refuse
+from .batches import side_by_side
 from .knots import checked
 from .smoothness import smooth_stretches
 
@@ -269,7 +271,13 @@ def gather(stencils: Sequence[Stencil], values: Any, at_knots: Any = None) -> An
     if math.prod(values.shape) >= 2**31:
         refuse("a table has more than 2**31 values", "Use a coarser grid")
     layout, rest = Layout(values), values.shape[len(stencils) :]
-    current().spend(1, math.prod(rest) * math.prod(stencil.width for stencil in stencils))
+    # A long row is looked up as one item, at an array of indices.
+    is_row = is_long(math.prod(rest))
+    items: list[tuple[Any, ...]] = [] if is_row else list(np.ndindex(rest))
+    if is_row:
+        grids, lanes = np.indices(rest, sparse=True), (1,) * len(current().lanes)
+        items.append(tuple(ir.table(x.reshape(x.shape + lanes), ir.I32) for x in grids))
+    current().spend(1, len(items) * math.prod(stencil.width for stencil in stencils))
 
     def reduced(chosen: tuple[Any, ...], item: tuple[int, ...]) -> list[Node]:
         if len(chosen) == len(stencils):
@@ -279,12 +287,12 @@ def gather(stencils: Sequence[Stencil], values: Any, at_knots: Any = None) -> An
         return [combine(list(parts)) for parts in zip(*run, strict=True)]
 
     with marked(max(stencil.continuity for stencil in stencils)):
-        found = [reduced((), item) for item in np.ndindex(rest)]
+        found = [reduced((), item) for item in items]
     places = [each.place if each.continuity else None for each in stencils]
     data = values if at_knots is None else at_knots
     found = _regrouped(gauged([x for parts in found for x in parts], places, data), found)
     numbers = (Scalar(p[0]) if len(p) == 1 else from_parts((p[0], p[1])) for p in found)
-    return unwrap(from_elements(numbers, rest))
+    return from_whole(next(numbers), rest) if is_row else unwrap(from_elements(numbers, rest))
 
 
 def _regrouped(flat: list[Node], like: list[list[Node]]) -> list[list[Node]]:
@@ -301,12 +309,20 @@ def at_each(
     """
     if not rest:
         return elementwise(lambda *numbers: function(*map(real_node, numbers)), *point)
-    columns = np.broadcast_arrays(*(asarray(x).items for x in point))
-    shape = columns[0].shape
-    rows = (asarray(function(*(real_node(c[at]) for c in columns))) for at in np.ndindex(shape))
-    result = from_elements((x for row in rows for x in row.items.flat), shape + rest)
-    items = np.moveaxis(result.items, range(len(shape)), range(axis, axis + len(shape)))
-    return Array(items.copy(), result.kind)
+    arrays = list(map(asarray, point))
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    cells = (np.broadcast_to(spreading_cells(x, math.prod(shape)), shape) for x in arrays)
+    arrays = [holding(each, x.kind) for each, x in zip(cells, arrays, strict=True)]
+
+    def one(*numbers: Any) -> Array:
+        return asarray(function(*map(real_node, numbers)))
+
+    result = side_by_side(one, shape, *arrays)
+    if result is None:
+        rows = [one(*row[:-1]) for row in np.broadcast(*(x.items for x in arrays), 0)]
+        result = asarray(rows)
+    moved = range(len(shape)), range(axis, axis + len(shape))
+    return holding(np.moveaxis(result.cells.reshape(shape + rest), *moved).copy(), result.kind)
 
 
 def tensor_spline(

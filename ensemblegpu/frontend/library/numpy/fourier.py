@@ -95,12 +95,18 @@ def _along_axis(
     return run
 
 
-def _over_axes(run: Callable[..., Any], default: Any) -> Callable[..., Any]:
+def _over_axes(
+    run: Callable[..., Any], default: Any, last: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
+    """`last` is the real transform along the last of the axes, if there is one."""
+
     def repeated(a: Any, s: Any = None, axes: Any = default, norm: Any = None) -> Any:
         if axes is None:
             axes = range(-(asarray(a).ndim if s is None else len(s)), 0)
-        for n, axis in zip(s or [None] * len(axes), axes, strict=True):
-            a = run(a, n, axis, norm)
+        runs = [run] * (len(axes) - 1) + [last or run]
+        steps = list(zip(runs, [None] * len(axes) if s is None else s, axes, strict=True))
+        for step, n, axis in steps[::-1] if last is _rfft else steps:
+            a = step(a, n, axis, norm)
         return a
 
     return repeated
@@ -112,16 +118,22 @@ def _shift(function: Callable[..., Any]) -> Callable[..., Any]:
 
 _fft = _along_axis(lambda rows, n: _transformed(_padded(rows, n), -1), inverse=False)
 _ifft = _along_axis(lambda rows, n: _transformed(_padded(rows, n), 1), inverse=True)
+_rfft = _along_axis(lambda rows, n: _to_half(_padded(rows, n), n), inverse=False)
+_irfft = _along_axis(_from_half, inverse=True, kind=REAL)
 
 TRANSFORMS = {
     "fft": _fft,
     "ifft": _ifft,
-    "rfft": _along_axis(lambda rows, n: _to_half(_padded(rows, n), n), inverse=False),
-    "irfft": _along_axis(_from_half, inverse=True, kind=REAL),
+    "rfft": _rfft,
+    "irfft": _irfft,
     "fft2": _over_axes(_fft, (-2, -1)),
     "ifft2": _over_axes(_ifft, (-2, -1)),
     "fftn": _over_axes(_fft, None),
     "ifftn": _over_axes(_ifft, None),
+    "rfft2": _over_axes(_fft, (-2, -1), _rfft),
+    "irfft2": _over_axes(_ifft, (-2, -1), _irfft),
+    "rfftn": _over_axes(_fft, None, _rfft),
+    "irfftn": _over_axes(_ifft, None, _irfft),
     "fftshift": _shift(np.fft.fftshift),
     "ifftshift": _shift(np.fft.ifftshift),
 }

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from ....ir.core.continuity import Continuity, marked
-from ...arrays.making import asarray, from_elements, pack, unwrap
+from ...arrays.making import asarray, pack
 from ...values.constants import concrete, specialised
 from ...values.failing import give_up
+from ...values.numbering import holding
 from ...values.registry import implements
-from ...values.symbolic import COMPLEX, LOST, Array, bool_node
+from ...values.symbolic import COMPLEX, LOST, bool_node
 from ...values.trace import current, refuse
 from ..numerics import elimination, spectra
+from ..numerics.batches import side_by_side
 from ..numerics.lookup import data_of
 
 
@@ -28,21 +30,22 @@ def square(a: Any) -> Any:
 
 
 def for_each_matrix(function: Callable[..., Any], *stacks: Any) -> Any:
-    """Apply a function of two-dimensional arrays of numbers across the leading axes."""
-    items = [asarray(stack).items for stack in stacks]
-    batch = np.broadcast_shapes(*(x.shape[:-2] for x in items))
-    items = [np.broadcast_to(x, batch + x.shape[-2:]) for x in items]
-    results = [function(*(x[at] for x in items)) for at in np.ndindex(batch)]
-    if not isinstance(results[0], np.ndarray):
-        return unwrap(from_elements(results, batch))
-    return from_elements((x for result in results for x in result.flat), batch + results[0].shape)
+    """Apply a function of matrices across the leading axes."""
+    arrays = list(map(asarray, stacks))
+    batch = np.broadcast_shapes(*(x.shape[:-2] for x in arrays))
+    arrays = [holding(np.broadcast_to(x.cells, batch + x.shape[-2:]), x.kind) for x in arrays]
+    found = side_by_side(function, batch, *arrays)
+    if found is None:
+        results = asarray([function(*(x[at] for x in arrays)) for at in np.ndindex(batch)])
+        found = holding(results.cells.reshape(batch + results.shape[1:]), results.kind)
+    return found
 
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     a, b = square(a), asarray(b)
     if b.ndim == 1:
-        return pack(solve(a, Array(b.items[:, None], b.kind))[..., 0])
+        return pack(solve(a, b[:, None])[..., 0])
     if b.ndim == 0 or b.shape[-2] != a.shape[-1]:
         raise ValueError(f"a matrix of shape {a.shape} cannot be solved with {b.shape[:-1]} values")
     if isinstance(a, np.ndarray):
@@ -55,22 +58,15 @@ def inv(a: Any) -> Any:
     return solve(a, np.eye(square(a).shape[-1]))
 
 
-def _from_factors(a: Any, each: Callable[[Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
-    return for_each_matrix(
-        lambda matrix: reduce(combine, map(each, elimination.determinant_factors(matrix))),
-        square(a),
-    )
-
-
 @implements(np.linalg.det)
 def det(a: Any) -> Any:
-    return _from_factors(a, operator.pos, operator.mul)
+    return np.prod(for_each_matrix(elimination.determinant_factors, square(a)), -1)
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
-    sign = _from_factors(a, np.sign, operator.mul)
-    logarithm = _from_factors(a, lambda x: np.log(abs(x)), operator.add)
+    factors = for_each_matrix(elimination.determinant_factors, square(a))
+    sign, logarithm = np.prod(np.sign(factors), -1), np.sum(np.log(abs(factors)), -1)
     return type(np.linalg.slogdet(np.eye(1)))(sign, logarithm)
 
 
@@ -144,7 +140,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     if is_complex:  # This real matrix has each of the eigenvalues twice.
         imag = np.where(np.eye(rows, dtype=bool), 0.0, a.imag)
         a = np.block([[a.real, -imag], [imag, a.real]])
-    values = asarray(for_each_matrix(spectra.eigenvalues, a))
+    values = for_each_matrix(lambda x: asarray(spectra.eigenvalues(x.items)), a)
     with marked(Continuity.SEAMLESS):
         return pack(np.sort(values)[..., :: 1 + is_complex])
 
@@ -172,12 +168,19 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None
     return inverse
 
 
+def least_squares(a: np.ndarray, rcond: Any) -> tuple[Any, Any, Any]:
+    """The matrix that solves such a problem, with the rank and the singular values."""
+    basis = np.linalg.qr(a)[0]
+    solutions, _, rank, singular = np.linalg.lstsq(a, basis, rcond)
+    return solutions @ basis.conj().T, rank, singular
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     (is_constant, constant), b, rcond = specialised(a), asarray(b), concrete(rcond, "`rcond`")
     a = np.asarray(constant) if is_constant else asarray(a)
     if is_constant:
-        inverse, _, rank, singular = np.linalg.lstsq(a, np.eye(len(a)), rcond)
+        inverse, rank, singular = least_squares(a, rcond)
     else:
         rcond = max(a.shape) * np.finfo(float).eps if rcond is None else rcond
         inverse, rank, singular = pinv(a, rcond), min(a.shape), LOST

@@ -19,8 +19,10 @@ from ...values.constants import concrete, plain
 from ...values.dtypes import promoted
 from ...values.numbering import Numbered, holding, numbering
 from ...values.registry import implements
-from ...values.symbolic import Masked, held_as, kind_of
+from ...values.symbolic import BOOL, Masked, held_as, kind_of
 from ...values.trace import current, require_room
+from ..numerics.batches import is_whole
+from ..numerics.stencils import convolved
 from .elementary import on_numbers
 
 # A contraction of more products than this is kept whole.
@@ -185,6 +187,9 @@ if hasattr(np.linalg, "cross"):  # The array standard's names, from NumPy 2.
 def _sliding(a: Any, v: Any, mode: str) -> Any:
     long, short = sorted((asarray(call(np.ravel, x)) for x in (a, v)), key=lambda x: -x.size)
     n, m = long.size, short.size
+    if (is_whole(long) or is_whole(short)) and max(long.kind, short.kind) > BOOL:
+        held = promoted((long.held, short.held))
+        return as_result(convolved(in_default_type(long), in_default_type(short), mode), held)
     start, count = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[
         mode
     ]

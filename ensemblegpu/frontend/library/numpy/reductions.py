@@ -14,8 +14,8 @@ from ...arrays import folding
 from ...arrays.making import asarray, astype, from_elements, selection, unwrap
 from ...arrays.narrow import as_result, in_default_type
 from ...evaluator.calls import call
-from ...evaluator.containers import get_item, set_item, truth
-from ...values.constants import concrete, specialised
+from ...evaluator.containers import get_item, truth
+from ...values.constants import concrete
 from ...values.dtypes import Held, IntegerWhere, Narrow, Unsure, kind_held, limits
 from ...values.failing import raise_if_caught
 from ...values.numbering import Flags, holding, is_long
@@ -24,22 +24,26 @@ from ...values.registry import implements
 from ...values.scalars import convert
 from ...values.symbolic import (
     BOOL,
+    COMPLEX,
     INT,
     MISSING,
     REAL,
     Array,
     Masked,
     bool_node,
+    boolean,
     held_as,
-    kind_of,
     real_node,
 )
 from ...values.trace import current
+from ..numerics.batches import is_whole
 from ..python.iteration import fold
 from .creation import named_type
 from .elementary import on_numbers
 
 _UNSIGNED = named_type(np.uint64)
+# What changes no extreme of floats.
+_NEUTRAL = {np.maximum: -np.inf, np.minimum: np.inf, np.fmax: np.nan, np.fmin: np.nan}
 
 
 def _accumulator(function: Any, held: Held, dtype: Any) -> Held:
@@ -59,12 +63,18 @@ def _cast(array: Array | Masked, held: Held) -> Any:
     return astype(array, held)
 
 
+def _keeps_rows(array: Array, axis: Any) -> bool:
+    """Whether a reduction leaves the first axis alone."""
+    axis = concrete(axis, "an axis")
+    return axis is not None and bool(np.arange(array.ndim)[np.atleast_1d(axis)].all())
+
+
 def _along(a: Any, axis: Any, keepdims: bool, where: Any, reduce: Callable[[Any], Any]) -> Any:
     """Apply `reduce` to each run of entries along the axes."""
     array = selection(a)
     present = np.array(ir.TRUE)
     if isinstance(array, Masked):
-        if array.array.ndim > 1 and axis not in (None, 0):
+        if _keeps_rows(array.array, axis):
             return Masked(_along(array.array, axis, keepdims, where, reduce), array.mask)
         present = np.array(array.mask, object).reshape(-1, *[1] * (array.array.ndim - 1))
         if type(where) is Masked and where.mask == array.mask:
@@ -112,10 +122,10 @@ def _reduce(
         # Wrapping once is the same, and the rounding of a sum depends on its order anyway.
         array, kind = array if dtype is None else _cast(array, held), kind_held(held)
     empty = MISSING if function.identity is None else convert(function.identity, kind)
-    if (found := _reduce_whole(function, _cast(array, kind), axis, keepdims, where)) is not None:
-        return as_result(
-            found if initial is MISSING else call(function, convert(initial, kind), found), held
-        )
+    start = None if initial is MISSING else convert(initial, kind)
+    found = _reduce_whole(function, _cast(array, kind), axis, keepdims, where, start is not None)
+    if found is not None:
+        return as_result(found if start is None else call(function, start, found), held)
 
     def reduce(row: tuple[Any, ...]) -> Any:
         row = row if initial is MISSING else (convert(initial, kind), *row)
@@ -127,23 +137,32 @@ def _reduce(
     return as_result(_along(_cast(array, kind), axis, keepdims, where, reduce), held)
 
 
-def _reduce_whole(function: Any, array: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+def _reduce_whole(
+    function: Any, array: Any, axis: Any, keepdims: bool, where: Any, has_start: bool
+) -> Any:
     """That of a long array, or None if it is better or only done element by element."""
     axis, rows = concrete(axis, "an axis"), array.array if type(array) is Masked else array
-    if not folding.applies(function, rows) or type(where) is Masked:
+    if type(where) is Masked and type(array) is Masked and where.mask == array.mask:
+        where = where.array
+    if type(where) is Masked or not is_long(rows.size):
         return None
     if type(array) is Masked:
-        if type(array.mask) is not Flags or (rows.ndim > 1 and axis not in (None, 0)):
-            return None
-        where = get_item(array.mask.array, (..., *[None] * (rows.ndim - 1))) & where
+        if _keeps_rows(rows, axis):
+            found = _reduce_whole(function, rows, axis, keepdims, where, has_start)
+            return None if found is None else Masked(found, array.mask)
+        mask = array.mask
+        flags = mask.array if type(mask) is Flags else asarray([boolean(x) for x in mask])
+        where = get_item(flags, (..., *[None] * (rows.ndim - 1))) & where
     if where is not True:
-        if function.identity is None:
-            if rows.kind is not REAL or function not in (np.maximum, np.minimum):
-                return None
-            is_met = call(np.any, call(np.broadcast_to, where, rows.shape), axis)
-            current().fail(~truth(call(np.all, is_met)), ValueError)
-        neutral = {np.maximum: -np.inf, np.minimum: np.inf}.get(function, function.identity)
-        rows = call(np.where, where, rows, convert(neutral, rows.held))
+        neutral = _NEUTRAL.get(function, function.identity)
+        if neutral is None or (function.identity is None and rows.kind is not REAL):
+            return None
+        rows = asarray(call(np.where, where, rows, convert(neutral, rows.held)))
+    if not folding.applies(function, rows):
+        return None
+    if where is not True and function.identity is None and not has_start:
+        is_met = call(np.any, call(np.broadcast_to, where, rows.shape), axis)
+        current().fail(~truth(call(np.all, is_met)), ValueError)
     axes = tuple(np.arange(rows.ndim)[... if axis is None else np.atleast_1d(axis)].tolist())
     total = folding.reduced(function, on_numbers(function), rows, axes)
     return holding(np.expand_dims(total.cells, axes), total.kind) if keepdims else unwrap(total)
@@ -233,7 +252,16 @@ def _position_of(is_greater: bool, a: Any, axis: Any = None, *, keepdims: bool =
     def reduce(row: tuple[Any, ...]) -> Any:
         return require(fold(better, tuple((x, i) for i, x in enumerate(row))), ValueError())[1]
 
-    return _along(asarray(a), axis, keepdims, True, reduce)
+    array = asarray(a)
+    if not is_whole(array) or array.kind is COMPLEX:
+        return _along(array, axis, keepdims, True, reduce)
+    best = call(np.max if is_greater else np.min, array, axis, keepdims=True)
+    if axis is None:
+        places = np.arange(array.size).reshape(array.shape)
+    else:
+        places = np.indices(array.shape, sparse=True)[concrete(axis, "an axis")]
+    hits = call(np.where, (array == best) | (array != array), places, places.size - 1)
+    return call(np.min, hits, axis, keepdims=keepdims)
 
 
 implements(np.argmax, np.ndarray.argmax)(functools.partial(_position_of, True))
@@ -256,106 +284,7 @@ for _name, _function in (("cumsum", np.add), ("cumprod", np.multiply)):
     )
 
 
-@implements(np.ufunc.reduceat)
-def _reduce_at(function: Any, array: Any, indices: Any) -> Array:
-    rows, starts = asarray(array), list(concrete(indices, "where each reduction starts"))
-    spans = zip(starts, [*starts[1:], len(rows)], strict=True)
-    return asarray([_reduce(function, rows[start : max(stop, start + 1)]) for start, stop in spans])
-
-
 @implements(np.ufunc.outer)
 def _outer(function: Any, a: Any, b: Any) -> Any:
     a, b = asarray(a), asarray(b)
     return call(function, a.reshape(a.shape + (1,) * b.ndim), b)
-
-
-@implements(np.ufunc.at, always=True)
-def _at(function: Any, a: Any, indices: Any, *others: Any) -> None:
-    parts = indices if type(indices) is tuple else (indices,)
-    if any(isinstance(part, slice) or asarray(part).kind is BOOL for part in parts):
-        picked = np.indices(a.shape)[(slice(None), *concrete(parts, "these indices"))]
-        parts = tuple(picked)
-    if function in (np.add, np.subtract) and is_long(max(a.size, asarray(parts[0]).size)):
-        is_known, key = specialised(parts)
-        if is_known and kind_of(a) >= max(kind_of(*others), INT) and current().passes is None:
-            places = np.arange(a.size).reshape(a.shape)[key]
-            sums = folding.summed_at(asarray(*others), places, a.shape)
-            set_item(a, ..., call(function, a, sums))
-            return
-    keys = np.broadcast_arrays(*(asarray(part).items for part in parts))
-    shape = keys[0].shape + a.shape[len(keys) :]
-    operands = [call(np.broadcast_to, asarray(other), shape) for other in others]
-    for index in np.ndindex(keys[0].shape):
-        key = tuple(along[index] for along in keys)
-        set_item(a, key, call(function, get_item(a, key), *(x[index] for x in operands)))
-
-
-@implements(np.bincount)
-def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    bins, least = concrete((x, minlength), "the bins of np.bincount")
-    totals = call(np.zeros, max(np.max(bins) + 1, least), int if weights is None else float)
-    _at(np.add, totals, bins, 1 if weights is None else weights)
-    return totals
-
-
-def _part(a: Any, axis: int, start: Any, stop: Any) -> Any:
-    return get_item(a, (*[slice(None)] * (axis % a.ndim), slice(start, stop)))
-
-
-@implements(np.diff)
-def _diff(a: Any, n: Any = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    array, n = asarray(a), concrete(n, "the order of a difference")
-    if not n:
-        return array
-    edge = (*array.shape[: axis % array.ndim], 1, *array.shape[axis % array.ndim + 1 :])
-    pieces = [asarray(x) for x in (prepend, array, append) if x is not None]
-    array = call(
-        np.concatenate, [x if x.ndim else call(np.broadcast_to, x, edge) for x in pieces], axis
-    )
-    for _ in range(n):
-        difference = np.not_equal if kind_of(array) is BOOL else np.subtract
-        array = call(difference, _part(array, axis, 1, None), _part(array, axis, None, -1))
-    return array
-
-
-@implements(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    pieces = (to_begin, _diff(call(np.ravel, ary)), to_end)
-    return call(np.concatenate, [call(np.ravel, x) for x in pieces if x is not None])
-
-
-@implements(getattr(np, "trapezoid", None) or np.trapz)  # type: ignore[attr-defined]
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    values = asarray(y)
-    if x is not None:
-        x = asarray(x)
-        dx = _diff(x, 1, axis if x.ndim > 1 else 0)
-        dx = (
-            dx
-            if x.ndim > 1
-            else call(np.reshape, dx, (-1, *[1] * (values.ndim - 1 - axis % values.ndim)))
-        )
-    return call(
-        np.sum, dx * (_part(values, axis, 1, None) + _part(values, axis, None, -1)) / 2.0, axis
-    )
-
-
-@implements(np.gradient)
-def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    array = asarray(f)
-    axes = range(array.ndim) if axis is None else np.atleast_1d(axis).tolist()
-    spacing = (spacing or (1.0,)) * (len(axes) if len(spacing) <= 1 else 1)
-    results = []
-    for along, step in zip(axes, spacing, strict=True):
-        rows = np.moveaxis(array.items, along, 0)
-        is_even = not asarray(step).ndim
-        points = 1.0 if is_even else concrete(step, "the points of np.gradient")
-        # Each result is a combination of at most three neighbours, whose weights NumPy supplies.
-        weights = np.gradient(np.eye(len(rows)), points, axis=0, edge_order=edge_order)  # type: ignore[call-overload]
-        lines = [
-            sum(w * Array(rows[j, ...], array.kind) for j, w in enumerate(line) if w)
-            for line in weights
-        ]
-        slope = call(np.moveaxis, asarray(lines), 0, along)
-        results.append(slope / step if is_even else slope)
-    return tuple(results) if len(results) > 1 else results[0]

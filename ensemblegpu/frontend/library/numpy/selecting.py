@@ -11,18 +11,27 @@ import numpy as np
 from .... import ir
 from ....errors import ModelError
 from ....ir import Op
-from ...arrays.making import asarray, conditions_of, elementwise, from_elements, selection
+from ....ir.core.continuity import Continuity, marked
+from ...arrays.making import (
+    asarray,
+    astype,
+    conditions_of,
+    elementwise,
+    from_elements,
+    selection,
+    unwrap,
+)
 from ...arrays.narrow import as_result, is_narrow, result_type
 from ...evaluator.calls import call
 from ...evaluator.containers import elements, get_item, set_item
 from ...values.constants import concrete, nodes_in
 from ...values.conversions import convert, stored, tagged
 from ...values.dtypes import Narrow, Unsure, kind_held, limits
+from ...values.numbering import holding, is_long
 from ...values.paths import Junction, branch, merge, roll_back
 from ...values.registry import implements
 from ...values.scalars import where
 from ...values.symbolic import (
-    BOOL,
     INT,
     Array,
     Masked,
@@ -33,6 +42,11 @@ from ...values.symbolic import (
     real_node,
 )
 from ...values.trace import current
+from ..numerics.batches import side_by_side
+from ..numerics.sorting import is_before, stable_order
+
+# The rows of a long array are sorted in a loop if they are longer than this.
+_LONGEST_NETWORK = 6
 
 
 def _typed(x: Any) -> Any:
@@ -76,8 +90,8 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 @implements(np.choose, np.ndarray.choose)
 def _choose(a: Any, choices: Any) -> Any:
     choices = list(elements(choices))
-    for index in asarray(a).items.flat:
-        current().fail((real_node(index) < 0) | (real_node(index) >= len(choices)), ValueError)
+    index = asarray(a)
+    current().fail(bool_node(call(np.any, (index < 0) | (index >= len(choices)))), ValueError)
     held = result_type(*map(_typed, choices))
     return elementwise(lambda i, *options: get_item(options, i), a, *choices, kind=held)
 
@@ -119,38 +133,37 @@ def _mixes(piece: Any, array: Array, args: Any, kwargs: Any) -> bool:
 @implements(np.piecewise, always=True)
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
     array, pieces = asarray(x), list(elements(funclist))
-    conditions = asarray(condlist).items.reshape(-1, array.size)
+    conditions = asarray(condlist).reshape(-1, *array.shape)
     if len(pieces) not in (len(conditions), len(conditions) + 1):
         raise ValueError("np.piecewise needs a function for each condition, and may have one more")
 
     if array.size > 1 and any(_mixes(piece, array, args, kwargs) for piece in pieces):
-        result, masks = (
-            call(np.zeros_like, array),
-            [Array(row.reshape(array.shape), BOOL) for row in conditions],
-        )
+        result, masks = call(np.zeros_like, array), list(conditions)
         masks.append(~call(np.any, masks, 0))
         for mask, piece in zip(masks, pieces, strict=False):
             own = call(piece, get_item(array, mask), *args, **kwargs) if callable(piece) else piece
             set_item(result, mask, own)
         return result
 
-    def value(i: int, k: int) -> Any:
-        """Element i, given that no condition after the k-th holds. The last that holds wins."""
+    def applied(function: Any, x: Any) -> Any:
+        if not callable(function):
+            return function
+        return asarray(call(function, from_elements([x], (1,)), *args, **kwargs)).items.flat[0]
 
-        def piece(function: Any) -> Any:
-            if not callable(function):
-                return function
-            own = from_elements([array.items.flat[i]], (1,))
-            return asarray(call(function, own, *args, **kwargs)).items.flat[0]
-
+    def value(x: Any, flags: Any, k: int = len(conditions) - 1) -> Any:
+        """Given that no condition after the k-th holds. The last that holds wins."""
         if k < 0:
-            return piece(pieces[-1]) if len(pieces) > len(conditions) else 0
+            return applied(pieces[-1], x) if len(pieces) > len(conditions) else 0
         return branch(
-            bool_node(conditions[k, i]), lambda: piece(pieces[k]), lambda: value(i, k - 1)
+            bool_node(flags[k]), lambda: applied(pieces[k], x), lambda: value(x, flags, k - 1)
         )
 
-    values = [value(i, len(conditions) - 1) for i in range(array.size)]
-    return from_elements((stored(x, array.held) for x in values), array.shape, array.held)[()]
+    flat, flags = array.reshape(-1), conditions.reshape(len(conditions), -1).T
+    found = side_by_side(lambda *own: stored(value(*own), array.held), flat.shape, flat, flags)
+    if found is None:
+        values = (stored(value(*own), array.held) for own in zip(flat, flags, strict=True))
+        found = from_elements(values, flat.shape, array.held)
+    return unwrap(holding(astype(found, array.held).cells.reshape(array.shape), array.kind))
 
 
 def _is_beyond(bound: Any, a: Any, function: Any) -> bool:
@@ -169,27 +182,32 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return call(np.copy, a) if a is given and number_kind(a) is None else a
 
 
-def _before(a: Any, b: Any) -> ir.Node:
-    """NumPy's order, in which NaN comes last."""
-    x, y = real_node(a), real_node(b)
-    return (x < y) | (ir.unequal(y, y) & ir.equal(x, x))
+def _in_turn(part: int, row: Array) -> Array:
+    """A row's values or their indices, sorted by comparing neighbours."""
+    pairs = [(value, i) for i, value in enumerate(row.items)]
+    for turn in range(len(pairs)):
+        for i in range(turn % 2, len(pairs) - 1, 2):
+            low, high = pairs[i : i + 2]
+            is_wrong = is_before(real_node(high[0]), real_node(low[0]))
+            pairs[i : i + 2] = merge(is_wrong, (high, low), (low, high))
+        current().spend()
+    held = INT if part else row.held
+    return from_elements((tagged(pair[part], held) for pair in pairs), row.shape, held)
 
 
 def _sorted(part: int, a: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Array:
-    array = asarray(call(np.ravel, a) if axis is None else a)
-    rows = np.moveaxis(array.items, axis or 0, -1)
-    result = []
-    for row in rows.reshape(-1, rows.shape[-1]):
-        pairs = [(value, i) for i, value in enumerate(row)]
-        for turn in range(len(pairs)):
-            for i in range(turn % 2, len(pairs) - 1, 2):
-                low, high = pairs[i : i + 2]
-                pairs[i : i + 2] = merge(_before(high[0], low[0]), (high, low), (low, high))
-            current().spend()
-        result += [pair[part] for pair in pairs]
-    held = INT if part else array.held
-    ordered = from_elements((tagged(x, held) for x in result), rows.shape, held)
-    return Array(np.moveaxis(ordered.items, -1, axis or 0), ordered.kind)
+    array, axis = asarray(call(np.ravel, a) if axis is None else a), axis or 0
+    moved = holding(np.moveaxis(array.cells, axis, -1), array.kind)
+    rows = holding(moved.cells.reshape(-1, moved.shape[-1]), array.kind)
+    if is_long(rows.size) and rows.shape[1] > _LONGEST_NETWORK:
+        with contextlib.nullcontext() if part else marked(Continuity.SEAMLESS):
+            found = stable_order(rows.T).T
+            found = found if part else call(np.take_along_axis, rows, found, 1)
+    else:
+        found = side_by_side(functools.partial(_in_turn, part), rows.shape[:1], rows)
+    if found is None:
+        found = asarray([_in_turn(part, row) for row in rows])
+    return holding(np.moveaxis(found.cells.reshape(moved.shape), -1, axis), found.kind)
 
 
 implements(np.sort)(functools.partial(_sorted, 0))

@@ -17,12 +17,29 @@ from ...evaluator.containers import Stream, elements, entries, get_item, length,
 from ...evaluator.objects import users_method
 from ...evaluator.operators import binary
 from ...values.constants import concrete, plain
+from ...values.dtypes import Kind
 from ...values.paths import Junction, branch, first_of, maybe, merge, presence, require, under
 from ...values.registry import implements
-from ...values.storage import born
-from ...values.symbolic import MISSING, REAL, Array, Bound, Maybe, Scalar, boolean, real_node
+from ...values.storage import born, live
+from ...values.symbolic import (
+    COMPLEX,
+    MISSING,
+    REAL,
+    Array,
+    Bound,
+    Masked,
+    Maybe,
+    Scalar,
+    boolean,
+    held_as,
+    real_node,
+)
 from ...values.trace import PathEnded, current, refuse
+from ..numerics.batches import is_whole
 from .builtins import helper
+
+# So few rows of a long array are taken in turn.
+_MOST_ROWS = 8
 
 
 def fold(combine: Callable[[Any, Any], Any], values: Any, total: Any = MISSING) -> Any:
@@ -39,13 +56,26 @@ def fold(combine: Callable[[Any, Any], Any], values: Any, total: Any = MISSING) 
     return total
 
 
+def _is_long(values: Any, ndim: int | None = 1) -> bool:
+    """Whether these are the many rows of an array, which NumPy's function can take at once."""
+    array = values.array if type(values) is Masked and ndim is None else live(values)
+    if not isinstance(array, Array) or not array.ndim or ndim not in (None, array.ndim):
+        return False
+    is_many = array.shape[0] > _MOST_ROWS and type(held_as(array)) is Kind
+    return is_many and is_whole(array) and not plain(values)[0]
+
+
 @implements(sum, always=True)
 def _sum(values: Any, start: Any = 0) -> Any:
+    if _is_long(values, 1 if type(values) is Masked and values.array.ndim > 1 else None):
+        return binary("add", start, call(np.sum, values, 0))
     return fold(functools.partial(binary, "add"), values, start)
 
 
 @implements(math.prod, always=True)
 def _product(values: Any, *, start: Any = 1) -> Any:
+    if _is_long(values):
+        return binary("mul", start, call(np.prod, values))
     return fold(functools.partial(binary, "mul"), values, start)
 
 
@@ -78,6 +108,10 @@ def _extreme(beats: str, *args: Any, key: Any = None, default: Any = MISSING) ->
         return merge(truth(binary(beats, other[0], best[0])), other, best)
 
     values = args if len(args) > 1 else args[0]
+    if key is None and _is_long(values) and held_as(values) is not COMPLEX:
+        # Python passes over every NaN but a first.
+        filled = call(np.where, call(np.isnan, values), get_item(values, 0), values)
+        return call(np.max if beats == "gt" else np.min, filled)
     if key is not None:
         values = _map(helper(lambda x: (call(key, x), x)), values)
     exists, best = presence(fold(better, values))
@@ -114,6 +148,8 @@ def _search(values: Any, test: Callable[[Any], ir.Node]) -> list[tuple[ir.Node, 
 
 def _finds(wanted: bool, values: Any) -> Any:
     """`any`, or `all`."""
+    if _is_long(values):
+        return boolean(truth(call(np.any if wanted else np.all, values)))
     hits = _search(values, lambda value: truth(value) if wanted else ~truth(value))
     found = functools.reduce(operator.or_, (hit for hit, _ in hits), ir.FALSE)
     return boolean(found if wanted else ~found)
@@ -212,9 +248,11 @@ def _list(values: Any = ()) -> list[Any]:
 
 @implements(sorted, always=True)
 def sorted_list(values: Any, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    reverse = concrete(reverse, "the direction of a sort")
+    if key is None and _is_long(values):
+        return _list(call(np.sort, values)[:: -1 if reverse else 1])
     items = list(elements(values))
     keys = items if key is None else [call(key, item) for item in items]
-    reverse = concrete(reverse, "the direction of a sort")
     known, plain_keys = plain(keys)
     if known:
         order = sorted(range(len(items)), key=plain_keys.__getitem__, reverse=reverse)

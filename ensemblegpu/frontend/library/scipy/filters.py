@@ -14,7 +14,7 @@ from ...values.constants import concrete, is_concrete
 from ...values.registry import implements, method, on_import
 from ...values.symbolic import INT, REAL
 from ...values.trace import current
-from ..numpy.reductions import trapezoid
+from ..numpy.differences import trapezoid
 
 # Each function is affine in one argument: the first, unless its position follows the name.
 _LINEAR = {
