@@ -17,7 +17,7 @@ from .numpy import (
     shapes,
 )
 from .python import builtins, collections, copying, iteration
-from .scipy import filters
+from .scipy import measures
 
 # The modules that implement each library. They are imported only once the library has been.
 _LAZY = {
@@ -27,10 +27,14 @@ _LAZY = {
     "numpy.fft": ("numpy.fourier",),
     "numpy.polynomial": ("numpy.polynomial_series",),
     "scipy.fft": ("scipy.fft",),
+    "scipy.fftpack": ("scipy.fftpack",),
+    "scipy.integrate": ("scipy.integrate",),
     "scipy.interpolate": ("scipy.interpolate",),
     "scipy.linalg": ("scipy.linalg",),
-    "scipy.signal": ("scipy.signal",),
+    "scipy.ndimage": ("scipy.ndimage",),
+    "scipy.signal": ("scipy.signal", "scipy.filters"),
     "scipy.sparse": ("scipy.sparse",),
+    "scipy.sparse.linalg": ("scipy.sparse_linalg",),
     "scipy.spatial.transform": ("scipy.rotation",),
     "scipy.special": ("scipy.special",),
     "scipy.stats": ("scipy.stats",),

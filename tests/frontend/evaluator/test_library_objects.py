@@ -111,7 +111,7 @@ def held_by(library):
         lambda t: closure.matvec(np.ones(3)),
         lambda t: matrix.sum(),
         lambda t: matrix[1, 1],
-        lambda t: (matrix @ matrix).toarray(),
+        lambda t: matrix.power(2).toarray(),
     ]
 
 

@@ -1,146 +1,136 @@
-"""Filters, transforms, quadratures, distances and means, from SciPy and `statistics`."""
+"""The convolutions and filters of `scipy.signal`."""
 
 from __future__ import annotations
 
 import functools
-import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import signal, sparse
+from scipy.fft import next_fast_len
 
-from ...arrays.making import asarray, from_elements, unwrap
-from ...evaluator.calls import call
-from ...values.constants import concrete, is_concrete
-from ...values.registry import implements, method, on_import
-from ...values.symbolic import INT, REAL
-from ...values.trace import current
-from ..numpy.differences import trapezoid
+from ...arrays.making import asarray
+from ...values.constants import concrete
+from ...values.registry import implements
+from ...values.symbolic import COMPLEX, INT, REAL, Symbolic
+from ..numerics.sparse_solving import forward_substituted
+from ..numerics.stencils import convolved
+from .probing import affine, along_first, column, floats
 
-# Each function is affine in one argument: the first, unless its position follows the name.
-_LINEAR = {
-    "scipy.constants": ("convert_temperature",),
-    "scipy.integrate": ("simpson", "cumulative_trapezoid", "cumulative_simpson", "romb"),
-    "scipy.signal": ("savgol_filter",),
-    "scipy.ndimage": (
-        *("convolve", "convolve1d", "correlate", "correlate1d", "laplace", "sobel"),
-        *("gaussian_filter", "gaussian_filter1d", "uniform_filter", "uniform_filter1d"),
-        "gaussian_laplace",
-    ),
+# With more weights than this in each operand, `fftconvolve` lives up to its name.
+_MOST_SLID = 256
+_BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
+
+
+def _convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return _by_fft(in1, in2, mode) if method == "fft" else convolved(in1, in2, mode)
+
+
+def _by_fft(in1: Any, in2: Any, mode: str = "full") -> Any:
+    a, b = floats(in1), floats(in2)
+    if a.ndim == b.ndim and 1 in (*a.shape, *b.shape) and mode == "valid":
+        raise NotImplementedError("an axis that is broadcast")
+    if min(a.size, b.size) <= _MOST_SLID or a.ndim != b.ndim or mode not in ("full", "same"):
+        return convolved(a, b, mode)
+    full, axes = np.add(a.shape, b.shape) - 1, range(a.ndim)
+    sizes = [next_fast_len(n, real=True) for n in full]
+    found = np.fft.ifftn(np.fft.fftn(a, sizes, axes) * np.fft.fftn(b, sizes, axes))
+    kept = full if mode == "full" else np.array(a.shape)
+    key = tuple(map(slice, ((full - kept) // 2).tolist(), ((full - kept) // 2 + kept).tolist()))
+    return (found if COMPLEX in (a.kind, b.kind) else found.real)[key].copy()
+
+
+def _correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return _convolve(in1, np.conj(np.flip(asarray(in2))), mode, method)
+
+
+def _convolve_2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Any:
+    if np.ndim(in1) != 2 or boundary not in _BOUNDARIES:
+        raise NotImplementedError("these operands or this boundary")
+    return convolved(in1, in2, mode, _BOUNDARIES[boundary], fillvalue)
+
+
+def _correlate_2d(in1: Any, in2: Any, *args: Any, **kwargs: Any) -> Any:
+    """Unlike `correlate`, it centres a kernel of even length as the mirrored convolution does."""
+    return np.flip(_convolve_2d(np.flip(asarray(in1)), np.conj(in2), *args, **kwargs))
+
+
+def _of_plain_types(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    for array in (asarray(x) for x in args[:2] if isinstance(x, Symbolic | list)):
+        if array.kind < REAL and array.held is not INT:
+            raise NotImplementedError(
+                "the data are booleans or narrow integers: convert them to floats"
+            )
+    return run(*args, **kwargs)
+
+
+def _savgol(x: Any, *args: Any, axis: Any = -1, **options: Any) -> Any:
+    args, options = concrete((args, options), "every argument but the data")
+    if len(args) > 4 or not args or not args[0] % 2:
+        raise NotImplementedError("these arguments")
+    width, half, mode = args[0], args[0] // 2, options.pop("mode", "interp")
+    fill = options.pop("cval", 0.0)
+    # Each row fits the one window, at one of its points.
+    fits = signal.savgol_filter(np.eye(width), *args, axis=0, **options)
+    padding = {"mirror": "reflect", "nearest": "edge", "wrap": "wrap", "constant": "constant"}
+
+    def smoothed(x: Any) -> Any:
+        kernel = column(fits[half, ::-1], x)
+        if mode != "interp":
+            return convolved(x, kernel, "same", padding[mode], fill)
+        first, last = np.tensordot(fits, x[:width], 1), np.tensordot(fits, x[-width:], 1)
+        return np.concatenate([first[:half], convolved(x, kernel, "valid"), last[half + 1 :]])
+
+    return along_first(smoothed, x, axis)
+
+
+def _lfilter(b: Any, a: Any, x: Any, axis: Any = -1) -> Any:
+    a = np.atleast_1d(concrete(a, "the denominator of a filter"))
+
+    def filtered(x: Any) -> Any:
+        n = len(x)
+        lower = sparse.diags(list(a[:n] * 1.0), -np.arange(len(a[:n])), (n, n), "csr")
+        return forward_substituted(lower, convolved(x, column(b, x), "full")[:n])
+
+    return along_first(filtered, x, axis)
+
+
+def _detrend(data: Any, axis: Any = -1, type: str = "linear") -> Any:
+    def residual(x: Any) -> Any:
+        x, ramp = x - np.mean(x, 0), np.arange(len(x)) - (len(x) - 1) / 2
+        if type == "constant" or len(x) == 1:
+            return x
+        return x - column(ramp / (ramp @ ramp), x) * np.sum(column(ramp, x) * x, 0)
+
+    if type not in ("linear", "constant"):
+        raise NotImplementedError(f"the type {type!r}")
+    return along_first(residual, data, axis)
+
+
+def _hilbert(x: Any, *, axis: Any = -1) -> Any:
+    def analytic(x: Any) -> Any:
+        if x.kind is COMPLEX:
+            raise ValueError("x must be real")
+        modes = np.arange(len(x))
+        factors = np.where(modes, 1 + np.sign(len(x) - 2 * modes), 1)
+        return np.fft.ifft(np.fft.fft(x, axis=0) * column(factors, x), axis=0)
+
+    return along_first(analytic, x, axis)
+
+
+_CONVOLUTIONS: dict[Any, Callable[..., Any]] = {
+    signal.convolve: _convolve,
+    signal.correlate: _correlate,
+    signal.fftconvolve: _by_fft,
+    signal.convolve2d: _convolve_2d,
+    signal.correlate2d: _correlate_2d,
 }
-# The same, where each result depends on most of the data.
-_DENSE = {
-    "scipy.fft": ("dct", "idct", "dst", "idst", "dctn", "idctn", "dstn", "idstn"),
-    "scipy.fftpack": (
-        *("diff", "hilbert", "ihilbert", "shift", "fft", "ifft", "fft2", "ifft2", "rfft", "irfft"),
-        *("dct", "idct", "dst", "idst"),
-    ),
-    "scipy.signal": ("detrend", "hilbert", "lfilter:2"),
-    "scipy.sparse.linalg": ("spsolve:1",),
-}
-_CONVOLUTIONS = ("convolve", "correlate", "fftconvolve", "convolve2d", "correlate2d")
-# With more weights than this, mostly not zero, a matrix product makes a loop of them.
-_MOST_UNROLLED = 4096
-
-
-def _by_probing(function: Any, position: int, *args: Any, **kwargs: Any) -> Any:
-    """An affine function of one argument, whose weights SciPy itself supplies."""
-    if len(args) <= position:
-        raise TypeError("the computed values must be given by position")
-    array = asarray(args[position])
-    # These give their result the type of the data, and so truncate it to integers.
-    if array.kind < REAL and function.__module__.startswith("scipy.ndimage"):
-        raise NotImplementedError("the data are integers: convert them with `astype(float)`")
-    if function.__name__ in _CONVOLUTIONS and array.kind < REAL and array.held is not INT:
-        raise NotImplementedError(
-            "the data are booleans or narrow integers: convert them to floats"
-        )
-    before, after, kwargs = concrete(
-        (args[:position], args[position + 1 :], kwargs), "every argument but the data"
-    )
-
-    def response(*ones: int) -> Any:
-        probe = np.zeros(array.shape)
-        probe.flat[list(ones)] = 1
-        current().spend()
-        return function(*before, probe, *after, **kwargs)
-
-    if isinstance(offset := response(), tuple):
-        raise NotImplementedError("it has several results")
-    offset = np.asarray(offset)
-    if offset.dtype.kind not in "fc":
-        raise NotImplementedError("its results are truncated to integers")
-    # By column, and without the zeros: a stencil on a large grid has little else.
-    terms: list[list[tuple[Any, int]]] = [[] for _ in offset.flat]
-    for i in range(array.size):
-        column = np.ravel(response(i) - offset)
-        for k in np.flatnonzero(column):
-            terms[k].append((column[k], i))
-    if sum(map(len, terms)) > max(_MOST_UNROLLED, array.size * offset.size / 2):
-        weights = np.array([np.ravel(response(i) - offset) for i in range(array.size)])
-        return (array.ravel() @ weights).reshape(offset.shape) + offset
-    values = array.items.ravel()
-    totals = (
-        sum((weight * values[i] for weight, i in row), constant or 0.0)
-        for row, constant in zip(terms, offset.flat, strict=True)
-    )
-    return unwrap(from_elements(totals, offset.shape))
-
-
-def _convolved(function: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
-    """Either operand may be the computed one."""
-    return _by_probing(function, int(is_concrete(first)), first, *args, **kwargs)
-
-
-def _pairwise(first: Any, second: Any, metric: str = "euclidean") -> Any:
-    offsets = asarray(first)[:, None] - asarray(second)[None]
-    if metric == "cityblock":
-        return abs(offsets).sum(axis=-1)
-    if metric not in ("euclidean", "sqeuclidean"):
-        raise NotImplementedError(f"the metric {metric!r}")
-    squares = (offsets * offsets).sum(axis=-1)
-    return np.sqrt(squares) if metric == "euclidean" else squares
-
-
-def _condensed(points: Any, metric: str = "euclidean") -> Any:
-    return _pairwise(points, points, metric)[np.triu_indices(len(points), 1)]
-
-
-def _square_form(distances: Any) -> Any:
-    array = asarray(distances)
-    if array.ndim == 2:
-        return array[np.triu_indices(len(array), 1)]
-    numbers = sys.modules["scipy.spatial.distance"].squareform(np.arange(1, array.size + 1))
-    return np.append(0.0, array)[numbers]
-
-
-def _fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: Any = 5) -> tuple[Any, None]:
-    points, weights = np.polynomial.legendre.leggauss(concrete(n, "the order of a quadrature"))
-    values = call(func, (b - a) * asarray((points + 1) / 2) + a, *args)
-    return (b - a) / 2 * np.sum(weights * asarray(values), axis=-1), None
-
-
-@on_import(*{**_LINEAR, **_DENSE}, "scipy.spatial.distance", "statistics")
-def _register(library: str) -> None:
-    module = sys.modules[library]
-    for table in (_LINEAR, _DENSE):
-        for name, _, position in (entry.partition(":") for entry in table.get(library, ())):
-            function = getattr(module, name)
-            rule = functools.partial(_by_probing, function, int(position or 0))
-            implements(function, last_resort=table is _DENSE)(rule)
-    if library == "scipy.integrate":
-        implements(module.trapezoid)(trapezoid)
-        implements(module.fixed_quad, always=True)(_fixed_quad)
-    elif library == "scipy.signal":
-        for function in (getattr(module, name) for name in _CONVOLUTIONS):
-            implements(function)(functools.partial(_convolved, function))
-    elif library == "scipy.sparse.linalg":
-        method(module.SuperLU, "solve", last_resort=True)(
-            lambda lu, *args: _by_probing(lu.solve, 0, *args)
-        )
-    elif library == "scipy.spatial.distance":
-        implements(module.cdist)(_pairwise)
-        implements(module.pdist)(_condensed)
-        implements(module.squareform)(_square_form)
-        implements(module.euclidean)(lambda u, v: np.linalg.norm(asarray(u) - v))
-    elif library == "statistics":
-        implements(module.mean, module.fmean)(lambda values: np.mean(asarray(values)))
+for _function, _rule in _CONVOLUTIONS.items():
+    implements(_function)(functools.partial(_of_plain_types, affine(_function, _rule, None)))
+implements(signal.savgol_filter)(affine(signal.savgol_filter, _savgol))
+implements(signal.lfilter, last_resort=True)(affine(signal.lfilter, _lfilter, 2))
+implements(signal.detrend, last_resort=True)(affine(signal.detrend, _detrend))
+implements(signal.hilbert, last_resort=True)(affine(signal.hilbert, _hilbert))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,17 @@ from .... import ir
 from ....ir import Node
 from ....ir.core.continuity import marked
 from ...arrays.making import asarray, elementwise, pack
-from ...values.constants import concrete
+from ...evaluator.calls import call
+from ...values.constants import concrete, specialised
 from ...values.registry import implements, method
 from ...values.scalars import choose
 from ...values.symbolic import Array
 from ...values.trace import current, refuse
+from ..numerics import sparse_solving
 from ..numerics.lookup import Axis, Pieces, at_each, data_of, gather, linear, step, tensor_spline
 from ..python.builtins import helper
 
-# A spline through computed values is a dense matrix times them.
+# Up to this many computed values, a spline through them is a dense matrix times them.
 _MOST_COMPUTED_VALUES = 64
 
 
@@ -203,14 +206,42 @@ def _interp1d_in_model(
         curve = _Curve(*_through_points(x, rows, kind), rows.shape[1:], outside, position)
         return helper(curve)
     degree = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}.get(kind, kind)
-    pieces = _fitted(lambda v: Pieces.of_spline(interpolate.make_interp_spline(x, v, degree)), rows)
+    fit = partial(interpolate.make_interp_spline, x, k=degree)
+    pieces = _collocated(x, rows, degree) or _fitted(lambda v: Pieces.of_spline(fit(v)), rows)
     return helper(_curve(pieces, outside, position))
+
+
+def _collocated(x: Any, y: Any, degree: int, ends: str = "not-a-knot") -> Pieces | None:
+    """The spline through many computed values, from the banded system for its B-splines."""
+    if not isinstance(y, Array) or len(y) <= _MOST_COMPUTED_VALUES or specialised(y)[0]:
+        return None
+    x, order = np.asarray(x, float), {"natural": 2, "clamped": 1}.get(ends)
+    knots = interpolate.make_interp_spline(x, np.zeros(len(y)), degree, bc_type=ends).t
+    count, width = len(knots) - degree - 1, degree + 1
+    # No two B-splines that overlap are in the same one of these sums.
+    sums = interpolate.BSpline(knots, np.eye(width)[np.arange(count) % width], degree)
+
+    def basis(points: np.ndarray, nu: int) -> tuple[np.ndarray, np.ndarray]:
+        """Which B-splines are not zero at each point, and their derivatives there."""
+        last = np.minimum(np.searchsorted(knots, points, "right"), count)
+        which = last[:, None] + np.arange(-width, 0)
+        return which, np.take_along_axis(sums(points, nu), which % width, 1)
+
+    equations = [basis(x, 0), *([basis(x[[0, -1]], order)] if order else [])]
+    columns, weights = (np.concatenate(part).ravel() for part in zip(*equations, strict=True))
+    values = np.pad(y, [(0, count - len(y))] + [(0, 0)] * (y.ndim - 1))
+    solved = sparse_solving.solve(np.arange(count).repeat(width), columns, weights, values)
+    breaks, powers = knots[degree : count + 1], []
+    for nu in range(degree, -1, -1):
+        which, slopes = basis(breaks[:-1], nu)
+        powers.append(np.einsum("ij,ij...->i...", slopes / math.factorial(nu), solved[which]))
+    return Pieces(Axis(breaks), asarray(powers), continuous=degree > 0)
 
 
 def _fitted(fit: Callable[[np.ndarray], Pieces], y: Any) -> Pieces:
     units = _unit_vectors(y)
     if units is None:
-        return fit(concrete(y, f"a spline through more than {_MOST_COMPUTED_VALUES} values"))
+        return fit(concrete(y, "the values of a spline"))
     return _superposed(fit(units), y)
 
 
@@ -223,7 +254,8 @@ def _cubic_in_model(
         values = concrete(y, "a spline with these end conditions")
         return interpolate.CubicSpline(x, values, axis, bc_type, extrapolate)
     rows = data_of(np.moveaxis(data_of(y), axis, 0))
-    pieces = _fitted(lambda v: _pieces(interpolate.CubicSpline(x, v, bc_type=bc_type)), rows)
+    fit = partial(interpolate.CubicSpline, x, bc_type=bc_type)
+    pieces = _collocated(x, rows, 3, bc_type) or _fitted(lambda v: _pieces(fit(v)), rows)
     outside = _extension(True, extrapolate)
 
     def spline(x: Any, nu: Any = 0) -> Any:
@@ -295,13 +327,27 @@ def _regular_grid_in_model(
     bounds_error: bool = True,
     fill_value: Any = math.nan,
 ) -> Any:
-    points, values = concrete((points, values), "the data of a grid")
-    return interpolate.RegularGridInterpolator(points, values, method, bounds_error, fill_value)
+    make = partial(
+        interpolate.RegularGridInterpolator,
+        points := concrete(points, "the points of a grid"),
+        method=method,
+        bounds_error=bounds_error,
+        fill_value=fill_value,
+    )
+    if method not in ("linear", "nearest") or specialised(values)[0]:
+        return make(concrete(values, "the data of a grid"))
+    falling = [i for i, axis in enumerate(points) if axis[-1] < axis[0]]
+    grid = SimpleNamespace(
+        grid=make(np.zeros(np.shape(values))).grid,
+        values=call(np.flip, asarray(values), falling),
+        **make.keywords,
+    )
+    return helper(partial(_regular_grid, grid))
 
 
 @implements(interpolate.interpn)
 def _interpn(points: Any, values: Any, xi: Any, *args: Any, **kwargs: Any) -> Any:
-    return np.atleast_1d(_regular_grid(_regular_grid_in_model(points, values, *args, **kwargs), xi))
+    return np.atleast_1d(call(_regular_grid_in_model(points, values, *args, **kwargs), xi))
 
 
 @method(interpolate.BivariateSpline, "__call__")

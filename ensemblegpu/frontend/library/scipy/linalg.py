@@ -9,9 +9,10 @@ import scipy.linalg
 
 from ...arrays.making import asarray
 from ...values.constants import concrete
+from ...values.numbering import is_long
 from ...values.registry import implements
 from ...values.trace import refuse
-from ..numerics import elimination
+from ..numerics import elimination, sparse_solving
 from ..numerics.lookup import data_of
 from ..numpy import linalg
 
@@ -78,7 +79,15 @@ def _solve_banded(
     (below, above), ab = concrete(l_and_u, "the bandwidths"), data_of(ab)
     if ab.shape[0] != below + above + 1:
         raise ValueError(f"{below + above + 1} diagonals are needed, not {ab.shape[0]}")
-    i, j = np.indices((ab.shape[1],) * 2)
+    n = ab.shape[1]
+    if is_long(n):
+        if np.ndim(b) not in (1, 2) or len(b) != n or ab.ndim != 2:
+            raise ValueError(f"{n} equations cannot be solved with {np.shape(b)} values")
+        diagonals, j = np.indices(ab.shape)
+        i = j + diagonals - above
+        inside = (i >= 0) & (i < n)
+        return sparse_solving.solve(i[inside], j[inside], ab[inside], b)
+    i, j = np.indices((n, n))
     row = above + i - j
     inside = (row >= 0) & (row < ab.shape[0])
     return linalg.solve(np.where(inside, ab[row * inside, j], 0.0), b)

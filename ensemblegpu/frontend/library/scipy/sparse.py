@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import copy
+import functools
+import itertools
 import math
 import operator
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
 
 from ...arrays.contraction import sparse_product
+from ...arrays.folding import summed_at
 from ...arrays.making import asarray, from_elements
 from ...arrays.narrow import in_default_type
+from ...evaluator.calls import call
 from ...evaluator.holders import differences
+from ...values.constants import concrete
 from ...values.numbering import Numbered, holding, is_long
-from ...values.registry import method
+from ...values.registry import implements, method
 from ...values.scalars import add, multiply
 from ...values.storage import live
-from ...values.symbolic import Array, number_kind
+from ...values.symbolic import Array, dtype_of, number_kind
 from ...values.trace import current, refuse
 
 # A product of more terms than this is kept whole.
@@ -27,7 +32,7 @@ _MOST_UNROLLED = 600
 
 
 class _Filled(NamedTuple):
-    """A matrix whose `data` the model has written. `pattern` holds each entry's place in that."""
+    """A matrix whose `data` are computed. `pattern` holds each entry's place in that."""
 
     pattern: Any
     data: Array
@@ -41,28 +46,57 @@ class _Filled(NamedTuple):
         return _Filled(self.pattern.T, self.data)
 
     def copy(self) -> _Filled:
-        return _Filled(self.pattern, holding(self.data.cells.copy(), self.data.kind))
+        return _Filled(self.pattern, holding(asarray(self.data).cells.copy(), self.data.kind))
 
     def by_row(self) -> tuple[Any, np.ndarray, np.ndarray]:
         """As the arrays of CSR, but with no repeated entries summed."""
         order = np.argsort(self.pattern.row, kind="stable")
         starts = np.searchsorted(self.pattern.row[order], np.arange(self.shape[0] + 1))
-        weights = holding(self.data.cells.ravel()[self.pattern.data[order] - 1], self.data.kind)
+        weights = holding(
+            asarray(self.data).cells.ravel()[self.pattern.data[order] - 1], self.data.kind
+        )
         return weights, self.pattern.col[order], starts
 
-    def toarray(self) -> Array:
-        weights, indices, starts = self.by_row()
-        dense = np.zeros(self.shape, object)
-        for row in range(self.shape[0]):
-            for k in range(*starts[row : row + 2]):
-                dense[row, indices[k]] = add(dense[row, indices[k]], weights[int(k)])
-        return from_elements(dense.flat, self.shape, self.data.kind)
+    @property
+    def entries(self) -> tuple[np.ndarray, np.ndarray, Any]:
+        """The row, the column and the value of each, which may share its place with others."""
+        return self.pattern.row, self.pattern.col, self.data.ravel()[self.pattern.data - 1]
 
-    def __matmul__(self, other: Any) -> Any:
-        refuse(
-            "a sparse matrix whose `data` the model writes is multiplied by another sparse matrix",
-            "Apply them one at a time, as in `A @ (B @ y)`",
-        )
+    def toarray(self) -> Array:
+        rows, columns, values = self.entries
+        dense = call(np.zeros, self.shape, dtype_of(self.data))
+        call(np.add.at, dense, (rows, columns), values)
+        return asarray(dense)
+
+
+def _filled(like: Any, shape: Any, rows: np.ndarray, columns: np.ndarray, values: Any) -> _Filled:
+    """A matrix with these entries, which is a sparse array if the other is."""
+    is_matrix = isinstance(getattr(like, "pattern", like), sparse.spmatrix)
+    make = sparse.coo_matrix if is_matrix else sparse.coo_array
+    return _Filled(make((np.arange(1, len(rows) + 1), (rows, columns)), shape), asarray(values))
+
+
+def _entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    if isinstance(matrix, _Filled):
+        return matrix.entries
+    listed = sparse.coo_array(matrix)
+    return listed.row, listed.col, listed.data * 1.0
+
+
+def _times(a: Any, b: Any) -> Any:
+    """The product of two sparse matrices. Each term of a computed one stays an entry."""
+    if _Filled not in (type(a), type(b)):
+        return a @ b
+    if a.shape[1] != b.shape[0]:
+        raise ValueError(f"a matrix of shape {a.shape} cannot multiply one of {b.shape}")
+    (rows, inner, left), (outer, columns, right) = _entries(a), _entries(b)
+    order = np.argsort(outer, kind="stable")
+    starts = np.searchsorted(outer[order], np.arange(b.shape[0] + 1))
+    counts = np.diff(starts)[inner]
+    own = np.repeat(np.arange(len(rows)), counts)
+    other = order[np.arange(len(own)) + (starts[inner] - np.cumsum(counts) + counts)[own]]
+    values = call(np.multiply, left[own], right[other])
+    return _filled(a, (a.shape[0], b.shape[1]), rows[own], columns[other], values)
 
 
 def _product(matrix: Any, dense: Any) -> Any:
@@ -91,33 +125,56 @@ def _product(matrix: Any, dense: Any) -> Any:
     return from_elements(entries, (matrix.shape[0], *items.shape[1:]))
 
 
-class _Combination:
+def _refuse(what: str) -> NoReturn:
+    refuse(
+        f"{what} cannot be compiled for a sparse matrix of computed values",
+        "Use the matrix in `@`, sums, `spsolve` or `toarray`",
+    )
+
+
+class Combination:
     """A sum of sparse matrices, each with a computed factor, as in `D * laplacian`."""
 
     __array_ufunc__ = None  # So that NumPy's operators defer to the reflected ones here.
 
-    def __init__(self, terms: list[tuple[Any, Any]], *, is_view: bool = False) -> None:
-        """A view, as a transpose is in SciPy, sees later writes to the matrix's `data`."""
-        self.terms = [(f, m.copy() if type(m) is _Filled and not is_view else m) for f, m in terms]
-        self.is_view = is_view
+    def __init__(self, terms: list[tuple[Any, Any]], view: str | None = None) -> None:
+        """A view sees later writes to the matrix's `data`. `view` is then its format."""
+        self.terms = [(f, m.copy() if type(m) is _Filled and not view else m) for f, m in terms]
+        self.view = view
         self.shape = terms[0][1].shape
 
     @property
-    def T(self) -> _Combination:
-        return _Combination([(f, matrix.T) for f, matrix in self.terms], is_view=self.is_view)
+    def T(self) -> Combination:
+        view = {"csr": "csc", "csc": "csr"}.get(self.view or "", self.view)
+        return Combination([(f, matrix.T) for f, matrix in self.terms], view)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        """SciPy's operators ask for one, and then defer to the reflected ones here."""
+        caller = current().native_call
+        if caller is not None and not sparse.issparse(getattr(caller, "__self__", None)):
+            _refuse("this call")
+        return np.empty((), object)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and name in dir(sparse.csr_matrix((1, 1))):
+            _refuse(f"`.{name}`")
+        raise AttributeError(name)
 
     def __matmul__(self, other: Any) -> Any:
-        if sparse.issparse(other):
-            other = live(other)
-            return _Combination([(factor, matrix @ other) for factor, matrix in self.terms])
+        if isinstance(other := combination(other), Combination):
+            return Combination(
+                [(f * g, _times(a, b)) for f, a in self.terms for g, b in other.terms]
+            )
         return reduce(operator.add, [f * _product(matrix, other) for f, matrix in self.terms])
 
     def __rmatmul__(self, other: Any) -> Any:
-        return (self.T @ (live(other) if sparse.issparse(other) else asarray(other)).T).T
+        if isinstance(other := combination(other), Combination):
+            return other @ self
+        return (self.T @ asarray(other).T).T
 
     def __mul__(self, other: Any) -> Any:
         if number_kind(other) is not None:
-            return _Combination([(factor * other, matrix) for factor, matrix in self.terms])
+            return Combination([(factor * other, matrix) for factor, matrix in self.terms])
         self._require_matrix()
         return self @ other
 
@@ -142,13 +199,15 @@ class _Combination:
         return self * -1.0
 
     def __add__(self, other: Any) -> Any:
-        other = _combination(other)
-        if isinstance(other, _Combination):
-            return _Combination(self.terms + other.terms)
+        other = combination(other)
+        if isinstance(other, Combination):
+            if other.shape != self.shape:
+                raise ValueError(f"matrices of shapes {self.shape} and {other.shape} are added")
+            return Combination(self.terms + other.terms)
         return self.toarray() + other
 
     def __sub__(self, other: Any) -> Any:
-        return self + -_combination(other)
+        return self + -combination(other)
 
     def __rsub__(self, other: Any) -> Any:
         return -self + other
@@ -156,15 +215,47 @@ class _Combination:
     def toarray(self) -> Any:
         return reduce(operator.add, [factor * matrix.toarray() for factor, matrix in self.terms])
 
-    def transpose(self) -> _Combination:
+    def transpose(self) -> Combination:
         return self.T
+
+    def entries(self) -> tuple[np.ndarray, np.ndarray, Any]:
+        rows, columns, values = zip(*(_entries(matrix) for _, matrix in self.terms), strict=True)
+        scaled = [call(np.multiply, f, x) for (f, _), x in zip(self.terms, values, strict=True)]
+        return np.concatenate(rows), np.concatenate(columns), call(np.concatenate, scaled)
+
+    def multiply(self, other: Any) -> Any:
+        if isinstance(combination(other), Combination):
+            raise NotImplementedError("the other matrix is sparse too")
+        rows, columns, values = self.entries()
+        factors = call(np.broadcast_to, asarray(other), self.shape)[rows, columns]
+        return Combination(
+            [(1.0, _filled(self.terms[0][1], self.shape, rows, columns, values * factors))]
+        )
+
+    def diagonal(self) -> Any:
+        rows, columns, values = self.entries()
+        return summed_at(
+            asarray(values[rows == columns]), rows[rows == columns], (min(self.shape),)
+        )
+
+    def copy(self) -> Combination:
+        return Combination(self.terms)
+
+    def asformat(self, format: str) -> Combination:
+        return self if format == self.view else self.copy()
+
+    def tocsr(self) -> Combination:
+        return self.asformat("csr")
+
+    def tocsc(self) -> Combination:
+        return self.asformat("csc")
 
     dot, __radd__ = __matmul__, __add__
 
 
 @method(sparse.spmatrix, "__written__")
 @method(sparse.sparray, "__written__")
-def _written(matrix: Any) -> _Combination | None:
+def _written(matrix: Any) -> Combination | None:
     """The matrix with its present `data`, if nothing else about it has changed."""
     old, new = vars(matrix), live(vars(matrix))
     if matrix.format not in ("csr", "csc", "coo", "dia", "bsr") or matrix.ndim != 2:
@@ -178,24 +269,58 @@ def _written(matrix: Any) -> _Combination | None:
     pattern = copy.copy(matrix)
     pattern.data = np.arange(1, data.size + 1).reshape(data.shape)
     filled = _Filled(pattern.tocoo(), data)
-    return _Combination([(1.0, filled)], is_view=matrix.format not in ("dia", "bsr"))
+    return Combination([(1.0, filled)], None if matrix.format in ("dia", "bsr") else matrix.format)
 
 
-def _combination(value: Any) -> Any:
+def combination(value: Any) -> Any:
     if not sparse.issparse(value):
         return value
     written = _written(value) if any(differences(value)) else None
-    return written or _Combination([(1.0, live(value))])
+    return written or Combination([(1.0, live(value))])
 
 
 def _register(owner: type, name: str) -> None:
     @method(owner, name)
     def run(self: Any, other: Any) -> Any:
-        return getattr(_combination(self), name)(other)
+        return getattr(combination(self), name)(other)
 
 
-for _owner in (sparse.spmatrix, sparse.sparray, _Combination):
+for _owner in (sparse.spmatrix, sparse.sparray, Combination):
     for _name in ("__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__", "dot"):
         _register(_owner, _name)
-    for _name in ("__add__", "__radd__", "__sub__", "__rsub__"):
+    for _name in ("__add__", "__radd__", "__sub__", "__rsub__", "multiply"):
         _register(_owner, _name)
+
+
+def _diagonals(make: Any, diagonals: Any, *args: Any, **options: Any) -> Combination:
+    args, options = concrete((args, options), "the offsets and shape of a sparse matrix")
+    if len(args) > 3 or options.pop("dtype", None) not in (None, float):
+        raise NotImplementedError("a `dtype`")
+    is_one = not np.ndim(args[0] if args else options.get("offsets", 0))
+    is_flat = is_one and not np.ndim(diagonals[0])
+    parts = [asarray(part) for part in ([diagonals] if is_flat else diagonals)]
+    edges = np.cumsum([1, *(part.size for part in parts)])
+    numbers = [np.arange(*ends, dtype=float) for ends in itertools.pairwise(edges)]
+    pattern = make(numbers[0] if is_one and len(parts) == 1 else numbers, *args, **options).tocoo()
+    pattern.data = pattern.data.astype(int)
+    data = asarray(call(np.concatenate, [part.ravel() for part in parts]))
+    return Combination([(1.0, _Filled(pattern, data))])
+
+
+def _from_arrays(make: Any, arrays: Any, shape: Any = None) -> Combination:
+    if type(arrays) is not tuple:
+        raise NotImplementedError("which elements are zero depends on computed values")
+    data, (places, shape) = arrays[0], concrete((arrays[1:], shape), "the pattern of a matrix")
+    view = make.__name__[:3]
+    if len(places) == 1:  # Any other format would sum the numbers of repeated entries.
+        view = view if view == "coo" else None
+        make = sparse.coo_matrix if issubclass(make, sparse.spmatrix) else sparse.coo_array
+    pattern = make((np.arange(1, len(data) + 1), *copy.deepcopy(places)), shape).tocoo()
+    return Combination([(1.0, _Filled(pattern, asarray(data)))], view)
+
+
+for _make in (sparse.diags, sparse.diags_array):
+    implements(_make, last_resort=True)(functools.partial(_diagonals, _make))
+for _words in itertools.product(("csr", "csc", "coo"), ("matrix", "array")):
+    _make = getattr(sparse, "_".join(_words))
+    implements(_make, last_resort=True)(functools.partial(_from_arrays, _make))
