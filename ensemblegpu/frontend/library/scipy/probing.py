@@ -12,7 +12,7 @@ from ...arrays.contraction import sparse_product
 from ...arrays.making import SPARSE_SHARE, asarray, from_elements, unwrap
 from ...values.constants import concrete, is_concrete, specialised
 from ...values.numbering import is_long
-from ...values.symbolic import REAL
+from ...values.symbolic import COMPLEX, REAL
 from ...values.trace import current, require_room
 
 # With more weights than this, they are looped over.
@@ -27,12 +27,15 @@ def by_probing(function: Any, position: int, *args: Any, **kwargs: Any) -> Any:
     before, after, kwargs = concrete(
         (args[:position], args[position + 1 :], kwargs), "every argument but the data"
     )
+    shape, dtype = array.shape, complex if array.kind is COMPLEX else float
+    if array.kind is COMPLEX:  # A correlation conjugates, so each part has weights of its own.
+        array = asarray(np.stack([array.real, array.imag], -1))
 
     def response(*ones: int) -> Any:
-        probe = np.zeros(array.shape)
-        probe.flat[list(ones)] = 1
+        probe = np.zeros(array.size)
+        probe[list(ones)] = 1
         current().spend()
-        return function(*before, probe, *after, **kwargs)
+        return function(*before, probe.view(dtype).reshape(shape), *after, **kwargs)
 
     if isinstance(offset := response(), tuple):
         raise NotImplementedError("it has several results")

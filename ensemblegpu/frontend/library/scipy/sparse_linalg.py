@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from scipy.sparse import linalg
 
 from ...arrays.making import asarray
 from ...evaluator.holders import differences
-from ...values.constants import specialised
+from ...values.constants import concrete, specialised
 from ...values.numbering import is_long
 from ...values.registry import implements, method
 from ...values.storage import born
@@ -37,6 +38,17 @@ def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: Any = True) ->
     if not is_long(len(b)):
         return solve(matrix.toarray(), b)
     return sparse_solving.solve(*matrix.entries(), b)
+
+
+def _factorise(function: Any, A: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(A, Combination):
+        refuse("a sparse matrix of computed values is factorised", "Use `spsolve`")
+    args, kwargs = concrete(((A, *args), kwargs), "a sparse matrix that is factorised")
+    return function(*args, **kwargs)
+
+
+for _function in (linalg.splu, linalg.factorized):
+    implements(_function, always=True)(functools.partial(_factorise, _function))
 
 
 @method(linalg.SuperLU, "solve", last_resort=True)
