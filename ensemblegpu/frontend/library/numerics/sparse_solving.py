@@ -52,12 +52,12 @@ def substituted(factors: Any, b: Any, trans: str = "N") -> Any:
     if trans != "N":
         lower, upper = ((x.T.conj() if trans == "H" else x.T) for x in (upper, lower))
         before, after = after, before
-    halfway = forward_substituted(lower, b[np.argsort(before)])
+    halfway = _forward(lower, b[np.argsort(before)])
     mirrored = sparse.csr_matrix(upper)[::-1, ::-1]
-    return forward_substituted(mirrored, halfway[::-1])[len(after) - 1 - after]
+    return _forward(mirrored, halfway[::-1])[len(after) - 1 - after]
 
 
-def forward_substituted(lower: Any, b: Any) -> Array:
+def _forward(lower: Any, b: Any) -> Array:
     """The solution for a constant lower triangle, by one loop over its entries."""
     scales = 1 / lower.diagonal()
     entries = sparse.tril(sparse.diags(scales) @ lower, -1, "csr").tocoo()

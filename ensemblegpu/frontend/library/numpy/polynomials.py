@@ -12,7 +12,6 @@ from ...arrays.making import asarray, pack
 from ...values.constants import concrete
 from ...values.registry import implements, method
 from ...values.symbolic import Bound
-from ..numerics.batches import is_whole
 
 # P[n + 1] = (a x + b) P[n] - c P[n - 1], as (a, b, c) for each n.
 Recurrence = Callable[[int], tuple[float, float, float]]
@@ -40,22 +39,10 @@ def clenshaw(family: str, coefficients: Sequence[Any], x: Any) -> Any:
 
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
-    x, p = pack(x), asarray(p)
-    if p.ndim == 1 and is_whole(p):
-        return _by_halves(p[::-1].reshape(-1, *[1] * np.ndim(x)), x)
-    coefficients = list(p)
+    x, coefficients = pack(x), list(asarray(p))
     if len(coefficients) <= 1:
         coefficients = [0, *(coefficients or [0])]
     return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
-
-
-def _by_halves(rising: Any, x: Any) -> Any:
-    """Estrin's scheme, whose steps each act on a whole array of coefficients."""
-    while (n := len(rising)) > 1:
-        pairs = rising[: n - 1 : 2] + rising[1::2] * x
-        left = np.broadcast_to(rising[n - n % 2 :], (n % 2, *pairs.shape[1:]))
-        rising, x = np.concatenate([pairs, left]), x * x
-    return rising[0]
 
 
 @method(np.poly1d, "__call__")
@@ -71,6 +58,7 @@ def _with_computed_coefficients(c_or_r: Any) -> Bound:
 @implements(np.polyfit)
 def _fit(x: Any, y: Any, deg: Any) -> Any:
     x, deg = concrete((x, deg), "the points and the degree of np.polyfit")
+    # Fitting a basis of the polynomials, and not every unit vector, needs no square matrix.
     basis = np.linalg.qr(np.vander(np.asarray(x) * 1.0, int(deg) + 1))[0]
     return np.polyfit(x, basis, deg) @ basis.conj().T @ asarray(y)
 

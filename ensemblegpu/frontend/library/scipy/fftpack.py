@@ -14,7 +14,7 @@ from ...values.registry import implements
 from ...values.symbolic import COMPLEX
 from ..numpy.fourier import TRANSFORMS
 from .fft import real_transform
-from .probing import affine, along_first, floats
+from .probing import affine, floats
 
 
 def _periodic(function: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -27,22 +27,6 @@ def _periodic(function: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     return found if x.kind is COMPLEX else np.real(found) * 1.0
 
 
-def _packed(x: Any) -> Any:
-    """The real and imaginary parts of the modes in turn, but for those that are always zero."""
-    if x.kind is COMPLEX:
-        raise NotImplementedError("complex data")
-    modes = np.fft.rfft(x, axis=0)
-    parts = np.stack([modes.real, modes.imag], 1).reshape(-1, *x.shape[1:])
-    return np.delete(parts, 1, 0)[: len(x)]
-
-
-def _unpacked(x: Any) -> Any:
-    if x.kind is COMPLEX:
-        raise NotImplementedError("complex data")
-    parts = np.insert(x, [1, len(x)], 0.0, 0)[: len(x) // 2 * 2 + 2]
-    return np.fft.irfft(parts[::2] + 1j * parts[1::2], len(x), 0)
-
-
 def _real(name: str, x: Any, type: Any = 2, n: Any = None, axis: Any = -1, norm: Any = None) -> Any:
     """The inverses are not scaled."""
     is_inverse = name.startswith("i")
@@ -50,10 +34,9 @@ def _real(name: str, x: Any, type: Any = 2, n: Any = None, axis: Any = -1, norm:
     return real_transform(name.endswith("dst"), is_inverse, x, type, n, axis, norm)
 
 
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Callable[..., Any] | None] = {
     **{name: TRANSFORMS[name] for name in ("fft", "ifft", "fft2", "ifft2")},
-    "rfft": lambda x, *, axis=-1: along_first(_packed, x, axis),
-    "irfft": lambda x, *, axis=-1: along_first(_unpacked, x, axis),
+    **dict.fromkeys(("rfft", "irfft")),
     **{name: functools.partial(_real, name) for name in ("dct", "idct", "dst", "idst")},
     **{
         name: functools.partial(_periodic, getattr(fftpack, name))

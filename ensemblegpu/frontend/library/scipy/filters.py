@@ -7,16 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import signal, sparse
+from scipy import signal
 from scipy.fft import next_fast_len
 
 from ...arrays.making import asarray
-from ...values.constants import concrete
 from ...values.registry import implements
 from ...values.symbolic import COMPLEX, INT, REAL, Symbolic
-from ..numerics.sparse_solving import forward_substituted
 from ..numerics.stencils import convolved
-from .probing import affine, along_first, column, floats
+from .probing import affine, floats
 
 # With more weights than this in each operand, `fftconvolve` lives up to its name.
 _MOST_SLID = 256
@@ -67,60 +65,6 @@ def _of_plain_types(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return run(*args, **kwargs)
 
 
-def _savgol(x: Any, *args: Any, axis: Any = -1, **options: Any) -> Any:
-    args, options = concrete((args, options), "every argument but the data")
-    if len(args) > 4 or not args or not args[0] % 2:
-        raise NotImplementedError("these arguments")
-    width, half, mode = args[0], args[0] // 2, options.pop("mode", "interp")
-    fill = options.pop("cval", 0.0)
-    # Each row fits the one window, at one of its points.
-    fits = signal.savgol_filter(np.eye(width), *args, axis=0, **options)
-    padding = {"mirror": "reflect", "nearest": "edge", "wrap": "wrap", "constant": "constant"}
-
-    def smoothed(x: Any) -> Any:
-        kernel = column(fits[half, ::-1], x)
-        if mode != "interp":
-            return convolved(x, kernel, "same", padding[mode], fill)
-        first, last = np.tensordot(fits, x[:width], 1), np.tensordot(fits, x[-width:], 1)
-        return np.concatenate([first[:half], convolved(x, kernel, "valid"), last[half + 1 :]])
-
-    return along_first(smoothed, x, axis)
-
-
-def _lfilter(b: Any, a: Any, x: Any, axis: Any = -1) -> Any:
-    a = np.atleast_1d(concrete(a, "the denominator of a filter"))
-
-    def filtered(x: Any) -> Any:
-        n = len(x)
-        lower = sparse.diags(list(a[:n] * 1.0), -np.arange(len(a[:n])), (n, n), "csr")
-        return forward_substituted(lower, convolved(x, column(b, x), "full")[:n])
-
-    return along_first(filtered, x, axis)
-
-
-def _detrend(data: Any, axis: Any = -1, type: str = "linear") -> Any:
-    def residual(x: Any) -> Any:
-        x, ramp = x - np.mean(x, 0), np.arange(len(x)) - (len(x) - 1) / 2
-        if type == "constant" or len(x) == 1:
-            return x
-        return x - column(ramp / (ramp @ ramp), x) * np.sum(column(ramp, x) * x, 0)
-
-    if type not in ("linear", "constant"):
-        raise NotImplementedError(f"the type {type!r}")
-    return along_first(residual, data, axis)
-
-
-def _hilbert(x: Any, *, axis: Any = -1) -> Any:
-    def analytic(x: Any) -> Any:
-        if x.kind is COMPLEX:
-            raise ValueError("x must be real")
-        modes = np.arange(len(x))
-        factors = np.where(modes, 1 + np.sign(len(x) - 2 * modes), 1)
-        return np.fft.ifft(np.fft.fft(x, axis=0) * column(factors, x), axis=0)
-
-    return along_first(analytic, x, axis)
-
-
 _CONVOLUTIONS: dict[Any, Callable[..., Any]] = {
     signal.convolve: _convolve,
     signal.correlate: _correlate,
@@ -130,7 +74,7 @@ _CONVOLUTIONS: dict[Any, Callable[..., Any]] = {
 }
 for _function, _rule in _CONVOLUTIONS.items():
     implements(_function)(functools.partial(_of_plain_types, affine(_function, _rule, None)))
-implements(signal.savgol_filter)(affine(signal.savgol_filter, _savgol))
-implements(signal.lfilter, last_resort=True)(affine(signal.lfilter, _lfilter, 2))
-implements(signal.detrend, last_resort=True)(affine(signal.detrend, _detrend))
-implements(signal.hilbert, last_resort=True)(affine(signal.hilbert, _hilbert))
+implements(signal.savgol_filter)(affine(signal.savgol_filter, None))
+implements(signal.lfilter, last_resort=True)(affine(signal.lfilter, None, 2))
+implements(signal.detrend, last_resort=True)(affine(signal.detrend, None))
+implements(signal.hilbert, last_resort=True)(affine(signal.hilbert, None))

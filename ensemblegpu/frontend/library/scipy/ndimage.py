@@ -18,7 +18,7 @@ from ..numerics.stencils import correlated
 from .probing import affine
 
 # What `np.pad` calls each mode.
-PADDINGS = {
+_PADDINGS = {
     **dict.fromkeys(("reflect", "grid-mirror"), "symmetric"),
     **dict.fromkeys(("constant", "grid-constant"), "constant"),
     **dict.fromkeys(("wrap", "grid-wrap"), "wrap"),
@@ -39,12 +39,12 @@ def _filtered(
     sizes = np.array(weights.shape)
     before = sizes // 2 + concrete(origin, "the origin of a filter")
     widths = np.transpose([before, sizes - 1 - before])
-    if mode not in PADDINGS or (widths < 0).any():
+    if mode not in _PADDINGS or (widths < 0).any():
         raise NotImplementedError("this mode or origin")
     if is_flipped:
-        return correlated(input, np.flip(weights), widths[:, ::-1], PADDINGS[mode], cval)
+        return correlated(input, np.flip(weights), widths[:, ::-1], _PADDINGS[mode], cval)
     weights = np.conj(weights) if weights.kind is COMPLEX else weights
-    return correlated(input, weights, widths, PADDINGS[mode], cval)
+    return correlated(input, weights, widths, _PADDINGS[mode], cval)
 
 
 def _along(
@@ -105,26 +105,7 @@ def _laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0, axes: Any = 
     return functools.reduce(operator.add, (_along(False, input, [1, -2, 1], **x) for x in each))
 
 
-def _gaussian_laplace(input: Any, sigma: Any, *, mode: Any = "reflect", **options: Any) -> Any:
-    if "axes" in options:
-        raise NotImplementedError("`axes`")
-    orders = 2 * np.eye(np.ndim(input), dtype=int)
-    terms = (
-        _gaussian(input, sigma, orders[own["axis"]], mode=own["mode"], **options)
-        for own in _by_axis(input, None, mode=mode)
-    )
-    return functools.reduce(operator.add, terms)
-
-
-def _edges(smoothing: Any, input: Any, axis: int = -1, **options: Any) -> Any:
-    each = _by_axis(input, None, **options)
-    input = _along(False, input, [-1, 0, 1], **each.pop(axis))
-    for own in each:
-        input = _along(False, input, smoothing, **own)
-    return input
-
-
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Callable[..., Any] | None] = {
     "correlate": functools.partial(_filtered, False),
     "convolve": functools.partial(_filtered, True),
     "correlate1d": functools.partial(_along, False),
@@ -134,9 +115,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "gaussian_filter1d": _gaussian_1d,
     "gaussian_filter": _gaussian,
     "laplace": _laplace,
-    "gaussian_laplace": _gaussian_laplace,
-    "sobel": functools.partial(_edges, [1, 2, 1]),
-    "prewitt": functools.partial(_edges, [1, 1, 1]),
+    "gaussian_laplace": None,
+    "sobel": None,
 }
 
 
