@@ -11,11 +11,7 @@ from ...evaluator.calls import call
 from ...evaluator.containers import get_item
 from ...values.constants import concrete, plain
 from ...values.registry import implements
-from ...values.symbolic import (
-    BOOL,
-    REAL,
-    kind_of,
-)
+from ...values.symbolic import BOOL, REAL, kind_of
 
 
 def _part(a: Any, axis: int, start: Any, stop: Any) -> Any:

@@ -28,8 +28,10 @@ def _transformed(rows: Any, sign: int) -> Array:
     if not is_long(rows.size):
         current().spend(1, 8 * rows.size * sum(factors))
         # With the parts of each number exchanged, the transform is its own inverse.
-        columns = [butterfly([complex_nodes(x)[::-sign] for x in each]) for each in rows.items.T]
-        found = (from_parts(x[::-sign]) for row in zip(*columns, strict=True) for x in row)  # type: ignore[arg-type]
+        a, b = (0, 1) if sign < 0 else (1, 0)
+        pairs = (map(complex_nodes, each) for each in rows.items.T)
+        columns = [butterfly([(x[a], x[b]) for x in each]) for each in pairs]
+        found = (from_parts((x[a], x[b])) for row in zip(*columns, strict=True) for x in row)
         return from_elements(found, (n, count), COMPLEX)
     require_room(max(factors, default=1) ** 2)
     parts = whole_nodes(rows)

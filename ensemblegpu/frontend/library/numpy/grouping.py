@@ -26,12 +26,7 @@ from ...values.numbering import (
 from ...values.registry import implements
 from ...values.scalars import convert
 from ...values.sources import from_nodes
-from ...values.symbolic import (
-    BOOL,
-    INT,
-    Array,
-    kind_of,
-)
+from ...values.symbolic import BOOL, INT, Array, kind_of
 from ...values.trace import current
 
 

@@ -11,7 +11,6 @@ import scipy.fft
 from ...values.constants import concrete
 from ...values.registry import implements
 from ...values.symbolic import COMPLEX, kind_of
-from ...values.trace import refuse
 from ..numpy.fourier import TRANSFORMS
 from .probing import affine, along_first, column
 
@@ -37,8 +36,8 @@ def _summed(x: Any, is_sine: bool, a: float, b: float, period: int) -> Any:
     return -sums.imag if is_sine else sums.real
 
 
-def _real_transform(x: Any, is_sine: bool, type: int, n: Any, power: float, is_even: bool) -> Any:
-    """Along the first axis. It is divided by a power of the period."""
+def _real_transform(x: Any, is_sine: bool, type: int, n: Any, power: float) -> Any:
+    """Along the first axis. It is divided by a power of the period: a half makes it orthogonal."""
     n = len(x) if n is None else n
     if type not in (1, 2, 3, 4) or n < 1 + (type == 1 and not is_sine):
         raise ValueError(f"there is no transform of type {type} and length {n}")
@@ -47,7 +46,7 @@ def _real_transform(x: Any, is_sine: bool, type: int, n: Any, power: float, is_e
     half = n + (2 * is_sine - 1) * (type == 1)
     # A point on a line of symmetry is counted once, and the others twice.
     outputs, inputs = ((np.arange(n) + shift) % half == 0 for shift in (a, b))
-    end = np.sqrt(0.5) if is_even else 1.0
+    end = np.sqrt(0.5) if power == 0.5 else 1.0
     sums = _summed(x * column(np.where(inputs, 1 / end, 2.0), x), is_sine, a, b, 2 * half)
     return sums * column(np.where(outputs, end, 1.0) / (2 * half) ** power, x)
 
@@ -60,27 +59,22 @@ def real_transform(
     n: Any = None,
     axis: Any = -1,
     norm: Any = None,
-    *,
-    orthogonalize: Any = None,
 ) -> Any:
-    type, n, is_even = concrete((type, n, orthogonalize), "the type and length of a transform")
+    type, n = concrete((type, n), "the type and length of a transform")
     powers = {None: is_inverse, "backward": is_inverse, "forward": not is_inverse, "ortho": 0.5}
     if norm not in powers:
         raise ValueError(f"there is no transform with norm={norm!r}")
-    if is_even is not None and kind_of(x) is COMPLEX:
-        refuse("SciPy ignores `orthogonalize` for complex data", "Leave it out")
     type = {2: 3, 3: 2}.get(type, type) if is_inverse else type
-    is_even = norm == "ortho" if is_even is None else is_even
-    return along_first(_real_transform, x, axis, is_sine, type, n, powers[norm], is_even)
+    return along_first(_real_transform, x, axis, is_sine, type, n, powers[norm])
 
 
 def _over_axes(
-    run: Any, x: Any, type: Any = 2, s: Any = None, axes: Any = None, norm: Any = None, **rest: Any
+    run: Any, x: Any, type: Any = 2, s: Any = None, axes: Any = None, norm: Any = None
 ) -> Any:
     if s is not None:
         raise NotImplementedError("a shape")
     for axis in range(np.ndim(x)) if axes is None else np.atleast_1d(axes).tolist():
-        x = run(x, type, None, axis, norm, **rest)
+        x = run(x, type, None, axis, norm)
     return x
 
 

@@ -57,6 +57,8 @@ def _correlate_2d(in1: Any, in2: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _of_plain_types(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if len(args) < 2:
+        raise TypeError("the operands must be given by position")
     for array in (asarray(x) for x in args[:2] if isinstance(x, Symbolic | list)):
         if array.kind < REAL and array.held is not INT:
             raise NotImplementedError(
