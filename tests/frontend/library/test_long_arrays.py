@@ -186,3 +186,30 @@ def test_a_singular_band_fails_the_member():
 def test_a_computed_sparse_matrix_is_not_handed_to_scipy(use):
     with pytest.raises(eg.ModelError, match="sparse matrix of computed values"):
         Model(lambda t, y: use(sparse.diags(y)), 100)
+
+
+@pytest.mark.parametrize("side", [4, 10])
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda y, u, c: signal.correlate(c.x, y + 1j * y[::-1]),
+        lambda y, u, c: fft.dct(y * (1 + 2j), orthogonalize=True),
+        lambda y, u, c: sparse.issparse(sparse.diags(y)) * y + sparse.issparse(y),
+        lambda y, u, c: sum([sparse.diags(y), y[0] * c.band]) * y,
+    ],
+    ids=["conjugate", "orthogonalize", "issparse", "sum of matrices"],
+)
+def test_short_and_long_arrays_agree_with_scipy(case, side):
+    assert read(case, side).assert_matches(random_points(side * side, 1)) == 1
+
+
+@pytest.mark.parametrize(
+    "case, message",
+    [
+        (lambda y, u, c: (sparse.csr_array(c.band) * sparse.diags(y)) @ y, "element by element"),
+        (lambda y, u, c: (y[0] * c.band + np.eye(c.n)) * y[:, None], "np.matrix"),
+    ],
+)
+def test_a_product_whose_meaning_depends_on_the_class_is_refused(case, message):
+    with pytest.raises(eg.ModelError, match=message):
+        read(case, 10)

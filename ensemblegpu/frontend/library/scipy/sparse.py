@@ -24,7 +24,7 @@ from ...values.numbering import Numbered, holding, is_long
 from ...values.registry import implements, method
 from ...values.scalars import add, multiply
 from ...values.storage import live
-from ...values.symbolic import Array, dtype_of, number_kind
+from ...values.symbolic import Array, Choice, dtype_of, number_kind
 from ...values.trace import current, refuse
 
 # A product of more terms than this is kept whole.
@@ -69,10 +69,14 @@ class _Filled(NamedTuple):
         return asarray(dense)
 
 
+def _is_matrix(matrix: Any) -> bool:
+    """Whether `*` means `@` for it, as it does not for a sparse array."""
+    return isinstance(getattr(matrix, "pattern", matrix), sparse.spmatrix)
+
+
 def _filled(like: Any, shape: Any, rows: np.ndarray, columns: np.ndarray, values: Any) -> _Filled:
     """A matrix with these entries, which is a sparse array if the other is."""
-    is_matrix = isinstance(getattr(like, "pattern", like), sparse.spmatrix)
-    make = sparse.coo_matrix if is_matrix else sparse.coo_array
+    make = sparse.coo_matrix if _is_matrix(like) else sparse.coo_array
     return _Filled(make((np.arange(1, len(rows) + 1), (rows, columns)), shape), asarray(values))
 
 
@@ -175,18 +179,19 @@ class Combination:
     def __mul__(self, other: Any) -> Any:
         if number_kind(other) is not None:
             return Combination([(factor * other, matrix) for factor, matrix in self.terms])
-        self._require_matrix()
+        self._require_matrix(other)
         return self @ other
 
     def __rmul__(self, other: Any) -> Any:
         if number_kind(other) is not None:
             return self * other
-        self._require_matrix()
+        self._require_matrix(other)
         return self.__rmatmul__(other)
 
-    def _require_matrix(self) -> None:
-        first = self.terms[0][1]
-        if not isinstance(getattr(first, "pattern", first), sparse.spmatrix):
+    def _require_matrix(self, other: Any) -> None:
+        """SciPy's rules for a mixture of sparse arrays and matrices depend on their formats."""
+        others = other.terms if isinstance(other := combination(other), Combination) else []
+        if not all(_is_matrix(matrix) for _, matrix in self.terms + others):
             refuse(
                 "a sparse array is multiplied element by element with computed values",
                 "Use `@` for a matrix product, or `.toarray()` outside the model",
@@ -204,6 +209,15 @@ class Combination:
             if other.shape != self.shape:
                 raise ValueError(f"matrices of shapes {self.shape} and {other.shape} are added")
             return Combination(self.terms + other.terms)
+        if number_kind(other) is not None:  # As `sum` starts.
+            if concrete(other, "a number that is added to a sparse matrix"):
+                raise ValueError("only zero can be added to a sparse matrix")
+            return self.copy()
+        if any(_is_matrix(matrix) for _, matrix in self.terms):
+            refuse(
+                "a sparse matrix of computed values plus an array gives an `np.matrix`",
+                "Call `.toarray()` on the sparse one first",
+            )
         return self.toarray() + other
 
     def __sub__(self, other: Any) -> Any:
@@ -225,7 +239,10 @@ class Combination:
 
     def multiply(self, other: Any) -> Any:
         if isinstance(combination(other), Combination):
-            raise NotImplementedError("the other matrix is sparse too")
+            refuse(
+                "two sparse matrices are multiplied element by element with computed values",
+                "Scale the rows or columns with `@`, or make one an array",
+            )
         rows, columns, values = self.entries()
         factors = call(np.broadcast_to, asarray(other), self.shape)[rows, columns]
         return Combination(
@@ -277,6 +294,13 @@ def combination(value: Any) -> Any:
         return value
     written = _written(value) if any(differences(value)) else None
     return written or Combination([(1.0, live(value))])
+
+
+@implements(sparse.issparse, always=True)
+def _is_sparse(x: Any) -> bool:
+    if type(x) is Choice:
+        raise NotImplementedError("which object this is depends on computed values")
+    return isinstance(x, Combination) or sparse.issparse(x)
 
 
 def _register(owner: type, name: str) -> None:
