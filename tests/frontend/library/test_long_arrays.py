@@ -203,13 +203,11 @@ def test_short_and_long_arrays_agree_with_scipy(case, side):
     assert read(case, side).assert_matches(random_points(side * side, 1)) == 1
 
 
-@pytest.mark.parametrize(
-    "case, message",
-    [
-        (lambda y, u, c: (sparse.csr_array(c.band) * sparse.diags(y)) @ y, "element by element"),
-        (lambda y, u, c: (y[0] * c.band + np.eye(c.n)) * y[:, None], "np.matrix"),
-    ],
-)
-def test_a_product_whose_meaning_depends_on_the_class_is_refused(case, message):
-    with pytest.raises(eg.ModelError, match=message):
-        read(case, 10)
+def test_a_product_whose_meaning_depends_on_the_class_is_refused():
+    with pytest.raises(eg.ModelError, match="element by element"):
+        read(lambda y, u, c: (sparse.csr_array(c.band) * sparse.diags(y)) @ y, 10)
+
+
+def test_a_sparse_matrix_plus_an_array_is_a_matrix():
+    model = read(lambda y, u, c: np.asarray((y[0] * c.band + np.eye(c.n)) * y[:, None]), 10)
+    assert model.assert_matches(random_points(100, 1)) == 1

@@ -213,12 +213,8 @@ class Combination:
             if concrete(other, "a number that is added to a sparse matrix"):
                 raise ValueError("only zero can be added to a sparse matrix")
             return self.copy()
-        if any(_is_matrix(matrix) for _, matrix in self.terms):
-            refuse(
-                "a sparse matrix of computed values plus an array gives an `np.matrix`",
-                "Call `.toarray()` on the sparse one first",
-            )
-        return self.toarray() + other
+        total = self.toarray() + other
+        return call(np.asmatrix, total) if _is_matrix(self.terms[0][1]) else total
 
     def __sub__(self, other: Any) -> Any:
         return self + -combination(other)
