@@ -47,10 +47,15 @@ The counts for the CPU are round figures, from the code for AVX2.
   ziggurat method. In return, a path depends only on the seed and the member, on every device.
 - **`ball-fixed`.** A plain step of this model is only 94 instructions. To prove that no event lies
   within the step, the kernel builds the interpolant and bounds it, which makes about 390.
-- **`network` over diffrax.** Both sides are vectorised here, and spend their time on `tanh` and the
-  two layers. A `vjp` makes three passes: the solve, a second solve that also controls the error of
-  a derivative, and the pass backward. The plain solve alone takes longer than the target allows
-  for all three.
+- **`network` over diffrax.** Its matrices are small enough to unroll, and its products are only 4 of
+  the 14 multiplications for each neuron: the rest, and a division, are `tanh`. A little over half
+  of a plain call on two threads goes to reading the model. A `vjp` makes three passes: the solve, a
+  second solve that also controls the error of a derivative, and the pass backward. The plain solve
+  alone takes as long as the target allows for all three.
+- **`burgers`.** Three tenths of a call of 32 members go to reading the model. The kernel alone is
+  faster than JAX.
+- **`heat-by-loop`.** Like Numba's, our loops wait for the second-level cache, since each stage
+  passes over every vector. Only taking a tile of cells through all the stages would avoid that.
 - **The step loop of adaptive Tsit5.** Unlike the hand-written kernel, each step also watches the
   states' signs and counts toward the next test for stiffness.
 

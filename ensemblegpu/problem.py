@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -52,7 +53,8 @@ def _arguments(args: Any) -> tuple[Any, ...]:
     if args is None:
         return ()
     if not isinstance(args, tuple | list | np.ndarray) or getattr(args, "ndim", 1) == 0:
-        raise TypeError(f"args must be a tuple: for one argument write args=({args!r},)")
+        shown = reprlib.repr(args)
+        raise TypeError(f"args must be a tuple: for one argument write args=({shown},)")
     return tuple(args)
 
 
