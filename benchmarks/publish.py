@@ -47,9 +47,9 @@ The counts for the CPU are round figures, from the code for AVX2.
   ziggurat method. In return, a path depends only on the seed and the member, on every device.
 - **`ball-fixed`.** A plain step of this model is only 94 instructions. To prove that no event lies
   within the step, the kernel builds the interpolant and bounds it, which makes about 390.
-- **`network` over diffrax.** Its matrices are small enough to unroll, and its products are only 4 of
-  the 14 multiplications for each neuron: the rest, and a division, are `tanh`. A little over half
-  of a plain call on two threads goes to reading the model. A `vjp` makes three passes: the solve, a
+- **`network` over diffrax.** Its matrices are small enough to unroll, and its products are only 4
+  of the 14 multiplications for each neuron: the rest, and a division, are `tanh`. About half of a
+  plain call on two threads goes to reading the model. A `vjp` makes three passes: the solve, a
   second solve that also controls the error of a derivative, and the pass backward. The plain solve
   alone takes as long as the target allows for all three.
 - **`burgers`.** Three tenths of a call of 32 members go to reading the model. The kernel alone is

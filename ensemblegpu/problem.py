@@ -58,19 +58,19 @@ def _arguments(args: Any) -> tuple[Any, ...]:
     return tuple(args)
 
 
-def _mass_matrix(matrix: Any) -> np.ndarray | None:
+def _mass_matrix(matrix: Any) -> Any:
     if matrix is None:
         return None
     if callable(matrix):
         raise TypeError("mass_matrix must be a constant matrix: solve for y' in the model instead")
-    array = check.numeric_array(
-        "mass_matrix", matrix.toarray() if hasattr(matrix, "toarray") else matrix
-    )
-    if array.ndim != 2 or array.shape[0] != array.shape[1]:
-        raise ValueError(f"mass_matrix must be a square matrix, not of shape {array.shape}")
-    if not np.isfinite(array).all():
+    is_sparse = hasattr(matrix, "tocsr")
+    matrix = matrix if is_sparse else check.numeric_array("mass_matrix", matrix)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"mass_matrix must be a square matrix, not of shape {matrix.shape}")
+    copy = (matrix.tocsr() if is_sparse else matrix) * 1.0
+    if not np.isfinite(read_only(copy.data if is_sparse else copy)).all():
         raise ValueError("mass_matrix must be finite")
-    return read_only(array * 1.0)
+    return copy
 
 
 def _state_names(names: Any) -> tuple[str, ...] | None:
@@ -293,13 +293,14 @@ class ODEProblem(Problem):
             Arrow, Polars or a structured array), a `grid` or a `sample`. Host arrays are copied.
         events: `Event`s, `TimedEvent`s, `StepEvent`s or SciPy's event functions.
         tstops: Times that every member steps on exactly.
-        mass_matrix: The constant M of M y' = fun(t, y), which may be singular. For stiff methods.
+        mass_matrix: The constant M of M y' = fun(t, y), for stiff methods. It may be sparse, and
+            singular.
         tfirst: False for `odeint`'s order of arguments, `fun(y, t, *args)`.
         state_names: The states' labels, for tables, plots and labelled inputs.
     """
 
     fun: Callable[..., Any]
-    mass_matrix: np.ndarray | None
+    mass_matrix: Any
 
     _FIELDS: ClassVar = {
         "fun": lambda fun: check.function("fun", fun),

@@ -75,7 +75,11 @@ def request(text: str, triple: str, cpu: str, features: str) -> bytes:
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # What Ctrl-C means is for the parent to say.
     sys.path[:], text, triple, cpu, features = pickle.load(sys.stdin.buffer)
-    sys.stdout.buffer.write(pickle.dumps(emit(load_llvm(), text, triple, cpu, features, False)))
+    llvm = load_llvm()
+    # Each takes a time that grows with the square of a block's stores, and gains nothing there.
+    for option in "-post-RA-scheduler=false", "-combiner-store-merging=false":
+        llvm.set_option("", option)
+    sys.stdout.buffer.write(pickle.dumps(emit(llvm, text, triple, cpu, features, False)))
 
 
 if __name__ == "__main__":

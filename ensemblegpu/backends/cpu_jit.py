@@ -29,7 +29,7 @@ _spawning = fork_safe_lock()
 _library_numbers = itertools.count()
 # LLVM takes about two seconds for this much text. It cannot be stopped, and after Ctrl-C it would
 # keep the lock from every later compilation and fork, so a longer text gets a process of its own.
-_LONGEST_COMPILED_HERE = 3_000_000
+_LONGEST_COMPILED_HERE = 1_500_000
 
 # For comparing instruction sets on one machine.
 _X86_LEVELS = {

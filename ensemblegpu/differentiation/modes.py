@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..execution import Progress
 from ..execution.job import Job
 from ..planning import derivatives
@@ -73,16 +71,6 @@ class ForwardMode(Mode):
         block = slice(members.start, members.stop)
         for group, job in zip(self._groups, self._jobs, strict=True):
             yield self._weighed(group, self.run(job, members, progress), cotangents, block)
-
-    def stiff_parts(
-        self, members: range, rows: np.ndarray, cotangents: Cotangents, progress: Progress
-    ) -> Iterator[Part]:
-        """As `parts`, for some rows of the members, and by the stiff method from the start."""
-        side = self.side
-        for group, job in zip(self._groups, self._jobs, strict=True):
-            found = self.runner(job).solve_stiff(members, rows, progress)
-            buffers = {name: side.adopt(each) for name, each in found.items()}
-            yield self._weighed(group, buffers, cotangents, side.adopt(members.start + rows))
 
     def _weighed(self, group: Group, buffers: Buffers, cotangents: Cotangents, rows: Any) -> Part:
         xp, count, size = self.side.xp, len(buffers["status"]), len(group.cells)

@@ -22,7 +22,7 @@ from ..support.dynamo import untraced
 from ..support.warning import warn
 from .cotangents import Cotangents, Side, parse_cotangents
 from .modes import ForwardMode, Mode
-from .reverse_mode import ReverseMode
+from .reverse_mode import ReverseMode, reversible
 
 # Members are taken in blocks of this size. It does not depend on `batch_size`, threads or free
 # memory, so neither does the order of a sum.
@@ -43,11 +43,12 @@ class Pullback:
         cells = sorted({cell for each in self._located.values() for cell in each.cells})
         if not cells:
             raise ValueError(f"wrt {tuple(names)} names only empty arrays")
+        self._modes = _choose_modes(plan, self._side, cells, solution)
+        cells = [cell for mode in self._modes for cell in mode.cells]
         self._columns = {cell: column for column, cell in enumerate(cells)}
         self._swept = [
             name for name, each in self._located.items() if all(map(self._is_swept, each.cells))
         ]
-        self._mode = _choose_mode(plan, self._side, cells, solution)
 
     @untraced
     @explaining(
@@ -65,7 +66,7 @@ class Pullback:
         """The gradient in each input of a loss, given its derivatives in these results."""
         plan, side = self._plan, self._side
         given = {"y": y, "y_final": y_final, "t_final": t_final}
-        progress = Progress(plan.size * self._mode.runs, plan.options.progress)
+        progress = Progress(plan.size * sum(x.runs for x in self._modes), plan.options.progress)
         with side.active(), closing(progress), np.errstate(invalid="ignore", over="ignore"):
             reading = plan.translation.reading
             cotangents = parse_cotangents(given, summaries, self._solution, reading, side)
@@ -105,7 +106,7 @@ class Pullback:
         """Each is some whole rows, or a part of one."""
         plan, paths = self._plan, self._plan.problem.paths
         room = _HOST_BLOCK_BYTES if self._runtimes[0].uses_host_memory else _DEVICE_BLOCK_BYTES
-        size = max(room // self._mode.bytes_per_member, _LEAST_BLOCK)
+        size = max(room // sum(mode.bytes_per_member for mode in self._modes), _LEAST_BLOCK)
         stride = max(size // paths, 1) * paths
         for first in range(0, plan.size, stride):
             stop = min(first + stride, plan.size)
@@ -128,7 +129,8 @@ class Pullback:
         # A member that failed has stopped at no particular time.
         failed = np.flatnonzero(to_numpy(self._solution.status[block]) < 0)
         lost, parts = [weighed(failed, ["y_final", "t_final"])], []
-        for gradients, buffers in self._mode.parts(members, cotangents, progress):
+        found = (part for x in self._modes for part in x.parts(members, cotangents, progress))
+        for gradients, buffers in found:
             parts.append(gradients)
             lost.append(weighed(doubts.strays(members, buffers), list(cotangents)))
             doubts.note(members, lost[-1])
@@ -147,10 +149,13 @@ class Pullback:
         return self._runtimes[0].to_device(array, array.dtype).reshape(array.shape)
 
 
-def _choose_mode(plan: Plan, side: Side, cells: Sequence[Cell], solution: Solution) -> Mode:
-    if len(cells) > _MOST_FORWARD and (reverse := ReverseMode(plan, side, cells, solution)).applies:
-        return reverse
-    return ForwardMode(plan, side, cells)
+def _choose_modes(plan: Plan, side: Side, cells: Sequence[Cell], solution: Solution) -> list[Mode]:
+    backward = reversible(plan, cells) if len(cells) > _MOST_FORWARD else []
+    if len(backward) <= _MOST_FORWARD:
+        return [ForwardMode(plan, side, cells)]
+    rest = sorted(set(cells).difference(backward))
+    reverse = ReverseMode(plan, side, backward, solution)
+    return [reverse, ForwardMode(plan, side, rest)] if rest else [reverse]
 
 
 class _Doubts:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import groupby
 
 import numpy as np
 
+from .. import ir
 from ..execution import Progress
 from ..execution.job import Job
 from ..execution.progress import compiling
+from ..ir.autodiff.activity import flow_of
 from ..ir.core.launch import Output
 from ..kernel.adjoint.probe import PROBE, Probe, Run, moves_of
 from ..kernel.adjoint.storage import Limits
@@ -21,17 +23,15 @@ from ..kernel.analysis.switches import find_switches
 from ..kernel.control.segments import switching_functions
 from ..kernel.driver import outputs
 from ..kernel.observers.integrals import integrals_of, with_integrands
-from ..kernel.sensitivities.moving_switches import moves
-from ..kernel.spec import HandOver, Route
+from ..kernel.spec import Route
 from ..kernel.vectors import LONGEST_UNROLLED
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
-from ..running.gathering import counts_by_buffer
-from ..running.runner import Buffers, Runner
+from ..running.runner import Runner
 from ..solution import Solution
-from ..support.device_arrays import put_rows, to_numpy
+from ..support.device_arrays import to_numpy
 from .cotangents import Cotangents, Side
-from .modes import ForwardMode, Mode, Part
+from .modes import Mode, Part
 
 # Past these numbers of instructions, LLVM and ptxas take seconds. A CPU thread has a tape of its
 # own, which stays in the cache: one for each member would cost more in page faults than the steps.
@@ -39,6 +39,8 @@ _ON_HOST = Limits(inlined=18_000, local_array=math.inf, local_tape=USUAL_TAPE)
 _ON_GPU = Limits(inlined=4_000, local_array=512, local_tape=None)
 # A CPU thread's tape holds about this many states for each of its members.
 _STATES_ON_HOST_TAPE = 1 << 14
+# A stiff step costs far more to take again than to fetch from beyond the cache.
+_STIFF_TAPES = 4
 # Up to here only the tape makes a member large, and it is not worth compiling for fewer lanes.
 _MOST_STATES_OF_A_SMALL_MODEL = 256
 # The probe takes more steps than the solution did. If there is still too little room, it grows.
@@ -56,16 +58,6 @@ class ReverseMode(Mode):
         runs = tuple(_runs(plan, cells))
         self._probe = Probe(runs=runs, shares_arrays=2 * self._width > LONGEST_UNROLLED)
 
-    @property
-    def applies(self) -> bool:
-        """Switches that move are left to forward mode: where they coincide, no transpose exists."""
-        spec = self.plan.translation.reading.spec
-        if not spec.method.capabilities.adjoint:
-            return False
-        extended = with_integrands(spec.rhs, spec.summaries)
-        next_switch = find_switches(switching_functions(spec, extended))
-        return next_switch is None or not moves(next_switch, self._probe)
-
     def parts(self, members: range, cotangents: Cotangents, progress: Progress) -> Iterator[Part]:
         block, done = slice(members.start, members.stop), progress.done
         self._progress = progress  # Kernels are also built on the way, for hand-overs.
@@ -74,35 +66,11 @@ class ReverseMode(Mode):
         while True:
             buffers = self.run(self.job(cotangents, attempts), members, progress)
             if not buffers["ran_out"].any():
-                self._add_stiff_members(buffers, members, cotangents, progress)
                 yield Part(buffers["gradient"], buffers)
                 return
             # This ends, since `max_steps` ends a member.
             attempts *= _GROWTH
             progress.move_to(done)
-
-    def _add_stiff_members(
-        self, buffers: Buffers, members: range, cotangents: Cotangents, progress: Progress
-    ) -> None:
-        """The stiff method has no adjoint, so forward mode serves those that need it."""
-        rows, first = np.flatnonzero(to_numpy(buffers["status"]) == HandOver.STIFF), 0
-        if not len(rows):
-            return
-        where, status = self.side.adopt(rows), to_numpy(self._solution.status)[members.start + rows]
-        counts = counts_by_buffer(self.plan, self._solution, slice(members.start, members.stop))
-        expected = {"status": status} | {name: each[rows] for name, each in counts.items()}
-        found = dict(expected)
-        for gradients, own in self._forward.stiff_parts(members, rows, cotangents, progress):
-            buffers["gradient"][where, first : (first := first + gradients.shape[1])] = gradients
-            # What any group finds otherwise is kept, for the caller to doubt.
-            for name, wanted in expected.items():
-                found[name] = np.where(found[name] == wanted, to_numpy(own[name]), found[name])
-        for name, values in found.items():
-            put_rows(buffers[name], rows, values)
-
-    @cached_property
-    def _forward(self) -> ForwardMode:
-        return ForwardMode(self.plan, self.side, self.cells)
 
     def job(self, cotangents: Cotangents, attempts: int, route: Route = frozenset()) -> Job:
         """One that has room for this many attempted steps."""
@@ -110,7 +78,9 @@ class ReverseMode(Mode):
         length = max(min(attempts, USUAL_TAPE), math.isqrt(attempts))
         if self._on_host:
             # Here the length is part of the code, so it takes few values.
-            length = max(_STATES_ON_HOST_TAPE // self._width, USUAL_TAPE, length)
+            is_stiff = reading.spec.after(route).method.capabilities.stiff
+            room = _STATES_ON_HOST_TAPE * (_STIFF_TAPES if is_stiff else 1)
+            length = max(min(room // self._width, _STATES_ON_HOST_TAPE), USUAL_TAPE, length)
             length = 1 << (length - 1).bit_length()
         count = math.ceil(attempts / length) + 1
         limits = _ON_HOST._replace(local_tape=length) if self._on_host else _ON_GPU
@@ -138,7 +108,7 @@ class ReverseMode(Mode):
         shared |= {f"{name}_items": math.prod(x.shape[1:]) for name, x in cotangents.items()}
         rows = {f"cotangent_{name}": each for name, each in cotangents.items()}
         values = plan.values
-        variant = partial(self._variant, cotangents, attempts) if reading.spec.hands_over else None
+        variant = partial(self.job, cotangents, attempts) if reading.spec.hands_over else None
         shared, rows = values.shared | shared, values.per_member | rows
         is_small = self._width <= _MOST_STATES_OF_A_SMALL_MODEL
         return Job(key, lambda: adjoint.kernel, shared, rows, written, variant, is_small)
@@ -150,8 +120,20 @@ class ReverseMode(Mode):
             moves[run.column :][: run.length] *= moves_of(values[run.first :][: run.length])
         return moves
 
-    def _variant(self, cotangents: Cotangents, attempts: int, route: Route) -> Job | None:
-        return None if HandOver.STIFF in route else self.job(cotangents, attempts, route)
+
+def reversible(plan: Plan, cells: Sequence[Cell]) -> list[Cell]:
+    """Those that move no switch in time. Where such switches coincide, no transpose exists."""
+    spec = plan.translation.reading.spec
+    extended = with_integrands(spec.rhs, spec.summaries)
+    next_switch = find_switches(switching_functions(spec, extended))
+    if next_switch is None:
+        return list(cells)
+    flow, moving = flow_of(next_switch), set[tuple[str, int | None]]()
+    for buffer, index in (read.args for read in flow.reads if read in flow.useful):
+        known = ir.table_of(index)
+        items = [None] if known is None else np.ravel(known.compact).tolist()
+        moving.update((buffer.attr, item) for item in items)
+    return [cell for cell in cells if cell not in moving and (cell[0], None) not in moving]
 
 
 @lru_cache(maxsize=32)

@@ -1,6 +1,7 @@
 """A small IR of numbers and arrays, with structured control flow. `nodes` describes it."""
 
 from .arrays.lowering import lower
+from .arrays.sharing import share_arrays
 from .core.builder import (
     ArrayVariable,
     Builder,

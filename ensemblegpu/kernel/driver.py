@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -34,7 +34,7 @@ from .observers.observer import End, Jump, Observer
 from .observers.saving import Saver
 from .results import with_tangents, write, write_row
 from .sensitivities.tangents import Tangents
-from .spec import Spec
+from .spec import HandOver, Spec
 from .steppers.stepper import stepper_class
 from .steps import Advance, Attempt
 from .switches.crossing import Switches
@@ -45,6 +45,9 @@ from .tolerances import Tolerances
 from .vectors import Vector, VectorVariable
 
 OBSERVERS: tuple[type[Observer], ...] = (Saver, Extremum, NoisyExtremum, Integral)
+# Where fixed pivots fail, a step is rejected. A member to which that happens more often is better
+# served by pivoting.
+_MOST_BREAKDOWNS = 16
 
 AnyDriver = TypeVar("AnyDriver", bound="Driver")
 
@@ -69,7 +72,9 @@ def build_kernel(spec: Spec) -> ir.Kernel:
 
 def finished(kernel: ir.Kernel, spec: Spec) -> ir.Kernel:
     """The kernel as a backend takes it."""
-    return ir.hoist_invariants(bind_inputs(ir.lower(kernel), dict(spec.bindings)))
+    kernel = bind_inputs(kernel, dict(spec.bindings))
+    ir.share_arrays(kernel)
+    return ir.hoist_invariants(kernel)
 
 
 def assemble(kind: Callable[[Spec], AnyDriver], spec: Spec) -> tuple[ir.Kernel, AnyDriver]:
@@ -103,6 +108,7 @@ class Driver:
             spec.states,
             spec.directions,
             mass_matrix=mass_matrix,
+            pivots=spec.pivots,
             diffusion=spec.diffusion,
             noise_shape=spec.noise_shape,
             stratonovich=spec.stratonovich,
@@ -166,6 +172,8 @@ class Driver:
                 self.stepper.reject()
                 controller.reject(attempt)
             controller.check_progress(attempt)
+        if (breakdowns := self.stepper.breakdowns) is not None:
+            self.member.fail_if(breakdowns.get() > _MOST_BREAKDOWNS, HandOver.PIVOTING)
 
     def accept(self, attempt: Attempt) -> None:
         """Move to the step's first root or switch, or its end. Fire what is due, and restart."""
@@ -203,11 +211,15 @@ class Driver:
         write("t_final", self.clock.stored(member.s.get()), shifts)
         write("n_steps", member.steps.get())
         write("n_rejected", self.controller.rejected)
+        if (breakdowns := self.stepper.breakdowns) is not None:
+            may_be_why = ~member.is_sound & (breakdowns.get() > 0)
+            member.status.set(ir.select(may_be_why, HandOver.PIVOTING, member.status.get()))
         write("status", ir.cast(member.status.get(), ir.I8))
 
     def fast_path(self) -> FastPath | None:
         """How far steps may go unseen from here. None if some part must see them all."""
-        if self.events.sees_every_step or any(each.sees_every_step for each in self.observers):
+        parts: list[Any] = [self.stepper, self.events, *self.observers]
+        if any(each.sees_every_step for each in parts):
             return None
         due = [x for observer in self.observers if (x := observer.next_offset()) is not None]
         until = reduce(ir.minimum, due) if due else self.member.zero + math.inf
@@ -230,13 +242,14 @@ class Driver:
                 member.settle()
 
 
-def _mass_matrix(spec: Spec, width: int) -> np.ndarray | None:
+def _mass_matrix(spec: Spec, width: int) -> Any:
     """That of x, in which an integral has a unit row."""
-    if spec.mass_matrix is None:
-        return None
-    matrix = np.eye(width)
-    matrix[: spec.states, : spec.states] = spec.mass_matrix
-    return matrix
+    if spec.mass_matrix is None or width == spec.states:
+        return spec.mass_matrix
+    from scipy import sparse
+
+    blocks = [spec.mass_matrix, sparse.identity(width - spec.states)]
+    return sparse.csr_array(sparse.block_diag(blocks))
 
 
 def _initial_state(spec: Spec, system: System) -> tuple[Vector, ir.Node]:

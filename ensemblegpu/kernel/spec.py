@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Literal
 
-import numpy as np
-
 from .. import ir
 from .inputs import MEMBER_INDEX, Binding
+from .linear.jacobian import LARGEST_UNROLLED_LU
 from .model.directions import Directions
 from .model.model import Model
 from .steppers.methods import STIFF_METHOD, Method, find_method
@@ -26,6 +25,7 @@ class HandOver(IntEnum):
     STIFF = -100
     SLIDING = -101
     EXPLICIT = -102
+    PIVOTING = -103
 
 
 # The hand-overs that a member has been through.
@@ -81,12 +81,15 @@ class Spec:
 
     Attributes:
         rhs: f(t, y). Complex states are interleaved, here and in the other models.
+        mass_matrix: A `csr_array` with no zeros or repeats stored, or None.
         initial: Computes y0, in place of the input `y0`.
         swept_states: The items of y0 that come from inputs `y0_{i}` of their own.
         follows_scale: The absolute tolerance follows each item's size, as no `atol` was given.
         locates_switches: Steps end where a branch on the state makes a function jump.
         slides: It can follow a sliding motion. Without this, it hands such members over.
         detects_stiffness: It hands over the members that a stiff method would serve better.
+        pivots: It exchanges the rows of a large matrix. Without this, it hands over the members
+            that fixed pivots do not suit.
         bindings: Where each input comes from.
     """
 
@@ -96,13 +99,14 @@ class Spec:
     diffusion: Model | None = None
     noise_shape: tuple[int, ...] = ()
     stratonovich: bool = False
-    mass_matrix: np.ndarray | None = None
+    mass_matrix: Any = None
     initial: Model | None = None
     swept_states: tuple[int, ...] = ()
     follows_scale: bool = False
     locates_switches: bool = False
     slides: bool = False
     detects_stiffness: bool = False
+    pivots: bool = False
     has_t_eval: bool = False
     has_tstops: bool = False
     events: tuple[EventSpec, ...] = ()
@@ -128,7 +132,13 @@ class Spec:
     @property
     def hands_over(self) -> bool:
         """Whether its kernel may end a member with a `HandOver`."""
-        return self.detects_stiffness or (self.locates_switches and not self.slides)
+        may_slide = self.locates_switches and not self.slides
+        return self.detects_stiffness or may_slide or self.has_fixed_pivots
+
+    @property
+    def has_fixed_pivots(self) -> bool:
+        is_large = self.states > LARGEST_UNROLLED_LU
+        return self.method.capabilities.stiff and is_large and not self.pivots
 
     def for_derivatives(self) -> Spec:
         """Fixed steps too must end at a switch, if its time is to move with the inputs."""
@@ -143,6 +153,7 @@ class Spec:
             method=find_method(STIFF_METHOD) if is_stiff_route(route) else self.method,
             detects_stiffness=self.detects_stiffness and HandOver.STIFF not in route,
             slides=self.slides or HandOver.SLIDING in route,
+            pivots=self.pivots or HandOver.PIVOTING in route,
             bindings=(*self.bindings, (MEMBER_INDEX, Binding("rows", 1))),
         )
 
@@ -154,8 +165,8 @@ class Spec:
 def _hashable(value: Any) -> Hashable:
     if isinstance(value, Model):
         return ir.fingerprint(value.function)
-    if isinstance(value, np.ndarray):
-        return value.tobytes()
+    if hasattr(value, "indptr"):
+        return tuple(each.tobytes() for each in (value.indptr, value.indices, value.data))
     if isinstance(value, Spec | EventSpec | SummarySpec):
         return tuple(map(_hashable, vars(value).values()))
     if type(value) is tuple and value and isinstance(value[0], EventSpec | SummarySpec):

@@ -140,17 +140,21 @@ class Vector:
             sums[i] = weight * self[k] if is_first else ir.op(Op.FMA, weight, self[k], sums[i])
         return Vector.unrolled(sums, self.type)
 
-    def left_times(self, matrix: np.ndarray) -> Vector:
-        """The product of a constant matrix with it, in which zeros cost nothing."""
-        rows, columns = matrix.nonzero()
-        weights = Vector.constant(matrix[rows, columns], self.type)
-        return self.taken(columns).summed_at(rows, len(matrix), weights)
+    def left_times(self, matrix: Any) -> Vector:
+        """The product of a constant sparse matrix with it."""
+        entries = matrix.tocoo()
+        weights = Vector.constant(entries.data, self.type)
+        return self.taken(entries.col).summed_at(entries.row, matrix.shape[0], weights)
 
     def split(self, size: int) -> list[Vector]:
         return [self[first : first + size] for first in range(0, self.size, size)]
 
     def map(self, formula: Callable[..., ir.Node], *others: Vector) -> Vector:
         vectors = (self, *others)
+        for each in vectors:
+            if isinstance(each, Blocks):
+                found = (each.map_part(k, formula, vectors) for k in range(len(each.parts)))
+                return Blocks(list(found), self.type)
         is_indexable = all(v.is_looped for v in vectors)
         return Vector(
             self.size,
@@ -228,8 +232,8 @@ class Chain(Vector):
     """Vectors one after another, none of which is copied. A part of it keeps their forms."""
 
     def __init__(self, parts: Sequence[Vector], type: ir.Type) -> None:
-        self._parts = [part for part in parts if part.size]
-        self._edges = list(accumulate((part.size for part in self._parts), initial=0))
+        self.parts = [part for part in parts if part.size]
+        self._edges = list(accumulate((part.size for part in self.parts), initial=0))
         is_indexable = any(part.is_looped for part in parts)
         super().__init__(self._edges[-1], type, self._at, is_indexable=is_indexable)
 
@@ -237,29 +241,50 @@ class Chain(Vector):
         if isinstance(index, ir.Node):
             return ir.gather(self.whole(), index)
         k = bisect_right(self._edges, index := index % self.size) - 1
-        return self._parts[k][index - self._edges[k]]
+        return self.parts[k][index - self._edges[k]]
 
     def _part(self, first: int, stop: int) -> Vector:
         numbers = range(bisect_right(self._edges, first) - 1, bisect_right(self._edges, stop - 1))
-        cuts = ((self._parts[k], self._edges[k]) for k in numbers if k < len(self._parts))
+        cuts = ((self.parts[k], self._edges[k]) for k in numbers if k < len(self.parts))
         parts = [part[max(first - edge, 0) : stop - edge] for part, edge in cuts]
         return parts[0] if len(parts) == 1 else Chain(parts, self.type)
 
     def whole(self) -> ir.Node:
-        found = ([part.whole()] if part.is_looped else part for part in self._parts)
+        found = ([part.whole()] if part.is_looped else part for part in self.parts)
         return ir.concatenate([piece for each in found for piece in each])
 
     def pieces(self) -> list[ir.Node]:
         if self.size <= ir.MOST_UNROLLED:
             return list(self)
-        return [piece for part in self._parts for piece in part.pieces()]
+        return [piece for part in self.parts for piece in part.pieces()]
 
     def store(self, memory: ir.Memory, offset: Index = 0) -> None:
         if self.is_looped and isinstance(offset, int):
             super().store(memory, offset)
             return
-        for part, edge in zip(self._parts, self._edges, strict=False):
+        for part, edge in zip(self.parts, self._edges, strict=False):
             part.store(memory, offset + edge)
+
+
+class Blocks(Chain):
+    """A chain whose parts stay apart in arithmetic, so that each can have memory of its own."""
+
+    def map_part(
+        self, k: int, formula: Callable[..., ir.Node], vectors: Sequence[Vector]
+    ) -> Vector:
+        first, *others = (each[self._edges[k] : self._edges[k + 1]] for each in vectors)
+        return first.map(formula, *others)
+
+    def computed(self) -> Vector:
+        return Blocks([part.computed() for part in self.parts], self.type)
+
+    def _at(self, index: Index) -> ir.Node:
+        if isinstance(index, int) or index.shape:
+            return super()._at(index)
+        found = ir.const(0, self.type)
+        for part, edge in zip(self.parts, self._edges, strict=False):
+            found = ir.select(index < edge, found, part[ir.clamp(index - edge, 0, part.size - 1)])
+        return found
 
 
 def offset_by(offset: Index, index: Index) -> Index:

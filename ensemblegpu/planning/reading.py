@@ -171,19 +171,25 @@ class Reading:
             raise ValueError(f"{role} must return a real number: take abs(), .real or .imag")
         return traced
 
-    def _mass_matrix(self) -> np.ndarray | None:
-        matrix = getattr(self.problem, "mass_matrix", None)
-        if matrix is None:
+    def _mass_matrix(self) -> Any:
+        given = getattr(self.problem, "mass_matrix", None)
+        if given is None:
             return None
-        if len(matrix) != self.states:
+        from scipy import sparse
+
+        if given.shape[0] != self.states:
             raise ValueError(
-                f"mass_matrix has shape {matrix.shape}, but y0 has {self.states} states"
+                f"mass_matrix has shape {given.shape}, but y0 has {self.states} states"
             )
-        if self.is_complex:
-            return np.kron(matrix.real, np.eye(2)) + np.kron(matrix.imag, [[0, -1], [1, 0]])
-        if matrix.dtype.kind == "c":
+        if given.dtype.kind == "c" and not self.is_complex:
             raise ValueError("mass_matrix is complex, so y0 must be complex too")
-        return matrix.astype(float)
+        matrix = sparse.csr_array(given.astype(complex if self.is_complex else float))
+        if self.is_complex:
+            parts = (matrix.real, [[1, 0], [0, 1]]), (matrix.imag, [[0, -1], [1, 0]])
+            matrix = sparse.csr_array(sum(sparse.kron(*each, "csr") for each in parts))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
 
     def _event(self, k: int, event: AnyEvent) -> EventSpec:
         role = f"events[{k}]"

@@ -298,7 +298,7 @@ def _masses(spec: Spec) -> Any:
     """What each equation's rate is multiplied by. A constraint is taken as it stands."""
     if spec.mass_matrix is None:
         return 1
-    largest = abs(spec.mass_matrix).max(1, keepdims=True)
+    largest = abs(spec.mass_matrix).max(axis=1).toarray().reshape(-1, 1)
     return np.where(largest > 0, largest, 1)
 
 

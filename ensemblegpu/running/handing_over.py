@@ -14,12 +14,14 @@ from ..execution.job import Job
 from ..ir.autodiff.activity import NotDifferentiable
 from ..kernel.inputs import MEMBER_INDEX
 from ..kernel.spec import HandOver, Route, is_stiff_route
+from ..status import Status
 from ..support.device_arrays import put_rows, take_rows, to_numpy
 
 Buffers = dict[str, Any]
 
 # The most that the results of a further run take beside the whole: enough to fill a GPU.
 _MOST_BYTES = 256 << 20
+_UNSOLVED = np.int8(Status.NO_CONVERGENCE)
 
 
 @dataclass
@@ -65,11 +67,15 @@ class Relay:
         try:
             found = self.run(self._job_of(variant, rows), range(len(rows)))
         except (NotDifferentiable, BackendError, MemoryError):
-            # The model has no Jacobian, or the device no room for it. Nobody asked for this method.
-            if not is_stiff:
+            # The model has no Jacobian, or the device no room for it. Nobody asked for this kernel.
+            is_pivoting = HandOver.PIVOTING in route and HandOver.STIFF not in route
+            if not is_stiff and not is_pivoting:
                 raise
             self.progress.move_to(done + len(rows))
-            waiting.setdefault(route | {HandOver.EXPLICIT}, []).append(rows)
+            if is_stiff:
+                waiting.setdefault(route | {HandOver.EXPLICIT}, []).append(rows)
+            else:
+                put_rows(self.results["status"], rows, np.full(len(rows), _UNSOLVED))
             return
         status = to_numpy(found["status"])
         is_kept = status > max(HandOver)

@@ -102,21 +102,6 @@ class Runner:
             self.guard.check(jobs[0], self.bindings, members, results[0], self.first)
         return Solved(results, [runtime.device for runtime in runtimes], is_sound)
 
-    def solve_stiff(self, members: range, rows: np.ndarray, progress: Progress) -> Buffers:
-        """The first job's outputs, on the host, for some rows that are known to be stiff."""
-        job, count = self._with_rows_of(members, download=False)[0], len(members)
-        kept = {name: each for name, each in job.outputs.items() if not each.scratch}
-        # The pages of the other rows are never touched.
-        found = {name: np.zeros((count, *each.shape), each.dtype) for name, each in kept.items()}
-        found["stiff"], found["status"][rows] = np.zeros(count, bool), HandOver.STIFF
-
-        def run(job: Job, some: range) -> Buffers:
-            how: dict[str, Any] = {"batch_size": self.batch_size, "threads": self.threads}
-            return execution.run(job, self.runtimes(), some, progress=progress, **how)
-
-        Relay(run, job, members, found, progress).finish()
-        return {name: each[rows] for name, each in found.items()}
-
     def packed(self, members: range) -> Runner:
         """What another process needs for these members alone."""
         given = self.jobs[0].per_member

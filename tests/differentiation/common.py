@@ -16,7 +16,7 @@ def vjp_by(mode, problem, wrt, **options):
 
 
 def is_reversed(pullback):
-    return isinstance(pullback._mode, ReverseMode)
+    return isinstance(pullback._modes[0], ReverseMode)
 
 
 def smooth_results(solution):

@@ -92,16 +92,26 @@ def test_no_members_give_zeros():
     assert gradients["a"].shape == (0,) and gradients["y0"].tolist() == [0, 0]
 
 
-def test_the_mode_is_chosen_by_inputs_method_and_switches():
+def test_the_mode_is_chosen_by_inputs_and_switches():
     def reverses(problem, wrt, **options):
         return is_reversed(eg.vjp(problem, wrt, backend="cpu", **options)[1])
 
     assert reverses(growths(), ["a", "y0"])
     assert not reverses(growths(), ["y0"])
-    assert not reverses(growths(), ["a", "y0"], method="Rosenbrock23")
+    assert reverses(growths(), ["a", "y0"], method="Rosenbrock23")
     switched = eg.ODEProblem(lambda t, y, T: [t < T, 0], (0, 1), [0, 0], args=(0.4,))
     assert reverses(switched, ["y0", "t_span"])
     close(eg.vjp(switched, ["T", "y0"], backend="cpu")[1](y_final=[[1, 0]])["T"], 1, 1e-12)
+
+
+def test_only_the_inputs_that_move_a_switch_are_left_to_forward_mode():
+    def pulse(t, y, p):
+        return [p[0] * (t < p[1]) + p[2] - p[3] * y[0]]
+
+    problem = eg.ODEProblem(pulse, (0, 1), [0], args=(np.array([2, 0.4, 3, 0]),))
+    _, pullback = eg.vjp(problem, ["p"], backend="cpu")
+    assert [len(mode.cells) for mode in pullback._modes] == [3, 1]
+    close(pullback(y_final=[[1]])["p"], [0.4, 2, 1, -(0.16 + 0.48 + 1.5)], 1e-9)
 
 
 def test_a_stiff_method_takes_many_inputs_in_groups():

@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import ensemblegpu as eg
 from ensemblegpu import ir
@@ -51,12 +52,13 @@ CHANGES = {
         "diffusion": [OTHER],
         "noise_shape": [(1,), (1, 1)],
         "stratonovich": [True],
-        "mass_matrix": [np.eye(1), np.zeros((1, 1))],
+        "mass_matrix": [csr_array(np.full((1, 1), mass)) for mass in (0.0, 1.0, 2.0)],
         "initial": [OTHER],
         "swept_states": [(0,)],
         "follows_scale": [True],
         "locates_switches": [True],
         "slides": [True],
+        "pivots": [True],
         "detects_stiffness": [True],
         "has_t_eval": [True],
         "has_tstops": [True],

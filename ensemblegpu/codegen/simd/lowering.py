@@ -28,11 +28,16 @@ class Lowering(ir.Rewriter):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__()
         blocks = [*kernel.blocks, *(function.body for function in ir.callees(*kernel.blocks))]
-        uses = Counter((n.op, n.type) for n in ir.walk(*blocks) if n.op in EXPANSIONS)
+        # The body of an innermost loop runs often for its size, so it has an allowance of its own.
+        loops = [node for node in ir.walk(*blocks) if node.op is Op.FOR]
+        inner = [x for x in loops if not any(n.op in ir.LOOPS for n in ir.walk(*x.blocks))]
+        hot = {node for loop in inner for node in ir.walk(*loop.blocks)}
+        kinds = {n: (n.op, n.type, n in hot) for n in ir.walk(*blocks) if n.op in EXPANSIONS}
+        uses = Counter(kinds.values())
         self._called = {
-            (op, type)
-            for (op, type), count in uses.items()
-            if type.is_float and count * ir.OPERATIONS[op].cost > _MOST_INLINED
+            node
+            for node, kind in kinds.items()
+            if node.type.is_float and uses[kind] * ir.OPERATIONS[node.op].cost > _MOST_INLINED
         }
         self._expansion = cache(_expansion)
         self._batches: dict[Node, list[Node]] = {}
@@ -41,7 +46,7 @@ class Lowering(ir.Rewriter):
     def block(self, nodes: Iterable[Node]) -> None:
         nodes = in_order_of_demand(list(nodes))
         if self._called:
-            nodes, batches = in_batches(nodes, lambda node: (node.op, node.type) in self._called)
+            nodes, batches = in_batches(nodes, self._called.__contains__)
             self._batches.update((batch[0], batch) for batch in batches)
         super().block(nodes)
 
@@ -51,7 +56,7 @@ class Lowering(ir.Rewriter):
     def node(self, old: Node, args: list[Any]) -> Any:
         if old.op is Op.CALL and ir.MEMBER in old.attr.leaves:
             args = [*args, self.member]
-        elif (old.op, old.type) in self._called:
+        elif old in self._called:
             if batch := self._batches.pop(old, None):
                 operands = [self.value(arg) for node in batch for arg in node.args]
                 results = ir.call(self._expansion(old.op, old.type, len(batch)), *operands)

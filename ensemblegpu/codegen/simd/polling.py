@@ -12,9 +12,9 @@ from ... import ir
 from ...ir import Node, Op
 from .target import BUFFER_ACCESS_COST
 
-# A loop that is known to cost less than this is charged to the loop around it. It is half of a
-# thread's fuel, so it delays a heartbeat by little.
-_MOST_UNPOLLED = 1 << 16
+# A loop that is known to cost less than this is charged to the loop around it. It delays a
+# heartbeat by a few milliseconds at most, and a poll would slow a short pass greatly.
+_MOST_UNPOLLED = 1 << 23
 
 
 def insert_polls(main: ir.Function) -> None:
@@ -69,6 +69,8 @@ class _Poller:
         if node.op is Op.FOR:
             start, stop = map(self._bound, node.args)
             self._bounds[node], trips = max(start, stop), start + stop
+            if all(map(_is_tabled, node.args)):  # A row of a sparse matrix: its mean length holds.
+                trips = node.attr
         each = 1 + self._block(node.blocks[0])
         if trips * each <= _MOST_UNPOLLED:
             return int(trips * each)
@@ -83,3 +85,7 @@ class _Poller:
             self._bounds[node] = sum(map(self._bound, node.args))
         elif node.op is Op.MUL:
             self._bounds[node] = math.prod(map(self._bound, node.args))
+
+
+def _is_tabled(node: Node) -> bool:
+    return node.op is Op.READ and getattr(node.args[0], "data", None) is not None

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..values.conversions import convert
 from ..values.numbering import Numbered, is_long, numbering, numbers_of
-from ..values.storage import live
+from ..values.storage import live, ordered_as
 from ..values.symbolic import REAL, Array, Kind, held_as, kind_of
 from .making import SPARSE_SHARE, asarray, astype
 
@@ -30,9 +30,10 @@ def by_structure(function: Any, operands: Sequence[Any], call: Callable[..., Any
     shape = np.broadcast_shapes(a.shape, b.shape)
     if not is_long(math.prod(shape)) or any(type(held_as(x)) is not Kind for x in (a, b)):
         return None
-    if a.kind < REAL or not all(x.flags.c_contiguous for x in (a.layout, b)):
+    how = _sparse_product if function is np.multiply else _whole_powers
+    if a.kind < REAL or (found := how(a, b, shape, call)) is None:
         return None
-    return (_sparse_product if function is np.multiply else _whole_powers)(a, b, shape, call)
+    return Numbered(ordered_as(found.cells, a.layout, b), found.kind)
 
 
 def _sparse_product(a: Array, b: np.ndarray, shape: Any, call: Callable[..., Any]) -> Array | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ from ... import ir
 from ...ir.autodiff.activity import Linear, flow_of
 from ..model.model import Evaluation, Model
 from ..model.system import System
-from ..vectors import Vector
+from ..vectors import Blocks, Chain, Vector
 from .probe import PROBE
 
 
@@ -20,16 +21,40 @@ class OutlinedSystem(System):
 
     Attributes:
         models: By their `linear` functions.
+        solves: Those of tangents, by their meanings.
     """
+
+    is_reversed = True
 
     def __init__(self, *args: Any, largest_inlined: int, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._largest_inlined = largest_inlined
         self._large: dict[Model, Outlined] = {}
         self.models: dict[ir.Function, Outlined] = {}
+        self.solves: dict[ir.Function, OutlinedSolve] = {}
+        self._fixed_solves: dict[ir.Function, OutlinedSolve] = {}
 
-    def extend(self, model: Model) -> Model:
-        extended = super().extend(model)
+    def fixed(self, x: Vector) -> Vector:
+        return x.map(ir.without_derivative)
+
+    def joined(self, blocks: Sequence[Vector]) -> Vector:
+        """In arrays of their own, only the tangents are taken back by the reverse pass."""
+        if len(blocks) == 1 or not all(each.is_looped for each in blocks):
+            return super().joined(blocks)
+        return Blocks(blocks, self.real).computed()
+
+    def call_linear(
+        self,
+        transposed: Callable[[], ir.Function] | None,
+        function: ir.Function,
+        *operands: ir.Node,
+    ) -> list[ir.Node]:
+        known = self.solves if transposed else self._fixed_solves
+        solve = known.setdefault(function, OutlinedSolve(function, transposed))
+        return ir.call(solve.linear, *operands)
+
+    def extend(self, model: Model, *, with_values: bool = True) -> Model:
+        extended = super().extend(model, with_values=with_values)
         function = extended.function
         if ir.code_size(function.body) > self._largest_inlined or function.has_arrays:
             outlined = self._large[extended.opened] = Outlined(
@@ -44,10 +69,40 @@ class OutlinedSystem(System):
         x, tangent = vectors[0].split(self.width)
         arrays = [ir.array(self.real, each.size) for each in outlined.arrays]
         point, values, given, pushed = arrays
-        Vector.joined([x, *vectors[1:]]).store(point)
+        Chain([x, *vectors[1:]], self.real).store(point)
         tangent.store(given)
         (failed,) = ir.call(outlined.linear, t, *arrays)
-        return Evaluation(Vector.joined([Vector.viewing(values), Vector.viewing(pushed)]), failed)
+        parts = [values, pushed] if outlined.has_values else [pushed]
+        return Evaluation(self.joined(list(map(Vector.viewing, parts))), failed)
+
+
+class OutlinedSolve:
+    """A linear solve, whose transpose uses the same factors."""
+
+    def __init__(self, function: ir.Function, transposed: Callable[[], ir.Function] | None) -> None:
+        self._function, self._transposed = function, transposed
+
+    @cached_property
+    def linear(self) -> Linear:
+        return self._standing_for(lambda *operands: ir.call(self._function, *operands))
+
+    @cached_property
+    def values_only(self) -> Linear:
+        def body(*operands: Any) -> list[ir.Node]:
+            operands[-1][ir.positions(operands[-1].size)] = 0
+            return [ir.FALSE]
+
+        return self._standing_for(body)
+
+    def transpose(self, operands: list[ir.Node], in_given: ir.Memory, in_pushed: ir.Memory) -> None:
+        assert self._transposed is not None
+        found, everywhere = ir.array(in_given.type, in_given.size), ir.positions(in_given.size)
+        ir.call(self._transposed(), *operands[:-2], in_pushed, found)
+        in_given[everywhere] = in_given[everywhere] + found[everywhere]
+
+    def _standing_for(self, body: Any) -> Linear:
+        made = ir.function("solve", self._function.signature, body)
+        return Linear(made.name, made.params, made.body, made.results, self._function)
 
 
 class Outlined:
@@ -56,7 +111,8 @@ class Outlined:
     def __init__(self, model: Model, extended: Model, width: int) -> None:
         self._model = model
         self._extended = extended
-        sizes = model.width, model.size, width, model.size
+        self.has_values = extended.size > model.size
+        sizes = model.width, model.size if self.has_values else 1, width, model.size
         self.arrays = [ir.ArrayOf(model.real, size) for size in sizes]
 
     @cached_property
@@ -66,8 +122,9 @@ class Outlined:
             results, failed = self._extended(
                 t, x[: given.size], Vector.viewing(given), x[given.size :]
             )
-            results[: values.size].store(values)
-            results[values.size :].store(pushed)
+            if self.has_values:
+                results[: values.size].store(values)
+            results[results.size - pushed.size :].store(pushed)
             return [failed]
 
         return self._over_arrays(body)
@@ -78,7 +135,8 @@ class Outlined:
 
         def body(t: ir.Node, point: Any, values: Any, given: Any, pushed: Any) -> list[ir.Node]:
             results, failed = self._model(t, Vector.viewing(point))
-            results.store(values)
+            if self.has_values:
+                results.store(values)
             Vector.filled(pushed.size, ir.const(0, t.type)).store(pushed)
             return [failed]
 

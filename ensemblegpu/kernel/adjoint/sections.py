@@ -48,20 +48,26 @@ class Sections:
     def __init__(self, spec: Spec, weighed: Collection[str], limits: Limits) -> None:
         tables = spec.method.coefficients, spec.method.interpolant or {}
         stages = max(sum(len(table.get("c", ())) for table in tables), 1)
+        if spec.method.capabilities.stiff:  # Each stage also has second derivatives, and a solve.
+            stages *= 6
         make_system = partial(OutlinedSystem, largest_inlined=limits.inlined // stages)
         self.kernel, driver = assemble(partial(_StepwiseDriver, make_system=make_system), spec)
         assert isinstance(driver.system, OutlinedSystem)
         self.stand_ins: dict[ir.Function, ir.Function] = {}
         # Events, switches and extrema test their tangents too, as may noise that is not outlined.
+        # So does Newton's method, to know when to stop.
         has_extrema = any(each.is_extremum for each in spec.summaries)
-        if not (spec.events or driver.switches or has_extrema or spec.diffusion):
-            models = driver.system.models.values()
+        models, self._solves = driver.system.models.values(), driver.system.solves
+        is_tested = spec.events or driver.switches or has_extrema or spec.diffusion
+        if not is_tested and not driver.stepper.iterates:
             self.stand_ins = {m.linear: m.values_only for m in models if not m.has_guards}
+            if len(self.stand_ins) == len(models):
+                self.stand_ins |= {m.linear: m.values_only for m in self._solves.values()}
         self._transposes: dict[ir.Function, ir.Function] = {}
         self.member = driver.member
         self.accepting = driver.accepting
         self.weighed = weighed
-        self.real = spec.real
+        self.real, self.has_fixed_pivots = spec.real, spec.has_fixed_pivots
         self._probe = ir.buffer(PROBE, spec.real)
         later = [*self.kernel.step, *self.kernel.finish]
         used = {arg for node in ir.walk(later) for arg in node.args}
@@ -109,7 +115,10 @@ class Sections:
     def _transpose(
         self, gradient: Gradient, model: ir.Function, operands: list[ir.Node], *cotangents: Holder
     ) -> None:
-        """The reverse of a call of an `Outlined` model, as another call."""
+        """The reverse of a call of an `Outlined` model or solve, as another call."""
+        if model in self._solves:
+            self._solves[model].transpose(operands, *cotangents)
+            return
 
         def body(holders: list[Holder]) -> list[ir.Node]:
             t, point, given, in_given, in_pushed, *sums = holders

@@ -130,17 +130,20 @@ class Gradient:
         else:
             ir.add_at(*self._place(column), value)
 
-    def write(self, is_known: ir.Node) -> None:
+    def write(self, is_known: ir.Node) -> ir.Node:
+        """Gives whether the sums are finite."""
+        is_finite = ir.variable(ir.TRUE)
+
         def write(column: Index, total: ir.Node) -> None:
             self._output[self._in_row(column)] = ir.select(is_known, total, math.nan)
+            is_finite.set(is_finite.get() & ir.is_finite(total))
 
-        if self._in_variables:
-            for number, variable in enumerate(self.holders):
-                write(number, variable.get())
-            return
-        for column in indices(self._size):
+        for number, variable in enumerate(self.holders if self._in_variables else ()):
+            write(number, variable.get())
+        for column in () if self._in_variables else indices(self._size):
             memory, index = self._place(column)
             write(column, memory[index])
+        return is_finite.get()
 
     def _place(self, column: Any) -> tuple[ir.Memory, Any]:
         return (self.holders[0], column) if self.holders else (self._output, self._in_row(column))

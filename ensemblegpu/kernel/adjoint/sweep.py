@@ -10,7 +10,7 @@ from ...ir.autodiff.activity import zeros
 from ...status import Status
 from ..driver import finished
 from ..results import write
-from ..spec import Spec
+from ..spec import HandOver, Spec
 from .probe import Probe
 from .sections import Copier, Sections, function_over, run_over
 from .storage import Gradient, Holder, Limits, Shelf, blank
@@ -113,7 +113,10 @@ class _Sweep:
         with ir.when(has_turned):
             unset = [blank(each) for each in self._state]
             self._sections.pull_back(self._sections.start, unset, self._cotangents, self._gradient)
-        self._gradient.write(self._is_known.get())
+        is_finite = self._gradient.write(self._is_known.get())
+        if self._sections.has_fixed_pivots:  # A transposed solve may have broken down.
+            is_lost = has_turned & self._is_known.get() & ~is_finite
+            self._status.set(ir.select(is_lost, HandOver.PIVOTING, self._status.get()))
         write("status", ir.cast(self._status.get(), ir.I8))
         write("ran_out", ir.cast(~has_turned & (self._stretch.get() > 0), ir.I8))
 

@@ -18,6 +18,7 @@ from numpy.polynomial import Polynomial
 from ... import ir
 from ...ir import Op
 from ..analysis.linearity import linear_in_themselves
+from ..linear.mass import unit_rows
 from ..member import Member
 from ..spec import Spec
 from ..steppers.stepper import Interpolant
@@ -47,7 +48,7 @@ class SignGuard(Guard):
         """A row of a mass matrix does not give the slope of its state, unless it is a unit row."""
         guarded = [True] * spec.states
         if spec.mass_matrix is not None:
-            guarded = (spec.mass_matrix == np.eye(spec.states)).all(axis=1).tolist()
+            guarded = unit_rows(spec.mass_matrix).tolist()
         is_served = all(guarded) or (any(guarded) and spec.states <= LONGEST_UNROLLED)
         return [cls(member, guarded, least)] if is_served else []
 

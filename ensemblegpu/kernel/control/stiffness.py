@@ -7,8 +7,8 @@ from functools import reduce
 from operator import add
 
 from ... import ir
+from ..linear.costs import cost_of_stiff_step
 from ..member import Member
-from ..model.model import Model
 from ..spec import HandOver, Spec
 from ..steppers.stepper import Step
 from ..steps import Attempt
@@ -31,7 +31,7 @@ class StiffnessGuard(Guard):
 
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._cost = _cost_of_stiff_step(member.system.model)
+        self._cost = cost_of_stiff_step(member.system.model, member.system.states)
         self._streak = ir.variable(0, ir.I32)
 
     @classmethod
@@ -86,13 +86,3 @@ def is_stiff(member: Member, step: Step, size: ir.Node, level: float) -> ir.Node
         return reduce(add, (x.map(ir.Node.__mul__, w[:n]).sum_of_squares() for x, w in pairs))
 
     return ~(square((b.slope - a.slope) * size) <= level**2 * square(b.z - a.z))
-
-
-def _cost_of_stiff_step(model: Model) -> float:
-    """In explicit steps, by counted operations and with the model's Jacobian taken as a band."""
-    n, evaluation = model.width, ir.run_cost(model.function.body)
-    rows = enumerate(model.sparsity)
-    reach = max((max(i - used[0], used[-1] - i) for i, used in rows if used), default=0)
-    jacobian = 2 * evaluation * min(2 * reach + 1, n)
-    algebra = n * reach**2 + 10 * n * (2 * reach + 10)
-    return (10 * evaluation + jacobian + algebra) / (6 * evaluation + 30 * n)

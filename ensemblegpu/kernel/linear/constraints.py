@@ -8,15 +8,15 @@ serves both to meet the constraints and to find x'. It is regular if the index i
 from __future__ import annotations
 
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from ... import ir
 from ..model.model import Model
 from ..model.system import System
 from ..tolerances import Tolerances
 from ..vectors import Vector, VectorVariable
-from .jacobian import ConstantMatrix, Jacobian
+from .jacobian import Jacobian
+from .mass import ConstantMatrix, off_range
 
 # Enough to halve a step down to float64's rounding, and still iterate.
 _MOST_TRIALS = 100
@@ -25,13 +25,12 @@ _NEGLIGIBLE = 1e-6
 
 
 class Constraints:
-    def __init__(self, system: System, mass_matrix: np.ndarray) -> None:
-        self._system = system
-        n = system.states
-        projector = self._projection = np.zeros(mass_matrix.shape)
-        projector[:n, :n] = _projector_off_range(mass_matrix[:n, :n])
-        self.exist = bool(projector.any())
-        self._projector = ConstantMatrix(system, projector)
+    def __init__(self, system: System, mass_matrix: Any) -> None:
+        self._system, n = system, system.states
+        basis = off_range(mass_matrix)
+        self.exist = bool(basis.nnz)
+        self._projector = ConstantMatrix(system, basis, basis.T.tocsr())
+        self.jacobian = Jacobian(system, system.model.mapped(self._projector.applied))
         # M is brought to order 1, or one in picofarads would vanish beside P J.
         self._shift = ir.const(1 / (abs(mass_matrix[:n, :n]).max() or 1), system.real)
 
@@ -42,14 +41,14 @@ class Constraints:
         def body(t: ir.Node, items: Vector) -> tuple[Vector, ir.Node]:
             x = items.computed()
             f, failed = system.apply(system.model, t, x)
-            right = (f - self._projector.times(f)) * self._shift + self._jacobian.in_time(t, x)
-            return self._jacobian.factor(t, x, self._shift).solve(right), failed
+            right = (f - self._projector.times(f)) * self._shift + self.jacobian.in_time(t, x)
+            return self.jacobian.solve_within_model(t, x, self._shift, right), failed
 
         return Model.define("velocity", system.real, [system.width], body)
 
     def tangent(self, t: ir.Node, x: Vector, momentum: Vector) -> Vector:
         """The change u of x that keeps to the constraints and has M u = `momentum`."""
-        return self._jacobian.factor(t, x, self._shift).solve(momentum * self._shift)
+        return self.jacobian.factor(t, x, self._shift).solve(momentum * self._shift)
 
     def impose(self, t: ir.Node, z: Vector, tolerances: Tolerances) -> tuple[Vector, ir.Node]:
         """Meet the constraints by damped Newton steps that keep M z, and say if that worked."""
@@ -63,11 +62,11 @@ class Constraints:
         is_gaining = ir.variable(ir.FALSE)
         with ir.repeat_while(running, trips=3):
             trial = best.get().plus(damping.get(), step.get()).computed()
-            residual, failed = system.apply(self._jacobian.extended, t, trial)
+            residual, failed = system.apply(self.jacobian.extended, t, trial)
             size = residual[: system.width].sum_of_squares()
             # Near the solution the residual is rounding noise, and need not fall.
             with ir.when(~failed & ((size <= least_residual.get()) | near.get())):
-                newton = self._jacobian.factor(t, trial, self._shift).solve(residual)
+                newton = self.jacobian.factor(t, trial, self._shift).solve(residual)
                 of_x = newton[: system.width]
                 weights = tolerances.weights_with(tolerances.ceilings, trial)
                 near.set(tolerances.squared_norm(of_x, weights[:1]) <= 1)
@@ -86,21 +85,3 @@ class Constraints:
         worked = step_size.get() <= 1
         solution = best.get() + step.get()
         return solution.map(lambda new, old: ir.select(worked, new, old), z).computed(), worked
-
-    @cached_property
-    def _jacobian(self) -> Jacobian:
-        projected = self._system.model.mapped(lambda f: f.left_times(self._projection))
-        return Jacobian(self._system, projected)
-
-
-def _projector_off_range(matrix: np.ndarray) -> np.ndarray:
-    # Rows and columns are scaled first, so that a small mass is not taken for none.
-    rows = np.where(matrix.any(axis=1), abs(matrix).max(axis=1), 1)[:, None]
-    scaled = matrix / rows
-    scaled /= np.where(matrix.any(axis=0), abs(scaled).max(axis=0), 1)
-    left, singular_values, _ = np.linalg.svd(scaled)
-    noise = 8 * len(matrix) * np.finfo(float).eps
-    null = left[:, singular_values <= noise * singular_values[0]]
-    basis, _ = np.linalg.qr(np.where(abs(null) > noise, null, 0) / rows)
-    projector = basis @ basis.T
-    return np.where(abs(projector) > noise, projector, 0)

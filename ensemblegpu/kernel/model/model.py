@@ -45,13 +45,14 @@ class Model:
         function: `(t, *items, *context) -> (*values, failed)`. Any run of the items or the values
             may be one array.
         size: How many values it gives.
-        smooth: For analyses, the model without the copy that it may hold for use beyond a switch.
+        inside: The model without the copy that it may hold for use beyond a switch.
+        smooth: For analyses, that without any sliding too.
     """
 
     def __init__(self, function: ir.Function, context: Context | None = None) -> None:
         self.function = function
         self.context = context
-        self.smooth = self
+        self.inside = self.smooth = self
         self.size = sum(result.count for result in function.results) - 1
         self.real = (function.params or function.results)[0].type
 
@@ -86,7 +87,9 @@ class Model:
             values, failed = self.opened(*operands)
             return [*_pieces(change(values)), failed]
 
-        return Model(ir.function(self.name, self.function.signature, body), self.context)
+        found = Model(ir.function(self.name, self.function.signature, body), self.context)
+        found.inside = found if self.inside is self else self.inside.mapped(change)
+        return found
 
     @cached_property
     def opened(self) -> Model:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from ... import ir
 from ..vectors import LONGEST_UNROLLED, Chain, Vector
@@ -26,10 +25,14 @@ class System:
     Attributes:
         model: f(t, x), the right-hand side or drift.
         states, width, size: The lengths of y, x and z.
-        mass_matrix: M of M x' = f, `width` square, or None.
+        mass_matrix: M of M x' = f, as a `csr_array` that is `width` square, or None.
+        pivots: A large matrix is factored with exchanges of rows.
         diffusion: G(t, y), in C order. Its `noise_shape` is `(states,)` or `(states, m)`.
         time_window: Gives the least and greatest time at which the model may be asked just now.
     """
+
+    # Whether its code is also run backward, from a tape of all that passes between steps.
+    is_reversed = False
 
     def __init__(
         self,
@@ -37,7 +40,8 @@ class System:
         states: int,
         directions: Directions,
         *,
-        mass_matrix: np.ndarray | None = None,
+        mass_matrix: Any = None,
+        pivots: bool = False,
         diffusion: Model | None = None,
         noise_shape: tuple[int, ...] = (),
         stratonovich: bool = False,
@@ -49,6 +53,7 @@ class System:
         self.size = self.width * (1 + len(directions))
         self.directions = directions
         self.mass_matrix = mass_matrix
+        self.pivots = pivots
         self.diffusion = diffusion
         self.noise_shape = noise_shape
         self.stratonovich = stratonovich
@@ -64,7 +69,7 @@ class System:
         """The right-hand side of z."""
         return self.extend(self.model)
 
-    def extend(self, model: Model) -> Model:
+    def extend(self, model: Model, *, with_values: bool = True) -> Model:
         """Make `(t, x, rest) -> values` into `(t, z, rest) -> (values, their tangents...)`."""
         if not self.directions:
             return model
@@ -73,9 +78,30 @@ class System:
             x, *tangents = z.split(self.width)
             seeds = [(None, tangent, None) for tangent in tangents]
             (values, failed), pushed = model.push(self.directions, (t, x, rest), seeds)
-            return Chain([values, *pushed], self.real), failed
+            return Chain([values] * with_values + pushed, self.real), failed
 
         return Model.define(model.name, self.real, [self.size, model.width - self.width], extended)
+
+    def fixed(self, x: Vector) -> Vector:
+        """A vector that is known to hold no tangent. The adjoint needs to be told so."""
+        return x
+
+    def joined(self, blocks: Sequence[Vector]) -> Vector:
+        """A vector like z, from one like x and its tangents."""
+        return Vector.joined(blocks)
+
+    def call_linear(
+        self,
+        transposed: Callable[[], ir.Function] | None,
+        function: ir.Function,
+        *operands: ir.Node,
+    ) -> list[ir.Node]:
+        """Call a function that fills its last array with a linear function of the one before.
+
+        Args:
+            transposed: Gives its transpose, if those arrays hold tangents.
+        """
+        return ir.call(function, *operands)
 
     def states_in(self, z: Vector) -> list[Vector]:
         """y, and then its sensitivity in each direction."""

@@ -9,7 +9,7 @@ from functools import partial
 
 from ... import ir
 from ...ir import Op
-from ..linear.jacobian import Factors
+from ..linear.factors import Factors
 from ..vectors import Vector, VectorVariable, weighted_sum
 from .implicit import ImplicitStepper
 from .stepper import Cell, Point, Step
@@ -28,10 +28,12 @@ class Esdirk(ImplicitStepper):
     The new state is y plus the last u, and the embedded one is y plus the last but one.
     """
 
+    iterates = True
+
     def attempt(self, start: Point, h: ir.Node, cell: Cell | None) -> Step:
         assert start.slope is not None
         table, shift = self.method.coefficients, self.shift(h)
-        factors = self.factor(start.t, start.z, shift) if self.adaptive else None
+        factors = self.factors_for(start, shift) if self.adaptive or self._kept else None
         u, f = [Vector.filled(start.z.size, ir.const(0, h.type))], [start.slope]
         converged = ir.TRUE
         for c, a in zip(table["c"][1:], table["a"][1:], strict=True):
@@ -45,7 +47,7 @@ class Esdirk(ImplicitStepper):
         z, rest = start.moved(u[-1].__add__)
         slope = self.system.rhs(start.t + h, z)
         error = None
-        if factors is not None:
+        if factors and self.adaptive:
             end = Point(start.t + h, z, slope)
             error = self.whole_error(u[-1] - u[-2], start, end, h, u, factors)
         path, response = partial(self.interpolant, start, u), factors.solve if factors else None

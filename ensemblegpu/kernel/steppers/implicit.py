@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fractions import Fraction
 
+import numpy as np
+
 from ... import ir
 from ..linear.constraints import Constraints
-from ..linear.jacobian import ConstantMatrix, Factors, Jacobian
+from ..linear.factors import Factors, Kept
+from ..linear.jacobian import Jacobian
+from ..linear.mass import ConstantMatrix
 from ..model.model import Model
 from ..model.system import System
 from ..tolerances import Tolerances
@@ -15,12 +19,15 @@ from ..vectors import Vector, weighted_sum
 from .methods import Method
 from .stepper import Interpolant, Point, Stepper
 
-# The two allowances are this project's own, for estimates that no published method has. With them
+# The allowances are this project's own, for estimates that no published method has. With them
 # the stiff tests keep their outputs within a few tolerances.
 # The interpolant's error does not build up from step to step, so it may be this many tolerances.
 _INTERPOLATION_ALLOWANCE = 4
 # The error of fading stiffness is a ratio that cancellation can inflate, so it counts for less.
 _FADING_ALLOWANCE = 10
+# The adjoint's probe stands for all inputs at once, and crosses zero far more often than one of
+# their sensitivities. With this allowance a gradient still has about the accuracy of the states.
+_PROBE_ALLOWANCE = 4
 # A step of this few ulps may cross a jump in a constraint, so its inside is not checked.
 _POINTLIKE_ULPS = 64
 
@@ -45,11 +52,35 @@ class ImplicitStepper(Stepper):
         if matrix is not None and not self.mass.is_identity:
             self._constraints = Constraints(system, matrix)
         self.has_constraints = self._constraints is not None and self._constraints.exist
+        self.iterates = self.iterates or self.has_constraints
+        self.sees_every_step = self.jacobian.is_large
+        self._kept: Kept | None = None
+
+    def start(self) -> None:
+        if self.jacobian.is_large and not self.system.pivots:
+            count = self.breakdowns = ir.variable(0, ir.I32)
+
+            def note(broke_down: ir.Node) -> None:
+                count.set(count.get() + ir.cast(broke_down, ir.I32))
+
+            self.jacobian.on_breakdown = note
+            if self._constraints:
+                self._constraints.jacobian.on_breakdown = note
+        # Only factors that would be the same are kept. With older ones, Newton's method loses more
+        # in iterations than it saves, and lanes must all wait for any one that needs new factors.
+        is_steady = self.jacobian.is_large and not self.adaptive and not self.system.is_reversed
+        if is_steady and self.jacobian.matrix.is_constant:
+            self._kept = Kept(self.jacobian.matrix, self.system)
 
     def make_consistent(self, t: ir.Node, z: Vector) -> tuple[Vector, ir.Node]:
-        if self._constraints is None or not self._constraints.exist:
-            return z, ir.TRUE
-        return self._constraints.impose(self.system.model_time(t), z, self.tolerances)
+        constraints, t = self._constraints, self.system.model_time(t)
+        if constraints and constraints.exist:
+            return constraints.impose(t, z, self.tolerances)
+        if constraints and self.breakdowns is not None:
+            # `velocity` could not report that the fixed pivots do not suit M, so try them here.
+            trial = Vector.constant(np.cos(np.arange(self.system.width)), z.type)
+            return z, constraints.tangent(t, z[: trial.size], trial).is_finite()
+        return z, ir.TRUE
 
     @property
     def velocity(self) -> Model:
@@ -66,6 +97,14 @@ class ImplicitStepper(Stepper):
 
     def factor(self, t: ir.Node, z: Vector, shift: ir.Node) -> Factors:
         return self.jacobian.factor(self.system.model_time(t), z, shift)
+
+    def factors_for(self, start: Point, shift: ir.Node) -> Factors:
+        if self._kept is None:
+            return self.factor(start.t, start.z, shift)
+        t = self.system.model_time(start.t)
+        with ir.when(ir.unequal(shift, self._kept.shift.get())):
+            self._kept.update(t, start.z[: self.system.width], shift)
+        return self.jacobian.factor(t, start.z, shift, self._kept.get())
 
     def interpolant(self, start: Point, u: Sequence[Vector]) -> Interpolant:
         by_power = zip(*self.method.interpolant["weights"], strict=True)
@@ -89,7 +128,8 @@ class ImplicitStepper(Stepper):
         error = embedded.map(abs).plus(weight, inside.map(abs))
         n = self.system.states
         of_y = error[:n].plus(1 / _FADING_ALLOWANCE, self._fading_error(end, h, u, factors))
-        return Vector.joined([part for part in (of_y, error[n:]) if part.size])
+        width, share = self.system.width, 1 / _PROBE_ALLOWANCE if self.system.is_reversed else 1
+        return Vector.joined([x for x in (of_y, error[n:width], error[width:] * share) if x.size])
 
     def _interpolation_error(
         self, start: Point, h: ir.Node, u: Sequence[Vector], factors: Factors

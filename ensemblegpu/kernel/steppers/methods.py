@@ -30,14 +30,12 @@ class Capabilities:
         stochastic: It solves SDEs, and nothing else.
         stiff: It is stable on stiff problems, and its stages are solved to `rtol` and `atol`.
         mass_matrix: It takes one, singular or not.
-        adjoint: Its steps can be reversed for a gradient.
         textures: It needs no derivative of the model, which a texture unit could not give.
     """
 
     stochastic: bool = False
     stiff: bool = False
     mass_matrix: bool = False
-    adjoint: bool = False
     textures: bool = False
 
 
@@ -49,10 +47,10 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "explicit": Family("explicit.ExplicitRungeKutta", Capabilities(adjoint=True, textures=True)),
+    "explicit": Family("explicit.ExplicitRungeKutta", Capabilities(textures=True)),
     "rosenbrock": Family("rosenbrock.Rosenbrock", Capabilities(stiff=True, mass_matrix=True)),
     "esdirk": Family("esdirk.Esdirk", Capabilities(stiff=True, mass_matrix=True)),
-    "stochastic": Family("stochastic.Stochastic", Capabilities(stochastic=True, adjoint=True)),
+    "stochastic": Family("stochastic.Stochastic", Capabilities(stochastic=True)),
 }
 
 

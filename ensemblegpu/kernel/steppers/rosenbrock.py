@@ -27,7 +27,7 @@ class Rosenbrock(ImplicitStepper):
     def attempt(self, start: Point, h: ir.Node, cell: Cell | None) -> Step:
         assert start.slope is not None
         table, shift = self.method.coefficients, self.shift(h)
-        factors = self.factor(start.t, start.z, shift)
+        factors = self.factors_for(start, shift)
         f_t = None
         if self.jacobian.depends_on_time:
             f_t = self.jacobian.in_time(self.system.model_time(start.t), start.z)

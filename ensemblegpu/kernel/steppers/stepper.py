@@ -165,10 +165,16 @@ class Stepper(ABC):
     A stepper may keep state from one attempt to the next, such as the factors of a matrix. It
     declares that in `start`, and hears of all that can outdate it: `restart`, `reject`, and for a
     step that is taken, that step's `commit`.
+
+    Attributes:
+        iterates: It finds some of z by an iteration, whose end depends on z.
+        sees_every_step: No run of fixed steps may go past the driver.
+        breakdowns: How often fixed pivots have failed it, if it has such.
     """
 
     carries_slope = True
-    has_constraints = False
+    has_constraints = iterates = sees_every_step = False
+    breakdowns: ir.Variable | None = None
 
     def __init__(
         self, method: Method, system: System, tolerances: Tolerances, *, adaptive: bool

@@ -204,7 +204,7 @@ class Modes:
             )
             for how in (part.held_or_live, part.held)
         )
-        found.smooth = smooth
+        found.inside = found.smooth = smooth
         return found
 
     @cached_property

@@ -10,12 +10,13 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import ir
 from ...ir import Node, select
+from ..linear.mass import inverse_of
 from ..model.model import Model
 from ..vectors import Chain, Vector, VectorVariable
 from .modes import Modes
@@ -46,9 +47,9 @@ class _Mixture(NamedTuple):
 class Sliding:
     """The models of `(t, x)` for a kernel that slides. A mass matrix must be regular."""
 
-    def __init__(self, modes: Modes, mass_matrix: np.ndarray | None) -> None:
+    def __init__(self, modes: Modes, mass_matrix: Any) -> None:
         self._modes, self._part = modes, modes.of_rhs
-        self._inverse = None if mass_matrix is None else np.linalg.inv(mass_matrix)
+        self._inverse = None if mass_matrix is None else inverse_of(mass_matrix)
 
     @cached_property
     def field(self) -> Model:

@@ -31,7 +31,7 @@ def test_a_hundred_thousand_steps_beside_short_members(backend):
 
 def test_scratch_memory_grows_as_the_root_of_the_steps():
     def scratch_bytes(attempts):
-        mode = vjp_by("reverse", springs([1.0]), "w", method="RK4", dt=0.1)[1]._mode
+        mode = vjp_by("reverse", springs([1.0]), "w", method="RK4", dt=0.1)[1]._modes[0]
         mode._on_host = False
         outputs = mode.job({"y_final": np.ones((1, 2))}, attempts).outputs.values()
         return sum(each.bytes_per_member for each in outputs if each.scratch)
