@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import math
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
@@ -22,8 +23,8 @@ from ..values.dtypes import kind_held
 from ..values.numbering import Numbered, from_whole, is_long, numbering, numbers_of, root_of, whole
 from ..values.scalars import add, choose
 from ..values.sources import Unknown
-from ..values.storage import as_view, live, touch, writable
-from ..values.symbolic import LOST, MISSING, REAL, Array, Masked, Scalar, kind_of, number_kind
+from ..values.storage import as_view, live, spoil, spoil_false_views, touch, writable
+from ..values.symbolic import BOOL, LOST, MISSING, REAL, Array, Masked, Scalar, kind_of, number_kind
 from ..values.trace import conjunction, current, refuse
 from .folding import summed_at
 from .keys import Picks, known_key
@@ -65,8 +66,10 @@ class Claim:
     def __init__(self, container: Any) -> None:
         self._container, self._before = container, container.copy()
         self._accesses: list[_Access] = []
+        # Copies that stand for views of it, and that a write would leave behind.
+        self.rows: list[weakref.ref[np.ndarray]] = []
         if type(container) is list:
-            if not all(number_kind(x) is not None and kind_of(x) <= REAL for x in container):
+            if not all(number_kind(x) is not None and BOOL < kind_of(x) <= REAL for x in container):
                 decline("it writes to a list of other things than real numbers")
             self._first = numbers_of(from_elements(container, (len(container),), REAL))
             container[:] = [LOST] * len(container)
@@ -87,6 +90,7 @@ class Claim:
         if keep:
             touch(container)
             if type(container) is not list:
+                spoil_false_views(container)
                 container[...] = self._contents.reshape(container.shape)
             for i in (
                 np.flatnonzero(self._contents != self._first) if type(container) is list else ()
@@ -106,6 +110,11 @@ class Claim:
         self._accesses.append(_Access(use, positions, counts))
         if kind_of(value) > kind_held(self.held):
             decline("it converts what it writes")
+        is_whole = kind_of(value) is BOOL or (kind_of(value) < REAL and type(value) is Scalar)
+        if is_whole and use is Use.WRITE and type(self._container) is list:
+            decline("it writes integers or truth values to a list, which is held as floats")
+        if use is Use.ADD and _repeats_in_a_lane(positions):
+            decline("one index has an element twice, to which NumPy adds only once")
         where = conjunction(x for x in trace.conditions if x.op is not ir.Op.TABLE)
         otherwise = convert(0, self.held) if use is Use.ADD else self._at(positions)
         value = convert(choose(where, stored(value, self.held), otherwise), self.held)
@@ -115,6 +124,9 @@ class Claim:
             if use is Use.ADD and targets.size:
                 targets, values = self._sums(targets, Numbered(values, kind_held(self.held)))
             self._contents[targets] = values
+        while self.rows:
+            if (row := self.rows.pop()()) is not None:
+                spoil(row)
 
     def _sums(self, positions: np.ndarray, terms: Array) -> tuple[np.ndarray, np.ndarray]:
         compact = without_repeats(positions)
@@ -158,6 +170,11 @@ class Claim:
                     return False
             np.maximum.at(latest[use], at, passes)
         return True
+
+
+def _repeats_in_a_lane(positions: np.ndarray) -> bool:
+    by_lane = positions.reshape(-1, math.prod(current().lanes))
+    return len(by_lane) > 1 and not np.diff(np.sort(by_lane, axis=0), axis=0).all()
 
 
 def _plus(a: Any, b: Any) -> Any:
@@ -214,6 +231,7 @@ def item_of_claimed(claim: Claim, view: Any, key: Any) -> Any:
         return value
     row = from_whole(value, shape)
     as_view(row, view)
+    claim.rows.append(weakref.ref(root_of(row.cells)))
     return row
 
 

@@ -73,6 +73,7 @@ class Stream:
     def __init__(self, entries: Iterable[Any]) -> None:
         self._entries = iter(entries)
         self._conditions, self._loops = current().conditions, len(current().loops)
+        self._lanes = current().lanes
 
     def entries(self) -> Iterator[Any]:
         while (entry := self._advance()) is not _END:
@@ -83,7 +84,7 @@ class Stream:
         is_on_its_path = trace.conditions[: len(before)] == before or {*before} <= {
             *trace.conditions
         }
-        if not is_on_its_path or len(trace.loops) != self._loops:
+        if not is_on_its_path or len(trace.loops) != self._loops or trace.lanes != self._lanes:
             refuse(
                 "how far this iterator has advanced would depend on computed values",
                 "Make it a list, or make it where it is used",

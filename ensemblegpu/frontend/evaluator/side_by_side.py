@@ -3,7 +3,7 @@
 A loop over cells then gives the same IR as the slices that a NumPy user would write.
 
 1. The names that the body only adds or appends to start from nothing. What each pass leaves in them
-   is summed or appended afterwards.
+   is summed or appended afterwards. Meanwhile what they stood for cannot be used by another name.
 2. Its other names start as lost, so a pass that needs the last one's value is refused.
 3. A write at an index that depends on the counter needs a `Claim`, which checks the order.
 4. Any other change to what was there before is refused.
@@ -24,15 +24,35 @@ import numpy as np
 
 from ... import ir
 from ...errors import ModelError
-from ..arrays.claims import Claim, Unclaimed, decline
+from ..arrays.claims import Claim, Unclaimed, claim_on, decline
 from ..arrays.lanes import more_lanes
 from ..arrays.making import asarray, collapsed, whole_of
 from ..values.numbering import from_whole
 from ..values.paths import PYTHON_ERRORS, changes_since, roll_back
 from ..values.registry import dispatch
 from ..values.source import own_nodes
-from ..values.storage import UNBORN, born, live, writable
-from ..values.symbolic import INT, LOST, MISSING, Array, Scalar, number_kind
+from ..values.storage import (
+    UNBORN,
+    as_view,
+    born,
+    live,
+    root_of,
+    spoil,
+    spoil_false_views,
+    writable,
+)
+from ..values.symbolic import (
+    BOOL,
+    INT,
+    LOST,
+    MISSING,
+    REAL,
+    Array,
+    Scalar,
+    dtype_of,
+    kind_of,
+    number_kind,
+)
 from ..values.trace import MOST_ELEMENTS, Ambition, PathEnded, current
 from .containers import elements, get_item
 from .frames import Frame
@@ -165,14 +185,18 @@ class _Attempt:
         saved = trace.failed, trace.waiting, trace.steps, trace.builder.size, trace.first_error
         conditions, claims = trace.conditions, outer.claims if outer else {}
         records = {claim: claim.record() for claim in claims.values()}
+        growing = trace.growing
         try:
+            trace.logged = set()
+            zeros = self._set_aside(before, wanted)
+            start = len(trace.log)
             claims.update((id(each), Claim(each)) for each in wanted)
             trace.passes, trace.logged = Passes(claims), set()
             trace.conditions, trace.failed = conditions if outer else (), ir.FALSE
             with more_lanes((self._count,)):
-                self._begin(before)
+                self._begin(zeros)
                 one_pass(Scalar(self._counter(), INT, None, False))
-                if not self._changes_nothing_else(mark, before, seen):
+                if not self._changes_nothing_else(start, before, seen):
                     return False
                 for claim in claims.values():
                     if not claim.keeps_order(records.get(claim), trace.lanes):
@@ -182,7 +206,7 @@ class _Attempt:
         finally:
             self.has_used_claims = all(claim.is_written for claim in claims.values())
             roll_back(mark)
-            trace.passes, trace.conditions = outer, conditions
+            trace.passes, trace.conditions, trace.growing = outer, conditions, growing
             trace.failed, trace.waiting = saved[:2]
             if not is_kept:
                 trace.steps, trace.builder.size, trace.first_error = saved[2:]
@@ -200,16 +224,37 @@ class _Attempt:
             np.arange(self._count).reshape(-1, *[1] * (len(trace.lanes) - 1)), trace.real
         )
 
-    def _begin(self, before: dict[str, Any]) -> None:
-        for name in self._names.assigned:
-            self._frame.store(name, LOST)
+    def _set_aside(self, before: dict[str, Any], wanted: list[Any]) -> dict[str, Any]:
+        """Make unusable what would be out of date in a pass, and give each sum's zero."""
+        trace, zeros = current(), {}
         for name in self._names.lists:
-            self._frame.store(name, born([]))
+            if id(before[name]) in trace.growing:
+                decline("it appends to one list by two names")
+            trace.growing |= {id(before[name])}
+        for memory in wanted:
+            if type(memory) is not list:
+                spoil_false_views(memory)
         for name in self._names.sums:
             total = before[name]
             if number_kind(total) is None and not isinstance(total, Array | np.ndarray):
                 decline("it adds to something other than numbers")
-            self._frame.store(name, _call(np.zeros_like, total) if np.ndim(total) else 0)
+            require_plain_sum(total)
+            zeros[name] = np.zeros(np.shape(total), dtype_of(total)) if np.ndim(total) else 0
+        for name, is_in_place in self._names.sums.items():
+            if is_in_place and number_kind(before[name]) is None:
+                total = writable(live(before[name]))
+                if claim_on(total) or any(each is root_of(total.cells) for each in wanted):
+                    decline("it adds to a view of an array that it writes to")
+                spoil(total.cells)
+        return zeros
+
+    def _begin(self, zeros: dict[str, Any]) -> None:
+        for name in self._names.assigned:
+            self._frame.store(name, LOST)
+        for name in self._names.lists:
+            self._frame.store(name, born([]))
+        for name, zero in zeros.items():
+            self._frame.store(name, born(zero) if np.ndim(zero) else zero)
 
     def _changes_nothing_else(
         self, mark: int, before: dict[str, Any], seen: dict[int, Any]
@@ -229,18 +274,20 @@ class _Attempt:
         return is_sure
 
     def _results(self) -> dict[str, Any]:
-        """The whole value and the shape of what each pass leaves."""
+        """The whole value and the shape of what each pass leaves, and what it was taken from."""
 
-        def left(value: Any) -> tuple[Any, tuple[int, ...]]:
+        def left(value: Any) -> tuple[Any, tuple[int, ...], Any]:
             if number_kind(value) is not None:
-                return value, ()
+                return value, (), value
             value = live(collapsed(value))
             if not isinstance(value, Array | np.ndarray):
                 decline("it collects something other than numbers")
-            return whole_of(value), value.shape
+            return whole_of(value), value.shape, value
 
         variables, names = self._frame.variables, self._names
         found: dict[str, Any] = {name: left(variables[name]) for name in names.sums}
+        for name in names.sums:
+            require_plain_sum(found[name][0])
         found.update((name, list(map(left, live(variables[name])))) for name in names.lists)
         return found | {name: variables.get(name, LOST) for name in names.assigned}
 
@@ -255,6 +302,15 @@ class _Attempt:
             )
             return _call(np.ndarray.item, asarray(number)) if is_python else number
 
+        def column(value: Any, shape: tuple[int, ...], source: Any) -> list[Any]:
+            array = by_pass(value, shape)
+            if isinstance(source, Array | np.ndarray):
+                # They may be views, or all one array, so what could tell is run in turn.
+                as_view(array, source)
+            elif kind_of(value) < REAL:
+                return [like(x, value) for x in elements(array)]
+            return list(elements(array))
+
         for name in self._names.assigned:
             value = found[name]
             if type(value) is Scalar:
@@ -262,17 +318,20 @@ class _Attempt:
                 value = like(get_item(by_pass(value, ()), -1), value) if is_plain else LOST
             self._frame.store(name, value if number_kind(value) is not None else LOST)
         for name, is_in_place in self._names.sums.items():
-            total = _call(np.sum, by_pass(*found[name]), 0)
+            total = _call(np.sum, by_pass(*found[name][:2]), 0)
             total = total if found[name][1] else like(total, found[name][0])
             self._frame.store(
                 name, (in_place if is_in_place else binary)("add", before[name], total)
             )
         for name in self._names.lists:
-            columns = (
-                [_call(np.copy, x) if each[1] else x for x in elements(by_pass(*each))]
-                for each in found[name]
-            )
+            columns = [column(*each) for each in found[name]]
             writable(before[name]).extend(x for row in zip(*columns, strict=True) for x in row)
+
+
+def require_plain_sum(value: Any) -> None:
+    """Decline a total or a term whose type makes it matter how the terms are grouped."""
+    if kind_of(value) is BOOL or (kind_of(value) is INT and dtype_of(value) != np.int64):
+        decline("its sum is of truth values, or may wrap around")
 
 
 def _call(function: Any, *args: Any) -> Any:

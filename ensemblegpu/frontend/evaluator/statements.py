@@ -39,7 +39,7 @@ from .generators import generator, refuse_cleanup
 from .loops import run_for, run_while
 from .objects import get_attribute, set_attribute
 from .operators import binary, identical, in_place, unary
-from .side_by_side import sum_update
+from .side_by_side import require_plain_sum, sum_update
 
 # Each nested call takes many of Python's own frames, of which there are 1,000 by default.
 MOST_DEPTH = 40
@@ -105,7 +105,10 @@ def _added_in_passes(node: ast.stmt, frame: Frame) -> bool:
     if update is None or not isinstance(update[0], ast.Subscript):
         return False
     (owner, key), term = subscript_parts(update[0], frame), evaluate(update[2], frame)
-    signed = unary("neg", term) if isinstance(update[1], ast.Sub) else term
+    is_minus = isinstance(update[1], ast.Sub)
+    if is_minus:
+        require_plain_sum(term)
+    signed = unary("neg", term) if is_minus else term
     is_container = isinstance(owner, Array | np.ndarray) or type(owner) is list
     if not (is_container and write_claimed(Use.ADD, owner, key, signed)):
         old = get_item(owner, key)

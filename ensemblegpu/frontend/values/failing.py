@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ... import ir
-from .trace import current
+from .trace import current, refuse
 
 
 def give_up(condition: ir.Node) -> None:
     """Fail the member where the kernel cannot do what Python does. No `except` catches that."""
     if condition is not ir.FALSE:
         trace = current()
+        if trace.passes and (condition is ir.TRUE or condition.op is ir.Op.TABLE):
+            # In turn, the counter is a constant, and Python itself computes with it.
+            refuse("a pass computes a constant that the kernel cannot", "Run the passes in turn")
         trace.failed = trace.failed | (trace.predicate & condition)
 
 

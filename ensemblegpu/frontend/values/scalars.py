@@ -202,11 +202,11 @@ def divide(a: Any, b: Any) -> Any:
     return from_parts((re / divisor, im / divisor), numpy)
 
 
-def _exact_integer(x: Any) -> ir.Node:
+def _exact_integer(x: Any, where: ir.Node = ir.TRUE) -> ir.Node:
     """Where every digit of an integer matters, one too long for a float fails its member."""
     node = real_node(x)
-    if kind_of(x) is INT and node.op is not Op.TRUNC:
-        give_up(abs(node) >= exact_limit())
+    if kind_of(x) is not BOOL and node.op is not Op.TRUNC:
+        give_up(where & (abs(node) >= exact_limit()))
     return node
 
 
@@ -214,7 +214,8 @@ def _truncated_division(a: Any, b: Any) -> tuple[ir.Node, ir.Node, ir.Node, ir.N
     """The operands, C's remainder, and whether Python rounds the other way."""
     kind, numpy = _promoted(a, b)
     _raises_on_zero(a, b, kind, numpy)
-    x, y = (_exact_integer(v) if kind is INT else real_node(v) for v in (a, b))
+    whole = where_integer(a) & where_integer(b)
+    x, y = (real_node(v) if whole is ir.FALSE else _exact_integer(v, whole) for v in (a, b))
     rest = ir.op(Op.FMOD, x, y)
     return x, y, rest, ir.select(y < 0, rest > 0, rest < 0)
 

@@ -151,6 +151,8 @@ def live(value: Any) -> Any:
     """What holds the value's contents now. A library's object must still hold its own."""
     trace = current()
     stand_ins = trace.stand_ins
+    if trace.growing and id(value) in trace.growing:
+        refuse("a loop uses a list that it appends to by another name", "Use one name for it")
     if not (stand_ins or trace.inputs.wanted):
         return value
     view = value.example if type(value) is Stored else value
@@ -237,9 +239,12 @@ def as_view(copy: Array, source: Any) -> None:
     # Through a view, so that the memory itself can still be spoiled.
     copy._items = copy.cells.view()
     copy.cells.flags.writeable = False
-    current().false_views.setdefault(_memory_of(source), []).append(
-        weakref.ref(root_of(copy.cells))
-    )
+    views, memories = current().false_views, [_memory_of(source)]
+    if type(source) in OWNERS and not source.cells.flags.writeable:
+        root = root_of(source.cells)
+        memories += [key for key, known in views.items() if any(x() is root for x in known)]
+    for memory in memories:
+        views.setdefault(memory, []).append(weakref.ref(root_of(copy.cells)))
 
 
 def view_through(view: np.ndarray, copy: np.ndarray, source: Array) -> Array:
@@ -275,11 +280,15 @@ def _memory_of(array: Any) -> int:
     return id(root_of(array))
 
 
-def _spoil_false_views(array: Any) -> None:
+def spoil_false_views(array: Any) -> None:
     for reference in current().false_views.get(_memory_of(array), ()):
         if (copy := reference()) is not None:
             touch(copy)
-            copy.fill(LOST if copy.dtype == object else numbering().lost)
+            spoil(copy)
+
+
+def spoil(cells: np.ndarray) -> None:
+    cells.fill(LOST if cells.dtype == object else numbering().lost)
 
 
 def depends_on_order(*arrays: Any, now: bool) -> None:
@@ -312,7 +321,7 @@ def writable(container: Any) -> Any:
     if trace.reshaped and isinstance(container, Array) and _memory_of(container) in trace.reshaped:
         depends_on_order(now=True)
     if trace.false_views and isinstance(container, Array | np.ndarray):
-        _spoil_false_views(container)
+        spoil_false_views(container)
     if type(container) is Stored or isinstance(container, np.ndarray):
         container = _shadowed(container)
     if not isinstance(container, Array):

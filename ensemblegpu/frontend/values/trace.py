@@ -206,6 +206,8 @@ class Trace:
         self.lanes: tuple[int, ...] = ()
         self.passes: Any = None
         self.has_run_passes = False
+        # The `id` of each list that passes which run side by side append to.
+        self.growing: frozenset[int] = frozenset()
         self.numbering: Numbering | None = None
         self.real = real
         self.inputs = inputs

@@ -1,5 +1,6 @@
 """The IR of a model does not grow with its arrays, nor with its loops over their elements."""
 
+import itertools
 import math
 
 import numpy as np
@@ -228,6 +229,100 @@ def raises_in_one_pass(t, y):
     ],
 )
 def test_passes_that_depend_on_each_other_keep_their_order(function):
+    assert Model(function, 70).assert_matches(random_points(70, 2)) == 2
+
+
+def reads_its_sum_by_another_name(t, y):
+    rates = y.copy()
+    head = rates[:3]
+    for i in range(len(y)):
+        head += 0.01 * rates[i % 5]
+    return rates
+
+
+def reads_its_list_by_another_name(t, y):
+    rates = same = []
+    for value in y:
+        rates.append(value * len(same))
+    return rates
+
+
+def collects_views(t, y):
+    u = y.reshape(-1, 1).copy()
+    rows = [u[i] for i in range(len(y))]
+    u *= 2
+    return np.concatenate(rows)
+
+
+def writes_to_a_collected_view(t, y):
+    u = y.reshape(-1, 1).copy()
+    rows = [u[i] for i in range(len(y))]
+    rows[3][0] = 7
+    return u.ravel()
+
+
+def writes_under_a_row(t, y):
+    u, rates = np.outer(y, [1, 2]), np.zeros(len(y))
+    for i in range(len(y)):
+        row = u[i]
+        u[i, 0] = 5
+        rates[i] = row[0]
+    return rates
+
+
+def repeats_an_index(t, y):
+    rates = np.zeros(len(y))
+    for i in range(len(y)):
+        rates[[i, i // 2]] += y[i]
+    return rates
+
+
+def sums_narrow_types(t, y):
+    has_fired, count, rates = np.False_, np.uint8(0), y.copy()
+    levels = np.arange(len(y), dtype=np.uint8)
+    for i in range(len(y)):
+        has_fired += y[i] > 0
+    for i in range(len(y)):
+        count += levels[i] * (y[i] > 0)
+    for i in range(len(y)):
+        rates[i] -= levels[i]
+    return rates + has_fired + count
+
+
+def lists_truth_values(t, y):
+    pythons, numpys = [i % 3 > 0 for i in range(len(y))], [0] * len(y)
+    for i in range(len(y)):
+        numpys[i] = y[i] > 0
+    return y * (pythons[1] + pythons[2]) + (np.array(numpys) + np.roll(numpys, 1))
+
+
+def lists_integers(t, y):
+    counts = [0] * len(y)
+    for i in range(len(y)):
+        counts[i] = i // 2
+    truncated = np.array(counts)
+    truncated[:] = 3 * y
+    return truncated
+
+
+def advances_iterators(t, y):
+    backwards, counter = iter(y[::-1]), itertools.count()
+    return np.add([next(backwards) * x for x in y], [next(counter) * x for x in y])
+
+
+def counts_past_a_float(t, y):
+    return [y[i] * (3**i % 5) for i in range(len(y))]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(reads_its_sum_by_another_name, reads_its_list_by_another_name, collects_views),
+        *(writes_to_a_collected_view, writes_under_a_row, repeats_an_index, sums_narrow_types),
+        *(lists_truth_values, lists_integers, advances_iterators, counts_past_a_float),
+    ],
+)
+def test_a_long_loop_keeps_pythons_aliases_and_types(function):
     assert Model(function, 70).assert_matches(random_points(70, 2)) == 2
 
 

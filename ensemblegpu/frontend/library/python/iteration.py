@@ -224,12 +224,11 @@ def _iter(values: Any) -> Any:
 
 @implements(next, always=True)
 def _next(iterator: Any, default: Any = MISSING) -> Any:
-    if type(iterator) is not Stream and (current().conditions or current().loops):
+    trace = current()
+    if type(iterator) is not Stream and (trace.conditions or trace.loops or trace.lanes):
         refuse("an iterator is advanced on a computed branch", "Index a list instead")
     result = first_of([*_search(iterator, lambda _: ir.TRUE), (ir.TRUE, default)])
-    return (
-        current().throw(StopIteration()) if result is MISSING else require(result, StopIteration())
-    )
+    return trace.throw(StopIteration()) if result is MISSING else require(result, StopIteration())
 
 
 @implements(tuple, always=True)
