@@ -101,7 +101,8 @@ class Member:
 
     def model_velocity(self, t: ir.Node, x: Vector) -> Vector:
         """x' as the model has it. On a stiff state that is mostly the error times the stiffness."""
-        return self.system.apply(self.stepper.velocity, self.system.model_time(t), x).values
+        system = self.system
+        return system.apply_fixed(self.stepper.velocity, system.model_time(t), x).values
 
     def velocity(self, t: ir.Node, x: Vector) -> Vector:
         """x', with that of stiff states taken from the last step that `calibrate_velocity` saw."""

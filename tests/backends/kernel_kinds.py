@@ -122,6 +122,21 @@ def a_large_implicit_system_in_loops(backend):
 
 
 @kind
+def a_large_sparse_matrix_and_its_adjoint(backend):
+    n = 80
+    far = np.random.default_rng(0).permutation(n)
+
+    def mixing(t, y, k):
+        return 50 * (y[far] + np.roll(y, 1) + y.mean() - 3 * y) - k.sum() * y
+
+    problem = eg.ODEProblem(mixing, (0, 1), np.ones(n), args=(RATES / 3.5,))
+    options = {"method": "Rodas4", "dt": 0.5, "backend": backend, "dtype": "float32"}
+    solution, pullback = eg.vjp(problem, "k", **options)
+    assert_allclose(solution.y_final, 1 / np.e, rtol=1e-3)
+    assert_allclose(pullback(y_final=np.ones((1, n)))["k"], -n / np.e, rtol=1e-3)
+
+
+@kind
 def whole_arrays_with_tables_products_and_a_transform(backend):
     n = 72
     mean, wave = np.full((n, n), 1 / n) + 1e-9 * np.eye(n), np.cos(np.arange(n) * 2 * np.pi / n)

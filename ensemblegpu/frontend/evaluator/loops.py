@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from ..values.paths import Junction, branch, decided, presence, require_options,
 from ..values.registry import dispatch
 from ..values.source import has_node
 from ..values.storage import OWNERS, Stored, born, live, writable
-from ..values.symbolic import INT, MISSING, Choice, Maybe, Scalar, boolean, kind_of
+from ..values.symbolic import INT, MISSING, Choice, Maybe, Scalar, boolean, kind_of, real_node
 from ..values.trace import PathEnded, TooLarge, current, refuse
 from .containers import entries, get_item, truth
 from .expressions import assign, evaluate, is_range, locate, test
@@ -209,6 +210,15 @@ class _Loop:
                 return ir.TRUE
             return truth(binary("lt" if numbers.step > 0 else "gt", number, numbers.stop))
 
+        def masked_pass(number: Scalar) -> None:
+            value = binary("add", binary("mul", number, numbers.step), numbers.start)
+            under(within(value), lambda: self.one_pass(value))
+
+        count = _most_passes(numbers)
+        if is_worth_trying(self.node, count) and run_side_by_side(
+            self.node, self.frame, count, masked_pass
+        ):
+            return
         most = MOST_PASSES if numbers.stop is None else _MOST_COUNTED_PASSES
         self.roll(nth, lambda counter: within(nth(counter + 1)), within(numbers.start), most=most)
 
@@ -281,6 +291,14 @@ def _count_of(source: Any) -> int:
     if type(source) in (list, tuple):
         return 0 if current().has_gaps and Maybe in map(type, source) else len(source)
     return source.shape[0] if type(source) in (*OWNERS, Stored, np.ndarray) and source.ndim else 0
+
+
+def _most_passes(numbers: Progression) -> int:
+    """Those of a range whose bounds are known in each pass of an outer loop, and else 0."""
+    if numbers.stop is None or current().passes is None:
+        return 0
+    span = ir.table_of(real_node(binary("sub", numbers.stop, numbers.start)))
+    return 0 if span is None else math.ceil(np.max(span.compact / numbers.step))
 
 
 def _entry_of(source: Any, number: Scalar) -> Any:

@@ -47,9 +47,13 @@ class NotDifferentiable(ValueError):
         super().__init__(f"{at}{cause}.")
 
 
+class Opaque(Function):
+    """A function whose calls are not inlined, since no derivative passes through them."""
+
+
 @dataclass(frozen=True, eq=False)
-class Linear(Function):
-    """A function whose calls reverse mode does not inline, but hands to its caller to transpose.
+class Linear(Opaque):
+    """One that passes a derivative all the same. Reverse mode hands it to its caller to transpose.
 
     It fills its last array with a linear function of the one before and of what it reads. No
     derivative passes through the other operands. Each call must have new arrays of its own.
@@ -64,7 +68,7 @@ class Linear(Function):
 
 def written(node: Node) -> Node | None:
     """The variable or array to which the node passes a derivative, if it is a statement."""
-    if node.op is Op.CALL:
+    if isinstance(node.attr, Linear):
         return node.args[-1]
     return node.args[0] if node.op in WRITES else None
 
@@ -81,7 +85,7 @@ class Flow:
     """
 
     def __init__(self, function: Function) -> None:
-        self.function = function = without_calls(function, but=Linear)
+        self.function = function = without_calls(function, but=Opaque)
         self._users: defaultdict[Node, list[Node]] = defaultdict(list)
         self._sources: defaultdict[Node, list[Node]] = defaultdict(list)
         nodes = list(walk(function.body))
@@ -91,7 +95,7 @@ class Flow:
                 self._users[node.args[position]].append(target)
                 self._sources[target].append(node.args[position])
         self.reads = [node for node in nodes if node.op is Op.READ and node.type.is_float]
-        self._calls = [node for node in nodes if node.op is Op.CALL]
+        self._calls = [node for node in nodes if isinstance(node.attr, Linear)]
         self.has_memory = any(node.op in (Op.VARIABLE, Op.LOAD, Op.STORE) for node in nodes)
         arrays = [param for param in function.params if isinstance(param, Memory)]
         self.useful = self.upstream([*function.results, *arrays])
@@ -205,7 +209,7 @@ def differentiable_operands(node: Node) -> Sequence[int]:
         return (0,)
     if node.op in WRITES and args[0].type.is_float:
         return (len(args) - 1,)
-    if node.op is Op.CALL:
+    if isinstance(node.attr, Linear):
         return (len(args) - 2,)
     return range(1, len(args)) if node.op is Op.SAMPLE else ()
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ... import ir
-from ...ir.autodiff.activity import Linear, flow_of
+from ...ir.autodiff.activity import Linear, Opaque, flow_of
 from ..model.model import Evaluation, Model
 from ..model.system import System
 from ..vectors import Blocks, Chain, Vector
@@ -32,7 +32,7 @@ class OutlinedSystem(System):
         self._large: dict[Model, Outlined] = {}
         self.models: dict[ir.Function, Outlined] = {}
         self.solves: dict[ir.Function, OutlinedSolve] = {}
-        self._fixed_solves: dict[ir.Function, OutlinedSolve] = {}
+        self._opaque: dict[ir.Function, Opaque] = {}
 
     def fixed(self, x: Vector) -> Vector:
         return x.map(ir.without_derivative)
@@ -43,14 +43,16 @@ class OutlinedSystem(System):
             return super().joined(blocks)
         return Blocks(blocks, self.real).computed()
 
+    def call_fixed(self, function: ir.Function, *operands: ir.Node) -> list[ir.Node]:
+        if function not in self._opaque:
+            made = ir.function(function.name, function.signature, partial(ir.call, function))
+            self._opaque[function] = Opaque(made.name, made.params, made.body, made.results)
+        return ir.call(self._opaque[function], *operands)
+
     def call_linear(
-        self,
-        transposed: Callable[[], ir.Function] | None,
-        function: ir.Function,
-        *operands: ir.Node,
+        self, transposed: Callable[[], ir.Function], function: ir.Function, *operands: ir.Node
     ) -> list[ir.Node]:
-        known = self.solves if transposed else self._fixed_solves
-        solve = known.setdefault(function, OutlinedSolve(function, transposed))
+        solve = self.solves.setdefault(function, OutlinedSolve(function, transposed))
         return ir.call(solve.linear, *operands)
 
     def extend(self, model: Model, *, with_values: bool = True) -> Model:
@@ -79,12 +81,12 @@ class OutlinedSystem(System):
 class OutlinedSolve:
     """A linear solve, whose transpose uses the same factors."""
 
-    def __init__(self, function: ir.Function, transposed: Callable[[], ir.Function] | None) -> None:
+    def __init__(self, function: ir.Function, transposed: Callable[[], ir.Function]) -> None:
         self._function, self._transposed = function, transposed
 
     @cached_property
     def linear(self) -> Linear:
-        return self._standing_for(lambda *operands: ir.call(self._function, *operands))
+        return self._standing_for(partial(ir.call, self._function))
 
     @cached_property
     def values_only(self) -> Linear:
@@ -95,7 +97,6 @@ class OutlinedSolve:
         return self._standing_for(body)
 
     def transpose(self, operands: list[ir.Node], in_given: ir.Memory, in_pushed: ir.Memory) -> None:
-        assert self._transposed is not None
         found, everywhere = ir.array(in_given.type, in_given.size), ir.positions(in_given.size)
         ir.call(self._transposed(), *operands[:-2], in_pushed, found)
         in_given[everywhere] = in_given[everywhere] + found[everywhere]

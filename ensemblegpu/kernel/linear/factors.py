@@ -34,10 +34,16 @@ class Stored:
     has_grown: ir.Node
 
     @staticmethod
-    def new(matrix: Matrix, system: System, t: ir.Node, x: Vector, shift: ir.Node) -> Stored:
-        entries = system.apply(matrix.entries, t, x, Vector.of([shift])).values.in_memory()
+    def new(
+        matrix: Matrix, system: System, t: ir.Node, x: Vector, shift: ir.Node, *, is_fixed: bool
+    ) -> Stored:
+        """With `is_fixed`, no derivative can be taken through it."""
+        apply, call = (
+            (system.apply_fixed, system.call_fixed) if is_fixed else (system.apply, ir.call)
+        )
+        entries = apply(matrix.entries, t, x, Vector.of([shift])).values.in_memory()
         factors = ir.array(x.type, matrix.solver.lu.storage)
-        return Stored(matrix, entries, factors, *ir.call(matrix.solver.factor, entries, factors))
+        return Stored(matrix, entries, factors, *call(matrix.solver.factor, entries, factors))
 
     def solve(
         self, right: Vector, call: Callable[..., list[ir.Node]] = ir.call

@@ -64,16 +64,17 @@ class Jacobian:
 
     def times(self, t: ir.Node, x: Vector, direction: Vector) -> Vector:
         """The product of y's own Jacobian with a change of y."""
-        return self._system.apply(self._along_y, t, x, direction).values
+        return self._system.apply_fixed(self._along_y, t, x, direction).values
 
     def factor(self, t: ir.Node, z: Vector, shift: ir.Node, kept: Stored | None = None) -> Factors:
         """Factor shift M - J, at x or at all of z. `kept` stands in for the factors of y's part."""
         system, width = self._system, self._system.width
         x = system.fixed(z[:width]).computed()
         if self.is_large:
-            stored = kept or Stored.new(self.matrix, system, t, x, shift)
+            stored = kept or Stored.new(self.matrix, system, t, x, shift, is_fixed=True)
             self.on_breakdown(~stored.regular)
-            of_x, of_tangent = (self._using(stored, is_tangent) for is_tangent in (False, True))
+            on_tangent = partial(system.call_linear, lambda: self.matrix.solver.solve_transposed)
+            of_x, of_tangent = (self._using(stored, how) for how in (system.call_fixed, on_tangent))
         else:
             of_x = of_tangent = self._unrolled(t, x, shift)
         solve_block = partial(self._solve_block, t, x, shift)
@@ -92,15 +93,11 @@ class Jacobian:
         """A solve at x, in code that can be differentiated in every operand."""
         if not self.is_large:
             return self._solve_block(t, x, shift, self._unrolled(t, x, shift).solve, right)
-        stored = Stored.new(self.matrix, self._system, t, x, shift)
+        stored = Stored.new(self.matrix, self._system, t, x, shift, is_fixed=False)
         return self._solve_block(t, x, shift, lambda y: stored.solve(y)[0], right)
 
-    def _using(self, stored: Stored, is_tangent: bool) -> Factors:
-        def transposed() -> ir.Function:
-            return self.matrix.solver.solve_transposed
-
+    def _using(self, stored: Stored, call: Callable[..., list[ir.Node]]) -> Factors:
         def solve(right: Vector) -> Vector:
-            call = partial(self._system.call_linear, transposed if is_tangent else None)
             solution, broke_down = stored.solve(right, call)
             self.on_breakdown(broke_down)
             return solution

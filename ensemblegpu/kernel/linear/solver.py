@@ -28,8 +28,8 @@ from .sparse import SparseLU
 # A matrix with a dominant diagonal has a growth below 2. The bound is low, as that of several
 # pivots can multiply.
 _MOST_GROWTH = 8
-# A solution passes if its residual has lost no more than this share of the digits.
-_DIGITS_LOST = 0.25
+# A row's residual is small if it is within this many roundings of its terms, and one for each term.
+_ROUNDINGS = 8
 _MOST_REFINEMENTS = 6
 _LOOPS = Tabled(is_unrolled=False)
 
@@ -133,6 +133,7 @@ class Solver:
         self, substitute: ir.Function, rows: np.ndarray, columns: np.ndarray
     ) -> ir.Function:
         real, everywhere = self._real, ir.positions(self.size)
+        shares = real.eps * (_ROUNDINGS + np.bincount(rows, minlength=self.size))
 
         def body(entries: Any, a: Any, has_grown: ir.Node, right: Any, x: Any) -> list[ir.Node]:
             ir.call(substitute, a, right, x)
@@ -145,7 +146,7 @@ class Solver:
                 with ir.repeat_while(more, trips=2):
                     residual, terms = _residual(entries, rows, columns, right, x)
                     floor = ir.minimum(noise[everywhere], real.eps * ir.reduce(Op.MAX, terms))
-                    allowed = real.eps ** (1 - _DIGITS_LOST) * terms + floor + real.tiny / real.eps
+                    allowed = ir.table(shares, real) * terms + floor + real.tiny / real.eps
                     is_small = abs(residual[everywhere]) <= allowed
                     broke_down.set(~ir.reduce(Op.AND, is_small & ir.is_finite(terms)))
                     more.set(broke_down.get() & (count.get() < _MOST_REFINEMENTS))

@@ -90,17 +90,14 @@ class System:
         """A vector like z, from one like x and its tangents."""
         return Vector.joined(blocks)
 
-    def call_linear(
-        self,
-        transposed: Callable[[], ir.Function] | None,
-        function: ir.Function,
-        *operands: ir.Node,
-    ) -> list[ir.Node]:
-        """Call a function that fills its last array with a linear function of the one before.
+    def call_fixed(self, function: ir.Function, *operands: ir.Node) -> list[ir.Node]:
+        """Call a function whose operands hold no tangent."""
+        return ir.call(function, *operands)
 
-        Args:
-            transposed: Gives its transpose, if those arrays hold tangents.
-        """
+    def call_linear(
+        self, transposed: Callable[[], ir.Function], function: ir.Function, *operands: ir.Node
+    ) -> list[ir.Node]:
+        """Call one that fills its last array with a linear function of the tangent before it."""
         return ir.call(function, *operands)
 
     def states_in(self, z: Vector) -> list[Vector]:
@@ -130,6 +127,16 @@ class System:
         """A model at exactly `t`: a copy of a small one, and a call of a large one."""
         if model.context is not None:
             return self.apply(model.opened, t, *vectors, model.context.get())
+        return self._applied(ir.call, model, t, *vectors)
+
+    def apply_fixed(self, model: Model, t: ir.Node, *vectors: Vector) -> Evaluation:
+        """The same, for vectors that hold no tangent."""
+        context = [model.context.get()] if model.context else []
+        return self._applied(self.call_fixed, model.opened, t, *vectors, *context)
+
+    def _applied(
+        self, call: Callable[..., list[ir.Node]], model: Model, t: ir.Node, *vectors: Vector
+    ) -> Evaluation:
         is_small = ir.code_size(model.function.body) <= _LARGEST_INLINED
         if is_small and model.size <= LONGEST_UNROLLED:
             return model(t, *vectors)
@@ -137,7 +144,7 @@ class System:
         for vector in vectors:
             operands.extend([vector.in_memory()] if vector.is_looped else vector)
         out = [ir.array(self.real, model.size)] if model.size > LONGEST_UNROLLED else []
-        *values, failed = ir.call(self._callable(model, [*operands, *out]), t, *operands, *out)
+        *values, failed = call(self._callable(model, [*operands, *out]), t, *operands, *out)
         found = Vector.viewing(out[0]) if out else Vector.unrolled(values, self.real)
         return Evaluation(found, failed)
 

@@ -62,6 +62,25 @@ def forces_in_pairs(t, y, weights, gain):
     return force.ravel()
 
 
+def coagulation(t, y, weights, gain):
+    n, rates = len(y), np.zeros_like(y)
+    for i in range(n):
+        for j in range(i):
+            rates[i] += 0.5 * y[j] * y[i - j - 1] / (i - j)
+        rates[i] -= y[i] * sum(weights[i, j] * y[j] for j in range(n - 1, i, -2))
+    return rates
+
+
+def triangle(t, y, weights, gain):
+    rates = np.zeros_like(y)
+    for i in range(len(y)):
+        for j in range(i + 1, len(y)):
+            pull = np.sin(y[j] - y[i])
+            rates[i] += pull
+            rates[j] -= pull
+    return rates
+
+
 def heat_in_a_list(t, u, weights, gain):
     rates = [0.0] * len(u)
     for i in range(1, len(u) - 1):
@@ -119,7 +138,7 @@ def iteration(t, y, weights, gain):
     [
         *(network, kuramoto, kuramoto_in_loops, kuramoto_in_sums, kuramoto_by_rows, gravity),
         *(forces_in_pairs, heat_in_a_list, heat_by_appending, plate, edges, masks, spectral),
-        iteration,
+        *(iteration, coagulation, triangle),
     ],
 )
 def test_the_size_does_not_follow_the_states(function):
@@ -129,6 +148,19 @@ def test_the_size_does_not_follow_the_states(function):
         sizes.append(model.size)
         assert n > 140 or model.assert_matches(random_points(n, 1)) == 1
     assert sizes[0] == sizes[1] < 150
+
+
+def test_the_counter_of_an_uneven_inner_loop_keeps_its_last_value():
+    def last(t, y):
+        rates = np.zeros_like(y)
+        for i in range(len(y)):
+            j, term = -1, 0.0
+            for j in range(i % 7):
+                term = y[j]
+            rates[i] = j + term
+        return rates
+
+    assert Model(last, 70).assert_matches(random_points(70, 1)) == 1
 
 
 def running_total(t, y):
