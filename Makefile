@@ -82,6 +82,8 @@ $(READY)-peers: $(READY)-gpu
 	-$(INSTALL) --group torch-peers
 	-$(INSTALL) --group numba-peer
 	-$(INSTALL) --group heyoka-peer --only-binary :all:
+	-$(INSTALL) --group cantera-peer --only-binary :all:
+	-$(INSTALL) --group roadrunner-peer --only-binary :all:
 	-$(INSTALL) numbalsoda
 	-$(INSTALL) --group mpi
 	-$(if $(filter cuda12,$(GPU)),,$(INSTALL) --group compilers)

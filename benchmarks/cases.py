@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from . import large_models, models, references
-from .references import PROBES, REACTION_ROWS
+from . import large_models, models, references, stiff_models
+from .references import NETWORK_PROBES, PROBES, REACTION_ROWS
+from .stiff_models import ATMOSPHERE, HYDROGEN, METHANE
 
 
 def probe_indices(n):
@@ -34,14 +36,18 @@ class Case:
         noise: For a size, the error that sampling or rounding alone may cause.
         wrong_above: At the case's own settings, an error this far above the noise is a fault.
         build: For an array model, its builder in `large_models`.
-        model_size: The argument of `build`.
+        load: For a stiff model, from `model_size` to the fields that depend on it. Only the process
+            that measures the case calls it, since it may need a library that is missing.
+        model_size: The argument of `build` or `load`.
+        tiny_size: The `model_size` of a tiny run.
+        shares: Another case, whose reference is this one's too.
     """
 
     name: str
     description: str
-    model: Callable
-    args: dict
-    sweep: Callable
+    model: Callable | None = None
+    args: dict = field(default_factory=dict)
+    sweep: Callable | None = None
     y0: tuple | np.ndarray = ()
     t_span: tuple = (0.0, 1.0)
     diffusion: Callable | None = None
@@ -54,7 +60,10 @@ class Case:
     noise: Callable = lambda n: 0.0
     wrong_above: float = 1e-4
     build: Callable | None = None
+    load: Callable | None = None
     model_size: int | None = None
+    tiny_size: int = 6
+    shares: str = ""
 
     @property
     def dtype(self):
@@ -81,7 +90,13 @@ class Case:
             yield t_span, np.array(own.get("y0", self.y0)) * 1.0, args
 
     def adjusted(self, model_size=None, **options):
-        """With other options or another `model_size`. A new `rtol` takes `atol` along."""
+        """With other options or another `model_size`. A new `rtol` takes `atol` along.
+
+        The result is loaded.
+        """
+        if self.load is not None:
+            size = model_size or self.model_size
+            return replace(self, **self.load(size), load=None, model_size=size).adjusted(**options)
         if model_size is not None:
             model, _, y0 = self.build(model_size)
             return replace(self, model=model, y0=y0, model_size=model_size).adjusted(**options)
@@ -240,6 +255,94 @@ _ARRAYS = [
         reference=references.heat,
     ),
 ]
+
+
+def _ignition_grid(n: int) -> dict:
+    pressures = 2 ** int(np.log2(n) / 2)
+    axes = np.linspace(1000, 1600, -(-n // pressures)), np.geomspace(1, 20, pressures) * ATMOSPHERE
+    T0, P = (x.ravel()[:n] for x in np.meshgrid(*axes, indexing="ij"))
+    return {"T0": T0, "P": P, "y0[0]": T0}
+
+
+def _load_mechanism(species: int, textbook: bool = False) -> dict:
+    gas = stiff_models.mixture(species)
+    return {"model": stiff_models.Mechanism(gas, textbook).rhs, "y0": np.r_[1200.0, gas.Y]}
+
+
+def _ignition(fuel: str, mechanism: str, species: int, sizes: tuple) -> Case:
+    return Case(
+        f"ignition-{fuel}",
+        f"The delay until {fuel} in air has heated by 400 K, over 1000 to 1600 K and 1 to 20 atm; "
+        f"`{mechanism}`, {species + 1} states, rtol=1e-6, atol=1e-12",
+        args={"T0": 1200.0, "P": ATMOSPHERE},
+        sweep=_ignition_grid,
+        t_span=(0.0, 10.0),
+        options=_tolerances(1e-6, 1e-12, "Rodas5P") | {"threads": 1},
+        sizes=sizes,
+        reference=references.ignition_delays,
+        scale=0.0,
+        wrong_above=1e-3,
+        load=_load_mechanism,
+        model_size=species,
+        tiny_size=HYDROGEN,
+    )
+
+
+def _load_network(species: int) -> dict:
+    """The first members have the same rates at every size."""
+    model, y0, k = stiff_models.binding_network(species)
+
+    def sweep(n: int) -> dict:
+        return {"k": k * 2 ** _random().uniform(-1, 1, (n, *k.shape))}
+
+    return {"model": model, "y0": y0, "args": {"k": k}, "sweep": sweep}
+
+
+def _binding(species: int, sizes: tuple, rtol: str = "1e-6", **changes: object) -> Case:
+    options = _tolerances(float(rtol), float(rtol) * 1e-4, "Rodas5P")
+    case = Case(
+        f"binding-{species}",
+        f"{species:,} species that bind in pairs, each rate varied within a factor of two; "
+        f"21 outputs to t=1000, rtol={rtol}, atol=rtol/10,000",
+        t_span=(0.0, 1000.0),
+        options=options | {"threads": 1, "t_eval": np.linspace(0, 1000, 21)},
+        sizes=sizes,
+        reference=references.binding_states,
+        observe=lambda answer: answer[:NETWORK_PROBES],
+        distinct=NETWORK_PROBES,
+        scale=1e-3,
+        wrong_above=1e-3,
+        load=_load_network,
+        model_size=species,
+        tiny_size=12,
+    )
+    return replace(case, **changes)
+
+
+def _stiff_cold(case: Case) -> Case:
+    return replace(
+        case,
+        name=f"{case.name}-cold",
+        description=f"{PROBES} members of `{case.name}` in a new process, the cache empty",
+        sizes=(PROBES, PROBES),
+        shares=case.shares or case.name,
+    )
+
+
+_METHANE = _ignition("methane", "gri30.yaml", METHANE, (128, 2**14))
+_STIFF = [
+    _ignition("hydrogen", "h2o2.yaml", HYDROGEN, (1024, 2**17)),
+    _METHANE,
+    replace(
+        _METHANE,
+        name="ignition-textbook",
+        description="`ignition-methane` with mass action written as `np.prod(C**nu, axis=1)`",
+        load=partial(_load_mechanism, textbook=True),
+        shares=_METHANE.name,
+    ),
+    _binding(100, (128, 2**13)),
+    _binding(300, (128, 2**12)),
+]
 _ALL = [
     _lorenz(
         "lorenz-fixed",
@@ -391,6 +494,19 @@ _ALL = [
     ),
     *_ARRAYS,
     *map(_cold, _ARRAYS),
+    *_STIFF,
+    _binding(3000, (1, 1), "1e-4", wrong_above=0.03),
+    _binding(
+        40,
+        (32, 2**12),
+        name="binding-gradient",
+        description="`binding-100` with 40 species: each member's gradient of sum(y_final) in its "
+        "160 rates",
+        options=_tolerances(1e-6, 1e-10, "Rodas5P") | {"threads": 1},
+        reference=references.binding_gradient,
+        scale=1.0,
+    ),
+    *map(_stiff_cold, _STIFF),
     _lorenz(
         "first-solve", "`lorenz-adaptive` in a new process, import included", sizes=(2**10,) * 2
     ),

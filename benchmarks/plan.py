@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from .cases import CASES
 from .contenders import CONTENDERS, GPU_BACKENDS, OURS
 
-TINY, TINY_MODEL = 64, 6
+TINY = 64
 _CALL_SECONDS, _SEARCH_SECONDS = 0.5, 0.08  # how long one measurement's warm calls go on
 
 
@@ -96,6 +96,14 @@ ARRAY_MODELS = {
     "heat-by-loop": ("numba", 30000),
 }
 _ONE_THREAD = {"process": "one thread", **_CPU_ONLY}
+# For each stiff model: its peer, and the share of the members that the peer solves.
+STIFF_MODELS = {
+    "ignition-hydrogen": ("cantera", 1 / 4),
+    "ignition-methane": ("cantera", 1 / 4),
+    "binding-100": ("roadrunner", 1 / 4),
+    "binding-300": ("roadrunner", 1 / 16),
+}
+_ALONE = {"process": "one thread"}
 _EXPLICIT = ("Tsit5", "Vern7", "Vern9")
 WORKLOADS = {
     "lorenz-fixed": [
@@ -207,6 +215,25 @@ WORKLOADS = {
             },
         )
     ],
+    "stiff": [
+        *(
+            entry
+            for case, (peer, share) in STIFF_MODELS.items()
+            for entry in (
+                Entry(case, OURS, **_ALONE),
+                *_search(case, ["Rodas5P"], 3, 5.5, **_ONE_THREAD),
+                Entry(case, peer, {}, (share,), **_ONE_THREAD),
+            )
+        ),
+        Entry("ignition-methane", "cantera", {"sparse": True}, (1 / 4,), **_ONE_THREAD),
+        Entry("ignition-textbook", OURS, **_ALONE),
+        Entry("binding-3000", OURS, minor=True, **_ONE_THREAD),
+        *_modes("binding-gradient", ["plain", "vjp"], **_ALONE),
+    ],
+    "stiff-cold": [
+        *(Entry(f"{case}-cold", OURS, process="new") for case in STIFF_MODELS),
+        Entry("ignition-textbook-cold", OURS, process="new", minor=True),
+    ],
     "first-solve": [
         Entry("first-solve", OURS, {"cache": "empty"}, process="first"),
         Entry("first-solve", OURS, {"cache": "warm"}, process="second"),
@@ -285,6 +312,15 @@ def _thinned(entries):
     ]
 
 
+def _resized(entry: Entry, extent: str, model_size: int | None) -> Entry:
+    """A chosen `model_size` is for the array models alone."""
+    case = CASES[entry.case]
+    size = model_size if case.build else None
+    if extent == "tiny" and (case.build or case.load):
+        size = size or case.tiny_size
+    return replace(entry, variant=entry.variant | {"model_size": size}) if size else entry
+
+
 def tasks(names, backend, contenders, extent="full", sizes=(), search=True, model_size=None):
     """The measurements for some workloads or cases. `extent` is "full", "quick" or "tiny"."""
     on_gpu = backend in GPU_BACKENDS
@@ -295,11 +331,7 @@ def tasks(names, backend, contenders, extent="full", sizes=(), search=True, mode
         if workload in names or (entry.case in names and entry.case not in WORKLOADS)
         if _wanted(entry, on_gpu, contenders, extent, search)
     ]
-    if model_size := model_size or (extent == "tiny" and TINY_MODEL):
-        resized = {"model_size": model_size}
-        entries = [
-            replace(e, variant=e.variant | resized) if CASES[e.case].build else e for e in entries
-        ]
+    entries = [_resized(entry, extent, model_size) for entry in entries]
     unique = {}
     for entry in _thinned(entries) if extent == "tiny" else entries:
         for n in _sizes(entry, on_gpu, extent, sizes):

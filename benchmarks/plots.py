@@ -7,7 +7,7 @@ from .contenders import CONTENDERS, OURS
 from .tables import own_settings
 from .targets import per_member
 
-_PALETTE = "red black blue green purple brown teal orange hotpink olive gray deepskyblue"
+_PALETTE = "red black blue green purple brown teal orange hotpink olive gray deepskyblue navy peru"
 _COLORS = dict(zip(CONTENDERS, _PALETTE.split(), strict=False))
 _STYLES = "o-", "s--", "D:", "^-."
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from . import tables
 from .cases import CASES
-from .references import PROBES
+from .references import NETWORK_PROBES, PROBES
 from .results import Results
 from .runner import ROOT
 from .targets import ERROR_ALLOWANCE
@@ -88,6 +88,11 @@ _METHOD = f"""\
 - **Array models** (`--workload arrays arrays-cold`) are in `benchmarks/large_models.py`. Each has
   {PROBES} members with K swept over [0.5, 1.5], in float64. Both sides run on one thread, BLAS
   and XLA included. A `-cold` case times building the problem and its first solve, not the import.
+- **Stiff models** (`--workload stiff stiff-cold`) are in `benchmarks/stiff_models.py`. Both sides
+  run on one thread, in float64. The peers run at rtol=1e-6 and load their model once; for methane,
+  the faster of Cantera's dense and sparse solvers counts. The error of an ignition delay is
+  relative, against Cantera at rtol=1e-12. That of a network's states is over {NETWORK_PROBES}
+  members at all outputs, with 0.001 in place of the 1 above.
 - **The FMA peak** is measured in the case's precision and on its threads.
 - **The CPU targets** were set for AVX2, and those of the array models for AVX-512. A GPU has only
   those that its table shows.

@@ -1,4 +1,4 @@
-"""The right answers, from closed forms and from SciPy at tight tolerances.
+"""The right answers, from closed forms and from SciPy or Cantera at tight tolerances.
 
 Each function takes a case and an ensemble's size, and returns what `Case.observe` should give.
 """
@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import models
+from . import models, stiff_models
 
 if TYPE_CHECKING:
     from .cases import Case
 
-PROBES = 32
+PROBES, NETWORK_PROBES = 32, 4
 REACTION_ROWS = 3 * 4**5
 _TINY_STEP = 1e-30  # for derivatives by the complex step
 _HERE = Path(__file__).parent
@@ -25,7 +25,8 @@ _HERE = Path(__file__).parent
 
 @functools.cache
 def _cache_folder():
-    names = "models", "large_models", "cases", "references"
+    names = "models", "large_models", "stiff_models", "cases", "references"
+    names += ("contenders/cantera_reactor",)
     sources = b"".join((_HERE / f"{name}.py").read_bytes() for name in names)
     return _HERE.parent / "build" / "references" / hashlib.sha256(sources).hexdigest()[:12]
 
@@ -33,7 +34,7 @@ def _cache_folder():
 def cached(case, n):
     """The case's reference, computed once for each version of the sources that define it."""
     size = min(n, case.distinct)
-    path = _cache_folder() / f"{case.name}-{len(case.y0)}-{size}.npy"
+    path = _cache_folder() / f"{case.shares or case.name}-{len(case.y0)}-{size}.npy"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.npy")
@@ -42,13 +43,17 @@ def cached(case, n):
     return np.load(path)
 
 
-def _integrate(fun, t_span, y0, args, method="DOP853", rtol=1e-13, atol=1e-14):
+def _solve(fun, t_span, y0, args, method="DOP853", rtol=1e-13, atol=1e-14, **options):
     from scipy.integrate import solve_ivp
 
-    solution = solve_ivp(fun, t_span, y0, method, args=args, rtol=rtol, atol=atol)
+    solution = solve_ivp(fun, t_span, y0, method, args=args, rtol=rtol, atol=atol, **options)
     if not solution.success:
         raise RuntimeError(f"the reference failed: {solution.message}")
-    return solution.y[:, -1]
+    return solution.y.T
+
+
+def _integrate(*arguments, **options):
+    return _solve(*arguments, **options)[-1]
 
 
 def final_states(case, n, **options):
@@ -65,6 +70,50 @@ def heat(case: "Case", n: int) -> np.ndarray:
         return np.pad(K * np.diff(y, 2) + y[1:-1] * (1 - y[1:-1]), 1)
 
     return final_states(replace(case, model=rhs), n)
+
+
+def ignition_delays(case: "Case", n: int) -> np.ndarray:
+    from .contenders.cantera_reactor import delay_solver
+
+    inputs = case.inputs(n)
+    return delay_solver(case.model_size, rtol=1e-12, atol=1e-20)(inputs["T0"], inputs["P"])
+
+
+def _binding(case: "Case", k: np.ndarray) -> np.ndarray:
+    """One member's saved states. The largest network needs a sparse solver, and few digits."""
+    from scipy import sparse
+
+    n = case.model_size
+    b, c, *_ = stiff_models.wiring(n)
+    changes, a, dense = stiff_models.stoichiometry(b, c), np.arange(n), n < 1000
+
+    def jacobian(t: float, y: np.ndarray, k: np.ndarray) -> object:
+        slopes = np.r_[k[2] * y[b], k[2] * y, -k[3]], (np.tile(a, 3), np.r_[a, b, c])
+        matrix = changes @ sparse.csr_array(slopes, (n, n)) - sparse.diags(k[1])
+        return matrix.toarray() if dense else matrix
+
+    method, rtol = ("LSODA", 1e-12) if dense else ("BDF", 1e-7)
+    options = {"jac": jacobian, "t_eval": case.options.get("t_eval")}
+    return _solve(case.model, case.t_span, case.y0, (k,), method, rtol, rtol / 100, **options)
+
+
+def binding_states(case: "Case", n: int) -> np.ndarray:
+    return np.array([_binding(case, k) for k in case.inputs(n)["k"]])
+
+
+def rate_directions(case: "Case") -> np.ndarray:
+    """A gradient in the logarithms of the rates is checked along these."""
+    return np.random.default_rng(0).uniform(-1, 1, (3, *case.args["k"].shape))
+
+
+def binding_gradient(case: "Case", n: int) -> np.ndarray:
+    """By central differences."""
+
+    def slope(k: np.ndarray, direction: np.ndarray, h: float = 3e-4) -> float:
+        above, below = (_binding(case, k * np.exp(x * direction))[-1].sum() for x in (h, -h))
+        return (above - below) / (2 * h)
+
+    return np.array([[slope(k, d) for d in rate_directions(case)] for k in case.inputs(n)["k"]])
 
 
 def neuron(case, n):

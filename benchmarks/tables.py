@@ -25,7 +25,7 @@ def title(record):
 
 
 def progress_line(record):
-    line = f"{record['case']:<18}{title(record):<52}"
+    line = f"{record['case']:<24}{title(record):<52}"
     if record["status"] != "ok":
         return f"{line}{record['status'].upper()}: {record['reason']}"
     if record["contender"] == "gpu-code":

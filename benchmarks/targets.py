@@ -7,7 +7,7 @@ from functools import partial
 
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
-from .plan import ARRAY_MODELS
+from .plan import ARRAY_MODELS, STIFF_MODELS
 from .results import Results
 
 ERROR_ALLOWANCE = 2
@@ -160,6 +160,22 @@ def _first_call(results: Results, case: str, **variant: int) -> tuple[float, str
     return record["first_seconds"], f"{record['states']:,} states, N={record['n']:,}"
 
 
+def _over_case(results: Results, case: str, other: str) -> tuple[float, str]:
+    over, under = results.largest(case), results.largest(other)
+    return _quotient(over["seconds"], per_member(under) * over["n"])
+
+
+def _time(results: Results, case: str) -> tuple[float, str]:
+    record = results.largest(case)
+    note = f"first call {duration(record['first_seconds'])}; error {record['error']:.1e}"
+    return record["seconds"], note
+
+
+def _peak_memory(results: Results, case: str) -> tuple[float, str]:
+    record = results.largest(case)
+    return record["peak_bytes"] / 1e6, f"{_megabytes(record['bytes_before'])} before the first call"
+
+
 def _overhead(results, compiled):
     own = results.largest("call-overhead", compiled=compiled)["seconds"]
     other = results.largest("call-overhead", "scipy")["seconds"]
@@ -283,6 +299,28 @@ def _array_targets() -> Iterator[Target]:
         yield Target(f"{case}-cold", "first call, ten times the states", measure, "≤", 6, unit=" s")
 
 
+def _stiff_targets() -> Iterator[Target]:
+    bounds = {  # on the speed over the peer, and on the seconds of a first call
+        "ignition-hydrogen": (15, 3),
+        "ignition-methane": (4, 6),
+        "binding-100": (10, 3),
+        "binding-300": (10, 6),
+    }
+    for case, (peer, _) in STIFF_MODELS.items():
+        yield _versus(case, peer, bounds[case][0])
+    measure = partial(_over_case, case="ignition-textbook", other="ignition-methane")
+    yield Target("ignition-textbook", "time over `ignition-methane`", measure, "≤", 2)
+    for figure, measure, unit in [("time", _time, " s"), ("peak memory", _peak_memory, " MB")]:
+        measure = partial(measure, case="binding-3000")
+        yield Target("binding-3000", figure, measure, "≤", None, unit=unit)
+    yield _cost(
+        "binding-gradient", "`vjp` over a plain solve", 8, {"mode": "vjp"}, {"mode": "plain"}
+    )
+    for case, (_, seconds) in (bounds | {"ignition-textbook": (None, None)}).items():
+        measure = partial(_first_call, case=f"{case}-cold")
+        yield Target(f"{case}-cold", "first call", measure, "≤", seconds, unit=" s")
+
+
 def _gradient_targets():
     plain, forward = {"mode": "plain"}, {"mode": "forward"}
     for case, k, variant in [
@@ -336,6 +374,7 @@ TARGETS = [
     *_lorenz_targets(),
     *_model_targets(),
     *_array_targets(),
+    *_stiff_targets(),
     *_gradient_targets(),
     *_code_targets(),
     *_overhead_targets(),

@@ -31,6 +31,8 @@ CONTENDERS = {
     "torchode": Contender("torchode_batch", "torchode", on_gpu=True),
     "arrays": Contender("lockstep_arrays", "lockstep NumPy or CuPy", on_gpu=True),
     "scipy": Contender("scipy_loop", "SciPy loop"),
+    "cantera": Contender("cantera_reactor", "Cantera"),
+    "roadrunner": Contender("roadrunner_loop", "roadrunner"),
     "fma": Contender("fma_peak", "FMA peak"),
     "gpu-code": Contender("gpu_code", "GPU code", on_gpu=True),
 }

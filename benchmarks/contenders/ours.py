@@ -7,7 +7,7 @@ import numpy as np
 
 import ensemblegpu as eg
 
-from .. import models, references
+from .. import models, references, stiff_models
 from ..cases import CASES, LORENZ, Case
 from . import GPU_BACKENDS, Trial, Unavailable
 
@@ -21,12 +21,14 @@ def problem_of(case, n, events=True, texture=False):
         )
     if case.model is models.falling_body:
         args += (eg.Table(*references.wind_table(), texture=texture),)
-    floor = []
-    if case.model is models.ball and events:
-        floor = [eg.Event(models.height, models.bounce, direction=-1, record=0)]
+    watched = []
+    if case.reference is references.ignition_delays:
+        watched = [eg.Event(stiff_models.ignited, terminal=True, record=0)]
+    elif case.model is models.ball and events:
+        watched = [eg.Event(models.height, models.bounce, direction=-1, record=0)]
     elif case.model is models.ball:
         del sweep["restitution"]
-    return eg.ODEProblem(case.model, case.t_span, case.y0, args, sweep=sweep, events=floor)
+    return eg.ODEProblem(case.model, case.t_span, case.y0, args, sweep=sweep, events=watched)
 
 
 def sensitivity_names(case, count):
@@ -42,6 +44,12 @@ def _host(array):
 
 def _final_states(solution):
     return _host(solution.y_final)
+
+
+def _answer(case: Case, solution: eg.Solution) -> np.ndarray:
+    if case.reference is references.ignition_delays:
+        return _host(solution.t_final)
+    return _host(solution.y if "t_eval" in case.options else solution.y_final)
 
 
 def _attempts(solution):
@@ -72,7 +80,7 @@ def _solve(case, n, options, events=True, texture=False, resident=False, threads
         call = _on_gpu(lambda rho: solver(sweep={"rho": rho}), [case.inputs(n)["rho"]])
     else:
         call = functools.partial(eg.solve_ensemble, problem, **{"threads": threads} | options)
-    return Trial(call, _final_states if events else None, _attempts)
+    return Trial(call, functools.partial(_answer, case) if events else None, _attempts)
 
 
 def _gradient(case, n, options, mode, inputs=None):
@@ -93,6 +101,9 @@ def _gradient(case, n, options, mode, inputs=None):
     def from_pullback(gradient):
         if case.model is models.network:
             return np.concatenate([gradient[name].ravel() for name in names]) / n
+        if case.reference is references.binding_gradient:
+            in_logarithms = gradient["k"] * case.inputs(n)["k"]
+            return np.einsum("nij,dij->nd", in_logarithms, references.rate_directions(case))
         return np.stack([gradient[name] for name in names], axis=1)
 
     if mode == "vjp":
@@ -137,7 +148,9 @@ def _cold(case: Case, n: int, options: dict) -> Trial:
     def call() -> eg.Solution:
         return eg.solve_ensemble(problem_of(case, n), **options)
 
-    return Trial(call, _final_states, lambda _: {"states": len(case.y0)}, repeats=0)
+    return Trial(
+        call, functools.partial(_answer, case), lambda _: {"states": len(case.y0)}, repeats=0
+    )
 
 
 def _overhead(case, n, options, compiled):
@@ -190,6 +203,7 @@ _SPECIAL = {
     "lorenz-gradient": _gradient,
     "network": _gradient,
     "network-fixed": _gradient,
+    "binding-gradient": _gradient,
     "sensitivities": _gradient,
     "hm-lstm": _elementwise,
     "elementwise": _elementwise,

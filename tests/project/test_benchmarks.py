@@ -25,7 +25,8 @@ def tiny_run(folder, *arguments):
 
 def test_our_side_of_every_workload(tmp_path):
     results = tiny_run(tmp_path, "--peers")
-    assert {record["case"] for record in results.records} == set(CASES) - {"network-fixed"}
+    minor = {"network-fixed", "binding-3000", "ignition-textbook-cold"}
+    assert {record["case"] for record in results.records} == set(CASES) - minor
     assert results.machine["cores"] >= 1 and "numpy" in results.versions
     assert {"ball", "gpu-code", "mpi"} <= {row[0] for row in targets.evaluate(results)}
 
@@ -37,6 +38,7 @@ def test_our_side_of_every_workload(tmp_path):
         (["torchode", "torchdiffeq", "heyoka", "scipy"], ["lorenz-adaptive"]),
         (["numba", "torch"], ["linear-sde", "hm-lstm"]),
         (["jax", "arrays", "numba", "fma"], ["arrays"]),
+        (["cantera", "roadrunner"], ["stiff"]),
     ],
     ids=lambda names: names[0],
 )
@@ -55,6 +57,13 @@ def test_a_peer_that_is_missing_or_slow_is_listed(tmp_path, monkeypatch):
         (outcome,) = runner.run(tasks, "cpu", limit)
         assert outcome["status"] == status
         assert status in tables.absence_table(made_up(outcome))
+
+
+def test_without_cantera_the_ignition_cases_are_missing(tmp_path, monkeypatch):
+    (tmp_path / "cantera.py").write_text("import no_such_library")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    tasks = plan.tasks(["ignition-hydrogen"], "cpu", [OURS, "cantera"], "tiny")
+    assert [outcome["status"] for outcome in runner.run(tasks, "cpu", 300)] == ["missing"] * 2
 
 
 def test_a_run_that_is_out_of_time_lists_what_it_skips():
@@ -129,6 +138,25 @@ def test_an_array_model_meets_its_targets_only_at_their_sizes():
     rows = [row[2:5] for row in targets.evaluate(results)]
     assert rows == [("≥ 2×", "1.5×", "MISSED"), ("≤ 6 s", "9 s", "MISSED")]
     assert all(lead in tables.peer_table(results) for lead in ("| 1.5×", "| 4×"))
+
+
+def test_the_stiff_targets_follow_from_their_cases():
+    def timed(case, contender, seconds, error=1e-6, **rest):
+        return record(contender, seconds, error, **rest) | {"case": case, "states": 54}
+
+    results = made_up(
+        timed("ignition-methane", OURS, 2.0, 1e-8),
+        timed("ignition-methane", OURS, 1.0, method="Rodas5P", rtol=1e-4),
+        timed("ignition-methane", "cantera", 0.6, n=100),
+        timed("ignition-methane", "cantera", 0.5, n=100, sparse=True),
+        timed("ignition-textbook", OURS, 5.0),
+        timed("ignition-methane-cold", OURS, 9.0),
+    )
+    assert [row[2:5] for row in targets.evaluate(results)] == [
+        ("≥ 4×", "5×", "met"),
+        ("≤ 2×", "2.5×", "MISSED"),
+        ("≤ 6 s", "9 s", "MISSED"),
+    ]
 
 
 def test_partial_runs_merge_but_never_mix_versions_or_machines(tmp_path):
