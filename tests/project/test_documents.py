@@ -10,7 +10,10 @@ import ensemblegpu as eg
 from .processes import ROOT, python, skip_without
 
 BLOCK = re.compile(r"^( *)```python\b.*?\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-OPTIONAL = ("torch", "jax", "numba", "dask", "mpi4py", "h5py", "sympy", "pandas", "xarray")
+OPTIONAL = (
+    *("torch", "jax", "numba", "dask", "mpi4py"),
+    *("h5py", "sympy", "pandas", "xarray", "cantera"),
+)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
