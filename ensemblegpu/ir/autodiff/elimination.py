@@ -29,7 +29,7 @@ from .graph import Graph
 # A vertex is kept if it would take so many products for each of its edges, and a few more.
 _MOST_AN_EDGE, _FEW_PRODUCTS = 4, 1024
 # Up to this many products are unrolled.
-_MOST_UNROLLED = 2000
+_MOST_UNROLLED = 600
 _GOLDEN = (5**0.5 - 1) / 2
 
 

@@ -6,14 +6,14 @@ from the start is the extreme of that. A small one is unrolled, as KPP's are.
 
 from __future__ import annotations
 
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ... import ir
-from ...ir.core.tabled import Tabled, edges_of
+from ...ir.core.tabled import Cached, Tabled, edges_of
 from ..vectors import Vector
 from .dense import TILE, DenseLU
 from .layout import LU, SOLVES_A_STEP
@@ -22,6 +22,7 @@ from .unrolled import minus_product
 
 # Up to so many multiply-adds, a solve or a factorisation is unrolled.
 _MOST_UNROLLED_SOLVING, _MOST_UNROLLED_FACTORING = 1500, 6000
+_PRODUCTS_A_FUNCTION = 300
 # A load may have to wait for the address of every earlier store. So this many updates are loaded
 # together, and then stored.
 _BATCH = 4
@@ -117,13 +118,13 @@ class SparseLU(LU):
     def factor(self, a: ir.Memory) -> None:
         """A row at a time: each entry of L takes a multiple of a finished row out of it."""
         loops, (lower, upper), m = self._factoring, self._triangles, self._sparse
-        cells, first = loops.over(a), len(lower.columns)
+        first = len(lower.columns)
         # Where the row's entry in each column is. A further column pads the rows of U.
         places: Any = {} if loops.is_unrolled else ir.array(ir.I32, self.size + 1)
         places[self.size], batch = self.storage - 1, 1 if loops.is_unrolled else _BATCH
         batches, padded = upper.padded(batch, self.size)
 
-        def eliminate(i: Any) -> None:
+        def eliminate(cells: Cached, i: Any) -> None:
             for e in loops.segment(lower.edges, i):
                 places[loops.index(lower.columns, e)] = e
             for e in loops.segment(lower.edges, i):
@@ -137,17 +138,28 @@ class SparseLU(LU):
                     for at, old, source in zip(targets, olds, sources, strict=True):
                         cells[at] = minus_product(old, multiplier, source)
 
-        for i in loops.each(0, m):
-            places[i] = self._diagonal + i
-            for f in loops.segment(upper.edges, i):
-                places[loops.index(upper.columns, f)] = first + f
-            eliminate(i)
-            cells[self._diagonal + i] = 1 / cells[self._diagonal + i]
-            cells.flush()
+        def finish(start: int, stop: int, a: Any) -> list[ir.Node]:
+            cells = loops.over(a)
+            for i in loops.each(start, stop):
+                places[i] = self._diagonal + i
+                for f in loops.segment(upper.edges, i):
+                    places[loops.index(upper.columns, f)] = first + f
+                eliminate(cells, i)
+                cells[self._diagonal + i] = 1 / cells[self._diagonal + i]
+                cells.flush()
+            return []
+
+        if loops.is_unrolled:  # The time to compile a function grows faster than its length.
+            work = np.cumsum(np.bincount(lower.rows, np.diff(upper.edges)[lower.columns], m))
+            cuts = np.flatnonzero(np.diff(work // _PRODUCTS_A_FUNCTION)).tolist()
+            for rows in pairwise([0, *cuts, m]):
+                ir.call(ir.function("rows", [ir.signature_of(a)], partial(finish, *rows)), a)
+        else:
+            finish(0, m, a)
         for i in loops.each(m, self.size if m else 0):
             for j in loops.each(m, self.size):
                 places[j] = self._tail.position(i, j)
-            eliminate(i)
+            eliminate(loops.over(a), i)
         if self.dense:
             self._tail.factor(a)
 
