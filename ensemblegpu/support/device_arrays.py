@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import contextvars
+import os
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+T = TypeVar("T")
 
 DLPACK_GPUS = {2: "cuda", 13: "cuda", 10: "rocm"}  # By DLPack's device type; 13 is managed memory.
 
@@ -58,6 +67,32 @@ def as_cupy(cupy: Any, x: Any) -> Any:
     if isinstance(x, cupy.ndarray):
         return x
     return cupy.from_dlpack(x) if hasattr(x, "__dlpack__") else cupy.asarray(x)
+
+
+def within(index: int, function: Callable[..., T], *args: Any) -> T:
+    """Call a function with CuPy's GPU of this index current, and the caller's stream for it.
+
+    To leave `with Device(k)` is to set the old device again, which opens a context on it. So if
+    another one is current, a thread that belongs to this GPU makes the call.
+    """
+    cuda = sys.modules["cupy"].cuda
+    if cuda.Device().id == index:
+        return function(*args)
+    stream, context = cuda.get_current_stream(index), contextvars.copy_context()
+
+    def call() -> T:
+        cuda.Device(index).use()
+        with stream:
+            return function(*args)
+
+    return _threads_of(os.getpid(), index).submit(context.run, call).result()
+
+
+@cache
+def _threads_of(process: int, index: int) -> Executor:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix=f"ensemblegpu-{index}")
 
 
 def take_rows(x: Any, rows: np.ndarray) -> Any:

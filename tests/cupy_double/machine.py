@@ -57,17 +57,20 @@ class Device:
     def __exit__(self, *args):
         _thread.device = self._previous
 
+    def use(self):
+        self.__enter__()
+
 
 class Stream:
     def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
         self.ptr = 0 if null else next(_stream_handles)
-        self.device_id = current_device()
+        self.device_id = -1 if null else current_device()
         self._queued = []
         self._running = threading.RLock()
         _streams[self.ptr] = self
 
     def __enter__(self):
-        assert self.device_id == current_device(), "the stream is another device's"
+        assert self.device_id in (-1, current_device()), "the stream is another device's"
         vars(_thread).setdefault("streams", []).append(self)
         return self
 
@@ -139,6 +142,9 @@ class MemoryPool:
 
     def free_bytes(self):
         return 0
+
+    def free_all_blocks(self):
+        pass
 
     def get_limit(self):
         return self._limits[current_device()]

@@ -3,7 +3,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __constant__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 struct Index { unsigned x; };
 static __thread Index blockDim, blockIdx, threadIdx;
@@ -31,6 +31,7 @@ BITCAST(__double_as_longlong, long long, double)
 #define __fdividef(a, b) (float(a) / float(b))
 #define __powf powf
 
+static inline int atomicAdd(int* at, int x) { return __atomic_fetch_add(at, x, __ATOMIC_RELAXED); }
 static inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 // Clamped, linear filtering as the CUDA programming guide defines it: item i sits at i + 0.5, and
