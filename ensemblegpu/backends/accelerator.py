@@ -16,16 +16,18 @@ from .. import ir
 from ..codegen import resume
 from ..codegen.c_family import Source, translate
 from ..codegen.dialects import Dialect
+from ..codegen.placement import row_length
 from ..errors import BackendError
 from ..ir import Op
 from ..support.device_arrays import to_numpy
 from .base import Program, Runtime, fork_error
+from .transfers import Transfers
 
 # Ctrl-C waits for the launches in flight, and a display's watchdog allows each about two seconds.
 _LAUNCH_SECONDS = 0.15
 # Multiply-adds a second for one thread, which waits on each result.
 _THREAD_RATE = 2e8
-_BYTE = np.dtype(np.int8)
+_PHASE = resume.PHASES.type.dtype
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Accelerator(Runtime):
 
     Attributes:
         queues: How many batches to keep in flight.
-        full_load: How many members it takes to keep the device busy.
+        full_load: How many threads it can hold at once, if each has few registers.
         rates: A guess at the multiply-adds that it does in a second, by type.
         loop_limit: The loop passes after which its driver silently ends a thread's loops.
         takes_slices: Whether a kernel can be given rows from the middle of an array.
@@ -72,8 +74,15 @@ class Accelerator(Runtime):
 
     def to_host(self, array: Any, out: np.ndarray) -> None:
         """Copy a device array into a contiguous host array."""
-        self.copy(array, out)
-        self.synchronize()
+        with self.transfers() as transfers:
+            transfers.download(array, out)
+
+    def to_device(self, array: Any, dtype: np.dtype[Any]) -> Any:
+        with self.transfers() as transfers:
+            return transfers.upload(array, dtype)
+
+    def share_memory(self) -> None:
+        """After a run, give back the memory that another library may need."""
 
     def empty_on_host(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
         """An unset host array of the kind that the device copies to fastest."""
@@ -84,6 +93,9 @@ class Accelerator(Runtime):
         if self.has_textures and self.holds_texture(array.shape):
             return self.make_texture(np.ascontiguousarray(to_numpy(array), np.float32))
         return self.to_device(array, np.dtype(np.float32))
+
+    @abstractmethod
+    def transfers(self) -> Transfers: ...
 
     @abstractmethod
     def holds_texture(self, shape: tuple[int, ...]) -> bool: ...
@@ -103,7 +115,7 @@ class Accelerator(Runtime):
 
     @abstractmethod
     def copy(self, array: Any, target: Any) -> None:
-        """Queue a copy of a device array to a contiguous one on the host or on this device."""
+        """Queue a copy of a device array to a contiguous one on this device."""
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -118,7 +130,8 @@ class ResumableProgram(Program):
     """Launches a kernel again and again, each time for a budget of steps, until it is done.
 
     Attributes:
-        workspace: The bytes for each member in each array that a run allocates.
+        member_minor: The buffers in which the members' first items come first, then their second.
+        per_thread: The bytes for each thread in each array that a run allocates.
     """
 
     def __init__(self, runtime: Accelerator, kernel: ir.Kernel) -> None:
@@ -127,13 +140,21 @@ class ResumableProgram(Program):
         self._textures = [leaf.attr for leaf in kernel.leaves if leaf.op is Op.TEXTURE]
         self._variants: dict[frozenset[str], tuple[Source, Launcher]] = {}
         source, _ = self._variant(frozenset(() if runtime.has_textures else self._textures))
-        self._state = resume.state_slots(kernel)
-        self.workspace = [1, *(slots * type.dtype.itemsize for type, slots in self._state.items())]
+        self.member_minor, self._is_heavy = kernel.rows, source.is_heavy
+        sizes = (n * buffer.type.dtype.itemsize for buffer, n in source.per_thread.items())
+        self.per_thread = [_PHASE.itemsize, *sizes]
         self._step_cost = max(ir.run_cost(kernel.step), 1)
         self._rate = runtime.rates[ir.F64 if source.uses_float64 else ir.F32]
         self._most_steps = 2**31 - 1
         if runtime.loop_limit is not None:
             self._most_steps = max(runtime.loop_limit // 2 // resume.loop_passes(kernel.step), 1)
+
+    @property
+    def most_threads(self) -> int | None:
+        """Enough to fill the device, given the registers that they take. None for one a member."""
+        if self._kernel.running is None or self._runtime.loop_limit is not None:
+            return None
+        return max(self._runtime.full_load // (4 if self._is_heavy else 2), 1)
 
     def _variant(self, in_software: frozenset[str]) -> tuple[Source, Launcher]:
         if in_software not in self._variants:
@@ -152,36 +173,63 @@ class ResumableProgram(Program):
         threads: int | None = None,
         on_progress: Callable[[int], None] | None = None,
     ) -> None:
+        with self._runtime.transfers() as transfers:
+            self.run_batch(count, arguments, transfers, lambda: None, on_progress)
+
+    def run_batch(
+        self,
+        count: int,
+        arguments: Mapping[str, Any],
+        transfers: Transfers,
+        deliver: Callable[[], None],
+        on_progress: Callable[[int], None] | None = None,
+    ) -> None:
+        """Run the members, and `deliver`, which queues the copies of their results.
+
+        Most batches take one launch. So the results are fetched along with the flags that tell,
+        and one wait serves the whole batch.
+        """
         if count == 0:
             return
-        launches = self._prepare(count, arguments)
-        seconds_per_step = self._step_cost * max(1 / _THREAD_RATE, count / self._rate)
-        budget = _LAUNCH_SECONDS / seconds_per_step
+        threads = min(count, self.most_threads or count)
+        launches = self._prepare(count, threads, arguments, transfers)
+        seconds_per_step = self._step_cost * max(1 / _THREAD_RATE, threads / self._rate)
+        budget, hopes = _LAUNCH_SECONDS / seconds_per_step, self._runtime.loop_limit is None
         while True:
-            started = perf_counter()
-            budget = launches.advance(int(min(max(budget, 1), self._most_steps)))
+            started, steps = perf_counter(), int(min(max(budget, 1), self._most_steps))
+            budget = launches.advance(steps, deliver if hopes else None)
             if not launches.pending:
-                return
-            # Fewer members run each time, so a launch's time is a safe guide to the next one's.
-            budget *= min(_LAUNCH_SECONDS / (perf_counter() - started), 8)
+                break
+            # No more threads run each time, so a launch's time is a safe guide to the next one's.
+            budget, hopes = budget * min(_LAUNCH_SECONDS / (perf_counter() - started), 8), False
             if on_progress is not None:
                 on_progress(launches.count_done())
+        if not hopes:
+            deliver()
+            transfers.wait()
 
-    def _prepare(self, count: int, arguments: Mapping[str, Any]) -> _Launches:
+    def queue(self, count: int, arguments: Mapping[str, Any]) -> None:
+        """Launch a kernel that has no loop, and do not wait for it."""
+        source, launcher = self._variant(frozenset())
+        given = {**arguments, resume.COUNT.attr: count}
+        launcher(count, [_as_parameter(x, given[x.attr]) for x in source.parameters], False)
+
+    def _prepare(
+        self, count: int, threads: int, arguments: Mapping[str, Any], transfers: Transfers
+    ) -> _Launches:
         runtime = self._runtime
-        given = {**arguments, resume.COUNT.attr: count, resume.BUDGET.attr: 0}
-        given[resume.CANARY.attr] = resume.CANARY_PASSES
+        given = {**arguments, resume.COUNT.attr: count, resume.THREADS.attr: threads}
+        given |= {resume.BUDGET.attr: 0, resume.CANARY.attr: resume.CANARY_PASSES}
+        given |= {row_length(name).attr: given[name].size // count for name in self.member_minor}
         in_software = frozenset(n for n in self._textures if not isinstance(given[n], Texture))
         source, launcher = self._variant(in_software)
-        given.update(source.extra_arguments(given, runtime.to_device))
-        for type, slots in self._state.items():
-            given[resume.state_buffer(type).attr] = runtime.empty((slots * count,), type.dtype)
-        phases = None
+        given.update(source.extra_arguments(given, transfers.upload))
+        for buffer, items in source.per_thread.items():
+            given[buffer.attr] = runtime.empty((items * threads,), buffer.type.dtype)
         if resume.PHASES in source.parameters:
-            phases = given[resume.PHASES.attr] = runtime.empty((resume.FLAGS + count,), _BYTE)
-            runtime.fill(phases, 0)
-        values = [_as_parameter(leaf, given[leaf.attr]) for leaf in source.parameters]
-        return _Launches(runtime, launcher, source.parameters, values, count, phases)
+            given[resume.PHASES.attr] = runtime.empty((resume.FLAGS + threads,), _PHASE)
+            runtime.fill(given[resume.PHASES.attr], 0)
+        return _Launches(runtime, launcher, source.parameters, given, transfers)
 
 
 def _as_parameter(leaf: ir.Node, value: Any) -> Any:
@@ -198,23 +246,21 @@ class _Launches:
         runtime: Accelerator,
         launcher: Launcher,
         parameters: Sequence[ir.Node],
-        values: list[Any],
-        count: int,
-        phases: Any,
+        given: Mapping[str, Any],
+        transfers: Transfers,
     ) -> None:
-        self._runtime = runtime
-        self._launcher = launcher
+        self._runtime, self._launcher, self._transfers = runtime, launcher, transfers
         self._parameters = parameters
-        self._values = values
-        self._count = count
-        self._phases = phases
+        self._values = [_as_parameter(leaf, given[leaf.attr]) for leaf in parameters]
+        self._count, self._threads = given[resume.COUNT.attr], given[resume.THREADS.attr]
+        self._phases = given.get(resume.PHASES.attr)
         self.pending = False
 
-    def advance(self, budget: int) -> int:
-        """Take each member up to `budget` steps further. Returns the budget that was used."""
+    def advance(self, budget: int, meanwhile: Callable[[], None] | None) -> int:
+        """Take each thread up to `budget` steps further. Returns the budget that was used."""
         if self._runtime.loop_limit is not None and self._phases is not None:
             return self._advance_warily(budget)
-        if not self._launch(budget):
+        if not self._launch(budget, meanwhile=meanwhile):
             raise BackendError(
                 f"the driver of {self._runtime.device.name} cut the kernel's loops short, so its "
                 "results are wrong. Choose another device or backend"
@@ -222,7 +268,11 @@ class _Launches:
         return budget
 
     def count_done(self) -> int:
-        return int(np.count_nonzero(self._read_phases()[resume.FLAGS :] == resume.DONE))
+        phases = self._read_phases()
+        taken = (
+            min(phases[resume.NEXT], self._count) if self._threads < self._count else self._count
+        )
+        return int(taken - np.count_nonzero(phases[resume.FLAGS :] == resume.SUSPENDED))
 
     def _advance_warily(self, budget: int) -> int:
         """Undo a launch that is cut short, and try a shorter one.
@@ -237,7 +287,7 @@ class _Launches:
                 backups.append((array, runtime.empty(array.shape, array.dtype)))
                 runtime.copy(*backups[-1])
         alone = False
-        hopeless = np.zeros(resume.FLAGS + self._count, bool)
+        hopeless = np.zeros(resume.FLAGS + self._threads, bool)
         while not self._launch(budget, alone):
             if alone:
                 hopeless[resume.FLAGS :] |= self._read_phases()[resume.FLAGS :] == resume.CUT
@@ -246,25 +296,30 @@ class _Launches:
                 runtime.copy(backup, array)
             if hopeless.any():
                 phases = np.where(hopeless, resume.DONE, self._read_phases())
-                runtime.copy(runtime.to_device(phases, _BYTE), self._phases)
+                runtime.copy(runtime.to_device(phases, _PHASE), self._phases)
         return budget
 
-    def _launch(self, budget: int, alone: bool = False) -> bool:
+    def _launch(
+        self, budget: int, alone: bool = False, meanwhile: Callable[[], None] | None = None
+    ) -> bool:
         """Returns whether every loop ran to its end."""
         if resume.BUDGET in self._parameters:
             self._values[self._parameters.index(resume.BUDGET)] = np.int32(budget)
-        self._launcher(self._count, self._values, alone)
-        self._runtime.synchronize()
+        self._launcher(self._threads, self._values, alone)
+        if meanwhile is not None:
+            meanwhile()
         if self._phases is None:
+            self._transfers.wait()
             return True
-        flags = self._read_phases(resume.FLAGS)
+        flags = self._read_phases(resume.NEXT)
         self.pending = bool(flags[resume.ANY_SUSPENDED])
         if self.pending:
-            self._runtime.fill(self._phases[: resume.FLAGS], 0)
+            self._runtime.fill(self._phases[: resume.NEXT], 0)
         return not flags[resume.ANY_CUT]
 
     def _read_phases(self, count: int | None = None) -> np.ndarray:
+        assert self._phases is not None
         phases = self._phases[:count]
-        host = np.empty(phases.shape, _BYTE)
-        self._runtime.to_host(phases, host)
+        self._transfers.download(phases, host := np.empty(phases.shape, _PHASE))
+        self._transfers.wait()
         return host

@@ -22,12 +22,11 @@ from . import host
 from .accelerator import Accelerator, Launcher, Texture
 from .base import Device, Runtime
 from .cache import cached
+from .transfers import Transfers
 from .waiting import interruptibly
 
 # Mesa's LP_MAX_TGSI_LOOP_ITERATIONS: after so many passes in all, llvmpipe leaves every loop.
 _LLVMPIPE_LOOP_LIMIT = 65_535
-# A CPU device keeps the arrays of a whole work-group on one thread's stack.
-_STACK_BYTES = 256 << 10
 _TRIVIAL_KERNEL = "__kernel void trivial(__global float* x) { x[get_global_id(0)] = 1.0f; }"
 
 
@@ -172,10 +171,7 @@ class OpenCLRuntime(Accelerator):
         with self._checked():
             kernel = cl.Kernel(self._program(source.text), source.entry)
             allowed = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle)
-        if self._is_gpu:
-            group = min(64, allowed)
-        else:
-            group = min(16, allowed) if 16 * source.local_bytes <= _STACK_BYTES else 1
+        group = min(64 if self._is_gpu else 16, allowed)
         lock = threading.Lock()  # Arguments are set on the kernel, which all threads share.
         launched: set[int] = set()
 
@@ -219,9 +215,9 @@ class OpenCLRuntime(Accelerator):
 
     def adopt(self, array: Any, rows: range) -> Any:
         part = array[rows.start : rows.stop]
-        return part if self._can_read(part) else to_numpy(part)
+        return part if self.can_read(part) else to_numpy(part)
 
-    def _can_read(self, array: Any) -> bool:
+    def can_read(self, array: Any) -> bool:
         """Whether kernels here can read the array's memory, once this has waited for it."""
         if not is_opencl_array(array) or array.context != self._context:
             return False
@@ -230,20 +226,8 @@ class OpenCLRuntime(Accelerator):
             array.queue.finish()
         return array.flags.c_contiguous
 
-    def to_device(self, array: Any, dtype: np.dtype[Any]) -> Any:
-        if self._can_read(array) and array.dtype == dtype:
-            if array.offset == 0:
-                return array
-            moved = self.empty(array.shape, dtype)  # A kernel cannot be given an offset.
-            self.copy(array, moved)
-            return moved
-        with np.errstate(over="ignore"):
-            converted = np.asarray(to_numpy(array), dtype, order="C")
-        uploaded = self.empty(converted.shape, dtype)
-        if converted.size:
-            with self._checked():
-                self._cl.enqueue_copy(self._queue, uploaded.base_data, converted)
-        return uploaded
+    def transfers(self) -> Transfers:
+        return _Transfers(self)
 
     def fill(self, array: Any, value: float) -> None:
         if array.size:
@@ -257,14 +241,16 @@ class OpenCLRuntime(Accelerator):
                 )
 
     def copy(self, array: Any, target: Any) -> None:
-        if not array.size:
-            return
-        where = {"src_offset": array.offset}
-        if is_opencl_array(target):
-            where.update(dst_offset=target.offset, byte_count=array.nbytes)
-            target = target.base_data
+        if array.size:
+            where = {"src_offset": array.offset, "dst_offset": target.offset}
+            with self._checked():
+                ends = target.base_data, array.base_data
+                self._cl.enqueue_copy(self._queue, *ends, byte_count=array.nbytes, **where)
+
+    def copy_across(self, target: Any, source: Any, **where: int) -> Any:
+        """Queue a copy to or from the host. Its event keeps the array, and waits if dropped."""
         with self._checked():
-            self._cl.enqueue_copy(self._queue, target, array.base_data, **where)
+            return self._cl.enqueue_copy(self._queue, target, source, is_blocking=False, **where)
 
     def synchronize(self) -> None:
         with self._checked():
@@ -301,3 +287,37 @@ class OpenCLRuntime(Accelerator):
                     self._context, flags, self._format, table.shape[::-1], hostbuf=table
                 )
             )
+
+
+class _Transfers(Transfers):
+    def __init__(self, runtime: OpenCLRuntime) -> None:
+        super().__init__()
+        self._runtime, self._events = runtime, list[Any]()
+
+    def upload(self, array: Any, dtype: np.dtype[Any]) -> Any:
+        runtime = self._runtime
+        if runtime.can_read(array) and array.dtype == dtype:
+            if array.offset == 0:
+                return array
+            moved = runtime.empty(array.shape, dtype)  # A kernel cannot be given an offset.
+            runtime.copy(array, moved)
+            return moved
+        with np.errstate(over="ignore"):
+            converted = np.asarray(to_numpy(array), dtype, order="C")
+        uploaded = runtime.empty(converted.shape, dtype)
+        if converted.size:
+            self._copy(uploaded.base_data, converted)
+        return uploaded
+
+    def download(self, array: Any, target: np.ndarray) -> None:
+        if array.size:
+            self._copy(target, array.base_data, src_offset=array.offset)
+
+    def _copy(self, target: Any, source: Any, **where: int) -> None:
+        self.is_busy = True
+        self._events.append(self._runtime.copy_across(target, source, **where))
+
+    def wait(self) -> None:
+        self._runtime.synchronize()
+        self._events.clear()
+        self.is_busy = False

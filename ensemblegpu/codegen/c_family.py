@@ -1,4 +1,4 @@
-"""Prints a kernel as CUDA C++, HIP or OpenCL C, with one member for each thread."""
+"""Prints a kernel as CUDA C++, HIP or OpenCL C, with one member at a time on each thread."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import ir
 from ..ir import Op
-from . import device_limits, resume
+from . import device_limits, placement, resume
 from .dialects import Dialect
 
 _INFIX = {
@@ -29,6 +29,8 @@ _LARGEST_INLINED = 600
 # Unrolled, a short loop keeps its arrays in registers. Left to themselves, compilers unroll long
 # ones too, which gains little and takes them tens of seconds.
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_COST = 32, 2000
+# Left to itself, ptxas gives a kernel of more instructions few registers, and spills heavily.
+_LARGEST_LIGHT = 4000
 # Doubles in the table of constants: 8 kB, of the 64 kB of constant memory that CUDA has.
 _MOST_TABULATED = 1024
 
@@ -39,7 +41,8 @@ class Source:
 
     Attributes:
         parameters: The entry point's, in order.
-        local_bytes: The size of a thread's arrays.
+        is_heavy: It is compiled to have many registers, and so few threads at once.
+        per_thread: How many items each thread has in each of the launch's own buffers.
         in_software: The textures that have become buffers.
         packed: The numbers that are passed in buffers.
     """
@@ -48,7 +51,8 @@ class Source:
     entry: str
     parameters: Sequence[ir.Node]
     uses_float64: bool
-    local_bytes: int
+    is_heavy: bool
+    per_thread: Mapping[ir.Memory, int]
     in_software: frozenset[str]
     packed: Mapping[ir.Type, Sequence[ir.Node]]
 
@@ -78,26 +82,29 @@ def translate(
     """
     if not dialect.textures:
         in_software = frozenset(leaf.attr for leaf in kernel.leaves if leaf.op is Op.TEXTURE)
+    kernel, items = placement.in_workspace(placement.with_member_minor_rows(kernel))
+    per_thread = {placement.workspace(type): count for type, count in items.items()}
+    per_thread |= {resume.state_buffer(type): n for type, n in resume.state_slots(kernel).items()}
+    bodies = [function.body for function in ir.callees(kernel.step)]
+    is_heavy = bool(items) or sum(map(ir.code_size, [kernel.step, *bodies])) > _LARGEST_LIGHT
     if in_software:
         kernel = device_limits.sample_in_software(kernel, in_software)
     packed: dict[ir.Type, list[ir.Node]] = {}
-    if len(kernel.leaves) + len(ir.Type) + 4 > dialect.most_parameters:  # `resume` adds its own.
+    if len(kernel.leaves) + len(ir.Type) + 5 > dialect.most_parameters:  # `resume` adds its own.
         for leaf in kernel.leaves:
-            if leaf.op is Op.ARGUMENT:
+            if leaf.op is Op.ARGUMENT and leaf is not resume.THREAD:
                 packed.setdefault(leaf.type, []).append(leaf)
         kernel = device_limits.pack_arguments(kernel, packed)
     kernel = resume.as_launch(kernel, detect_cuts=dialect.detect_cuts)
 
     printer = _Printer(kernel, dialect)
-    routines: list[ir.Function | ir.Kernel] = [*printer.functions, kernel]
-    nodes = [node for routine in routines for node in ir.walk(*routine.blocks)]
-    arrays = [node for node in nodes if isinstance(node, ir.Memory)]
     return Source(
-        text=printer.text(),
+        text=printer.text(dialect.heavy_kernel if is_heavy else dialect.kernel),
         entry=printer.entry,
         parameters=printer.parameters,
         uses_float64=printer.uses_float64,
-        local_bytes=sum(array.size * array.type.dtype.itemsize for array in arrays),
+        is_heavy=is_heavy,
+        per_thread=per_thread,
         in_software=in_software,
         packed=packed,
     )
@@ -133,19 +140,19 @@ class _Printer:
         self._names = {
             leaf: f"p{i}_{_identifier(leaf.attr)}" for i, leaf in enumerate(self.parameters)
         }
-        self._names[ir.MEMBER] = "member"
+        self._names[ir.MEMBER] = "thread"
         self._lines: list[str] = []
         self._uses: Counter[ir.Node] = Counter()
         self._fused: set[ir.Node] = set()
         self._tabulated: dict[ir.Node, int] = {}
 
-    def text(self) -> str:
+    def text(self, heading: str) -> str:
         dialect = self._dialect
         for function in self.functions:
             self._function(function)
         parameters = ",\n    ".join(self._parameter(p, dialect.restrict) for p in self.parameters)
-        self._lines.append(f"{dialect.kernel} {self.entry}(\n    {parameters})\n{{")
-        self._lines.append(f"  const {dialect.types[ir.I64]} member = {dialect.member};")
+        self._lines.append(f"{heading} {self.entry}(\n    {parameters})\n{{")
+        self._lines.append(f"  const {dialect.types[ir.I64]} thread = {dialect.member};")
         self._body(self._kernel.start, ())
         preamble = dialect.preamble
         if self.uses_float64:
@@ -170,6 +177,7 @@ class _Printer:
         parameters += map(self._parameter, function.leaves)
         arrays = [p.size for p in function.params if isinstance(p, ir.Memory)]
         in_memory_anyway = max(arrays, default=0) > _MOST_UNROLLED_TRIPS
+        in_memory_anyway |= any(placement.workspace(x.type) is x for x in function.leaves)
         is_large = in_memory_anyway or ir.code_size(function.body) > _LARGEST_INLINED
         qualifiers = self._dialect.large_function if is_large else self._dialect.function
         self._lines.append(f"{qualifiers} {returned} {name}({', '.join(parameters) or 'void'})\n{{")
@@ -243,6 +251,8 @@ class _Printer:
             args = [self._name(arg) for arg in node.args]
             if node.blocks:
                 self._lines.append(f"{indent}{self._heading(node, args)} {{")
+                if node.op is Op.WHILE and node.attr == resume.STEPS:
+                    self._lines.append(f"{indent}  // step")
                 self._block(node.blocks[0], indent + "  ")
                 if node.op is Op.IF and node.blocks[1]:
                     self._lines.append(f"{indent}}} else {{")
@@ -292,6 +302,8 @@ class _Printer:
                 return args[0]
             case Op.READ | Op.LOAD:
                 return f"{args[0]}[{args[1]}]"
+            case Op.CLAIM:
+                return dialect.claim.format(f"{args[0]} + {args[1]}")
             case Op.RESULT:
                 return f"{args[0]}.r{node.attr}"
             case Op.SAMPLE:  # The hardware's first coordinate runs along an array's last axis.

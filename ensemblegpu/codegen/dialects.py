@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..ir import BOOL, F32, F64, I8, I32, I64, U32, Type
 
-# Whole warps of 32 and wavefronts of 64. A block waits for its slowest member, so it is small.
+# Whole warps of 32 and wavefronts of 64. A block waits for its slowest thread, so it is small.
 THREADS_PER_BLOCK = 128
 
 
@@ -18,6 +18,8 @@ class Dialect:
     Attributes:
         constant_table: Declares float64 constants that instructions read from memory. As literals,
             they would take two more instructions at each use.
+        heavy_kernel: Begins one that may have all the registers that a thread can.
+        claim: Adds 1 to an int atomically, and gives what it held.
         keep_rolled: Goes before a loop that should not be unrolled.
         types: As computed with. In buffers and in arguments, a boolean is an unsigned char.
         unsigned: For arithmetic that wraps around.
@@ -38,6 +40,8 @@ class Dialect:
     int64_suffix: str
     float32_suffix: str
     kernel: str
+    heavy_kernel: str
+    claim: str
     function: str
     large_function: str
     member: str
@@ -66,6 +70,8 @@ CUDA = Dialect(
     int64_suffix="LL",
     float32_suffix="f",
     kernel=f'extern "C" __global__ void __launch_bounds__({THREADS_PER_BLOCK})',
+    heavy_kernel=f'extern "C" __global__ void __launch_bounds__({THREADS_PER_BLOCK}, 1)',
+    claim="atomicAdd({}, 1)",
     function="static __device__",
     large_function="static __device__ __attribute__((noinline))",
     member=f"(long long)blockIdx.x * {THREADS_PER_BLOCK} + threadIdx.x",
@@ -105,6 +111,8 @@ OPENCL = Dialect(
     int64_suffix="L",
     float32_suffix="",
     kernel="__kernel void",
+    heavy_kernel="__kernel void",
+    claim="atomic_inc({})",
     function="static",
     large_function="static",
     member="(long)get_global_id(0)",

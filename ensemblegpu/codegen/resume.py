@@ -1,11 +1,13 @@
-"""Turns a kernel into one launch of it, which takes each member a bounded number of steps further.
+"""Turns a kernel into one launch of it, in which each thread makes a bounded number of steps.
 
-A member starts, or reloads its state; makes at most `BUDGET` passes of `step`; and then finishes,
-or stores its state and raises a flag for the host to launch again.
+A thread takes a member, or reloads the one that it had. It steps in short rounds. After each, it
+finishes a member that has ended and takes the next, so a warp does not wait for its slowest member.
+After `BUDGET` steps it stores its state, and raises a flag for the host to launch again.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -13,24 +15,33 @@ from typing import Any
 from .. import ir
 from ..ir import Op
 
+# The numbers of members and of threads. If they are equal, thread k has member k.
 COUNT = ir.argument("launch.count", ir.I64)
+THREADS = ir.argument("launch.threads", ir.I32)
+# Stands for the thread's number until `as_launch`, after which that is `MEMBER`.
+THREAD = ir.argument("launch.thread", ir.I64)
 BUDGET = ir.argument("launch.budget", ir.I32)
 CANARY = ir.argument("launch.canary", ir.I32)
 # A driver that has run out of loop passes still makes one, so the canary needs a few.
 CANARY_PASSES = 3
 
-# Zero at first: flags for the host, which members only ever set to 1, then each member's phase.
-PHASES = ir.buffer("launch.phases", ir.I8, writable=True)
-ANY_SUSPENDED, ANY_CUT, FLAGS = 0, 1, 4
-FRESH, SUSPENDED, DONE, CUT = range(4)
+# Zero at first: two flags for the host, the next member to be taken, and then each thread's phase.
+PHASES = ir.buffer("launch.phases", ir.I32, writable=True)
+ANY_SUSPENDED, ANY_CUT, NEXT, FLAGS = 0, 1, 2, 8
+IDLE, SUSPENDED, DONE, CUT = range(4)
 
+# A lane is idle for half a round after each member, and a warp pays for a start in each round. The
+# length that balances them is reckoned for members of this many steps.
+_USUAL_STEPS, _SHORTEST_ROUND, _LONGEST_ROUND = 64, 4, 16
+# As the `trips` of a loop, this tells the printer that it is the one over the steps.
+STEPS = -1
 # An array that is only ever indexed by constants can live in registers.
 _LONGEST_UNROLLED = 32
 
 
 def state_slots(kernel: ir.Kernel) -> Counter[ir.Type]:
-    """How many items of each type a suspended member stores."""
-    slots: Counter[ir.Type] = Counter()
+    """How many items of each type a suspended thread stores, its member's number among them."""
+    slots = Counter([ir.I32] if kernel.running is not None else [])
     for node in kernel.state if kernel.running is not None else ():
         slots[node.type] += node.size if isinstance(node, ir.Memory) else 1
     return slots
@@ -54,25 +65,36 @@ def loop_passes(block: ir.Block) -> int:
 
 
 def as_launch(kernel: ir.Kernel, *, detect_cuts: bool) -> ir.Kernel:
-    """A kernel with no `step`, in which threads from `COUNT` on do nothing.
+    """A kernel with no `step`, in which threads from `THREADS` on do nothing.
+
+    One that had no `step` before has a thread for each member, and may have more than 2**31.
 
     Args:
-        detect_cuts: Mark as `CUT` the members whose loops the driver has ended early.
+        detect_cuts: Mark as `CUT` the threads whose loops the driver has ended early.
     """
-    with ir.KernelBuilder().active() as builder, builder.start(), ir.when(ir.MEMBER < COUNT):
-        if kernel.running is None and not detect_cuts:
-            _Launch(kernel).run_through()
-        else:
-            phase = PHASES[ir.MEMBER + FLAGS]
-            with ir.when(ir.unequal(phase, DONE)):
-                if kernel.running is None:
-                    _Launch(kernel).run_through()
-                    PHASES[ir.MEMBER + FLAGS] = DONE
-                else:
-                    _Launch(kernel).advance(kernel.running, ir.equal(phase, FRESH))
-                if detect_cuts:
-                    _detect_cut()
+    threads = COUNT if kernel.running is None else THREADS
+    with ir.KernelBuilder().active() as builder, builder.start():
+        launch = _Launch(kernel)
+        with ir.when(ir.cast(threads, ir.I64) > ir.MEMBER):
+            if kernel.running is None and (not detect_cuts or loop_passes(_whole(kernel)) == 1):
+                launch.block(_whole(kernel))
+            else:
+                launch.unless_done(detect_cuts)
     return builder.kernel(kernel.name)
+
+
+def _whole(kernel: ir.Kernel) -> ir.Block:
+    return [node for block in kernel.blocks for node in block]
+
+
+def _round(kernel: ir.Kernel) -> int:
+    """The steps after which a thread looks whether its member has ended."""
+    start, step = (
+        ir.run_cost(ir.without_rare(block))
+        for block in ([*kernel.setup, *kernel.start, *kernel.finish], kernel.step)
+    )
+    best = math.sqrt(2 * _USUAL_STEPS * start / max(step, 1))
+    return min(max(round(best), _SHORTEST_ROUND), _LONGEST_ROUND)
 
 
 def _detect_cut() -> None:
@@ -97,58 +119,104 @@ class _Launch(ir.Rewriter):
         super().__init__()
         self._kernel = kernel
         self._state: dict[ir.Node, Any] = {}
+        self._member = ir.MEMBER
+
+    def leaf(self, old: ir.Node) -> ir.Node:
+        return self._member if old is ir.MEMBER else ir.MEMBER if old is THREAD else old
+
+    def function(self, old: ir.Function) -> ir.Function:
+        """One that uses the member's number gets it as a parameter."""
+        caller = self._member
+
+        def body(*params: ir.Node) -> list[ir.Node]:
+            self._member = params[-1]
+            return self.inline(old, params[:-1])
+
+        if ir.MEMBER in old.leaves and old not in self._functions:
+            self._functions[old] = ir.function(old.name, [*old.signature, ir.I64], body)
+            self._member = caller
+        return super().function(old)
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
         if old.op is Op.LOCKSTEP_MIN:
             return args[0]
+        if old.op is Op.CALL and ir.MEMBER in old.attr.leaves:
+            args = [*args, self._member]
         if old not in self._state:
             return super().node(old, args)
         if old.op is Op.VARIABLE:
             self._state[old].set(args[0])
         return self._state[old]
 
-    def run_through(self) -> None:
-        for block in self._kernel.blocks:
-            self.block(block)
+    def unless_done(self, detect_cuts: bool) -> None:
+        phase = PHASES[ir.MEMBER + FLAGS]
+        with ir.when(ir.unequal(phase, DONE)):
+            if self._kernel.running is None:
+                self.block(_whole(self._kernel))
+                PHASES[ir.MEMBER + FLAGS] = DONE
+            else:
+                self._advance(self._kernel.running, phase)
+            if detect_cuts:
+                _detect_cut()
 
-    def advance(self, old_running: ir.Node, is_fresh: ir.Node) -> None:
-        self.block(self._kernel.setup)
+    def _advance(self, old_running: ir.Node, phase: ir.Node) -> None:
         for old in self._kernel.state:
             is_array = isinstance(old, ir.Memory)
             self._state[old] = super().node(old, [] if is_array else [ir.const(0, old.type)])
-        with ir.when(is_fresh):
-            self.block(self._kernel.start)
-        with ir.otherwise():
+        member = self._state[ir.MEMBER] = ir.variable(ir.cast(ir.MEMBER, ir.I32))
+        with ir.when(ir.equal(phase, SUSPENDED)):
             self._each_item(_reload)
 
-        running = self._state[old_running]
-        steps_left, go_on = ir.variable(BUDGET), ir.variable(running.get())
-        with ir.repeat_while(go_on):
-            self.block(self._kernel.step)
-            steps_left.set(steps_left.get() - 1)
-            go_on.set(running.get() & ir.unequal(steps_left.get(), 0))
+        running, count = self._state[old_running], ir.cast(COUNT, ir.I32)
+        is_queued, budget, more = count > THREADS, ir.variable(BUDGET), ir.variable(ir.TRUE)
+        with ir.repeat_while(more):
+            with ir.when(~running.get() & is_queued):
+                claim = ir.Node(Op.CLAIM, ir.I32, (PHASES, ir.const(NEXT, ir.I32)))
+                member.set(ir.active_builder.get().append(claim))
+            with ir.when(member.get() < count):
+                self._member = ir.cast(member.get(), ir.I64)
+                self._one_round(running, budget)
+            has_work = running.get() | (is_queued & (member.get() < count))
+            more.set(has_work & (budget.get() > 0))
 
         with ir.when(running.get()):
             self._each_item(_store)
-            PHASES[ir.MEMBER + FLAGS] = SUSPENDED
+        has_work = running.get() | (is_queued & (member.get() < count))
+        otherwise = ir.select(has_work, ir.const(IDLE, ir.I32), DONE)
+        PHASES[ir.MEMBER + FLAGS] = ir.select(running.get(), SUSPENDED, otherwise)
+        with ir.when(has_work):
             PHASES[ANY_SUSPENDED] = 1
-        with ir.otherwise():
+
+    def _one_round(self, running: ir.Variable, budget: ir.Variable) -> None:
+        self.block(self._kernel.setup)
+        with ir.when(~running.get()):
+            self.block(self._kernel.start)
+        # A member that is alone on its thread has nobody to make way for.
+        length = ir.select(ir.cast(COUNT, ir.I32) > THREADS, _round(self._kernel), budget.get())
+        length = ir.minimum(length, budget.get())
+        steps_left, go_on = ir.variable(length), ir.variable(running.get())
+        with ir.repeat_while(go_on, trips=STEPS):
+            self.block(self._kernel.step)
+            steps_left.set(steps_left.get() - 1)
+            go_on.set(running.get() & ir.unequal(steps_left.get(), 0))
+        budget.set(budget.get() - ir.maximum(length - steps_left.get(), 1))
+        with ir.when(~running.get()):
             self.block(self._kernel.finish)
-            PHASES[ir.MEMBER + FLAGS] = DONE
 
     def _each_item(self, move: Callable[[Any, Any, ir.Node], None]) -> None:
         """Call `move(variable or array, index in it, place in its state buffer)`."""
         used: Counter[ir.Type] = Counter()
+        threads = ir.cast(THREADS, ir.I64)
         for held in self._state.values():
             is_array = isinstance(held, ir.Memory)
             size, first = held.size if is_array else 1, used[held.type]
             used[held.type] += size
             if size <= _LONGEST_UNROLLED:
                 for i in range(size):
-                    move(held, i if is_array else None, COUNT * (first + i) + ir.MEMBER)
+                    move(held, i if is_array else None, threads * (first + i) + ir.MEMBER)
             else:
                 with ir.loop(0, size) as index:
-                    move(held, index, COUNT * ir.cast(index + first, ir.I64) + ir.MEMBER)
+                    move(held, index, threads * ir.cast(index + first, ir.I64) + ir.MEMBER)
 
 
 def _reload(held: Any, index: Any, place: ir.Node) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..backends import Runtime, host
 from ..backends.accelerator import Accelerator
@@ -31,11 +31,18 @@ def check_room(job: Job, count: int, runtimes: Sequence[Runtime] = ()) -> None:
         raise _too_large(count, needed, limit)
 
 
-def no_room_for_a_member(runtime: Runtime, outputs: Sequence[Output]) -> MemoryError:
-    size = describe(sum(each.bytes_per_member for each in outputs))
+def no_room_for_a_member(
+    runtime: Runtime, outputs: Collection[Output], workspace: int = 0
+) -> MemoryError:
+    results = sum(each.bytes_per_member for each in outputs if not each.scratch)
+    workspace += sum(each.bytes_per_member for each in outputs if each.scratch)
+    remedy = "ask for fewer output times"
+    if workspace > results:
+        remedy = "use fewer states or sensitivities, or an explicit method, which keeps no matrix"
     return MemoryError(
-        f"{runtime.device.name} has no room for even one member, whose outputs and workspace take "
-        f"{size}. Free some of its memory, ask for fewer output times, or choose another device"
+        f"{runtime.device.name} has no room for even one member, which needs {describe(workspace)} "
+        f"to work in and {describe(results)} for its results. Free some of its memory, choose "
+        f"another device, or {remedy}"
     )
 
 

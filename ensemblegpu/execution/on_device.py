@@ -9,15 +9,19 @@ from __future__ import annotations
 import math
 import os
 import threading
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from ..backends.accelerator import Accelerator, ResumableProgram
 from ..backends.host import SURELY_FITS
 from ..ir.core.launch import FIRST_MEMBER, MEMBER_COUNT, Output
 from ..support.device_arrays import is_device_array
-from ..support.frozen import copy_of
+from ..support.frozen import copy_of, is_frozen
+from .delivery import Delivery
 from .job import Job
 from .memory import no_room_for_a_member
 from .programs import Compiled
@@ -29,6 +33,9 @@ if TYPE_CHECKING:
 # Nothing hides the first batch's upload or the last one's download, so where data crosses the bus
 # a batch is a small share.
 _BATCHES_PER_DEVICE = 16
+# A batch has between so many times the threads that the device can hold. The more members a thread
+# takes in turn, the less it matters that the last ones end at different times.
+_LEAST_LOADS, _MOST_LOADS = 4, 32
 
 
 def run_on_devices(
@@ -49,22 +56,29 @@ def run_on_devices(
         for name, output in job.outputs.items()
         if not output.scratch
     }
-    shares = [_Share(job, *each, members, results) for each in zip(runtimes, compiled, strict=True)]
+    try:
+        pairs = zip(runtimes, compiled, strict=True)
+        _run([_Share(job, *each, members, results) for each in pairs], count, batch_size, progress)
+    finally:
+        for runtime in runtimes:
+            runtime.share_memory()
+    return results
+
+
+def _run(shares: list[_Share], count: int, batch_size: int | None, progress: Progress) -> None:
     sizes = [share.batch_size(len(shares), batch_size) for share in shares]
     queue = _Queue(count, progress)
-    if len(shares) == 1 and (sizes[0] >= count or runtimes[0].queues == 1):
+    if len(shares) == 1 and (sizes[0] >= count or shares[0].runtime.queues == 1):
         queue.work(shares[0], sizes[0], queue.show)
-        return results
-
+        return
     workers = []
-    for turn in range(max(runtime.queues for runtime in runtimes)):
+    for turn in range(max(share.runtime.queues for share in shares)):
         for share, size in zip(shares, sizes, strict=True):
             if turn < share.runtime.queues and turn * size < count:
                 workers.append((share, size))
-    for runtime in runtimes:
-        runtime.synchronize()  # The workers read what the caller's queue may still be writing.
+    for share in shares:
+        share.runtime.synchronize()  # The workers read what the caller's queue may be writing.
     queue.work_on_threads(workers)
-    return results
 
 
 class _Share:
@@ -80,7 +94,7 @@ class _Share:
     ) -> None:
         self.runtime = runtime
         self._program = cast(ResumableProgram, compiled.program)
-        self._dtypes = compiled.buffers
+        self._dtypes, self._varied = compiled.buffers, compiled.varied
         self._members = members
         self._results = results
         self.outputs = {
@@ -90,63 +104,80 @@ class _Share:
         }
         self._rows: dict[str, Any] = {}
         self._shared = {**job.shared, **compiled.data}
+        arrays = {}
         for name, dtype in self._dtypes.items():
             if name in job.per_member:
                 self._rows[name] = runtime.adopt(job.per_member[name], members)
             elif (array := self._shared.get(name)) is not None:
-                upload = partial(runtime.to_device, array, dtype)
+                arrays[name] = array, dtype
+        with runtime.transfers() as transfers:
+            for name, (array, dtype) in arrays.items():
+                # A copy that is kept must be complete before another thread can find it.
+                is_kept = isinstance(array, np.ndarray) and is_frozen(array)
+                upload = partial(runtime.to_device if is_kept else transfers.upload, array, dtype)
                 self._shared[name] = copy_of(array, (runtime, dtype), upload)
         for name in compiled.textures:
             upload = partial(runtime.texture, job.shared[name])
             self._shared[name] = copy_of(job.shared[name], (runtime, "texture"), upload)
 
+    @property
+    def workspace(self) -> int:
+        """The bytes that a thread works in."""
+        return sum(self._program.per_thread)
+
     def batch_size(self, devices: int, most: int | None) -> int:
-        runtime, count = self.runtime, len(self._members)
+        runtime, count, load = self.runtime, len(self._members), self.runtime.full_load
         is_resident = all(map(is_device_array, [*self._rows.values(), *self._results.values()]))
         size = count if is_resident else math.ceil(count / (devices * _BATCHES_PER_DEVICE))
-        # Enough to fill the device, and few enough that a launch can make many steps.
-        size = min(max(size, runtime.full_load), 8 * runtime.full_load)
+        size = min(max(size, _LEAST_LOADS * load), _MOST_LOADS * load)
         size = min(size, math.ceil(count / devices), most or count)
 
         arrays = [output.bytes_per_member for output in self.outputs.values()]
+        arrays += [self.outputs[name].bytes_per_member for name in self._program.member_minor]
         for name, rows in self._rows.items():
             arrays.append(math.prod(rows.shape[1:]) * self._dtypes[name].itemsize)
-        arrays += self._program.workspace
         size = min(size, runtime.largest_allocation // max([1, *arrays]))
-        if size * sum(arrays) > SURELY_FITS:
-            room = int(0.8 * runtime.free_memory()) // sum(arrays)
-            if room < min(count, size * runtime.queues):
-                size = min(size, room // runtime.queues)
+        threads = self._program.most_threads or size
+        if threads * max(self._program.per_thread) > runtime.largest_allocation:
+            size = min(size, runtime.largest_allocation // max(self._program.per_thread))
+
+        def needed(members: int) -> int:
+            return members * sum(arrays) + min(members, threads) * self.workspace
+
+        if needed(size) > SURELY_FITS:
+            room = 0.8 * runtime.free_memory()
+            if needed(size) * min(math.ceil(count / max(size, 1)), runtime.queues) > room:
+                size = bisect_right(range(1, size + 1), room / runtime.queues, key=needed)
         return max(size, 1)
 
     def run(self, rows: range, on_progress: Callable[[int], None]) -> None:
-        runtime, size = self.runtime, len(rows)
-        part = slice(rows.start, rows.stop)
+        runtime, size, part = self.runtime, len(rows), slice(rows.start, rows.stop)
         arguments = dict(self._shared)
         arguments[FIRST_MEMBER.attr] = self._members[rows.start]
         arguments[MEMBER_COUNT.attr] = size
-        for name, array in self._rows.items():
-            arguments[name] = runtime.to_device(array[part], self._dtypes[name])
-        copies = []
-        for name, output in self.outputs.items():
-            result = self._results.get(name)
-            if size == len(self._members) and is_device_array(result):
-                array = result
-            elif runtime.takes_slices and is_device_array(result):
-                array = self._results[name][part]
-            else:
-                array = runtime.empty((size, *output.shape), output.dtype)
-                if result is not None:
-                    copies.append((array, result[part]))
-            if (fill := self._fill(output)) is not None:
-                runtime.fill(array, fill)
-            arguments[name] = array
-        try:
-            self._program.run(size, arguments, on_progress=on_progress)
-            for array, target in copies:
-                runtime.copy(array, target)
-        finally:
-            runtime.synchronize()
+        # With one member, or one item to each, the two layouts are the same.
+        wide = (
+            name for name in self._program.member_minor if math.prod(self.outputs[name].shape) > 1
+        )
+        turned = frozenset(wide if size > 1 else ())
+        targets: dict[str, Any] = {}
+        with runtime.transfers() as transfers:
+            for name, array in self._rows.items():
+                arguments[name] = transfers.upload(array[part], self._dtypes[name])
+            for name, output in self.outputs.items():
+                result = self._results.get(name)
+                target = result if result is None or size == len(result) else result[part]
+                is_reachable = target is result or runtime.takes_slices
+                if is_device_array(target) and is_reachable and name not in turned:
+                    arguments[name] = target
+                else:
+                    arguments[name] = runtime.empty((size, *output.shape), output.dtype)
+                    targets |= {} if target is None else {name: target}
+                if (fill := self._fill(output)) is not None:
+                    runtime.fill(arguments[name], fill)
+            delivery = Delivery(runtime, transfers, arguments, targets, turned, self._varied)
+            self._program.run_batch(size, arguments, transfers, delivery.queue, on_progress)
+            delivery.complete()
 
     def _fill(self, output: Output) -> float | None:
         if output.fill is None and self.runtime.loop_limit is not None:
@@ -190,7 +221,7 @@ class _Queue:
             except MemoryError as error:
                 if len(rows) == 1:
                     outputs = list(share.outputs.values())
-                    raise no_room_for_a_member(share.runtime, outputs) from error
+                    raise no_room_for_a_member(share.runtime, outputs, share.workspace) from error
                 size = len(rows) // 2
                 self._settle(rows, finished=False)
             else:

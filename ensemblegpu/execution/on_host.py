@@ -78,7 +78,7 @@ def run_on_host(
                 batch[name] = _allocate(output, size)
         except MemoryError as error:
             if size == 1:
-                raise no_room_for_a_member(runtime, list(job.outputs.values())) from error
+                raise no_room_for_a_member(runtime, job.outputs.values()) from error
             size //= 2
             continue
         if size < count:

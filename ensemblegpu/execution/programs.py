@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -24,12 +24,14 @@ class Compiled:
 
     Attributes:
         data: The buffers that its kernel provides itself.
+        varied: The outputs that have been seen to differ from member to member.
     """
 
     program: Program
     buffers: dict[str, np.dtype[Any]]
     textures: tuple[str, ...]
     data: dict[str, np.ndarray]
+    varied: set[str] = field(default_factory=set)
 
 
 @lru_cache(maxsize=_MOST_PROGRAMS)

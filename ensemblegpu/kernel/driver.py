@@ -6,7 +6,8 @@ A part that a solve does not ask for emits no code.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, TypeVar
 
@@ -70,11 +71,14 @@ def build_kernel(spec: Spec) -> ir.Kernel:
     return finished(assemble(Driver, spec)[0], spec)
 
 
-def finished(kernel: ir.Kernel, spec: Spec) -> ir.Kernel:
-    """The kernel as a backend takes it."""
+def finished(kernel: ir.Kernel, spec: Spec, scratch: Collection[str] = ()) -> ir.Kernel:
+    """The kernel as a backend takes it. `scratch` names buffers with layouts of their own."""
     kernel = bind_inputs(kernel, dict(spec.bindings))
     ir.share_arrays(kernel)
-    return ir.hoist_invariants(kernel)
+    bodies = [function.body for function in ir.callees(*kernel.blocks)]
+    stores = (node.args for node in ir.walk(*kernel.blocks, *bodies) if node.op is ir.Op.STORE)
+    rows = {x.attr for x, index, _ in stores if x.op is ir.Op.BUFFER and index is not ir.MEMBER}
+    return replace(ir.hoist_invariants(kernel), rows=frozenset(rows.difference(scratch)))
 
 
 def assemble(kind: Callable[[Spec], AnyDriver], spec: Spec) -> tuple[ir.Kernel, AnyDriver]:

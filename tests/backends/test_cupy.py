@@ -76,13 +76,14 @@ def test_batches_fit_what_the_pool_allows(backend):
 @with_cupy
 def test_resident_data_takes_few_batches_and_is_not_copied(backend, monkeypatch):
     (runtime,) = backends.select(backend, None, "float32")
-    copy, copied = runtime.copy, []
-    monkeypatch.setattr(runtime, "copy", lambda *ends: copied.append(ends[0].size) or copy(*ends))
-    monkeypatch.setattr(runtime, "full_load", 50)
+    copy, copied = runtime.copy_bytes, []
+    monkeypatch.setattr(runtime, "full_load", 10)
     job = counting_job(STEPS[:1000])
     rows = {name: runtime.to_device(x, np.dtype("int32")) for name, x in job.per_member.items()}
+    monkeypatch.setattr(runtime, "copy_bytes", lambda *how: copied.append(how[2:]) or copy(*how))
     results = run(dataclasses.replace(job, per_member=rows), backend, 1000, on_device=True)
-    assert copied == [resume.FLAGS] * 3  # Batches of 400, each read only to see that it is done.
+    # The shared gain, and for each batch of 320 the flags that say that it is done.
+    assert copied == [(8, "HostToDevice")] + [(4 * resume.NEXT, "DeviceToHost")] * 4
     check_counting(results, STEPS[:1000])
 
 
@@ -114,7 +115,8 @@ def test_pinned_memory_is_bounded(monkeypatch):
     arrays = [pool.empty((1 << 20,), np.dtype("int8")) for _ in range(12)]
     assert sum(locks.values()) == 8 << 20
     arrays.clear()
-    assert sum(locks.values()) == 2 << 20
+    assert pool.holds(pool.empty((7 << 20,), np.dtype("int8")))
+    assert sum(locks.values()) == 8 << 20
 
 
 def test_memory_that_cannot_be_pinned_is_used_as_it_is():

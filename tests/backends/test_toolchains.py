@@ -42,8 +42,8 @@ def kernels_of(name):
 
 
 def most_stack_bytes(name):
-    """A small model's vectors belong in registers. A large one's matrix is 6,400 bytes."""
-    return 3 * 6400 if "large" in name else 2048
+    """A small model's vectors belong in registers. A large one's are in the workspace."""
+    return 4096 if "large" in name or "arrays" in name else 2048
 
 
 def or_skip(action, *arguments):

@@ -52,7 +52,8 @@ def test_only_a_product_with_one_use_is_fused():
     assert backends.source("cuda", builder.kernel("fusing")).count("fmaf(") == 1
 
 
-def test_launches_of_any_budget_add_up_to_the_kernel():
+@pytest.mark.parametrize("threads", [4, 2])
+def test_launches_of_any_budget_add_up_to_the_kernel(threads):
     steps = np.array([0, 1, 5, 42])
     job = counting_job(steps)
     kernel = job.build()
@@ -62,11 +63,11 @@ def test_launches_of_any_budget_add_up_to_the_kernel():
         name: np.full((4, *output.shape), output.fill or 0, output.dtype)
         for name, output in job.outputs.items()
     }
-    phases = np.zeros(resume.FLAGS + 4, np.int8)
+    phases = np.zeros(resume.FLAGS + threads, np.int32)
     arguments = {
         **results,
         **{
-            resume.state_buffer(type).attr: np.empty(4 * slots, type.dtype)
+            resume.state_buffer(type).attr: np.empty(threads * slots, type.dtype)
             for type, slots in resume.state_slots(kernel).items()
         },
         "steps": steps.astype(np.int32),
@@ -76,15 +77,17 @@ def test_launches_of_any_budget_add_up_to_the_kernel():
         "first_member": 0,
         "member_count": 4,
         resume.COUNT.attr: 4,
+        resume.THREADS.attr: threads,
         resume.CANARY.attr: resume.CANARY_PASSES,
         resume.PHASES.attr: phases,
     }
-    budgets = [1, 3, 1, 36, 1]
-    for budget, made in zip(budgets, itertools.accumulate(budgets), strict=True):
-        phases[: resume.FLAGS] = 0
+    for budget in itertools.cycle([1, 3, 1, 36, 1]):
+        phases[: resume.NEXT] = 0
         ir.interpret_kernel(launch, 6, {**arguments, resume.BUDGET.attr: budget})
-        assert list(results["status"]) == [0 if n <= made else UNFINISHED for n in steps]
-        assert (phases[resume.ANY_SUSPENDED], phases[resume.ANY_CUT]) == (made < 42, False)
+        assert not phases[resume.ANY_CUT]
+        if not phases[resume.ANY_SUSPENDED]:
+            break
+        assert results["status"][3] == UNFINISHED
     del results["workspace"]
     check_counting(results, steps)
 

@@ -21,7 +21,9 @@ _COMMAND = [
     *(["-march=native"] if platform.machine() == "x86_64" else []),
 ]
 _MAGIC = b"simulated binary\n"
-_ENTRY = re.compile(r'"C" __global__ void (?:__launch_bounds__\((\d+)(?:, \d+)?\) )?(\w+)\((.*?)\)', re.S)
+_ENTRY = re.compile(
+    r'"C" __global__ void (?:__launch_bounds__\((\d+)(?:, \d+)?\) )?(\w+)\((.*?)\)', re.S
+)
 _DTYPES = {
     "float": "float32",
     "double": "float64",

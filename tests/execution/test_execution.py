@@ -82,7 +82,7 @@ def test_several_devices_share_the_work(backend, monkeypatch):
     if len(runtimes) < 2:
         pytest.skip("no GPU beside the first")
     ran, everyone = set(), threading.Event()
-    original = accelerator.ResumableProgram.run
+    original = accelerator.ResumableProgram.run_batch
 
     def run_and_record(self, *args, **kwargs):
         ran.add(self._runtime)
@@ -91,7 +91,7 @@ def test_several_devices_share_the_work(backend, monkeypatch):
         assert everyone.wait(60)
         original(self, *args, **kwargs)
 
-    monkeypatch.setattr(accelerator.ResumableProgram, "run", run_and_record)
+    monkeypatch.setattr(accelerator.ResumableProgram, "run_batch", run_and_record)
     job = counting_job(runtimes[-1].to_device(STEPS, np.dtype("int32")))
     check_counting(execution.run(job, runtimes, range(1000), batch_size=30), STEPS)
     with pytest.raises(ValueError, match="needs one device"):

@@ -124,6 +124,9 @@ class _Frame:
                     self.run(node.blocks[0])
             case Op.CALL:
                 return _Frame(self.arguments, self.member).call(node.attr, args)
+            case Op.CLAIM:
+                args[0][args[1]] += 1
+                return args[0][args[1]] - 1
             case Op.RESULT:
                 return args[0][node.attr]
         return None

@@ -335,6 +335,8 @@ class Kernel:
     - The variables and arrays declared at the top of `start` are the member's `state`. Nothing
       else of `start` or `step` is visible outside it.
     - A kernel with no loop has an empty `step` and no `running`.
+    - In each buffer that `rows` names, a member has a row of its own, member after member. A
+      backend may lay those out otherwise.
     """
 
     name: str
@@ -343,6 +345,7 @@ class Kernel:
     step: Block
     finish: Block
     running: Variable | None
+    rows: frozenset[str] = frozenset()
 
     @property
     def blocks(self) -> tuple[Block, ...]:

@@ -100,7 +100,7 @@ class Op(enum.Enum):
     HYPOT = enum.auto()
     ATAN2 = enum.auto()
     GAUGE = enum.auto()
-    # Only in code that has been lowered to the lanes of a CPU.
+    # Only in code that has been lowered to the lanes of a CPU, or to a GPU's launch.
     LANE = enum.auto()
     ANY = enum.auto()
     COUNT = enum.auto()

@@ -108,6 +108,8 @@ def _well_typed(node: Node) -> bool:
             return isinstance(node, Memory) and node.size > 0
         case Op.READ | Op.LOAD | Op.STORE:
             return _well_typed_access(node)
+        case Op.CLAIM:
+            return args[0].op is Op.BUFFER and types == [I32, I32]
         case Op.SAMPLE:
             return isinstance(args[0], Memory) and types[1:] == [F32] * args[0].size
         case Op.IF:

@@ -47,8 +47,8 @@ def build_adjoint(spec: Spec, weighed: Sequence[str], limits: Limits) -> Adjoint
             sweep.step()
         with builder.finish():
             sweep.finish()
-    kernel = finished(builder.kernel("adjoint"), spec)
-    return Adjoint(kernel, sweep.tape.widths | sweep.accepted.widths, sweep.checkpoints.widths)
+    tape, checkpoints = sweep.tape.widths | sweep.accepted.widths, sweep.checkpoints.widths
+    return Adjoint(finished(builder.kernel("adjoint"), spec, tape | checkpoints), tape, checkpoints)
 
 
 class _Sweep:
