@@ -2,12 +2,17 @@
 
 It is as unforgiving as a GPU can be: new memory holds junk, queued work runs only when its stream
 is waited for, host and device arrays do not mix, and every copy and launch is checked.
+An array is worked on only while its device is current, and a kernel must keep within its arrays and
+within a card's stack.
 """
 
 from functools import cache
 from types import ModuleType, SimpleNamespace
 
 from . import arrays, kernels, machine
+from .machine import new_contexts
+
+__all__ = ["build", "new_contexts"]
 
 
 @cache

@@ -6,7 +6,8 @@ import os
 import platform
 import re
 import subprocess
-import threading
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ _COMMAND = [
     *("-fno-math-errno", "-ffp-contract=off", "-include", str(_SHIM), "-x", "c++", "-", "-lm"),
     *(["-march=native"] if platform.machine() == "x86_64" else []),
 ]
+# The bytes of stack that a thread may have, on CUDA and on gfx90a; and those that it has anyway.
+_MOST_STACK, _MOST_STACK_ON_HIP, _USUAL_STACK = 512 << 10, 128 << 10, 1 << 10
 _MAGIC = b"simulated binary\n"
 _ENTRY = re.compile(
     r'"C" __global__ void (?:__launch_bounds__\((\d+)(?:, \d+)?\) )?(\w+)\((.*?)\)', re.S
@@ -47,40 +50,66 @@ def compile_using_nvrtc(source, options=(), arch=None):
     assert isinstance(options, tuple)
     if machine.is_hip() and "cudaTextureObject_t" in source:
         raise CompileException("unknown type name 'cudaTextureObject_t'")
-    _library(source)
+    stack = _stack_bytes(_library(source))
+    if machine.is_hip() and stack > _MOST_STACK_ON_HIP:
+        raise CompileException(f"stack frame size ({stack}) exceeds limit ({_MOST_STACK_ON_HIP})")
     return _MAGIC + source.encode(), None
 
 
 def _signature(source):
-    """The most threads in a block, the entry's name, and each parameter's type."""
+    """The most threads in a block, the entry's name, and each parameter's type and name."""
     threads, name, parameters = _ENTRY.search(source).groups()
     for meaning, alias in re.findall(r"^typedef (\w+) (\w+);", source, re.M):
         parameters = re.sub(rf"\b{alias}\b", meaning, parameters)
     parameters = parameters.replace("const ", "").replace(" __restrict__", "").replace(" *", "* ")
-    declarations = parameters.split(",")
-    return int(threads or 1024), name, [each.strip().rsplit(" ", 1)[0] for each in declarations]
+    return int(threads or 1024), name, [x.strip().rsplit(" ", 1) for x in parameters.split(",")]
+
+
+def _call_of_entry(source):
+    _, entry, parameters = _signature(source)
+    arguments = ", ".join(f"*({type}*)values[{i}]" for i, (type, _) in enumerate(parameters))
+    return f"{entry}({arguments})"
 
 
 def _library(source):
-    """The path of the compiled kernel, which both vendors and all processes share."""
-    name = hashlib.sha256(source.encode()).hexdigest()
+    grid = f"""
+        extern "C" void launch(unsigned blocks, unsigned threads, void** values) {{
+          gridDim.x = blocks, blockDim.x = threads;
+          for (blockIdx.x = blocks; blockIdx.x--;)
+            for (threadIdx.x = threads; threadIdx.x--;) {_call_of_entry(source)};
+        }}"""
+    return _compiled(source + grid, _COMMAND)
+
+
+def _compiled(text, command):
+    """The path of a library, which both vendors and all processes share."""
+    name = hashlib.sha256(text.encode()).hexdigest()
     path = Path(os.environ["ENSEMBLEGPU_TEST_FOLDER"], f"{name}.so")
     if not path.exists():
-        _, entry, types = _signature(source)
-        arguments = ", ".join(f"*({type}*)values[{i}]" for i, type in enumerate(types))
-        grid = f"""
-            extern "C" void launch(unsigned blocks, unsigned threads, void** values) {{
-              blockDim.x = threads;
-              for (blockIdx.x = blocks; blockIdx.x--;)
-                for (threadIdx.x = threads; threadIdx.x--;) {entry}({arguments});
-            }}"""
-        partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-        command = [*_COMMAND, "-o", str(partial)]
-        result = subprocess.run(command, input=source + grid, capture_output=True, text=True)
-        if result.returncode:
-            raise CompileException(result.stderr)
-        partial.replace(path)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            built = Path(folder, "built.so")
+            command = [*command, "-fcallgraph-info=su", "-o", str(built)]
+            result = subprocess.run(command, input=text, capture_output=True, text=True)
+            if result.returncode:
+                raise CompileException(result.stderr)
+            next(Path(folder).glob("*.ci")).replace(path.with_suffix(".ci"))
+            built.replace(path)
     return path
+
+
+@cache
+def _stack_bytes(library):
+    """The frames of the deepest chain of calls, from the graph that g++ wrote."""
+    graph = library.with_suffix(".ci").read_text()
+    frames = dict(re.findall(r'^node: { title: "(.*?)".*\\n(\d+) bytes', graph, re.M))
+    calls = set(re.findall(r'sourcename: "(.*?)" targetname: "(.*?)"', graph))
+
+    @cache
+    def depth(name):
+        callees = (callee for caller, callee in calls if caller == name != callee)
+        return int(frames.get(name, 0)) + max(map(depth, callees), default=0)
+
+    return max(map(depth, frames))
 
 
 class Module:
@@ -88,7 +117,7 @@ class Module:
         if not isinstance(cubin, bytes) or not cubin.startswith(_MAGIC):
             raise machine.CUDADriverError(200)
         self._source = cubin.removeprefix(_MAGIC).decode()
-        self._device = machine.current_device()
+        self._device = machine.open_context()
 
     def get_function(self, name):
         return Function(self, name)
@@ -102,23 +131,41 @@ def RawKernel(code, name):
 
 class Function:
     def __init__(self, module, funcname):
-        self._most_threads, name, self._types = _signature(module._source)
+        self._most_threads, name, self._parameters = _signature(module._source)
         if funcname != name:
             raise machine.CUDADriverError(500)
         self._device = module._device
-        self._launch = ctypes.CDLL(_library(module._source)).launch
+        library = _library(module._source)
+        self._launch = ctypes.CDLL(library).launch
+        self.local_size_bytes = _stack_bytes(library)
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
         assert type(grid) is tuple and type(block) is tuple
         (blocks,), (threads,) = grid, block
         assert 0 < blocks < 2**31 and 0 < threads <= self._most_threads
-        assert machine.current_device() == self._device, "the module is another device's"
-        values = [self._checked(*each) for each in zip(args, self._types, strict=True)]
+        assert machine.open_context() == self._device, "the module is another device's"
+        given = zip(args, self._parameters, strict=True)
+        values = [self._checked(value, type) for value, (type, _) in given]
         assert sum(value.nbytes for value in values) <= 4096, "too many parameters"
         addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
-        (stream or machine.get_current_stream())._enqueue(
-            lambda keep=(args, values): self._launch(blocks, threads, addresses)
-        )
+        self._reserve_stack()
+
+        def run(keep=values):
+            self._launch(blocks, threads, addresses)
+            for value, (_, name) in zip(args, self._parameters, strict=True):
+                if isinstance(value, ndarray):
+                    value._allocation.check_guards(name)
+
+        (stream or machine.get_current_stream())._enqueue(run)
+
+    def _reserve_stack(self):
+        """The driver does so for every thread that the card can hold, however few are launched."""
+        if self.local_size_bytes > _MOST_STACK:
+            raise machine.CUDADriverError(1)
+        if self.local_size_bytes > _USUAL_STACK:
+            reserved = self.local_size_bytes * machine.PROCESSORS * machine.THREADS_PER_PROCESSOR
+            if reserved > machine.MEMORY - machine.get_default_memory_pool().used_bytes():
+                raise machine.CUDADriverError(2)
 
     def _checked(self, value, type):
         """CuPy passes the bytes of whatever it is given, and the kernel would read nonsense."""
@@ -145,6 +192,7 @@ class CUDAarray:
         shape = tuple(length for length in (depth, height, width) if length)
         if np.greater(shape[::-1], machine.TEXTURE_LIMITS[len(shape) - 1]).any():
             raise machine.CUDARuntimeError(1)
+        machine.open_context()
         self._items = np.full(shape, np.nan, np.float32)
 
     def copy_from(self, in_arr, stream=None):
@@ -173,5 +221,5 @@ class TextureObject:
         self.ResDesc = ResDesc
         items = ResDesc.cuArr._items
         self._struct = np.array([items.ctypes.data, *(*items.shape[::-1], 1, 1)[:3]], np.int64)
-        self._device = machine.current_device()
+        self._device = machine.open_context()
         self.ptr = self._struct.ctypes.data

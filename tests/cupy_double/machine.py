@@ -5,12 +5,17 @@ import itertools
 import sys
 import threading
 import weakref
+from contextlib import contextmanager
 
 import numpy as np
 
 DEVICES = 2
 MEMORY = 4 << 30
+PROCESSORS, THREADS_PER_PROCESSOR = 4, 2048
 TEXTURE_LIMITS = (131072,), (131072, 65536), (16384, 16384, 16384)
+
+_ALIGNMENT = 256
+_GUARD = b"\xa5" * 1024
 
 _thread = threading.local()
 _lock = threading.RLock()
@@ -18,6 +23,7 @@ _allocations = weakref.WeakSet()
 _streams = weakref.WeakValueDictionary()
 _stream_handles = itertools.count(16)
 _registered = {}
+_contexts = set()
 
 
 def is_hip():
@@ -44,27 +50,69 @@ def current_device():
     return getattr(_thread, "device", 0)
 
 
+def open_context():
+    """Nearly every call opens one on the current device. It takes hundreds of megabytes there."""
+    _contexts.add(device := current_device())
+    return device
+
+
+def set_device(device):
+    if not 0 <= device < DEVICES:
+        raise CUDARuntimeError(101)
+    _thread.device = device
+    _contexts.add(device)
+
+
+def _use_any_context(name):
+    """For calls that concern no device in particular, and yet need a context."""
+    is_stray = not hasattr(_thread, "device") and _contexts and current_device() not in _contexts
+    assert not is_stray, f"{name} on a thread with no device set would open a context on GPU 0"
+    open_context()
+
+
+@contextmanager
+def new_contexts():
+    """Yields the set of devices that get a context, as if the process had only now begun."""
+    before, device = set(_contexts), vars(_thread).pop("device", None)
+    opened = set()
+    _contexts.clear()
+    try:
+        yield opened
+    finally:
+        opened |= _contexts
+        _contexts.update(before)
+        if device is not None:
+            _thread.device = device
+
+
 class Device:
     def __init__(self, device=None):
         self.id = current_device() if device is None else device
 
     def __enter__(self):
-        if not 0 <= self.id < DEVICES:
-            raise CUDARuntimeError(101)
-        self._previous, _thread.device = current_device(), self.id
+        previous = current_device()
+        set_device(self.id)
+        vars(_thread).setdefault("devices", []).append(previous)
         return self
 
     def __exit__(self, *args):
-        _thread.device = self._previous
+        set_device(_thread.devices.pop())
 
     def use(self):
-        self.__enter__()
+        set_device(self.id)
+        return self
+
+    def synchronize(self):
+        with self:
+            streams = [each for each in list(_streams.values()) if each.device_id == self.id]
+            for stream in (_null_streams[self.id], *streams):
+                stream._catch_up()
 
 
 class Stream:
     def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
         self.ptr = 0 if null else next(_stream_handles)
-        self.device_id = -1 if null else current_device()
+        self.device_id = -1 if null else open_context()
         self._queued = []
         self._running = threading.RLock()
         _streams[self.ptr] = self
@@ -78,6 +126,12 @@ class Stream:
         _thread.streams.pop()
 
     def synchronize(self):
+        if not self.ptr:
+            open_context()
+        self._catch_up()
+
+    def _catch_up(self):
+        """Do the queued work. The double needs that at times when a GPU's host would not wait."""
         with self._running:
             while self._queued:
                 self._queued.pop(0)()
@@ -96,28 +150,43 @@ def get_current_stream(device_id=-1):
 
 
 def _stream_at(pointer):
-    stream = _streams[pointer] if pointer else _null_streams[current_device()]
+    stream = _streams[pointer] if pointer else _null_streams[open_context()]
     assert not pointer or stream.device_id == current_device(), "the stream is another device's"
     return stream
 
 
 class Allocation:
-    """A block of the current device's memory."""
+    """A block of the current device's memory, between two guard zones."""
 
     def __init__(self, size):
         pool = get_default_memory_pool()
         with _lock:
             if pool.used_bytes() + size > (pool.get_limit() or MEMORY):
                 raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
-            self.device = current_device()
-            self.bytes = np.full(size, 0x7B, np.uint8)
+            self.device = open_context()
+            whole = np.full(size + 2 * len(_GUARD) + _ALIGNMENT, 0x7B, np.uint8)
+            start = len(_GUARD) + -whole.ctypes.data % _ALIGNMENT
+            self.bytes = whole[start : start + size]
+            self.address = whole.ctypes.data + start
+            self._guards = {
+                "before the start": whole.data[start - len(_GUARD) : start],
+                "past the end": whole.data[start + size : start + size + len(_GUARD)],
+            }
+            for guard in self._guards.values():
+                guard[:] = _GUARD
             _allocations.add(self)
+
+    def check_guards(self, name):
+        for where, guard in self._guards.items():
+            if guard.tobytes() != _GUARD:
+                guard[:] = _GUARD
+                raise AssertionError(f"the kernel wrote {where} of {name}")
 
 
 def _allocation_at(address, size):
     with _lock:
         for each in list(_allocations):
-            offset = address - each.bytes.ctypes.data
+            offset = address - each.address
             if 0 <= offset < each.bytes.size:
                 assert offset + size <= each.bytes.size, "the access overruns its allocation"
                 assert each.device == current_device(), "the memory is another device's"
@@ -183,12 +252,18 @@ class Api:
     def getDeviceCount(self):
         return DEVICES
 
+    def getDevice(self):
+        return current_device()
+
+    def setDevice(self, device):
+        set_device(device)
+
     def getDeviceProperties(self, device):
         return {
             "name": f"Simulated {'AMD' if self.is_hip else 'NVIDIA'} GPU {'AB'[device]}".encode(),
             "totalGlobalMem": MEMORY,
-            "multiProcessorCount": 4,
-            "maxThreadsPerMultiProcessor": 2048,
+            "multiProcessorCount": PROCESSORS,
+            "maxThreadsPerMultiProcessor": THREADS_PER_PROCESSOR,
             "major": 9,
             "minor": 0,
         } | ({"gcnArchName": b"gfx90a"} if self.is_hip else {})
@@ -197,14 +272,17 @@ class Api:
         return sum(TEXTURE_LIMITS, ())[attrib - self.cudaDevAttrMaxTexture1DWidth]
 
     def memGetInfo(self):
+        open_context()
         return MEMORY - _pool.used_bytes(), MEMORY
 
     def hostRegister(self, ptr, size, flags):
+        _use_any_context("hostRegister")
         if _is_pinned(ptr) or _is_pinned(ptr + size - 1):
             raise CUDARuntimeError(712)
         _registered[ptr] = size
 
     def hostUnregister(self, ptr):
+        _use_any_context("hostUnregister")
         del _registered[ptr]
 
     def memsetAsync(self, ptr, value, size, stream):

@@ -6,7 +6,7 @@
 #define __launch_bounds__(...)
 
 struct Index { unsigned x; };
-static __thread Index blockDim, blockIdx, threadIdx;
+static __thread Index gridDim, blockDim, blockIdx, threadIdx;
 
 #define UNARY(name) float name##f(float); double name(double);
 #define BINARY(name) float name##f(float, float); double name(double, double);
