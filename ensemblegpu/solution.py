@@ -13,7 +13,7 @@ from .arguments.hints import unknown_attribute
 from .arguments.labels import axis_labels, is_made_up, paired, positions
 from .backends import Device
 from .kernel.steppers.methods import AUTOMATIC, EXPLICIT_METHOD, STIFF_METHOD
-from .support.device_arrays import is_opencl_array, to_numpy
+from .support.device_arrays import beside, is_opencl_array, to_numpy
 from .support.dynamo import untraced
 from .support.extras import optional
 from .support.warning import warn
@@ -83,7 +83,7 @@ class Solution:
         """`(N,)`, whether each member reached the end of its span or a terminal event."""
         if is_opencl_array(self.status):
             return (self.status >= 0).view(np.bool_)
-        return self.status >= 0
+        return beside(self.status, lambda: self.status >= 0)
 
     @property
     def method(self) -> str:
@@ -339,7 +339,7 @@ def _nested(change: Callable[[Any], Any], value: Any) -> Any:
 
 def _select(array: Any, rows: slice | np.ndarray) -> Any:
     if not is_opencl_array(array):
-        return array[rows]
+        return beside(array, lambda: array[rows])
     from pyopencl.array import to_device
 
     return to_device(array.queue, np.ascontiguousarray(to_numpy(array)[rows]))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from operator import add
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from ..planning.reading import Reading
 from ..problem import Problem
 from ..results.common import state_labels
 from ..solution import Solution
-from ..support.device_arrays import as_cupy, is_device_array, to_numpy
+from ..support.device_arrays import as_cupy, is_device_array, to_numpy, within
 from ..support.extras import optional
+
+T = TypeVar("T")
 
 # Real arrays with a row for each member, by the name of the kernel's output.
 Cotangents = dict[str, Any]
@@ -26,7 +28,7 @@ class Side:
     """Where members' gradients are added up: on the GPU if CuPy drives just one, else the host.
 
     Attributes:
-        xp: NumPy or CuPy.
+        xp: NumPy or CuPy. All work on its arrays goes through `call`.
     """
 
     def __init__(self, runtimes: Sequence[Runtime]) -> None:
@@ -38,13 +40,15 @@ class Side:
 
             self.xp = cupy
 
-    def active(self) -> AbstractContextManager[Any]:
-        return self.xp.cuda.Device(self._device.index) if self.is_device else nullcontext()
+    def call(self, function: Callable[..., T], *args: Any) -> T:
+        """It may run on another thread, which Ctrl-C does not reach: so it must not solve."""
+        return within(self._device.index, function, *args) if self.is_device else function(*args)
 
     def adopt(self, array: Any) -> Any:
         if not self.is_device:
             return to_numpy(array)
-        return self.xp.asarray(as_cupy(self.xp, array) if is_device_array(array) else array)
+        array = as_cupy(self.xp, array) if is_device_array(array) else array
+        return self.call(self.xp.asarray, array)
 
 
 def parse_cotangents(
@@ -74,7 +78,7 @@ def parse_cotangents(
         array = _as_reals(label, each, result, side)
         if array.size:
             # Two names can stand for one summary.
-            found[output] = found[output] + array if output in found else array
+            found[output] = side.call(add, found[output], array) if output in found else array
     return found
 
 
@@ -108,7 +112,8 @@ def _as_reals(label: str, given: Any, result: Any, side: Side) -> Any:
     if array.shape != result.shape:
         raise ValueError(f"{label} must have its shape, {result.shape}, not {array.shape}")
     if result.dtype.kind == "c":
-        return side.xp.ascontiguousarray(array, result.dtype).view(np.finfo(result.dtype).dtype)
+        array = side.call(side.xp.ascontiguousarray, array, result.dtype)
+        return array.view(np.finfo(result.dtype).dtype)
     if array.dtype.kind == "c":
         raise TypeError(f"{label} must be real, as the result is")
-    return array if array.dtype.kind == "f" else array.astype(result.dtype)
+    return array if array.dtype.kind == "f" else side.call(array.astype, result.dtype)

@@ -70,7 +70,8 @@ class ForwardMode(Mode):
     def parts(self, members: range, cotangents: Cotangents, progress: Progress) -> Iterator[Part]:
         block = slice(members.start, members.stop)
         for group, job in zip(self._groups, self._jobs, strict=True):
-            yield self._weighed(group, self.run(job, members, progress), cotangents, block)
+            buffers = self.run(job, members, progress)
+            yield self.side.call(self._weighed, group, buffers, cotangents, block)
 
     def _weighed(self, group: Group, buffers: Buffers, cotangents: Cotangents, rows: Any) -> Part:
         xp, count, size = self.side.xp, len(buffers["status"]), len(group.cells)

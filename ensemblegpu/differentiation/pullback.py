@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..planning.plan import Plan
 from ..running.gathering import counts_by_buffer
 from ..running.runner import Buffers, Runner
 from ..solution import Solution
-from ..support.device_arrays import to_numpy
+from ..support.device_arrays import take_rows, to_numpy
 from ..support.dynamo import untraced
 from ..support.warning import warn
 from .cotangents import Cotangents, Side, parse_cotangents
@@ -67,11 +68,11 @@ class Pullback:
         plan, side = self._plan, self._side
         given = {"y": y, "y_final": y_final, "t_final": t_final}
         progress = Progress(plan.size * sum(x.runs for x in self._modes), plan.options.progress)
-        with side.active(), closing(progress), np.errstate(invalid="ignore", over="ignore"):
+        with closing(progress), np.errstate(invalid="ignore", over="ignore"):
             reading = plan.translation.reading
             cotangents = parse_cotangents(given, summaries, self._solution, reading, side)
             sums = self._sums(cotangents, progress)
-            return {name: self._delivered(name, total) for name, total in sums.items()}
+            return {name: side.call(self._delivered, name, total) for name, total in sums.items()}
 
     def _is_swept(self, cell: Cell) -> bool:
         (buffer, index), reading = cell, self._plan.translation.reading
@@ -84,23 +85,30 @@ class Pullback:
         return name in self._plan.problem.sweep
 
     def _sums(self, cotangents: Cotangents, progress: Progress) -> dict[str, Any]:
-        xp, problem = self._side.xp, self._plan.problem
+        side, problem = self._side, self._plan.problem
+        zeros = partial(side.call, side.xp.zeros)
         columns = {
-            name: xp.asarray(np.array([self._columns[cell] for cell in each.cells], np.intp))
+            name: side.adopt(np.array([self._columns[cell] for cell in each.cells], np.intp))
             for name, each in self._located.items()
         }
-        by_row = {name: xp.zeros((problem.sweep.rows, len(columns[name]))) for name in self._swept}
-        total, doubts = xp.zeros(len(self._columns)), _Doubts(self._plan, self._solution)
-        for members in self._blocks() if cotangents else ():
-            gradients = self._gradients(members, cotangents, progress, doubts)
+        by_row = {name: zeros((problem.sweep.rows, len(columns[name]))) for name in self._swept}
+        total, doubts = zeros(len(self._columns)), _Doubts(self._plan, self._solution)
+
+        def add(members: range, gradients: Any) -> None:
+            nonlocal total
             if len(by_row) < len(columns):
                 total += gradients.sum(0, dtype=float)
             first, count = members.start // problem.paths, math.ceil(len(members) / problem.paths)
             for name, rows in by_row.items():
                 paths = gradients[:, columns[name]].reshape(count, len(members) // count, -1)
                 rows[first : first + count] += paths.sum(1, dtype=float)
+
+        for members in self._blocks() if cotangents else ():
+            side.call(add, members, self._gradients(members, cotangents, progress, doubts))
         doubts.report()
-        return {name: by_row[name] if name in by_row else total[columns[name]] for name in columns}
+        return side.call(
+            lambda: {n: by_row[n] if n in by_row else total[columns[n]] for n in columns}
+        )
 
     def _blocks(self) -> Iterator[range]:
         """Each is some whole rows, or a part of one."""
@@ -122,7 +130,7 @@ class Pullback:
             """Those of the rows in which any of these cotangents is not zero."""
             found = np.zeros(len(rows), bool)
             for name in cotangents.keys() & names if len(rows) else ():
-                some = to_numpy(cotangents[name][block][side.adopt(rows)])
+                some = to_numpy(take_rows(cotangents[name][block], rows))
                 found |= some.reshape(len(rows), -1).any(1)
             return rows[found]
 
@@ -134,9 +142,9 @@ class Pullback:
             parts.append(gradients)
             lost.append(weighed(doubts.strays(members, buffers), list(cotangents)))
             doubts.note(members, lost[-1])
-        gradients = parts[0] if len(parts) == 1 else side.xp.concatenate(parts, axis=1)
+        gradients = parts[0] if len(parts) == 1 else side.call(side.xp.concatenate, parts, 1)
         if len(rows := np.concatenate(lost)):
-            gradients[side.adopt(rows)] = np.nan
+            side.call(gradients.__setitem__, rows, np.nan)
         return gradients
 
     def _delivered(self, name: str, total: Any) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class ReverseMode(Mode):
         attempts = _MARGIN * (int(to_numpy(steps).max()) + int(to_numpy(rejected).max()) + 8)
         while True:
             buffers = self.run(self.job(cotangents, attempts), members, progress)
-            if not buffers["ran_out"].any():
+            if not self.side.call(_any, buffers["ran_out"]):
                 yield Part(buffers["gradient"], buffers)
                 return
             # This ends, since `max_steps` ends a member.
@@ -134,6 +135,10 @@ def reversible(plan: Plan, cells: Sequence[Cell]) -> list[Cell]:
         items = [None] if known is None else np.ravel(known.compact).tolist()
         moving.update((buffer.attr, item) for item in items)
     return [cell for cell in cells if cell not in moving and (cell[0], None) not in moving]
+
+
+def _any(flags: Any) -> bool:
+    return bool(flags.any())
 
 
 @lru_cache(maxsize=32)

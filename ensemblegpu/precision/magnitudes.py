@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..support.device_arrays import to_numpy
+from ..support.device_arrays import beside, to_numpy
 
 # What a check of some sizes must leave to spare, to stand for all numbers of those sizes.
 MARGIN = 2.0**8
@@ -48,7 +48,7 @@ def has_long_integers(x: Any) -> bool:
     if not is_int64(getattr(x, "dtype", None)) or 0 in x.shape:
         return False
     x = x if hasattr(x, "min") else to_numpy(x)
-    return max(-int(x.min()), int(x.max())) >= 2**53
+    return beside(x, lambda: max(-int(x.min()), int(x.max()))) >= 2**53
 
 
 def is_int64(dtype: Any) -> bool:
@@ -97,7 +97,7 @@ def _bounds(array: Any) -> tuple[float, float]:
         return array.item(array.argmin()), array.item(array.argmax())  # Quicker to start.
     if 0 in array.shape:
         return 0.0, 0.0
-    return array.min().item(), array.max().item()
+    return beside(array, lambda: (array.min().item(), array.max().item()))
 
 
 def _finite(array: np.ndarray) -> tuple[np.ndarray, float, float]:
@@ -124,7 +124,7 @@ def _sizes_of_many(array: Any, low: float, high: float) -> Hashable:
 
 def _least_but_zero(array: Any) -> float:
     if type(array) is not np.ndarray:
-        return abs(array[array != 0]).min().item()
+        return beside(array, lambda: abs(array[array != 0]).min().item())
     flat, least = array.ravel("K"), math.inf
     for first in range(0, flat.size, _CHUNK):
         sizes = np.abs(flat[first : first + _CHUNK], dtype=float)

@@ -17,7 +17,7 @@ from ..planning.plan import Plan
 from ..problem import Problem
 from ..solution import Solution
 from ..status import Status
-from ..support.device_arrays import to_numpy
+from ..support.device_arrays import is_opencl_array, least, to_numpy
 from ..support.warning import warn
 
 _MOST_LISTED = 6
@@ -51,7 +51,7 @@ class Failures:
         """Take in a kernel's `status` and `t_final` for these members."""
         self._members += len(members)
         where_it_is = buffers["status"]
-        if len(members) == 0 or (hasattr(where_it_is, "min") and where_it_is.min() >= 0):
+        if len(members) == 0 or (not is_opencl_array(where_it_is) and least(where_it_is) >= 0):
             return
         status = to_numpy(where_it_is)
         for code in map(Status, np.unique(status[status < 0]).tolist()):

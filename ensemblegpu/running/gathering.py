@@ -14,7 +14,7 @@ from ..kernel.events.records import Place, places
 from ..kernel.steppers.methods import AUTOMATIC
 from ..planning.plan import Plan, Translation
 from ..solution import Sensitivities, Solution
-from ..support.device_arrays import is_opencl_array, to_numpy
+from ..support.device_arrays import beside, is_opencl_array, to_numpy
 from ..support.warning import warn
 from .runner import Buffers
 
@@ -99,8 +99,7 @@ class _Home:
             return to_device(self._like.queue, np.ascontiguousarray(array))
         import cupy
 
-        with self._like.device:
-            return cupy.asarray(array)
+        return beside(self._like, cupy.asarray, array)
 
 
 class _Parts:
@@ -125,7 +124,7 @@ class _Parts:
             return array
         if is_opencl_array(array):  # PyOpenCL cannot copy a strided view.
             array = self._on_host(name)
-        return self._home.place(array[:, first:stop].copy())
+        return self._home.place(beside(array, array[:, first:stop].copy))
 
 
 def _sensitivities(
@@ -144,13 +143,16 @@ def _sensitivities(
     }
 
     def derivative(output: str, name: str, of_states: bool = False) -> Any:
+        return home.place(beside(results[0]["status"], joined, output, name, of_states))
+
+    def joined(output: str, name: str, of_states: bool) -> Any:
         shape, cells = translation.located[name]
         parts = [buffers[f"d_{output}"][..., d] for buffers, d in map(columns.__getitem__, cells)]
         array = parts[0] if shape == () else np.stack(parts, axis=-1)
         if of_states and reading.is_complex:
             lead = (slice(None),) * (parts[0].ndim - 1)
             array = array[(*lead, slice(0, None, 2))] + 1j * array[(*lead, slice(1, None, 2))]
-        return home.place(array.reshape(array.shape[: parts[0].ndim] + shape))
+        return array.reshape(array.shape[: parts[0].ndim] + shape)
 
     def of(name: str) -> Sensitivities:
         shape, dtype = translation.located[name].shape, spec.real.dtype
@@ -182,7 +184,7 @@ def _blank_disagreements(results: Sequence[Buffers]) -> None:
         if differs.any():
             for name, array in buffers.items():
                 if name.startswith("d_"):
-                    array[np.flatnonzero(differs)] = np.nan
+                    beside(array, array.__setitem__, np.flatnonzero(differs), np.nan)
     if affected.any():
         warn(
             f"some sensitivities of {affected.sum():,} members, such as row {affected.argmax()} of "

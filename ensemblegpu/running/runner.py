@@ -18,7 +18,7 @@ from ..kernel.inputs import Binding
 from ..kernel.spec import HandOver
 from ..planning.plan import Plan
 from ..precision.members import Guard
-from ..support.device_arrays import is_device_array, to_numpy
+from ..support.device_arrays import is_device_array, least, to_numpy
 from .handing_over import Buffers, Relay
 
 
@@ -94,9 +94,9 @@ class Runner:
             found["stiff"] = np.zeros(len(members), bool)
             results.append(found)
             if job.variant is not None and members:
-                least = _least(found["status"])
-                is_sound |= least >= 0 and job is jobs[0]
-                if least < 0 and least <= max(HandOver):
+                worst = least(found["status"])
+                is_sound |= worst >= 0 and job is jobs[0]
+                if worst < 0 and worst <= max(HandOver):
                     Relay(run_again, job, members, found, progress).finish()
         if self.guard and members and "y_final" in results[0]:
             self.guard.check(jobs[0], self.bindings, members, results[0], self.first)
@@ -136,10 +136,6 @@ class Runner:
                     rows = np.concatenate([rows, to_numpy(values[: count - len(rows)])])
                 cut |= {name: np.roll(rows, first % count, axis=0), f"{name}_rows": count}
         return [replace(j, shared={**j.shared, **cut}) for j in self.jobs] if cut else self.jobs
-
-
-def _least(status: Any) -> int:
-    return int((status if hasattr(status, "min") else to_numpy(status)).min())
 
 
 def _on_host(shared: Any) -> dict[str, Any]:

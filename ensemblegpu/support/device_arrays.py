@@ -24,6 +24,10 @@ def is_opencl_array(x: Any) -> bool:
     return module is not None and isinstance(x, module.Array)
 
 
+def is_cupy_array(x: Any) -> bool:
+    return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def is_device_array(x: Any) -> bool:
     """Whether `x` is a PyOpenCL array, or any library's array in a GPU's memory."""
     if isinstance(x, np.ndarray | float | int | type):
@@ -43,9 +47,9 @@ def to_numpy(x: Any) -> np.ndarray:
     if is_opencl_array(x):
         return _download_opencl(x)
     if hasattr(x, "get"):
-        return x.get()
+        return beside(x, x.get)  # It would set the current device again, and so open a context.
     if cupy := sys.modules.get("cupy"):
-        return as_cupy(cupy, x).get()
+        return to_numpy(as_cupy(cupy, x))
     if hasattr(x, "copy_to_host"):  # Numba
         return x.copy_to_host()
     return _on_host(x.detach() if hasattr(x, "detach") else x)  # PyTorch, JAX
@@ -88,6 +92,18 @@ def within(index: int, function: Callable[..., T], *args: Any) -> T:
     return _threads_of(os.getpid(), index).submit(context.run, call).result()
 
 
+def beside(x: Any, function: Callable[..., T], *args: Any) -> T:
+    """Call a function that works on `x`: `within` its GPU, if it is CuPy's."""
+    return within(x.device.id, function, *args) if is_cupy_array(x) else function(*args)
+
+
+def least(x: Any) -> Any:
+    """The least item as a number, found on the device if the array's library can do that."""
+    if type(x) is np.ndarray:
+        return x.min().item()
+    return beside(x, lambda: x.min().item()) if hasattr(x, "min") else least(to_numpy(x))
+
+
 @cache
 def _threads_of(process: int, index: int) -> Executor:
     from concurrent.futures import ThreadPoolExecutor
@@ -97,11 +113,7 @@ def _threads_of(process: int, index: int) -> Executor:
 
 def take_rows(x: Any, rows: np.ndarray) -> Any:
     """A copy of some rows. It stays on the device if CuPy reaches that."""
-    cupy = sys.modules.get("cupy")
-    if cupy is None or not isinstance(x, cupy.ndarray):
-        return to_numpy(x)[rows]
-    with x.device:
-        return x[cupy.asarray(rows)]
+    return beside(x, x.__getitem__, rows) if is_cupy_array(x) else to_numpy(x)[rows]
 
 
 def put_rows(x: Any, rows: np.ndarray, values: Any) -> None:
@@ -110,8 +122,7 @@ def put_rows(x: Any, rows: np.ndarray, values: Any) -> None:
         x[rows] = to_numpy(values)
     elif not is_opencl_array(x):
         cupy = sys.modules["cupy"]
-        with x.device:
-            x[cupy.asarray(rows)] = cupy.asarray(values)
+        beside(x, lambda: x.__setitem__(rows, cupy.asarray(values)))
     elif x.size:  # PyOpenCL cannot scatter along an axis.
         whole = to_numpy(x)
         whole[rows] = to_numpy(values)
