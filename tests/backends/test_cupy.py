@@ -15,6 +15,7 @@ from ensemblegpu.backends import cuda, pinned
 from ensemblegpu.codegen import resume
 from ensemblegpu.codegen.c_family import translate
 from ensemblegpu.codegen.dialects import CUDA
+from ensemblegpu.ir import Op
 from ensemblegpu.support.device_arrays import is_device_array, to_numpy
 
 from .. import cupy_double
@@ -138,12 +139,20 @@ def test_the_double_refuses_what_a_gpu_would_get_wrong():
         module = cupy.cuda.Module()
         module.load(cupy.cuda.compiler.compile_using_nvrtc(source.text)[0])
         launch = module.get_function(source.entry)
-        with pytest.raises(AssertionError, match="int32 passed as long long"):
-            launch((1,), (1,), (np.int32(1),))
-        with pytest.raises(AssertionError, match="host memory passed"):
-            launch((1,), (1,), (np.int64(1), np.zeros(9, np.int8)))
+        right = [
+            x.type.dtype.type(0) if x.op is Op.ARGUMENT else cupy.empty(9, x.type.dtype)
+            for x in source.parameters
+        ]
+        for leaf, wrong, message in (
+            (resume.COUNT, np.int32(1), "int32 passed as long long"),
+            (resume.PHASES, np.zeros(9, np.int32), "host memory passed"),
+        ):
+            values = list(right)
+            values[source.parameters.index(leaf)] = wrong
+            with pytest.raises(AssertionError, match=message):
+                launch((1,), (1,), tuple(values))
         with pytest.raises(ValueError, match="longer"):
-            launch((1,), (1,), (np.int64(1),))
+            launch((1,), (1,), tuple(right[:-1]))
 
 
 def _parameters(function):

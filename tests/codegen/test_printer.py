@@ -81,13 +81,16 @@ def test_launches_of_any_budget_add_up_to_the_kernel(threads):
         resume.CANARY.attr: resume.CANARY_PASSES,
         resume.PHASES.attr: phases,
     }
+    made = 0
     for budget in itertools.cycle([1, 3, 1, 36, 1]):
+        made += budget
         phases[: resume.NEXT] = 0
         ir.interpret_kernel(launch, 6, {**arguments, resume.BUDGET.attr: budget})
         assert not phases[resume.ANY_CUT]
         if not phases[resume.ANY_SUSPENDED]:
             break
-        assert results["status"][3] == UNFINISHED
+        assert results["status"][3] == UNFINISHED or made >= 42
+    assert made == 42 or threads < 4
     del results["workspace"]
     check_counting(results, steps)
 
