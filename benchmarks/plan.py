@@ -103,6 +103,14 @@ STIFF_MODELS = {
     "binding-100": ("roadrunner", 1 / 4),
     "binding-300": ("roadrunner", 1 / 16),
 }
+# On so small a simulated card, a few thousand members are many to a thread.
+CARD_THREADS = 256
+# The calls that it counts. Each of the last one's 16 batches is eight times what the card holds.
+COUNTED = {
+    "lorenz-fixed": {"counted": 2**12},
+    "lorenz-adaptive": {"counted": 2**12, "outputs": 101},
+    "lorenz-uneven": {"counted": 2**15},
+}
 _ALONE = {"process": "one thread"}
 _EXPLICIT = ("Tsit5", "Vern7", "Vern9")
 WORKLOADS = {
@@ -271,6 +279,7 @@ WORKLOADS = {
         ),
         _code("lorenz-gradient", minor=True, inputs=3),
         *(_code("sensitivities", minor=True, inputs=k) for k in (0, *SENSITIVITY_COUNTS)),
+        *(replace(_code(c, True, **variant), process="counts") for c, variant in COUNTED.items()),
     ],
 }
 

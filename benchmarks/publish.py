@@ -5,6 +5,7 @@ from pathlib import Path
 
 from . import tables
 from .cases import CASES
+from .plan import CARD_THREADS
 from .references import NETWORK_PROBES, PROBES
 from .results import Results
 from .runner import ROOT
@@ -101,6 +102,13 @@ _METHOD = f"""\
   steps, without the side branches that a usual step jumps over. With fixed steps in float32, about
   22 more are run once in eight steps. VGPRs are AMD's vector registers. Spilled, stack and scratch
   bytes lie in slower memory.
+- **Counts** under "GPU code" are not times, and no GPU made them. The tests' stand-in for CuPy runs
+  one whole call on a simulated card of {CARD_THREADS} threads, with each warp's 32 lanes in
+  lockstep and the warps taking a step in turn. For each store of a warp to global memory, it counts
+  the 32-byte *sectors* that the store touches, and the least that would hold as many bytes. Loads
+  are not counted, and no cache merges stores. *Busy lanes* is the share of a warp's lanes that take
+  part in a pass of the step loop. A *blocking wait* is a call that holds a host thread until the
+  device has caught up, or a copy to or from memory that is not pinned.
 """
 
 

@@ -5,6 +5,7 @@ import math
 from . import targets
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
+from .results import Results
 from .targets import duration, rounded, settings
 
 # Their peers run at many tolerances, or are not there to be raced: the targets speak for them.
@@ -24,10 +25,18 @@ def title(record):
     return ", ".join(filter(None, [CONTENDERS[record["contender"]].title, settings(record)]))
 
 
+def _shares(counts: dict) -> tuple[str, str]:
+    sectors, busy = counts["sectors"] / counts["least_sectors"], targets.busy_percent(counts)
+    return f"{rounded(sectors)}×", f"{rounded(busy)}%"
+
+
 def progress_line(record):
     line = f"{record['case']:<24}{title(record):<52}"
     if record["status"] != "ok":
         return f"{line}{record['status'].upper()}: {record['reason']}"
+    if "counted" in record["variant"]:
+        sectors, busy = _shares(record)
+        return f"{line}counts: {sectors} the least sectors, {busy} busy lanes"
     if record["contender"] == "gpu-code":
         return f"{line}{record['registers']} registers, step loop {record['loop_instructions']}"
     line += f"N={record['n']:<14,}{duration(record['seconds']):>9}"
@@ -128,9 +137,26 @@ def code_table(results):
     rows = [
         [case, settings(record), *(record.get(key, "") for key in columns.values())]
         for case in CASES
-        for record in results.find(case, "gpu-code")
+        for record in results.find(case, "gpu-code", counted=None)
     ]
-    return table(("Case", "Kernel", *columns), rows)
+    tables = table(("Case", "Kernel", *columns), rows), count_table(results)
+    return "\n\n".join(filter(None, tables))
+
+
+def count_table(results: Results) -> str:
+    rows = []
+    for record in (record for case in CASES for record in results.find(case, "gpu-code")):
+        if n := record["variant"].get("counted"):
+            size = f"{n:,}", record["variant"].get("outputs", 0)
+            moved = (rounded(record[key] / n) for key in ("uploaded_bytes", "downloaded_bytes"))
+            lanes = *_shares(record), targets.members_to_a_thread(record)
+            rows.append([record["case"], *size, *moved, record["waits"], *lanes])
+    header = (
+        *("Case", "N", "Outputs", "Bytes up a member", "Bytes down a member", "Blocking waits"),
+        *("Sectors over the least", "Busy lanes", "Members to a thread"),
+    )
+    caption = "These are counts from one call on a simulated card. They are not times."
+    return f"{caption}\n\n{table(header, rows)}" if rows else ""
 
 
 def absence_table(results):

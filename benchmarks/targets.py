@@ -7,7 +7,7 @@ from functools import partial
 
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
-from .plan import ARRAY_MODELS, STIFF_MODELS
+from .plan import ARRAY_MODELS, COUNTED, STIFF_MODELS
 from .results import Results
 
 ERROR_ALLOWANCE = 2
@@ -147,6 +147,24 @@ def _instructions(results, case, **variant):
 def _float32_faults(results):
     records = [results.largest(c, "gpu-code", author=OURS, **v) for c, v in _FLOAT32_LORENZ]
     return sum(r[k] for r in records for k in ("spill", "stack", "float64_instructions")), ""
+
+
+def busy_percent(record: dict) -> float:
+    return 100 * record["steps"] / (32 * record["warp_steps"])
+
+
+def members_to_a_thread(record: dict) -> str:
+    return rounded(record["variant"]["counted"] / record["threads"])
+
+
+def _sectors(results: Results, case: str) -> tuple[float, str]:
+    record = results.largest(case, "gpu-code", **COUNTED[case])
+    return _quotient(record["sectors"], record["least_sectors"], show="{:,} sectors".format)
+
+
+def _busy_lanes(results: Results, case: str) -> tuple[float, str]:
+    record = results.largest(case, "gpu-code", **COUNTED[case])
+    return busy_percent(record), f"members to a thread: {members_to_a_thread(record)}"
 
 
 def _first_solve(results, cache):
@@ -352,6 +370,11 @@ def _code_targets():
         )
     figure = "spills, stack and float64 instructions in float32 Lorenz"
     yield Target("gpu-code", figure, _float32_faults, "≤", 0, 0, unit="")
+    for case in ("lorenz-fixed", "lorenz-adaptive"):
+        figure = f"count of sectors stored over the least, `{case}`"
+        yield Target("gpu-code", figure, partial(_sectors, case=case), "≤", 1.5, 1.5)
+    measure = partial(_busy_lanes, case="lorenz-uneven")
+    yield Target("gpu-code", "count of busy lanes, `lorenz-uneven`", measure, "≥", 80, 80, "%")
 
 
 def _overhead_targets():

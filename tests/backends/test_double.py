@@ -1,4 +1,4 @@
-"""The CuPy double refuses what a card or CuPy would refuse."""
+"""The CuPy double refuses what a card or CuPy would refuse, and its counts are right."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ..conftest import simulated
-from ..cupy_double import arrays, machine, new_contexts
+from ..cupy_double import arrays, counting, machine, new_contexts
 
 
 @pytest.fixture
@@ -176,3 +176,101 @@ def test_pinning_on_a_thread_with_no_device_may_not_open_another_context(cupy):
             on_a_new_thread(api.hostUnregister, address)
         on_gpu_1(api.hostUnregister, address)
     assert opened == {1}
+
+
+def test_bytes_and_waits_are_counted(cupy):
+    api, pinned, pageable = cupy.cuda.runtime, np.zeros(8), np.zeros(8)
+    api.hostRegister(pinned.ctypes.data, 64, 1)
+    with counting() as counts:
+        x = cupy.asarray(np.arange(8.0))
+        for host in (pinned, pageable):
+            api.memcpyAsync(host.ctypes.data, x.data.ptr, 64, api.memcpyDeviceToHost, 0)
+            api.memcpyAsync(x.data.ptr, host.ctypes.data, 16, api.memcpyHostToDevice, 0)
+        on_a_new_thread(cupy.cuda.get_current_stream().synchronize)
+        assert float((x + 1).sum()) == 36
+        x[x > 2], cupy.flatnonzero(x)
+    x.get()
+    api.hostUnregister(pinned.ctypes.data)
+    assert (counts.uploaded_bytes, counts.downloaded_bytes) == (64 + 2 * 16, 2 * 64 + 8)
+    once = "pageable upload", "pageable download", "synchronize", "get"
+    assert counts.waits == dict.fromkeys(once, 1) | {"size of a result": 2}
+
+
+def counted(cupy, body, threads=32, blocks=1, helpers=""):
+    """The counts of one launch, and what it wrote."""
+    body = f"const int i = blockIdx.x * blockDim.x + threadIdx.x; {body}"
+    launch, out = kernel(cupy, body, helpers=helpers), cupy.zeros(2048, np.int32)
+    with counting() as counts:
+        launch((blocks,), (threads,), (out,))
+    return counts, out.get()
+
+
+@pytest.mark.parametrize(
+    ("body", "sectors", "least"),
+    [
+        ("out[i] = 1;", 4, 4),
+        ("out[31 - i] += 1;", 4, 4),
+        ("out[i + 1] = 1;", 5, 4),
+        ("out[2 * i] = 1;", 8, 4),
+        ("out[50 * i] = 1;", 32, 4),
+        ("out[0] = 1;", 1, 1),
+        ("int own[2]; own[i % 2] = 1; out[i] = own[i % 2];", 4, 4),
+        ("if (i % 2) out[i] = 1; else out[i] = 2;", 8, 4),
+        ("if (i % 2) { out[i] = 1; } out[32 + i] = 2;", 4 + 4, 2 + 4),
+        # In pass j, 32 - j lanes are left.
+        ("for (int j = 0; j <= i; ++j) { out[32 * j + i] = 1; }", 80, 80),
+        ("for (int j = 0; j < i; ++j) {} out[i] = 1;", 4, 4),
+        ("for (int j = 0; j < 2; ++j) { if (i % 2 == j) continue; out[i] = 1; }", 8, 4),
+        ("if (i % 2) { put(out, i); } else { put(out, i); } put(out, i);", 8 + 4, 4 + 4),
+    ],
+)
+def test_the_sectors_of_a_warps_stores_are_counted(cupy, body, sectors, least):
+    put = "static __device__ __attribute__((noinline)) void put(int* out, int i) { out[i] = 1; }"
+    counts, _ = counted(cupy, body, helpers=put)
+    assert (counts.sectors, counts.least_sectors) == ({"out": sectors}, {"out": least})
+
+
+@pytest.mark.parametrize("comment", ["", "// step"])
+def test_a_warp_steps_until_its_last_lane_is_done(cupy, comment):
+    body = f"int n = 0; while (n <= i) {{\n{comment}\n ++n; }} out[i] = n;"
+    counts, out = counted(cupy, body, threads=40, blocks=2)
+    assert out[:81].tolist() == [*range(1, 81), 0]
+    assert (counts.steps, counts.warp_steps) == (80 * 81 // 2, 32 + 40 + 72 + 80)
+    assert counts.stepping_threads == 80
+
+
+def claiming(members, steps, most):
+    """Lanes take members in turn, and look for a new one after at most `most` steps."""
+    return f"""
+        int left = 0, more = 1;
+        while (more) {{
+          if (!left) {{
+            const int member = atomicAdd(out, 1);
+            more = member < {members};
+            if (more) {{ left = {steps}; out[1 + member] = i; }}
+          }}
+          int room = {most};
+          while (left && room) {{
+            // step
+            --left, --room;
+          }}
+        }}"""
+
+
+@pytest.mark.parametrize(("most", "warp_steps"), [(1, 8), (4, 4 + 4 + 2 + 2), (8, 8 + 2 + 2 + 2)])
+def test_idle_lanes_wait_at_the_end_of_the_step_loop(cupy, most, warp_steps):
+    """One member takes 8 steps, while the other 31 lanes have four members each, of 2 steps."""
+    counts, _ = counted(cupy, claiming(1 + 31 * 4, "member ? 2 : 8", most))
+    assert counts.steps == 8 + 31 * 4 * 2
+    assert counts.busy_share == 8 / warp_steps
+
+
+def test_warps_share_the_work_as_if_all_were_resident(cupy):
+    counts, out = counted(cupy, claiming(1024, 3, 16), threads=64, blocks=2)
+    assert out[1:1025].tolist() == [*range(128)] * 8
+    assert counts.busy_share == 1
+
+
+def test_a_loop_that_cannot_be_counted_is_refused(cupy):
+    with pytest.raises(NotImplementedError, match="braces"):
+        counted(cupy, "for (int j = 0; j < 2; ++j) out[j] = 1;")

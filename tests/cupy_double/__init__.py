@@ -10,9 +10,10 @@ from functools import cache
 from types import ModuleType, SimpleNamespace
 
 from . import arrays, kernels, machine
+from .counts import counting
 from .machine import new_contexts
 
-__all__ = ["build", "new_contexts"]
+__all__ = ["build", "counting", "new_contexts"]
 
 
 @cache

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from . import machine
+from . import counts, machine
 
 _DESCRIPTIONS = {"shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"}
 _VIEWS = {"T", "real", "imag"}
@@ -29,6 +29,8 @@ _LACKING = {
     *("spacing", "str_", "strings", "test", "timedelta64", "typecodes", "unstack", "vecdot"),
     *("vecmat", "void"),
 }
+# The host must learn the size of their results.
+_SIZED_BY_DATA = {"argwhere", "bincount", "compress", "extract", "flatnonzero", "nonzero", "unique"}
 # Their first argument is a sequence of arrays.
 _JOINING = {
     *("column_stack", "concatenate", "dstack", "hstack", "ravel_multi_index", "stack", "vstack"),
@@ -55,7 +57,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         with self.device:  # As CuPy does, which opens a context on the current device too.
-            (stream or machine.get_current_stream()).synchronize()
+            (stream or machine.get_current_stream())._catch_up()
+        if self.size:
+            counts.note("get", downloaded_bytes=self.nbytes)
         if out is None:
             return np.array(self._items, order=order)
         assert (out.shape, out.dtype) == (self.shape, self.dtype)
@@ -99,6 +103,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         if all(map(_is_basic_index, parts)):
             parts += () if ... in parts else (...,)  # One item is a view too.
             return ndarray(self._items[parts], self._allocation)
+        if any(getattr(part, "dtype", None) == np.bool_ for part in parts):
+            counts.note("size of a result")
         return _call(lambda items, key: items[key], self, _upload_indices(key))
 
     def __setitem__(self, key, value):
@@ -213,6 +219,8 @@ def _call(function, *args, **kwargs):
         return type(x)(map(wrap, x)) if type(x) in (list, tuple) else x
 
     args, kwargs = unwrap(args), {name: unwrap(value) for name, value in kwargs.items()}
+    if getattr(function, "__name__", None) in _SIZED_BY_DATA:
+        counts.note("size of a result")
     if operands:
         machine.get_current_stream(machine.open_context())._catch_up()
     with np.errstate(all="ignore"):
@@ -240,7 +248,10 @@ def asarray(a, dtype=None, order=None, *, copy=None, blocking=False):
         if a._allocation.device != machine.current_device():
             a = a.copy()
         return a.astype(dtype or a.dtype, order or "K", copy=bool(copy))
-    return _holding(np.asarray(a, dtype))
+    a = np.asarray(a, dtype)
+    # CuPy stages it in pinned memory of its own, and so need not wait.
+    counts.note("blocking upload" if blocking else None, uploaded_bytes=a.nbytes)
+    return _holding(a)
 
 
 def asnumpy(a, stream=None, order="C", out=None, *, blocking=True):

@@ -7,15 +7,18 @@ import platform
 import re
 import subprocess
 import tempfile
-from functools import cache
+from collections import Counter
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-from . import machine
+from . import counts, lockstep, machine
 from .arrays import ndarray
 
 _SHIM = Path(__file__).with_name("shim.h")
+_WARPS, _SITES = _SHIM.with_name("warps.cpp"), _SHIM.with_name("sites.h")
+_WARPS_COMMAND = ["g++", "-O2", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", "-x", "c++", "-"]
 _COMMAND = [
     *("g++", "-std=c++17", "-Og", "-pipe", "-shared", "-fPIC", "-nostdlib", "-fno-exceptions"),
     *("-fno-math-errno", "-ffp-contract=off", "-include", str(_SHIM), "-x", "c++", "-", "-lm"),
@@ -112,6 +115,52 @@ def _stack_bytes(library):
     return max(map(depth, frames))
 
 
+class _InLockstep:
+    """A second build of a kernel, whose launches are counted."""
+
+    def __init__(self, source):
+        self._marked = lockstep.mark(source)
+        body = f"""
+            extern "C" void shape(unsigned blocks, unsigned threads) {{
+              gridDim.x = blocks, blockDim.x = threads;
+            }}
+            extern "C" void body(void** values, unsigned block, unsigned thread) {{
+              blockIdx.x = block, threadIdx.x = thread;
+              {_call_of_entry(source)};
+            }}"""
+        library = _compiled(_SITES.read_text() + self._marked.text + body, _COMMAND)
+        self._stack = ctypes.c_size_t((_stack_bytes(library) | 0xFFF) + 1 + (32 << 10))
+        self._kernel = ctypes.CDLL(library)
+        self._warps = ctypes.CDLL(_compiled(_WARPS.read_text(), _WARPS_COMMAND))
+        self._warps.run.restype = ctypes.c_bool
+        meet = ctypes.cast(self._warps.meet, ctypes.c_void_p)
+        ctypes.c_void_p.in_dll(self._kernel, "meet").value = meet.value
+
+    def launch(self, counters, blocks, threads, addresses):
+        marked = self._marked
+        sites = np.zeros((marked.sites, 4), np.int64)
+        self._kernel.shape(blocks, threads)
+        how = self._stack, ctypes.c_bool(marked.has_atomics), ctypes.c_void_p(sites.ctypes.data)
+        if not self._warps.run(self._kernel.body, addresses, blocks, threads, *how):
+            raise RuntimeError(f"there is no room for the stacks of {blocks * threads:,} lanes")
+        instructions, lanes, touched, least = sites.T
+        sectors, least_sectors = Counter(), Counter()
+        for site, name in marked.stores.items():
+            sectors[name] += int(touched[site])
+            least_sectors[name] += int(least[site])
+        counts.add(
+            counters,
+            sectors=sectors,
+            least_sectors=least_sectors,
+            steps=int(lanes[marked.steps].sum()),
+            warp_steps=int(instructions[marked.steps].sum()),
+            stepping_threads=blocks * threads if marked.steps else 0,
+        )
+
+
+_in_lockstep = cache(_InLockstep)
+
+
 class Module:
     def load(self, cubin):
         if not isinstance(cubin, bytes) or not cubin.startswith(_MAGIC):
@@ -135,6 +184,7 @@ class Function:
         if funcname != name:
             raise machine.CUDADriverError(500)
         self._device = module._device
+        self._source = module._source
         library = _library(module._source)
         self._launch = ctypes.CDLL(library).launch
         self.local_size_bytes = _stack_bytes(library)
@@ -149,9 +199,12 @@ class Function:
         assert sum(value.nbytes for value in values) <= 4096, "too many parameters"
         addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         self._reserve_stack()
+        launch = self._launch
+        if counters := counts.active():
+            launch = partial(_in_lockstep(self._source).launch, counters)
 
         def run(keep=values):
-            self._launch(blocks, threads, addresses)
+            launch(blocks, threads, addresses)
             for value, (_, name) in zip(args, self._parameters, strict=True):
                 if isinstance(value, ndarray):
                     value._allocation.check_guards(name)
@@ -198,6 +251,7 @@ class CUDAarray:
     def copy_from(self, in_arr, stream=None):
         assert (in_arr.shape, in_arr.dtype) == (self._items.shape, np.float32)
         assert in_arr.flags.c_contiguous
+        counts.note("pageable upload", uploaded_bytes=in_arr.nbytes)
         (stream or machine.get_current_stream())._enqueue(lambda: np.copyto(self._items, in_arr))
 
 

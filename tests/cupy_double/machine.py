@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from . import counts
+
 DEVICES = 2
 MEMORY = 4 << 30
 PROCESSORS, THREADS_PER_PROCESSOR = 4, 2048
@@ -103,6 +105,7 @@ class Device:
         return self
 
     def synchronize(self):
+        counts.note("synchronize")
         with self:
             streams = [each for each in list(_streams.values()) if each.device_id == self.id]
             for stream in (_null_streams[self.id], *streams):
@@ -126,6 +129,7 @@ class Stream:
         _thread.streams.pop()
 
     def synchronize(self):
+        counts.note("synchronize")
         if not self.ptr:
             open_context()
         self._catch_up()
@@ -294,8 +298,12 @@ class Api:
         ends = _allocation_at(src, size), _allocation_at(dst, size)
         on_device = {1: (False, True), 2: (True, False), 3: (True, True)}[kind]
         assert tuple(end is not None for end in ends) == on_device, "the wrong kind of copy"
-        if kind == self.memcpyHostToDevice and not _is_pinned(src):
-            src = ctypes.string_at(src, size)  # Pageable memory is read before the call returns.
+        if kind == self.memcpyHostToDevice:
+            counts.note(None if _is_pinned(src) else "pageable upload", uploaded_bytes=size)
+            if not _is_pinned(src):
+                src = ctypes.string_at(src, size)  # It is read before the call returns.
         _stream_at(stream)._enqueue(lambda keep=ends: ctypes.memmove(dst, src, size))
-        if kind == self.memcpyDeviceToHost and not _is_pinned(dst):
-            _stream_at(stream).synchronize()
+        if kind == self.memcpyDeviceToHost:
+            counts.note(None if _is_pinned(dst) else "pageable download", downloaded_bytes=size)
+            if not _is_pinned(dst):
+                _stream_at(stream)._catch_up()

@@ -72,6 +72,23 @@ def test_a_run_that_is_out_of_time_lists_what_it_skips():
     assert [outcome["status"] for outcome in outcomes] == ["skipped"] * len(tasks)
 
 
+def test_the_counts_are_reported_beside_their_targets():
+    tasks = plan.tasks(["gpu-code"], "cpu", ["gpu-code"])
+    tasks = [task for task in tasks if "counted" in task["variant"]]
+    assert [task["case"] for task in tasks] == list(plan.COUNTED)
+    small = tasks[0] | {"variant": {"counted": 64}}
+    (counts,) = runner.run([small], "cpu", 300)
+    assert counts["uploaded_bytes"] >= 64 * 4 and counts["downloaded_bytes"] >= 64 * 12
+    assert counts["sectors"] >= counts["least_sectors"] >= 64 * 12 / 32
+    assert "100% busy lanes" in tables.progress_line(counts)
+
+    figures = {"sectors": 30, "least_sectors": 24, "steps": 240, "warp_steps": 10}
+    named = [counts | figures | {"case": c, "variant": v} for c, v in plan.COUNTED.items()]
+    rows = [row[2:5] for row in targets.evaluate(made_up(*named))]
+    assert rows == [("≤ 1.5×", "1.25×", "met")] * 2 + [("≥ 80%", "75%", "MISSED")]
+    assert "They are not times" in tables.code_table(made_up(*named))
+
+
 def record(contender, seconds, error, n=1000, source="a", **variant):
     names = {"case": "lorenz-adaptive", "contender": contender, "variant": variant, "n": n}
     figures = {"seconds": seconds, "first_seconds": 9.0, "error": error}
