@@ -3,7 +3,9 @@
 import argparse
 import importlib.util
 import math
+import os
 import sys
+import tempfile
 from itertools import chain
 from pathlib import Path
 
@@ -47,7 +49,7 @@ def _parser():
         dest="extent",
         action="store_const",
         const="quick",
-        help=f"one size, no minor peers, and at most {_QUICK_SECONDS} s",
+        help=f"the headline rows first; one size, no minor peers, and at most {_QUICK_SECONDS} s",
     )
     extent(
         "--tiny",
@@ -73,7 +75,10 @@ def _parser():
 
 def _device(backend):
     problem = eg.ODEProblem(relaxation, (0, 0), np.zeros(1), (1.0, 1.0))
-    return eg.solve_ensemble(problem, "Euler", dt=1, backend=backend).device
+    # A cache of its own, since finding the user's takes a package that may be missing.
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["ENSEMBLEGPU_CACHE_DIR"] = cache
+        return eg.solve_ensemble(problem, "Euler", dt=1, backend=backend, progress=False).device
 
 
 def main(arguments=None):
@@ -100,15 +105,16 @@ def main(arguments=None):
     tasks = plan.tasks(
         names, backend, contenders, options.extent, options.sizes, search, options.model_size
     )
-    print(f"{len(tasks)} measurements on {run.machine['device']} ({backend})", flush=True)
+    print(f"{len(tasks)} measurements on {run.machine['device']} ({backend})")
+    print(f"Each is added to {path} as soon as it is made", flush=True)
     stamp = results.stamp(eg)
     budget = _QUICK_SECONDS if options.extent == "quick" else math.inf
     rounds = (runner.run(tasks, backend, options.limit, budget) for _ in range(options.rounds))
     for record in runner.least_so_far(chain.from_iterable(rounds)):
-        print(tables.progress_line(record), flush=True)
         run.add(record | stamp)
         kept.add(record | stamp)
         kept.save(path)
+        print(tables.progress_line(record), flush=True)
 
     cases = {task["case"] for task in tasks}
     shown = results.Results(kept.machine, records=[r for r in kept.records if r["case"] in cases])

@@ -284,6 +284,29 @@ WORKLOADS = {
 }
 
 
+# What `--quick` measures first, in turns of one contender each, since a run may be cut short.
+# The stiff models take longest to compile. The network stands in for methane, which needs Cantera.
+HEADLINE = (
+    [
+        Entry("lorenz-fixed", OURS),
+        Entry("lorenz-fixed", OURS, {"resident": True}),
+        Entry("linear-sde", OURS),
+        *_modes("lorenz-gradient", ["plain", "vjp"]),
+    ],
+    [Entry("lorenz-fixed", "cuda"), Entry("lorenz-fixed", "cuda", {"resident": True})],
+    [Entry("lorenz-fixed", "diffrax", {"state": "tuple"})],
+    [Entry("ignition-methane", OURS)],
+    [Entry("binding-100", OURS)],
+    [Entry("linear-sde", "diffrax"), Entry("lorenz-gradient", "diffrax", {"mode": "forward"})],
+)
+HEADLINE_CASES = tuple(dict.fromkeys(entry.case for turn in HEADLINE for entry in turn))
+
+
+def _turn(entry: Entry) -> int:
+    bare = Entry(entry.case, entry.contender, entry.variant)
+    return next((k for k, turn in enumerate(HEADLINE) if bare in turn), len(HEADLINE))
+
+
 def _sizes(entry, on_gpu, extent, chosen):
     scales = entry.gpu_scales if on_gpu and entry.gpu_scales is not None else entry.scales
     headline = CASES[entry.case].sizes[on_gpu]
@@ -347,5 +370,6 @@ def tasks(names, backend, contenders, extent="full", sizes=(), search=True, mode
             seconds = 0 if extent == "tiny" else _SEARCH_SECONDS if entry.search else _CALL_SECONDS
             task = {"case": entry.case, "contender": entry.contender, "variant": entry.variant}
             task |= {"n": n, "seconds": seconds, "process": entry.process}
+            task["turn"] = _turn(entry) if extent == "quick" else 0
             unique.setdefault((entry.case, entry.contender, repr(entry.variant), n), task)
     return list(unique.values())

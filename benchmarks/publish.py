@@ -27,6 +27,10 @@ python -m benchmarks --workload robertson      # one workload; --help lists them
 python -m benchmarks.publish RUN.json          # merge a run into this page
 ```
 
+`--quick` takes the headline rows first: Lorenz beside hand-written CUDA and diffrax, an SDE, a
+gradient, methane ignition (if Cantera is installed) and a stiff network. Every run writes each
+result to its file in `build/benchmarks/` at once, so one that is cut short can still be merged.
+
 A *peer* is another solver that is timed on the same problem, and N is the number of members. Each
 ratio stands beside the two figures that it is the quotient of, most often in the column "From".
 We race a peer at its own error, so our time in a ratio may come from another tolerance or method

@@ -21,6 +21,8 @@ PROBES, NETWORK_PROBES = 32, 4
 REACTION_ROWS = 3 * 4**5
 _TINY_STEP = 1e-30  # for derivatives by the complex step
 _HERE = Path(__file__).parent
+# Those of the headline cases, so that a short run spends its time on measuring.
+STORED = _HERE / "stored_references.npz"
 
 
 @functools.cache
@@ -31,10 +33,17 @@ def _cache_folder():
     return _HERE.parent / "build" / "references" / hashlib.sha256(sources).hexdigest()[:12]
 
 
+def name_of(case: "Case", size: int) -> str:
+    return f"{case.shares or case.name}-{len(case.y0)}-{size}"
+
+
 def cached(case, n):
-    """The case's reference, computed once for each version of the sources that define it."""
+    """The case's reference: stored, or computed once for each version of its sources."""
     size = min(n, case.distinct)
-    path = _cache_folder() / f"{case.shares or case.name}-{len(case.y0)}-{size}.npy"
+    with np.load(STORED) as stored:
+        if (name := name_of(case, size)) in stored:
+            return stored[name]
+    path = _cache_folder() / f"{name}.npy"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.npy")

@@ -93,14 +93,20 @@ def _one_process(tasks, backend, limit, deadline, folder):
         process.wait()
 
 
+def by_process(tasks: list[dict]) -> list[list[dict]]:
+    """The tasks of each process, in the order in which they are run."""
+    groups: dict[tuple, list[dict]] = {}
+    for task in sorted(tasks, key=lambda x: (x["turn"], list(CONTENDERS).index(x["contender"]))):
+        own = (task["case"], task["process"]) if task["process"] else ()
+        groups.setdefault((task["turn"], task["contender"], own), []).append(task)
+    return list(groups.values())
+
+
 def run(tasks, backend, limit, budget=math.inf):
     """Yields a record for each task. One may take `limit` seconds, and all of them `budget`."""
-    groups, deadline = {}, time.monotonic() + budget
-    for task in sorted(tasks, key=lambda task: list(CONTENDERS).index(task["contender"])):
-        own = (task["case"], task["process"]) if task["process"] else ()
-        groups.setdefault((task["contender"], own), []).append(task)
+    deadline = time.monotonic() + budget
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        for waiting in groups.values():
+        for waiting in by_process(tasks):
             while waiting:
                 for figures in _one_process(list(waiting), backend, limit, deadline, Path(folder)):
                     task = waiting.pop(0)

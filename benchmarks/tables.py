@@ -5,6 +5,7 @@ import math
 from . import targets
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
+from .plan import HEADLINE_CASES
 from .results import Results
 from .targets import duration, rounded, settings
 
@@ -78,9 +79,9 @@ def peer_table(results):
     rows = []
     for case in CASES:
         series = own_settings(results, case)
-        if case in _NOT_RACED or all(
-            records[0]["contender"] == OURS for records in series.values()
-        ):
+        is_alone = all(records[0]["contender"] == OURS for records in series.values())
+        # On a GPU the stiff models have no peer, and a short run may not have come to the others'.
+        if case in _NOT_RACED or (is_alone and not (results.on_gpu and case in HEADLINE_CASES)):
             continue
         for name, records in series.items():
             first, (shown, *lead) = records[0], _race(results, records)
