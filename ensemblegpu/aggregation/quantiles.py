@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from ..backends import host
-from . import summaries
+from ..backends import Runtime, host
+from . import sorting, summaries
 from .summaries import Scale, Summary, cells_of
 
 # At least so many values are kept as they are, and give NumPy's quantiles.
@@ -45,15 +45,15 @@ def scale_for(shares: np.ndarray, most: int, columns: int) -> Scale:
 
 def peak_bytes(scale: Scale, rows: int, at_once: int, itemsize: int) -> int:
     """The most that a column takes, if its `rows` values are added `at_once` at a time."""
-    block = _block(scale)
+    block = block_rows(scale)
     if rows <= block:
         return rows * itemsize
     levels = math.ceil(rows / max(block, at_once)).bit_length()
     return (min(block + at_once, rows) + (levels + 2) * cells_of(scale)) * itemsize
 
 
-def _block(scale: Scale) -> int:
-    """With a few values a cell, merging costs less than sorting."""
+def block_rows(scale: Scale) -> int:
+    """The most values that are kept whole. With a few a cell, merging costs less than sorting."""
     return max(EXACT, 3 * cells_of(scale))
 
 
@@ -71,8 +71,12 @@ class QuantileSketch:
         if len(values):
             self._waiting.append(values)
             self._rows += len(values)
-        if self._rows > _block(self._scale):
+        if self._rows > block_rows(self._scale):
             self._summarise(threads)
+
+    def add_sorted(self, ordered: Any, runtime: Runtime, threads: int | None = None) -> None:
+        """Take in columns that are sorted on an accelerator, downloading only their summary."""
+        self._carry(0, summaries.thinned_on_device(ordered, self._scale, runtime), threads)
 
     def merge(self, other: QuantileSketch, threads: int | None = None) -> None:
         """Take in all that `other` holds, and leave it empty."""
@@ -136,13 +140,26 @@ class QuantileSketch:
             return found + list(pool.map(group, firsts[1:]))
 
 
+def quantiles_of_sorted(
+    ordered: Any, counts: np.ndarray, shares: np.ndarray, runtime: Runtime
+) -> np.ndarray:
+    """`(shares, columns)`, exactly, of columns that are sorted on an accelerator."""
+    return _interpolated(lambda rows: sorting.take(ordered, rows.T, runtime).T, counts, shares).T
+
+
 def _exact_quantiles(ordered: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """`np.nanquantile` of rows that are sorted, with NaN last. That would take them one by one."""
-    last = np.maximum(np.count_nonzero(ordered == ordered, axis=1, keepdims=True) - 1, 0)
-    ranks = shares * last
+    counts = np.count_nonzero(ordered == ordered, axis=1)
+    return _interpolated(partial(np.take_along_axis, ordered, axis=1), counts, shares)
+
+
+def _interpolated(
+    take: Callable[[np.ndarray], np.ndarray], counts: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """`(columns, shares)`, given each column's count and a way to its values at some ranks."""
+    ranks = shares * np.maximum(counts[:, None] - 1, 0)
     below, above = (
-        np.take_along_axis(ordered, rounded(ranks).astype(np.intp), 1).astype(np.float64)
-        for rounded in (np.floor, np.ceil)
+        take(rounded(ranks).astype(np.intp)).astype(np.float64) for rounded in (np.floor, np.ceil)
     )
     with np.errstate(over="ignore", invalid="ignore"):
         return np.where(below == above, below, below + ranks % 1 * (above - below))

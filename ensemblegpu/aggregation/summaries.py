@@ -17,7 +17,7 @@ import numpy as np
 from .. import backends, execution, ir
 from ..execution.job import Job
 from ..ir import Op
-from ..ir.core.launch import Output
+from ..ir.core.launch import FIRST_MEMBER, Output
 
 # Where the cells of the lower half begin, and the middle, as shares of the values. No cell is
 # narrower than the one before. The upper half is the mirror image.
@@ -46,14 +46,30 @@ def cells_of(scale: Scale) -> int:
 
 
 def thinned(ordered: np.ndarray, scale: Scale) -> Summary:
-    """Of columns that are sorted, with NaN last. It uses one thread."""
+    """Of `(columns, rows)` values whose columns are sorted, with NaN last. It uses one thread."""
+    columns, rows = ordered.shape
+    layout = {"size": rows, "to_next_row": 1, "to_next_column": rows}
+    return _thinned(ordered, layout, columns, scale, _host())
+
+
+def thinned_on_device(ordered: Any, scale: Scale, runtime: backends.Runtime) -> Summary:
+    """The same, of `(rows, ...)` values on an accelerator. The summary is on the host."""
+    columns = math.prod(ordered.shape[1:])
+    layout = {"size": len(ordered), "to_next_row": columns, "to_next_column": 1}
+    return _thinned(ordered, layout, columns, scale, runtime)
+
+
+def _thinned(
+    ordered: Any, layout: dict[str, int], columns: int, scale: Scale, runtime: backends.Runtime
+) -> Summary:
     outputs = _outputs(scale, ordered.dtype)
-    return Summary(**_run(_thin, scale, {"size": ordered.shape[1]}, {"a": ordered}, outputs, 1))
+    job = _job(_thin, ordered.dtype, scale, layout | {"a": ordered}, {}, outputs)
+    return Summary(**execution.run(job, [runtime], range(columns), threads=1, progress=False))
 
 
 def merged(a: Summary, b: Summary, scale: Scale, threads: int | None) -> Summary:
     outputs = _outputs(scale, a.points.dtype)
-    return Summary(**_run(_merge, scale, {}, _rows(a, b), outputs, threads))
+    return Summary(**_run(_merge, scale, {}, a, b, outputs, threads))
 
 
 def quantiles(
@@ -62,29 +78,41 @@ def quantiles(
     """`(columns, shares)`, of the values of both summaries. The shares must rise."""
     shared = {"shares": shares, "size": len(shares)}
     outputs = {"points": Output(shares.shape, np.dtype(np.float64))}
-    return _run(_read, scale, shared, _rows(a, b), outputs, threads)["points"]
+    return _run(_read, scale, shared, a, b, outputs, threads)["points"]
 
 
 def _outputs(scale: Scale, dtype: np.dtype[Any]) -> dict[str, Output]:
     return {"points": Output((cells_of(scale),), dtype), "counts": Output((), np.dtype(np.int64))}
 
 
-def _rows(a: Summary, b: Summary) -> dict[str, Any]:
-    return {"a": a.points, "a_counts": a.counts, "b": b.points, "b_counts": b.counts}
+def _host() -> backends.Runtime:
+    return backends.select("cpu", None, "float64")[0]
 
 
 def _run(
     emit: Callable[[ir.Type], None],
     scale: Scale,
     shared: dict[str, Any],
-    rows: dict[str, Any],
+    a: Summary,
+    b: Summary,
     outputs: dict[str, Output],
     threads: int | None,
 ) -> dict[str, Any]:
-    real, shared = ir.Type.of(rows["a"].dtype), shared | {"scale": scale, "cells": cells_of(scale)}
-    job = Job((emit, real), partial(_kernel, emit, real), shared, rows, outputs)
-    host = backends.select("cpu", None, "float64")
-    return execution.run(job, host, range(len(rows["a"])), threads=threads, progress=False)
+    rows = {"a": a.points, "a_counts": a.counts, "b": b.points, "b_counts": b.counts}
+    job = _job(emit, a.points.dtype, scale, shared, rows, outputs)
+    return execution.run(job, [_host()], range(len(a.points)), threads=threads, progress=False)
+
+
+def _job(
+    emit: Callable[[ir.Type], None],
+    dtype: np.dtype[Any],
+    scale: Scale,
+    shared: dict[str, Any],
+    rows: dict[str, Any],
+    outputs: dict[str, Output],
+) -> Job:
+    real, shared = ir.Type.of(dtype), shared | {"scale": scale, "cells": cells_of(scale)}
+    return Job((emit, real), partial(_kernel, emit, real), shared, rows, outputs)
 
 
 def _kernel(emit: Callable[[ir.Type], None], real: ir.Type) -> ir.Kernel:
@@ -119,11 +147,16 @@ def _middles(count: ir.Node, real: ir.Type, value_at: Callable[[ir.Node], ir.Nod
 
 
 def _thin(real: ir.Type) -> None:
-    values, size = ir.buffer("a", real), _SIZE
-    low, high, is_open = ir.variable(0, ir.I32), ir.variable(size), ir.variable(ir.TRUE)
+    first = (FIRST_MEMBER + ir.MEMBER) * ir.argument("to_next_column", ir.I64)
+
+    def in_row(row: ir.Node) -> ir.Node:
+        row = ir.cast(ir.minimum(row, _SIZE - 1), ir.I64)
+        return ir.buffer("a", real)[first + row * ir.argument("to_next_row", ir.I64)]
+
+    low, high, is_open = ir.variable(0, ir.I32), ir.variable(_SIZE), ir.variable(ir.TRUE)
     with ir.repeat_while(is_open):  # Bisect for the first NaN.
         middle = (low.get() + high.get()) >> 1
-        value = values[_item(size, ir.minimum(middle, size - 1))]
+        value = in_row(middle)
         low.set(ir.select(ir.equal(value, value), middle + 1, low.get()))
         high.set(ir.select(ir.equal(value, value), high.get(), middle))
         is_open.set(low.get() < high.get())
@@ -132,8 +165,7 @@ def _thin(real: ir.Type) -> None:
     def value_at(rank: ir.Node) -> ir.Node:
         # A cell may have two middle values. Taking each in turn leaves no bias.
         rounding.set(0.5 - rounding.get())
-        index = ir.cast(rank + rounding.get(), ir.I32)
-        return values[_item(size, ir.minimum(index, size - 1))]
+        return in_row(ir.cast(rank + rounding.get(), ir.I32))
 
     _middles(ir.cast(low.get(), ir.F64), real, value_at)
 

@@ -12,12 +12,19 @@ from typing import Any
 import numpy as np
 
 from ..aggregation.moments import Moments
-from ..aggregation.quantiles import QuantileSketch, peak_bytes, scale_for
+from ..aggregation.quantiles import (
+    QuantileSketch,
+    block_rows,
+    peak_bytes,
+    quantiles_of_sorted,
+    scale_for,
+)
+from ..aggregation.sorting import sort_columns
 from ..aggregation.summaries import Scale
 from ..arguments import checks as check
 from ..backends import host, select
 from ..backends.host import SURELY_FITS, describe
-from ..execution.progress import on_behalf_of
+from ..execution.progress import Progress, on_behalf_of
 from ..execution.ranks import ranks_of
 from ..planning.options import Options
 from ..planning.plan import Plan, make_plan
@@ -36,13 +43,22 @@ _MOMENT_BYTES = 320
 
 @dataclass
 class _Tally:
+    """What is kept of some members.
+
+    Attributes:
+        quantiles: Exact ones in place of the sketch, if these members are the whole ensemble.
+    """
+
     moments: Moments
     sketch: QuantileSketch | None
+    quantiles: np.ndarray | None = None
 
     def merge(self, other: _Tally, threads: int | None) -> None:
         self.moments = self.moments.merge(other.moments)
         if self.sketch and other.sketch:
             self.sketch.merge(other.sketch, threads)
+        if other.quantiles is not None:
+            self.quantiles = other.quantiles
 
 
 @untraced
@@ -74,6 +90,7 @@ def ensemble_statistics(
                     "into real and imaginary parts, or reduce the results of solve_batches"
                 )
         scheduler = Scheduler(ranks, plan, "ensemble_statistics", quantiles=shares)
+        scheduler.keep_parts_on_devices()
         failures = Failures()
         merge = partial(_Tally.merge, threads=scheduler.options.threads)
         with ranks.together():
@@ -82,9 +99,11 @@ def ensemble_statistics(
             _check_room(scheduler, shares, scale)
         with ranks.together():
             total = _Tally(Moments.empty(columns), _sketch(scale))
-            for _, (tally, failed) in scheduler.map(partial(_tally, scale=scale)):
-                merge(total, tally)
-                failures.merge(failed)
+            task = partial(_tally, shares=shares, scale=scale, everyone=plan.size)
+            with closing(scheduler.map(task)) as parts:
+                for _, (tally, failed) in parts:
+                    merge(total, tally)
+                    failures.merge(failed)
         ranks.merge_on_first(total, merge)
         n_failed = sum(ranks.from_all(failures.total))
         statistics = ranks.from_first(partial(_statistics, scheduler.plan, total, shares, n_failed))
@@ -107,7 +126,9 @@ def _statistics(plan: Plan, tally: _Tally, shares: np.ndarray, n_failed: int) ->
         moments.count > 0, [mean, var, moments.low, moments.high], np.nan
     )
     quantiles = np.empty(0)
-    if tally.sketch:
+    if tally.quantiles is not None:
+        quantiles = tally.quantiles
+    elif tally.sketch:
         quantiles = tally.sketch.quantiles(shares, low, high, plan.options.threads)
     return Statistics(
         t=plan.options.t_eval,
@@ -131,6 +152,8 @@ def _check_room(scheduler: Scheduler, shares: np.ndarray, scale: Scale | None) -
     if scale is not None:
         part, itemsize = len(next(scheduler.parts(), ())), plan.options.real.dtype.itemsize
         own = min(math.ceil(plan.size / ranks.size) + part, plan.size)
+        if scheduler.most_ahead:  # No part in flight brings the host more than a block.
+            part = min(part, block_rows(scale)) * scheduler.most_ahead
         each += peak_bytes(scale, own, part, itemsize) * ranks.local_size
         if ranks.size > 1:  # Half of them receive a sketch, and one ends up with the whole.
             each += peak_bytes(scale, own, part, itemsize) * ranks.local_size // 2
@@ -166,20 +189,57 @@ def _check(options: Options) -> None:
         raise ValueError('statistics are small and come to the host: leave out output="device"')
 
 
-def _tally(
-    runner: Runner, members: range, progress: Any, *, scale: Scale | None
+def _tally(runner: Runner, members: range, progress: Any, **what: Any) -> tuple[_Tally, Failures]:
+    """In halves, if the members do not fit in memory together."""
+    if not isinstance(progress, Progress):
+        progress = Progress(len(members), False)
+    done = progress.done
+    try:
+        return _tally_at_once(runner, members, progress, **what)
+    except MemoryError:
+        if len(members) == 1:
+            raise
+    # Only out here has the traceback let go of the arrays.
+    progress.move_to(done)
+    half = len(members) // 2
+    tally, failures = _tally(runner, members[:half], progress, **what)
+    rest, more = _tally(runner, members[half:], progress, **what)
+    tally.merge(rest, runner.threads)
+    failures.merge(more)
+    return tally, failures
+
+
+def _tally_at_once(
+    runner: Runner,
+    members: range,
+    progress: Progress,
+    *,
+    shares: np.ndarray,
+    scale: Scale | None,
+    everyone: int,
 ) -> tuple[_Tally, Failures]:
     """A member's states are NaN at the times that it did not cover."""
-    runtimes = runner.runtimes()
-    on_device = len(runtimes) == 1
+    reducer, *others = runner.runtimes()
+    on_device = not (others or reducer.uses_host_memory) and reducer.device.float64
+    if not on_device:
+        (reducer,) = select("cpu", None, "float64")
     (buffers,) = runner.solve(members, progress, on_device).results
-    y, status = buffers["y"], buffers["status"]
-    (reducer,) = runtimes if on_device else select("cpu", None, "float64")
+    y, status = (reducer.to_device(buffers[name], buffers[name].dtype) for name in ("y", "status"))
     failures = Failures()
     failures.add(buffers, members)
     with on_behalf_of(progress):
         tally = _Tally(Moments.of(y, status, reducer, runner.threads), _sketch(scale))
-        if tally.sketch:
+        if scale is None or tally.sketch is None:
+            return tally, failures
+        is_whole = len(members) == everyone
+        if on_device and (is_whole or len(members) > block_rows(scale)):
+            # Moving the bar is also how a part learns that it must stop.
+            sort_columns(y, status, reducer, lambda: progress.move_to(progress.done))
+            if is_whole:
+                tally.quantiles = quantiles_of_sorted(y, tally.moments.count, shares, reducer)
+            else:
+                tally.sketch.add_sorted(y, reducer, runner.threads)
+        else:
             values = to_numpy(y).reshape(len(members), -1)
             if failures.total and (cut_short := to_numpy(status) == Status.NOT_FINISHED).any():
                 values = values[~cut_short]

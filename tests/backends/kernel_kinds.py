@@ -11,6 +11,8 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import ensemblegpu as eg
+from ensemblegpu.aggregation import summaries as sketches
+from ensemblegpu.backends import select
 
 from . import ir_kinds
 
@@ -179,6 +181,21 @@ def statistics_reduced_on_the_device(backend):
     options = {"backend": backend, "dtype": "float32", "dt": 0.5}
     statistics = eg.ensemble_statistics(problem, "Euler", t_eval=[1], **options)
     assert_allclose(statistics.var, ((1 - RATES / 2) ** 2).var(), rtol=1e-6)
+
+
+@kind
+def quantiles_sorted_on_the_device(backend):
+    rates = np.random.default_rng(0).permutation(np.linspace(0, 1, 520))
+    problem = eg.ODEProblem(decay, (0, 1), 1, sweep={"k": rates})
+    options = {"backend": backend, "dtype": "float32", "dt": 0.5, "quantiles": [0.1, 0.5]}
+    statistics = eg.ensemble_statistics(problem, "Euler", t_eval=[1], **options)
+    expected = np.quantile((1 - rates / 2) ** 2, [0.1, 0.5])
+    assert_allclose(statistics.quantiles.ravel(), expected, rtol=1e-6)
+    (runtime,) = select(backend, None, "float32")
+    if runtime.device.float64:  # An ensemble would need thousands of members to be thinned.
+        ordered = np.arange(12, dtype=np.float32).reshape(6, 2)
+        summary = sketches.thinned_on_device(ordered, np.array([0, 0.5]), runtime)
+        assert_allclose(summary.points, [[2, 8], [3, 9]])
 
 
 @kind
