@@ -34,6 +34,8 @@ Vertices: TypeAlias = "int | Table"
 _MOST_READ, _MOST_COPIES = 6, 24
 # An operation with more edges than so many full Jacobians, and a few more, is better coloured.
 _MOST_JACOBIANS, _FEW_EDGES = 8, 100_000
+# A constant is taken out of a model's value only if a product of so many like it is in range.
+_MOST_FACTORS = 8
 
 
 class Graph(NamedTuple):
@@ -75,6 +77,7 @@ class _Lineariser(Forward):
         self._real = flow.function.results[0].type
         self._one = const(1, self._real)
         self._places, self._items = {self._one: 0}, 1
+        self._values: set[Node] = set()
         self._edges: list[tuple[np.ndarray, ...]] = []
         self._single_edges: list[tuple[int, int, float, int]] = []
 
@@ -142,6 +145,8 @@ class _Lineariser(Forward):
 
     def node(self, old: Node, args: list[Any]) -> Any:
         new = self.new[old] = Rewriter.node(self, old, args)
+        if old.op is Op.MUL:
+            self._values.add(new)
         if old in self._reached and old not in self.tangents:
             slopes = self.tangents[old] = self._slopes(old, new, args)
             copies = (len(slopes) - 1) * self._users[old]
@@ -206,19 +211,30 @@ class _Lineariser(Forward):
         if isinstance(heads, int) or not heads.shape:
             head = heads if isinstance(heads, int) else heads.offset
             tail = tails if isinstance(tails, int) else tails.offset
-            coefficient = 1.0
-            while parts := self._split(weight):
-                coefficient, weight = coefficient * parts[0], parts[1]
+            coefficient, weight = self._factored(weight)
             if coefficient:
                 self._single_edges.append((head, tail, coefficient, self._place(weight)))
             return
-        coefficients = np.ones(())
-        while parts := self._split(weight):
-            coefficients, weight = coefficients * parts[0], parts[1]
+        coefficients, weight = self._factored(weight)
         factors = Table.range(weight.shape, self._place(weight)).compact
         is_kept = np.broadcast_to(coefficients != 0, heads.shape)
         columns = heads.compact, _table(tails).compact, coefficients, factors
         self._edges.append(tuple(np.broadcast_to(x, heads.shape)[is_kept] for x in columns))
+
+    def _factored(self, weight: Node) -> tuple[Any, Node]:
+        """All its constant factors, and the rest.
+
+        A value of the model keeps a vast or tiny factor, as from a change of units. Without that,
+        products of such values could overflow where the model's own do not.
+        """
+        coefficients, least = 1.0, self._real.tiny ** (1 / _MOST_FACTORS)
+        while parts := self._split(weight):
+            if weight in self._values:
+                sizes = np.abs(parts[0])
+                if ((sizes > 1 / least) | ((sizes < least) & (sizes > 0))).any():
+                    return coefficients * (sizes > 0), weight
+            coefficients, weight = coefficients * parts[0], parts[1]
+        return coefficients, weight
 
     def _split(self, weight: Node) -> tuple[Any, Node] | None:
         """A constant, and what it is multiplied by."""

@@ -61,11 +61,11 @@ CASES = {
 }
 
 
-def matrix_of(case, n, **changes):
+def matrix_of(case, n, dtype="float64", **changes):
     constants = tables(n)
     problem = eg.ODEProblem(lambda t, y: case(y, *constants), (0, 1), np.ones(n), **changes)
     spec = planning.make_plan(
-        problem, Options.parse(problem, "Rodas5P", {})
+        problem, Options.parse(problem, "Rodas5P", {"dtype": dtype})
     ).translation.reading.spec
     return Matrix(spec.rhs, n, spec.mass_matrix, pivots=False)
 
@@ -91,6 +91,19 @@ def test_against_finite_differences(name, n, most_unrolled, monkeypatch):
     expected = np.subtract(*sides).T / 2e-6
     found = jacobian_of(matrix_of(case, n), y)
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-8 * abs(expected).max())
+
+
+@pytest.mark.parametrize("unit", [6e23, 1e-23])
+def test_a_change_of_units_in_float32(unit):
+    def crowded(y, *_):
+        c = y * (1 / unit)
+        return unit * (100 * c * (1 - c.sum() * c[0]))
+
+    c = np.linspace(0.5, 1.5, 30)
+    expected = np.diag(np.full(30, 1 - c.sum() * c[0])) - c[:, None] * c[0]
+    expected[:, 0] -= c * c.sum()
+    found = jacobian_of(matrix_of(crowded, 30, "float32"), unit * c)
+    np.testing.assert_allclose(found, 100 * expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
