@@ -225,7 +225,8 @@ class ResumableProgram(Program):
         source, launcher = self._variant(in_software)
         given.update(source.extra_arguments(given, transfers.upload))
         for buffer, items in source.per_thread.items():
-            given[buffer.attr] = runtime.empty((items * threads,), buffer.type.dtype)
+            size = items * (threads + -threads % source.tile)
+            given[buffer.attr] = runtime.empty((size,), buffer.type.dtype)
         if resume.PHASES in source.parameters:
             given[resume.PHASES.attr] = runtime.empty((resume.FLAGS + threads,), _PHASE)
             runtime.fill(given[resume.PHASES.attr], 0)

@@ -43,6 +43,7 @@ class Source:
         parameters: The entry point's, in order.
         is_heavy: It is compiled to have many registers, and so few threads at once.
         per_thread: How many items each thread has in each of the launch's own buffers.
+        tile: Those buffers hold a whole multiple of this many threads.
         in_software: The textures that have become buffers.
         packed: The numbers that are passed in buffers.
     """
@@ -53,6 +54,7 @@ class Source:
     uses_float64: bool
     is_heavy: bool
     per_thread: Mapping[ir.Memory, int]
+    tile: int
     in_software: frozenset[str]
     packed: Mapping[ir.Type, Sequence[ir.Node]]
 
@@ -82,7 +84,7 @@ def translate(
     """
     if not dialect.textures:
         in_software = frozenset(leaf.attr for leaf in kernel.leaves if leaf.op is Op.TEXTURE)
-    kernel, items = placement.in_workspace(placement.with_member_minor_rows(kernel))
+    kernel, items, tile = placement.in_workspace(placement.with_member_minor_rows(kernel))
     per_thread = {placement.workspace(type): count for type, count in items.items()}
     per_thread |= {resume.state_buffer(type): n for type, n in resume.state_slots(kernel).items()}
     bodies = [function.body for function in ir.callees(kernel.step)]
@@ -105,6 +107,7 @@ def translate(
         uses_float64=printer.uses_float64,
         is_heavy=is_heavy,
         per_thread=per_thread,
+        tile=tile or 1,
         in_software=in_software,
         packed=packed,
     )
@@ -123,7 +126,8 @@ def _is_long_constant(node: ir.Node) -> bool:
 def _may_unroll(loop: ir.Node) -> bool:
     is_counted = all(bound.op is Op.CONST for bound in loop.args)
     is_short = loop.attr <= _MOST_UNROLLED_TRIPS and ir.run_cost([loop]) <= _MOST_UNROLLED_COST
-    return is_counted and is_short
+    accesses = (node.args[0] for node in ir.walk([loop]) if node.op in ir.ACCESSES)
+    return is_counted and is_short and all(placement.workspace(x.type) is not x for x in accesses)
 
 
 class _Printer:

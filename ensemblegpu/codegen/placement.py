@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import ir
 from ..ir import Op
@@ -12,10 +12,13 @@ from .resume import COUNT, THREAD, THREADS
 # CUDA reserves a thread's stack for every thread that the card can hold, however few are launched,
 # and AMD's cards have a low limit. So arrays of more than this many bytes in all leave the stack.
 _MOST_ON_STACK = 1024
+# In tiles of a warp, an item's offset is a constant, which costs no register and no instruction.
+# Past this many bytes for a thread, a few members should not pay for a whole tile.
+_WARP, _MOST_TILED = 32, 1 << 20
 
 
 def workspace(type: ir.Type) -> ir.Memory:
-    """Item i of a thread is at `i * THREADS + THREAD`."""
+    """It consists of tiles. In each come the first items of its threads, then their second."""
     return ir.buffer(f"workspace.{type.value}", type, writable=True)
 
 
@@ -23,8 +26,20 @@ def row_length(name: str) -> ir.Node:
     return ir.argument(f"{name}.row", ir.I64)
 
 
-def in_workspace(kernel: ir.Kernel) -> tuple[ir.Kernel, Counter[ir.Type]]:
-    """The kernel with its longest arrays in the workspace, and a thread's items of each type."""
+class Placed(NamedTuple):
+    """A kernel with its longest arrays in the workspace.
+
+    Attributes:
+        items: How many of each type a thread has there.
+        tile: The threads of a tile, or None if there is one for all.
+    """
+
+    kernel: ir.Kernel
+    items: Counter[ir.Type]
+    tile: int | None
+
+
+def in_workspace(kernel: ir.Kernel) -> Placed:
     bodies = [function.body for function in ir.callees(*kernel.blocks)]
     arrays = [node for node in ir.walk(*kernel.blocks, *bodies) if isinstance(node, ir.Memory)]
     total = 0
@@ -32,8 +47,8 @@ def in_workspace(kernel: ir.Kernel) -> tuple[ir.Kernel, Counter[ir.Type]]:
         total += array.size * array.type.dtype.itemsize
         if total > _MOST_ON_STACK:
             mover = _Mover(kernel, array.size)
-            return mover.kernel(kernel), mover.items
-    return kernel, Counter()
+            return Placed(mover.kernel(kernel), mover.items, mover.tile)
+    return Placed(kernel, Counter(), None)
 
 
 def with_member_minor_rows(kernel: ir.Kernel) -> ir.Kernel:
@@ -42,7 +57,7 @@ def with_member_minor_rows(kernel: ir.Kernel) -> ir.Kernel:
 
 
 class _Mover(ir.Rewriter):
-    """An array becomes the offset of its first item. That goes by size, so callers agree."""
+    """An array becomes the place of its first item. That goes by size, so callers agree."""
 
     def __init__(self, kernel: ir.Kernel, shortest: int) -> None:
         super().__init__()
@@ -60,6 +75,8 @@ class _Mover(ir.Rewriter):
                 "each member would need more than 2**31 numbers to work in. Use fewer states or "
                 "sensitivities, or an explicit method, which keeps no matrix"
             )
+        size = sum(count * type.dtype.itemsize for type, count in self.items.items())
+        self.tile = _WARP if size <= _MOST_TILED else None
 
     def _place(self, block: ir.Block, taken: Counter[ir.Type]) -> Counter[ir.Type]:
         taken = taken.copy()
@@ -86,16 +103,25 @@ class _Mover(ir.Rewriter):
             return list(map(self.value, old.results))
 
         if old not in self._functions:
-            signature = [ir.I32 if self._is_moved(x) else ir.signature_of(x) for x in old.params]
+            signature = [ir.I64 if self._is_moved(x) else ir.signature_of(x) for x in old.params]
             self._functions[old] = ir.function(old.name, signature, body)
         return self._functions[old]
 
+    def _apart(self, items: ir.Node) -> ir.Node:
+        return ir.cast(items, ir.I64) * (self.tile or ir.cast(THREADS, ir.I64))
+
+    def value(self, old: ir.Node) -> Any:
+        if old not in self._offsets:
+            return super().value(old)
+        lane = ir.op(Op.AND, THREAD, self.tile - 1) if self.tile else THREAD
+        first = (THREAD - lane) * self.items[old.type] + lane if self.tile else THREAD
+        return first + self._apart(ir.const(self._offsets[old], ir.I64))
+
     def node(self, old: ir.Node, args: list[Any]) -> Any:
         if self._is_moved(old):
-            return ir.const(self._offsets[old], ir.I32)
+            return None
         if old.op in ir.ACCESSES and self._is_moved(old.args[0]):
-            item = ir.cast(args[0] + ir.cast(args[1], ir.I32), ir.I64)
-            args[:2] = workspace(old.args[0].type), item * ir.cast(THREADS, ir.I64) + THREAD
+            args[:2] = workspace(old.args[0].type), args[0] + self._apart(args[1])
         return super().node(old, args)
 
 

@@ -79,7 +79,8 @@ def test_few_members_take_their_own_memory_and_all_threads(
     assert sum(size for _, size in workspaces) == count * SIZE * 8
 
 
-def test_each_form_is_compiled_once_and_a_small_kernel_has_one(printed):
+def test_each_form_is_compiled_once_and_a_small_kernel_has_one(printed, monkeypatch):
+    monkeypatch.setattr(cpu, "_CACHE_BYTES", 1 << 40)  # Or some processors get half the lanes.
     for size, counts in [(SIZE, (1, 50, 1, 60)), (1000, (1, 50))]:
         kernel = summing_kernel(size)
         program, full = compile_kernel(kernel), choose_lanes(kernel, cpu_jit.current_target()).count

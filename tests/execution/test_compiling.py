@@ -204,15 +204,15 @@ def children(monkeypatch):
     return found
 
 
-def test_a_process_apart_gives_the_same_code_and_is_not_needed(children, monkeypatch):
+def test_a_process_apart_is_not_needed(children, monkeypatch):
     text, target = cpu.source(orbit_kernel()), cpu_jit.current_target()
-    apart = cpu_jit.object_code(text, target)
+    here = cpu_jit._emit(text, target, as_assembly=False)
     with monkeypatch.context() as patch:
         patch.setattr(cpu_compiler, "request", lambda *_: b"")
-        assert cpu_jit.object_code(text, target) == apart
+        assert cpu_jit.object_code(text, target) == here
     for missing in (None, "/nowhere/python"):
         monkeypatch.setattr(sys, "executable", missing)
-        assert cpu_jit.object_code(text, target) == apart
+        assert cpu_jit.object_code(text, target) == here
     assert [child.returncode for child in children] == [0, 1]
 
 

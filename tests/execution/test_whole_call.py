@@ -70,12 +70,12 @@ def test_long_arrays_lie_in_a_workspace_that_follows_the_threads(backend, monkey
         lambda t, y, k: k * (np.roll(y, 1) - 2 * y + np.roll(y, -1)),
         (0, 0.1),
         wave,
-        sweep={"k": RATES[:40]},
+        sweep={"k": RATES},
     )
     solution = eg.solve_ensemble(problem, "Tsit5", backend=backend, rtol=1e-8)
-    decay = np.exp(0.2 * RATES[:40] * (np.cos(0.2 * np.pi) - 1))
+    decay = np.exp(0.2 * RATES * (np.cos(0.2 * np.pi) - 1))
     assert_allclose(solution.y_final, np.outer(decay, wave), atol=1e-6)
-    assert max(map(np.prod, sizes)) < 3 * 30 * n
+    assert max(map(np.prod, sizes)) < 32 * 30 * n
 
 
 @accelerators

@@ -42,7 +42,10 @@ def lower(kernel: Kernel) -> Kernel:
         return kernel
     kernel, lowering = prepared(kernel), _Lowering()
     lowering.plan = Plan(kernel.setup, kernel.blocks[1:])
-    return lowering.kernel(kernel)
+    kernel = lowering.kernel(kernel)
+    for memory, parts in lowering.pools.values():
+        memory.data = np.concatenate(parts)
+    return kernel
 
 
 class _Lowering(Rewriter):
@@ -50,7 +53,8 @@ class _Lowering(Rewriter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._buffers: dict[tuple[Table, Type], Memory] = {}
+        self.pools: dict[Type, tuple[Memory, list[np.ndarray]]] = {}
+        self._firsts: dict[tuple[Table, Type], int] = {}
         self._stored: dict[Node, Memory] = {}
         # For each block, its local arrays, with the number of the last node that needs each.
         self._arrays: defaultdict[int, dict[Memory, int]] = defaultdict(dict)
@@ -201,7 +205,7 @@ class _Lowering(Rewriter):
         if values.is_range or (values.strides and len(values.strides) == 1):
             step = 1 if values.is_range or not values.strides else values.strides[0]
             return build.cast(at * step + values.offset, type)
-        return self._buffer(Table.of(values.values.reshape(-1)), type)[at]
+        return self._read(Table.of(values.values.reshape(-1)), type, at)
 
     def _of_pass(self, values: Table, place: Place, type: Type) -> Node:
         """This pass's entry of a table in the shape of the loop."""
@@ -211,7 +215,7 @@ class _Lowering(Rewriter):
             at = Table.range(values.compact_shape).broadcast_to(values.shape)
             if math.prod(values.compact_shape) == 1:
                 return const(values.compact.flat[0], type)
-            return self._buffer(values, type)[self._of_pass(at, place, I32)]
+            return self._read(values, type, self._of_pass(at, place, I32))
         # The constant comes last, where it can be part of an address.
         total, offset = const(0, I32), values.offset
         for stride, (counter, k) in zip(values.strides, place, strict=True):
@@ -220,12 +224,15 @@ class _Lowering(Rewriter):
                 total = total + counter * stride
         return build.cast(total, type) + offset
 
-    def _buffer(self, values: Table, type: Type) -> Memory:
-        if (values, type) not in self._buffers:
-            memory = Memory(Op.BUFFER, type, f"table{len(self._buffers)}", writable=False)
-            memory.data = np.ascontiguousarray(values.compact, type.dtype).reshape(-1)
-            self._buffers[values, type] = memory
-        return self._buffers[values, type]
+    def _read(self, values: Table, type: Type, index: Node) -> Node:
+        """The tables of a type share one buffer, or each would be a parameter of every call."""
+        if type not in self.pools:
+            self.pools[type] = Memory(Op.BUFFER, type, f"tables.{type.value}", writable=False), []
+        memory, parts = self.pools[type]
+        if (values, type) not in self._firsts:
+            self._firsts[values, type] = sum(map(len, parts))
+            parts.append(np.ascontiguousarray(values.compact, type.dtype).reshape(-1))
+        return memory[index + self._firsts[values, type]]
 
 
 def _unrolling(shape: Sequence[int], cost: int) -> tuple[int, ...]:

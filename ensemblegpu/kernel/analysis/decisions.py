@@ -143,8 +143,12 @@ def _windows(graph: Dependence, corners: Sequence[Corner]) -> set[Node]:
     operands = graph.breadth(each.moving for each in found)
     rounds = [passes(graph.loops[each.node]) for each in found]
     slots = sum(n * each.node.count for n, each in zip(rounds, found, strict=True))
-    is_large = operands * max(rounds, default=0) > _MOST_OPERANDS or slots > _MOST_CORNERS
-    return set() if is_large else {each.node for each in found}
+    if operands * max(rounds, default=0) > _MOST_OPERANDS or slots > _MOST_CORNERS:
+        return set()
+    # A step that is cut where a window closes was judged by its whole length, on which a corner
+    # within the window counts for little.
+    within = ir.reachable([each.moving for each in found], graph.sources.get)
+    return {each.node for each in found} | {each.node for each in corners if each.node in within}
 
 
 def _seamless(graph: Dependence, decisions: Sequence[Node]) -> set[Node]:

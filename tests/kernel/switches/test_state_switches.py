@@ -247,6 +247,13 @@ def test_many_hats_on_one_state_are_seen():
     assert_allclose(final("cpu", rhs, (0, 80), [0, 0])[1], 0.7, rtol=1e-6)
 
 
+def test_the_tip_of_a_hat_is_located_at_a_loose_tolerance():
+    def rhs(t, y):
+        return [1, max(0, 1 - 100 * abs(y[0] - 1))]
+
+    assert_allclose(final("cpu", rhs, (0, 11), [0, 0], rtol=1e-3)[1], 0.01, rtol=1e-3)
+
+
 def test_stairs_do_not_count_against_max_steps():
     def rhs(t, y):
         return [1, int(100 * y[0]) % 2]
