@@ -31,6 +31,9 @@ _LARGEST_INLINED = 600
 _MOST_UNROLLED_TRIPS, _MOST_UNROLLED_COST = 32, 2000
 # Left to itself, ptxas gives a kernel of more instructions few registers, and spills heavily.
 _LARGEST_LIGHT = 4000
+# Each of these is dozens of instructions in float64. A kernel that has so many calls them, which
+# halves a large kernel's code and its time to compile.
+_COSTLY, _MOST_INLINED = frozenset({Op.DIV, Op.EXP, Op.LOG, Op.POW, Op.SIN, Op.COS, Op.TANH}), 200
 # Doubles in the table of constants: 8 kB, of the 64 kB of constant memory that CUDA has.
 _MOST_TABULATED = 1024
 
@@ -149,9 +152,19 @@ class _Printer:
         self._uses: Counter[ir.Node] = Counter()
         self._fused: set[ir.Node] = set()
         self._tabulated: dict[ir.Node, int] = {}
+        nodes = ir.walk(kernel.start, *(function.body for function in self.functions))
+        costly = Counter(x.op for x in nodes if x.op in _COSTLY and x.type is ir.F64)
+        self._called = list(costly) if costly.total() > _MOST_INLINED else []
 
     def text(self, heading: str) -> str:
         dialect = self._dialect
+        for op in self._called:
+            names = "xy"[: ir.OPERATIONS[op].arity]
+            value = "x / y" if op is Op.DIV else f"{op}({', '.join(names)})"
+            given = ", ".join(f"double {name}" for name in names)
+            self._lines.append(
+                f"{dialect.large_function} double shared_{op}({given}) {{ return {value}; }}"
+            )
         for function in self.functions:
             self._function(function)
         parameters = ",\n    ".join(self._parameter(p, dialect.restrict) for p in self.parameters)
@@ -340,6 +353,8 @@ class _Printer:
                 a, b = map(self._term, product.args)
                 c = signs[1 - side] + args[1 - side]
                 return self._dialect.fused.format(f=suffix, a=signs[side] + a, b=b, c=c)
+        if node.op in self._called and node.type is ir.F64:
+            return f"shared_{node.op}({', '.join(args)})"
         if node.op in _INFIX:
             return f" {_INFIX[node.op]} ".join(args)
         if node.op is Op.NEG:
