@@ -61,12 +61,14 @@ The counts for the CPU are round figures, from the code for AVX2.
   faster than JAX.
 - **`heat-by-loop`.** Like Numba's, our loops wait for the second-level cache, since each stage
   passes over every vector. Only taking a tile of cells through all the stages would avoid that.
+- **Ignition over Cantera.** Most of a step goes to the exponentials of the rate constants, which
+  each of Rodas5P's eight stages evaluates again, and a call of few members also reads the model.
+- **`binding-300` over roadrunner.** To match its error takes 770 steps, and each factors the matrix.
+  The factors of a vector of lanes outgrow the first-level cache, so the solves wait for memory.
 - **The step loop of adaptive Tsit5.** Unlike the hand-written kernel, each step also watches the
   states' signs and counts toward the next test for stiffness.
 
-The targets for time on a GPU have not been measured. Three things that bear on them have not been
-tuned either. A block has 128 threads, the writes of saved states are not coalesced, and the threads
-of a warp wait for its longest member.
+The targets for time on a GPU have not been measured, and nothing has been tuned on one.
 """
 
 _METHOD = f"""\

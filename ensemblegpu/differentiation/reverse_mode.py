@@ -25,7 +25,6 @@ from ..kernel.control.segments import switching_functions
 from ..kernel.driver import outputs
 from ..kernel.observers.integrals import integrals_of, with_integrands
 from ..kernel.spec import Route
-from ..kernel.vectors import LONGEST_UNROLLED
 from ..planning.derivatives import Cell
 from ..planning.plan import Plan
 from ..running.runner import Runner
@@ -38,6 +37,8 @@ from .modes import Mode, Part
 # own, which stays in the cache: one for each member would cost more in page faults than the steps.
 _ON_HOST = Limits(inlined=18_000, local_array=math.inf, local_tape=USUAL_TAPE)
 _ON_GPU = Limits(inlined=4_000, local_array=512, local_tape=None)
+# With more states, unrolled code takes long to compile, and a GPU's thread spills kilobytes.
+_MOST_UNROLLED_ON_HOST, _MOST_UNROLLED_ON_GPU = 12, 6
 # A CPU thread's tape holds about this many states for each of its members.
 _STATES_ON_HOST_TAPE = 1 << 14
 # A stiff step costs far more to take again than to fetch from beyond the cache.
@@ -57,7 +58,8 @@ class ReverseMode(Mode):
         self._on_host = Runner.of(plan).runtimes()[0].uses_host_memory
         self._width = reading.spec.states + len(integrals_of(reading.spec.summaries))
         runs = tuple(_runs(plan, cells))
-        self._probe = Probe(runs=runs, shares_arrays=2 * self._width > LONGEST_UNROLLED)
+        most = _MOST_UNROLLED_ON_HOST if self._on_host else _MOST_UNROLLED_ON_GPU
+        self._probe = Probe(runs=runs, shares_arrays=self._width > most)
 
     def parts(self, members: range, cotangents: Cotangents, progress: Progress) -> Iterator[Part]:
         block, done = slice(members.start, members.stop), progress.done

@@ -26,8 +26,9 @@ from .events.firing import Events, Roots
 from .events.group import Group
 from .events.grouping import grouped
 from .inputs import bind_inputs
+from .linear.jacobian import LARGEST_UNROLLED_LU
 from .member import Member
-from .model.system import System
+from .model.system import System, is_inlined
 from .observers.extrema import Extremum
 from .observers.integrals import Integral, with_integrands
 from .observers.noisy_extrema import NoisyExtremum
@@ -43,7 +44,7 @@ from .switches.modes import Modes
 from .switches.sliding import Sliding
 from .switches.surfaces import Surfaces
 from .tolerances import Tolerances
-from .vectors import Vector, VectorVariable
+from .vectors import Vector, VectorVariable, unrolling
 
 OBSERVERS: tuple[type[Observer], ...] = (Saver, Extremum, NoisyExtremum, Integral)
 # Where fixed pivots fail, a step is rejected. A member to which that happens more often is better
@@ -68,7 +69,9 @@ def outputs(spec: Spec, times: int, directions: int) -> dict[str, Output]:
 
 
 def build_kernel(spec: Spec) -> ir.Kernel:
-    return finished(assemble(Driver, spec)[0], spec)
+    is_large = spec.method.capabilities.stiff and not is_inlined(spec.rhs)
+    with unrolling(sparingly=is_large and spec.states > LARGEST_UNROLLED_LU):
+        return finished(assemble(Driver, spec)[0], spec)
 
 
 def finished(kernel: ir.Kernel, spec: Spec, scratch: Collection[str] = ()) -> ir.Kernel:

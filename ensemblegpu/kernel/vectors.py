@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import accumulate
 from typing import Any, TypeAlias, overload
 
@@ -19,13 +21,26 @@ from ..ir import Op
 
 # Past this length the stages of a step outgrow a GPU thread's 255 registers in any case.
 LONGEST_UNROLLED = 24
+# In a kernel that is large anyway, unrolling gains nothing, and costs stack and time to compile.
+_LONGEST_IF_SPARING = 10
+_longest = ContextVar("longest", default=LONGEST_UNROLLED)
+longest_unrolled = _longest.get
 
 Index: TypeAlias = "int | ir.Node"
 
 
+@contextmanager
+def unrolling(*, sparingly: bool) -> Iterator[None]:
+    token = _longest.set(_LONGEST_IF_SPARING if sparingly else LONGEST_UNROLLED)
+    try:
+        yield
+    finally:
+        _longest.reset(token)
+
+
 def indices(size: int) -> Iterator[Index]:
     """`for i in indices(n)` emits its body n times, or once inside a loop if n is large."""
-    if size <= LONGEST_UNROLLED:
+    if size <= longest_unrolled():
         yield from range(size)
     else:
         with ir.loop(0, size) as index:
@@ -51,7 +66,7 @@ class Vector:
         is_indexable: bool = True,
     ) -> None:
         self.size = size
-        self.is_looped = is_indexable and size > LONGEST_UNROLLED
+        self.is_looped = is_indexable and size > longest_unrolled()
         self.type = type
         self._item = item
         self._memory = memory
@@ -79,7 +94,7 @@ class Vector:
 
     @staticmethod
     def constant(values: np.ndarray, type: ir.Type) -> Vector:
-        if len(values) <= LONGEST_UNROLLED:
+        if len(values) <= longest_unrolled():
             return Vector.unrolled([ir.const(value, type) for value in values], type)
         if (values == values[0]).all():
             return Vector.filled(len(values), ir.const(values[0], type))
@@ -120,7 +135,7 @@ class Vector:
 
     def taken(self, positions: np.ndarray) -> Vector:
         """The items at these positions."""
-        if self.is_looped and len(positions) > LONGEST_UNROLLED:
+        if self.is_looped and len(positions) > longest_unrolled():
             return _array(ir.gather(self.whole(), positions))
         return Vector.unrolled([self[i] for i in positions.tolist()], self.type)
 
@@ -130,7 +145,7 @@ class Vector:
         if not self.size:
             return Vector.filled(size, zero)
         is_long = self.is_looped or (weights is not None and weights.is_looped)
-        if is_long or (size > ir.MOST_UNROLLED and self.size <= LONGEST_UNROLLED):
+        if is_long or (size > ir.MOST_UNROLLED and self.size <= longest_unrolled()):
             terms = self.whole() if weights is None else weights.whole() * self.whole()
             return _array(ir.scatter_add([(terms, ir.Table.of(positions))], (size,)))
         sums = [zero] * size
@@ -178,7 +193,7 @@ class Vector:
 
     def computed(self) -> Vector:
         """The items as they are now, in registers or in memory as their number has it."""
-        if self.size > LONGEST_UNROLLED:
+        if self.size > longest_unrolled():
             return Vector.viewing(self.in_memory())
         return Vector(self.size, self.type, tuple(self).__getitem__)
 
@@ -312,7 +327,7 @@ class VectorVariable:
     """A mutable vector."""
 
     def __init__(self, first: Vector) -> None:
-        is_long = first.size > LONGEST_UNROLLED
+        is_long = first.size > longest_unrolled()
         self._variables = [] if is_long else [ir.variable(item) for item in first]
         self._memory = first.copied() if is_long else None
 

@@ -34,7 +34,7 @@ def mark(source: str) -> Marked:
     closing = _closing_brackets(tokens)
     functions = set(re.findall(r"__device__ [^\n{=]*? (?!__)(\w+)\(", source))
     before, after = [""] * len(tokens), [""] * len(tokens)
-    stores, whiles, has_atomics, end_of_body = {}, [], False, -1
+    stores, has_atomics, end_of_body = {}, False, -1
     for i, token in enumerate(tokens[:-1]):
         if i > end_of_body:
             end_of_body = closing[i] if token == "{" else -1
@@ -43,7 +43,6 @@ def mark(source: str) -> Marked:
             if tokens[body] != "{":
                 raise NotImplementedError("to be counted, a loop needs braces after its condition")
             after[body] += f" lockstep::EndOfBody end{body}{{{closing[body]}}};"
-            whiles += [body] * (token == "while")
         elif tokens[i + 1] == "(" and (token in functions or token.startswith("atomic")):
             site = f"Call({i})" if token in functions else f"at(lockstep::ATOMIC, {i})"
             has_atomics |= token not in functions
@@ -59,9 +58,6 @@ def mark(source: str) -> Marked:
             after[closing[i + 1]] += ")"
 
     steps = [i - 1 for i, token in enumerate(tokens) if token == _STEP]
-    if not steps:  # Then it is the entry's longest `while`, which is an outermost one.
-        own = [body for body in whiles if body > tokens.index("__global__")]
-        steps = sorted(own, key=lambda body: closing[body] - body)[-1:]
     for i in steps:
         after[i] += f" lockstep::at(lockstep::STEP, {i});"
 

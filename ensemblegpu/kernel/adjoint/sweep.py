@@ -11,6 +11,7 @@ from ...status import Status
 from ..driver import finished
 from ..results import write
 from ..spec import HandOver, Spec
+from ..vectors import unrolling
 from .probe import Probe
 from .sections import Copier, Sections, function_over, run_over
 from .storage import Gradient, Holder, Limits, Shelf, blank
@@ -37,16 +38,17 @@ def build_adjoint(spec: Spec, weighed: Sequence[str], limits: Limits) -> Adjoint
     Args:
         weighed: The outputs that have a cotangent.
     """
-    sections = Sections(spec, weighed, limits)
     assert isinstance(spec.directions, Probe)
-    with ir.KernelBuilder().active() as builder:
-        sweep = _Sweep(sections, limits)
-        with builder.start():
-            sweep.start(spec.directions.columns)
-        with builder.step(sweep.running):
-            sweep.step()
-        with builder.finish():
-            sweep.finish()
+    with unrolling(sparingly=spec.directions.shares_arrays):
+        sections = Sections(spec, weighed, limits)
+        with ir.KernelBuilder().active() as builder:
+            sweep = _Sweep(sections, limits)
+            with builder.start():
+                sweep.start(spec.directions.columns)
+            with builder.step(sweep.running):
+                sweep.step()
+            with builder.finish():
+                sweep.finish()
     tape, checkpoints = sweep.tape.widths | sweep.accepted.widths, sweep.checkpoints.widths
     return Adjoint(finished(builder.kernel("adjoint"), spec, tape | checkpoints), tape, checkpoints)
 

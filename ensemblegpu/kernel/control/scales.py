@@ -29,7 +29,7 @@ from ..model.model import Model
 from ..spec import Spec
 from ..steppers.stepper import Step
 from ..steps import Attempt
-from ..vectors import LONGEST_UNROLLED, Vector, VectorVariable, indices
+from ..vectors import Vector, VectorVariable, indices, longest_unrolled
 from .guard import Guard, Verdict
 from .limits import LeastStep
 from .rough_powers import from_log, log_of_power
@@ -65,7 +65,7 @@ class ScaleGuard(Guard):
         tolerances, system, real = member.stepper.tolerances, member.system, member.clock.real
         self._tolerances = tolerances
         floor = ir.const(real.tiny, real)
-        if system.states > LONGEST_UNROLLED:
+        if system.states > longest_unrolled():
             greatest = ir.minimum(member.y.map(abs).reduce(ir.maximum, member.zero), 1)
             floor = ir.maximum(_LEAST_SHARE * greatest * tolerances.ceilings[0][0], floor)
 

@@ -23,7 +23,7 @@ from ..member import Member
 from ..spec import Spec
 from ..steppers.stepper import Interpolant
 from ..steps import Attempt
-from ..vectors import LONGEST_UNROLLED, Index, Vector, VectorVariable, indices
+from ..vectors import Index, Vector, VectorVariable, indices, longest_unrolled
 from .guard import Guard, Verdict
 from .limits import LeastStep
 
@@ -49,7 +49,7 @@ class SignGuard(Guard):
         guarded = [True] * spec.states
         if spec.mass_matrix is not None:
             guarded = unit_rows(spec.mass_matrix).tolist()
-        is_served = all(guarded) or (any(guarded) and spec.states <= LONGEST_UNROLLED)
+        is_served = all(guarded) or (any(guarded) and spec.states <= longest_unrolled())
         return [cls(member, guarded, least)] if is_served else []
 
     def review(self, attempt: Attempt) -> Verdict:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from ... import ir
 from ...ir import Op
 from ..model.model import Model
-from ..vectors import LONGEST_UNROLLED, Vector, VectorVariable
+from ..vectors import LONGEST_UNROLLED, Vector, VectorVariable, longest_unrolled
 
 # Integers travel as floats.
 _LARGEST_INTEGER = 2**24
@@ -107,7 +107,7 @@ class Outline:
             return False
         if isinstance(memory, ir.Memory) and node.op in ir.ACCESSES:
             # A short array stays in registers only as long as its indices are constants.
-            return (size if memory is self._out else memory.size) > LONGEST_UNROLLED
+            return (size if memory is self._out else memory.size) > longest_unrolled()
         return node.op in (Op.READ, Op.GATHER, Op.ADD, Op.SUB, *ir.EQUALITIES, *ir.ORDERINGS)
 
     def emit(

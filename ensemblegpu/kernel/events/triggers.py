@@ -16,7 +16,7 @@ from ..roots import Crossing, Scanner, Surface, may_have_corners
 from ..sensitivities.tangents import Shifts, Tangents
 from ..steppers.stepper import Interpolant, Step
 from ..steps import Attempt
-from ..vectors import LONGEST_UNROLLED, Index, Vector
+from ..vectors import Index, Vector, longest_unrolled
 from .affine import clearance, is_affine
 from .group import Group, each
 from .merging import Merged
@@ -267,7 +267,7 @@ class RootTrigger:
         """How far the errors of a step may have put the condition out."""
         member, stepper, states = self._member, self._member.stepper, self._member.system.states
         y, weights = self._pick(member.y), self._pick(self._weights)
-        if y.size > LONGEST_UNROLLED:
+        if y.size > longest_unrolled():
             slopes = self._condition.gradient(member.t, y.map(ir.without_derivative))[: y.size]
             changes = slopes.map(lambda slope, weight: abs(slope / weight), weights)
         else:

@@ -8,13 +8,17 @@ from functools import cached_property
 from typing import Any
 
 from ... import ir
-from ..vectors import LONGEST_UNROLLED, Chain, Vector
+from ..vectors import Chain, Vector, longest_unrolled
 from .directions import Directions
 from .model import Evaluation, Model
 
 # Past this many instructions a call costs little beside the model, and a copy in every stage would
 # only add to the time to compile.
 _LARGEST_INLINED = 400
+
+
+def is_inlined(model: Model) -> bool:
+    return ir.code_size(model.function.body) <= _LARGEST_INLINED
 
 
 class System:
@@ -137,13 +141,12 @@ class System:
     def _applied(
         self, call: Callable[..., list[ir.Node]], model: Model, t: ir.Node, *vectors: Vector
     ) -> Evaluation:
-        is_small = ir.code_size(model.function.body) <= _LARGEST_INLINED
-        if is_small and model.size <= LONGEST_UNROLLED:
+        if is_inlined(model) and model.size <= longest_unrolled():
             return model(t, *vectors)
         operands: list[ir.Node] = []
         for vector in vectors:
             operands.extend([vector.in_memory()] if vector.is_looped else vector)
-        out = [ir.array(self.real, model.size)] if model.size > LONGEST_UNROLLED else []
+        out = [ir.array(self.real, model.size)] if model.size > longest_unrolled() else []
         *values, failed = call(self._callable(model, [*operands, *out]), t, *operands, *out)
         found = Vector.viewing(out[0]) if out else Vector.unrolled(values, self.real)
         return Evaluation(found, failed)
@@ -151,7 +154,7 @@ class System:
     def _callable(self, model: Model, operands: list[ir.Node]) -> ir.Function:
         """The model's function, taking its long vectors by reference, and giving one so too."""
         signature = list(map(ir.signature_of, operands))
-        has_out = model.size > LONGEST_UNROLLED
+        has_out = model.size > longest_unrolled()
 
         def body(t: ir.Node, *params: ir.Node) -> list[ir.Node]:
             given = params[: len(params) - has_out]

@@ -14,7 +14,7 @@ import numpy as np
 from ... import ir
 from ...ir import Op
 from ...ir.core.launch import FIRST_MEMBER
-from ..vectors import LONGEST_UNROLLED, Vector
+from ..vectors import Vector, longest_unrolled
 
 SEED = (ir.argument("seed_low", ir.U32), ir.argument("seed_high", ir.U32))
 
@@ -65,7 +65,7 @@ def normals(
     first = ir.as_node(draw, ir.U32) * blocks
     function = _block_function(real)
     emit = ir.inline if inline else ir.call
-    if count <= LONGEST_UNROLLED:
+    if count <= longest_unrolled():
         return Vector.of(
             [x for i in range(blocks) for x in emit(function, cell, first + i)][:count]
         )
