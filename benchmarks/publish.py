@@ -63,7 +63,7 @@ The counts for the CPU are round figures, from the code for AVX2.
   passes over every vector. Only taking a tile of cells through all the stages would avoid that.
 - **Ignition over Cantera.** Most of a step goes to the exponentials of the rate constants, which
   each of Rodas5P's eight stages evaluates again, and a call of few members also reads the model.
-- **`binding-300` over roadrunner.** To match its error takes 770 steps, and each factors the matrix.
+- **`binding-300` over roadrunner.** To match its error takes 770 steps, each with new factors.
   The factors of a vector of lanes outgrow the first-level cache, so the solves wait for memory.
 - **The step loop of adaptive Tsit5.** Unlike the hand-written kernel, each step also watches the
   states' signs and counts toward the next test for stiffness.

@@ -15,7 +15,7 @@ from .running.tallying import ensemble_statistics
 from .solution import Solution
 from .solving import compile_solver, kernel_source, solve_ensemble
 from .status import Status
-from .summaries import Integral, Max, Mean, Min, TimeOfMax, TimeOfMin
+from .summaries import Integral, Max, Mean, Min, Sum, TimeOfMax, TimeOfMin
 from .sweep import grid, sample
 from .table import Table
 
@@ -35,6 +35,7 @@ __all__ = [
     "SolverWarning",
     "Status",
     "StepEvent",
+    "Sum",
     "Table",
     "TimeOfMax",
     "TimeOfMin",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from .arguments import checks as check
+from .arguments.schedules import Schedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Event:
         direction: Positive for rising crossings only, negative for falling ones, 0 for both.
         terminal: True to stop at the first firing, or k to stop at the k-th.
         record: How many firings to keep in `t_events` and `y_events`.
+        keep: Whether those are the `"first"` firings or the `"last"`.
         on_jump: Also fire when another event's affect carries the condition across zero, in
             `direction`. Its own affect never fires it.
     """
@@ -31,6 +33,7 @@ class Event:
     direction: float = 0
     terminal: bool | int = False
     record: int = 8
+    keep: str = "first"
     on_jump: bool = True
 
     def __post_init__(self) -> None:
@@ -46,22 +49,32 @@ class TimedEvent:
     """Fires at given times, the start and end of the span included.
 
     Args:
-        times: A sequence, or a function `times(*args)` for times that differ between members. They
-            may come in any order; those outside the span are passed over.
+        times: A sequence; one for each row of the sweep; or a function `times(*args)`. They may
+            come in any order; those outside the span are passed over.
         affect: `affect(t, y, *args)` returns the state to carry on from.
+        values: A number or a vector for each time, which `affect` is given last. They are by row
+            if the times are, or a function `values(*args)`.
         terminal: True to stop at the first firing, or k to stop at the k-th.
         record: How many firings to keep in `t_events` and `y_events`.
+        keep: Whether those are the `"first"` firings or the `"last"`.
     """
 
-    times: Sequence[float] | np.ndarray | Callable[..., Any]
+    times: Any
     affect: Callable[..., Any] | None = None
     _: KW_ONLY
+    values: Any = None
     terminal: bool | int = False
     record: int = 0
+    keep: str = "first"
+    _schedule: Schedule = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not callable(self.times):
-            object.__setattr__(self, "times", np.sort(check.times("times", self.times)))
+        if self.values is not None and self.affect is None:
+            raise TypeError("values are given to an affect(t, y, *args, value), and there is none")
+        schedule = Schedule("times", self.times, self.values)
+        object.__setattr__(self, "_schedule", schedule)
+        if not (schedule.by_row or schedule.times_of):
+            object.__setattr__(self, "times", schedule.given.copy())
         _check_firing(self)
 
 
@@ -76,6 +89,7 @@ class StepEvent:
         affect: `affect(t, y, *args)` returns the state to carry on from.
         terminal: True to stop at the first firing, or k to stop at the k-th.
         record: How many firings to keep in `t_events` and `y_events`.
+        keep: Whether those are the `"first"` firings or the `"last"`.
     """
 
     condition: Callable[..., Any]
@@ -83,6 +97,7 @@ class StepEvent:
     _: KW_ONLY
     terminal: bool | int = False
     record: int = 8
+    keep: str = "first"
 
     def __post_init__(self) -> None:
         check.function("condition", self.condition)
@@ -95,6 +110,7 @@ AnyEvent = Event | TimedEvent | StepEvent
 def _check_firing(event: AnyEvent) -> None:
     if event.affect is not None:
         check.function("affect", event.affect)
+    check.one_of("keep", event.keep, ("first", "last"))
     if not isinstance(event.terminal, bool | np.bool_):
         check.whole_number("terminal", event.terminal, 0)
     object.__setattr__(event, "record", check.whole_number("record", event.record, 0))

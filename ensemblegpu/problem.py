@@ -259,7 +259,9 @@ class Problem:
         """The user's functions, the model first."""
         found = [self._model, getattr(self, "diffusion", None), self.y0]
         for event in self.events:
-            found.append(event.times if isinstance(event, TimedEvent) else event.condition)
+            found += (
+                event._schedule.functions if isinstance(event, TimedEvent) else [event.condition]
+            )
             found.append(event.affect)
         return [each for each in found if callable(each)]
 

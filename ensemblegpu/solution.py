@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from .arguments.bare import require_bare
 from .arguments.hints import unknown_attribute
+from .arguments.inputs import ByInput
 from .arguments.labels import axis_labels, is_made_up, paired, positions
 from .backends import Device
 from .kernel.steppers.methods import AUTOMATIC, EXPLICIT_METHOD, STIFF_METHOD
@@ -28,6 +30,8 @@ class Sensitivities:
     y_final: Any
     t_final: Any
     t_events: list[Any]
+    y_events: list[Any]
+    outputs: dict[str, Any]
     summaries: dict[str, Any]
 
 
@@ -36,8 +40,10 @@ class Solution:
     """The results of N members with n states. Index it to select members.
 
     Attributes:
-        t: `(T,)`, the times of `t_eval`, or None.
+        t: `(T,)`, the times of `t_eval`, or None. If they differ by row or are computed, it is
+            `(N, T)`, padded with NaN.
         y: `(N, T, n)`, the states at those times, NaN outside what a member covered; or None.
+        outputs: For each name, `(N, T, ...)`.
         t_final: `(N,)`, the last good time, after a failure too.
         y_final: `(N, n)`, the state then.
         status: `(N,)`, `Status` codes.
@@ -46,15 +52,16 @@ class Solution:
         stiff: `(N,)`, whether each member was solved by a stiff method.
         n_events: For each event, `(N,)`: how often it fired, past its `record` too.
         summaries: For each name, `(N,)`.
-        sensitivities: For each input, the derivatives of `y`, `y_final`, `t_final`, `t_events`
-            and `summaries`, with the input's shape appended.
+        sensitivities: For each input, the derivatives of `y`, `y_final`, `t_final`, `t_events`,
+            `y_events`, `outputs` and `summaries`, with the input's shape appended.
         seed: The seed of the noise.
         backend: The backend's name.
         device: The entry of `devices()` that it ran on, or a tuple of several.
     """
 
-    t: np.ndarray | None
+    t: Any
     y: Any
+    outputs: dict[str, Any]
     t_final: Any
     y_final: Any
     status: Any
@@ -77,6 +84,10 @@ class Solution:
     # After a selection was pickled, `_sweep` holds only these rows of the sweep, in rising order.
     _kept_rows: np.ndarray | None = None
     _has_checked_records: bool = False
+    _has_own_times: bool = False
+    # The events whose records are meant to leave out earlier firings.
+    _keeps_last: tuple[bool, ...] = ()
+    _dense: Callable[[np.ndarray, Any], np.ndarray] | None = None
 
     @property
     def success(self) -> Any:
@@ -98,6 +109,14 @@ class Solution:
         return "+".join(names + [STIFF_METHOD] * bool(stiff.any()))
 
     @property
+    def sol(self) -> Callable[[Any], np.ndarray] | None:
+        """With `dense_output=True`, a function of times in any order that gives `(N, T, n)` states.
+
+        Each call solves the members again. It is None without that option, and after pickling.
+        """
+        return None if self._dense is None else untraced(partial(self._dense, self.members))
+
+    @property
     def members(self) -> np.ndarray:
         """`(N,)`, the members' indices in the whole ensemble."""
         each = self._members
@@ -110,7 +129,7 @@ class Solution:
 
     @property
     def t_events(self) -> list[Any]:
-        """For each event, `(N, record)`: the times of its first firings, padded with NaN."""
+        """For each event, `(N, record)`: the times of the firings it keeps, padded with NaN."""
         self._check_records()
         return self._t_events
 
@@ -162,9 +181,9 @@ class Solution:
         from .results.storing import solution_fields
 
         vars(self).update(solution_fields(state))
-        self.sensitivities = {
-            name: Sensitivities(**each) for name, each in vars(self)["sensitivities"].items()
-        }
+        self.sensitivities = ByInput(
+            {name: Sensitivities(**each) for name, each in vars(self)["sensitivities"].items()}
+        )
 
     @untraced
     def to_dataframe(self) -> Any:
@@ -237,7 +256,8 @@ class Solution:
 
     def _mapped(self, change: Callable[[Any], Any]) -> Solution:
         """A copy with `change` applied to each array that has a row for each member."""
-        return replace(self, **{name: _nested(change, getattr(self, name)) for name in _PER_MEMBER})
+        names = (*_PER_MEMBER, "t") if self._has_own_times else _PER_MEMBER
+        return replace(self, **{name: _nested(change, getattr(self, name)) for name in names})
 
     def _rows(self, selection: Any) -> slice | np.ndarray:
         if isinstance(selection, slice):
@@ -302,17 +322,18 @@ class Solution:
         lost = []
         for k, (counts, times) in enumerate(zip(self.n_events, self._t_events, strict=True)):
             most, record = int(to_numpy(counts).max(initial=0)), times.shape[1]
-            if 0 < record < most:
+            if 0 < record < most and not any(self._keeps_last[k : k + 1]):
                 lost.append(f"events[{k}] fired up to {most} times, and record={record}")
         if lost:
             warn(
                 f"t_events and y_events hold the first firings: {'; '.join(lost)}. "
-                "Raise record, as in Event(condition, record=100)"
+                'Raise record, as in Event(condition, record=100), or set keep="last"'
             )
 
 
 _PER_MEMBER: tuple[str, ...] = (
     "y",
+    "outputs",
     "t_final",
     "y_final",
     "status",
@@ -331,7 +352,7 @@ def _nested(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, list):
         return [_nested(change, each) for each in value]
     if isinstance(value, dict):
-        return {name: _nested(change, each) for name, each in value.items()}
+        return type(value)({name: _nested(change, each) for name, each in value.items()})
     if isinstance(value, Sensitivities):
         return Sensitivities(*(_nested(change, getattr(value, f.name)) for f in fields(value)))
     return None if value is None else change(value)

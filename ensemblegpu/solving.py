@@ -25,7 +25,7 @@ from .running.gathering import gather
 from .running.runner import Runner
 from .running.scheduler import Scheduler, placed
 from .solution import Solution
-from .summaries import Summary
+from .summaries import Sum, Summary
 from .support.dynamo import untraced
 from .sweep import updated
 
@@ -51,7 +51,10 @@ def solve_ensemble(
     max_steps: int = 100_000,
     t_eval: Any = None,
     seed: int | None = None,
-    summaries: Mapping[str, Summary] | None = None,
+    outputs: Mapping[str, Any] | None = None,
+    save_states: bool = True,
+    dense_output: bool = False,
+    summaries: Mapping[str, Summary | Sum] | None = None,
     sensitivities: Sequence[str] = (),
     on_failure: str = "warn",
     output: str = "numpy",
@@ -82,9 +85,14 @@ def solve_ensemble(
         max_step: The longest adaptive step.
         max_steps: The most adaptive steps that a member may attempt. Those that a stop, a timed
             event, a switch in time or `max_step` cuts short may be a thousand times as many.
-        t_eval: Times at which to keep the state. They do not change the steps.
+        t_eval: Times at which to keep the state and the outputs: a sequence, one for each row of
+            the sweep, or a function of `*args`. They do not change the steps.
+        outputs: By name, each a state's index or name, or a function `g(t, y, *args)`.
+        save_states: False to keep only the outputs at `t_eval`.
+        dense_output: Give the solution a function `sol(times)` for the states at any times.
         seed: With a member's index, it decides the member's noise. None draws one.
-        summaries: By name, each a `Max`, `Min`, `TimeOfMax`, `TimeOfMin`, `Integral` or `Mean`.
+        summaries: By name, each a `Max`, `Min`, `TimeOfMax`, `TimeOfMin`, `Integral`, `Mean` or
+            `Sum`.
         sensitivities: The names of inputs in which to differentiate the results.
         on_failure: If members fail: `"warn"`, `"raise"` a `SolverError`, or `"ignore"`.
         output: `"numpy"`, or `"device"` to leave the arrays on the device.

@@ -24,17 +24,20 @@ class Statistics:
         count: `(T,)`, how many members covered each time.
         n_failed: How many members failed. They too count until then.
         seed: The seed of the noise.
+        outputs: For each name, statistics in which the output's shape takes the place of n. With
+            `save_states=False`, those of the states are None.
     """
 
     t: np.ndarray
-    mean: np.ndarray
-    var: np.ndarray
-    min: np.ndarray
-    max: np.ndarray
-    quantiles: np.ndarray
+    mean: Any
+    var: Any
+    min: Any
+    max: Any
+    quantiles: Any
     count: np.ndarray
     n_failed: int
     seed: int | None
+    outputs: dict[str, Statistics]
     _shares: np.ndarray
     _size: int
     _state_names: tuple[str, ...] | None
@@ -52,7 +55,9 @@ class Statistics:
     def __setstate__(self, state: dict[str, Any]) -> None:
         from .results.storing import statistics_fields
 
-        vars(self).update(statistics_fields(state))
+        fields = statistics_fields(state)
+        outputs = {name: Statistics(**each) for name, each in fields["outputs"].items()}
+        vars(self).update(fields, outputs=outputs)
 
     @untraced
     def plot(self, what: Any = None, *, ax: Any = None, **style: Any) -> Any:

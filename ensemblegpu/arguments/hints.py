@@ -17,7 +17,6 @@ def _for_each(remedies: dict[str, str]) -> dict[str, str]:
 
 _KEYWORDS = _for_each(
     {
-        "dense_output": "give the times that you need as t_eval, or use summaries",
         "jac jac_sparsity lband uband Dfun": "leave it out, as the model gives its own Jacobian",
         "vectorized": "leave it out, as the model is compiled for one member's state",
         "min_step hmin": "leave it out, or limit the work with max_steps",
@@ -34,7 +33,7 @@ _KEYWORDS = _for_each(
 
 _ATTRIBUTES = _for_each(
     {
-        "sol evaluate interpolation": "give the times that you need as t_eval, and read y",
+        "evaluate interpolation": "solve with dense_output=True, and call its sol(times)",
         "message retcode result": "print the solution, or read its status and success",
         "nfev njev nlu stats": "n_steps and n_rejected count each member's work",
         "ys u": "the states are y_final, and y if you give t_eval",

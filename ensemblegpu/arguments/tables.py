@@ -22,6 +22,7 @@ from .labels import (
     named_items,
     order_of,
 )
+from .ragged import groups_of, is_grouped, padded
 
 # A column of a file that is mapped read-only stays in the file if it is larger than this, since a
 # copy might not fit in memory.
@@ -106,12 +107,16 @@ def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
     if type(given) is np.ndarray and given.ndim and given.dtype.kind == "f":
         return _kept(given, is_new=False), None, None
     index, items = axis_labels(given, 0), axis_names(given, 1)
+    if is_grouped(given):
+        given, index = groups_of(given)
     if hasattr(given, "__next__") or _holds_objects(given):
         given = list(given)
     if isinstance(given, list | tuple) and not set(map(type, given)).issubset(_PLAIN_ROWS):
         items = _labels_of_rows(label, given)
         if items and not (isinstance(items, Fields) and len(set(map(type, given))) == 1):
             given = [_in_order(f"{label}[{i}]", row, items) for i, row in enumerate(given)]
+    if isinstance(given, list | tuple) and name not in ("y0", "t_span"):
+        given = padded(label, given)
     values = given
     if not is_device_array(given):
         values = _kept(check.numeric_array(label, given), is_new=type(given) in (list, tuple))

@@ -52,38 +52,64 @@ class Side:
 
 
 def parse_cotangents(
-    given: Mapping[str, Any], summaries: Any, solution: Solution, reading: Reading, side: Side
+    given: Mapping[str, Any],
+    outputs: Any,
+    summaries: Any,
+    solution: Solution,
+    reading: Reading,
+    side: Side,
 ) -> Cotangents:
     """Check each against its result. None stands for zero, and is left out."""
-    if not isinstance(summaries, Mapping | None):
-        raise TypeError('summaries must map names to cotangents, as in summaries={"peak": ...}')
     if given["y"] is not None and solution.y is None:
-        raise ValueError("y has a cotangent, but the solution has no y: give vjp a t_eval")
+        raise ValueError(
+            "y has a cotangent, but the solution has no y: give vjp a t_eval, and save its states"
+        )
     entries = [(name, name, each, getattr(solution, name)) for name, each in given.items()]
-    for name, each in (summaries or {}).items():
-        if name not in reading.summaries:
-            raise ValueError(f"there is no summary {name!r}; there are {list(reading.summaries)}")
-        k, is_time = reading.summaries[name]
-        output = f"summary_time{k}" if is_time else f"summary{k}"
-        entries.append((output, f"summaries[{name!r}]", each, solution.summaries[name]))
+    of_outputs = {name: f"output{k}" for k, name in enumerate(reading.outputs)}
+    for field, noun, named, buffers in (
+        ("outputs", "output", outputs, of_outputs),
+        ("summaries", "summary", summaries, reading.summaries),
+    ):
+        if not isinstance(named, Mapping | None):
+            raise TypeError(f'{field} must map names to cotangents, as in {field}={{"c": ...}}')
+        for name, each in (named or {}).items():
+            if name not in buffers:
+                raise ValueError(f"there is no {noun} {name!r}; there are {list(buffers)}")
+            entries.append(
+                (buffers[name], f"{field}[{name!r}]", each, getattr(solution, field)[name])
+            )
     entries = [entry for entry in entries if entry[2] is not None]
     if not entries:
-        raise TypeError("pullback needs a cotangent of y, y_final, t_final or summaries")
+        raise TypeError("pullback needs a cotangent of y, y_final, t_final, outputs or summaries")
 
     found: Cotangents = {}
     for output, label, each, result in entries:
         label = f"the cotangent of {label}"
         if is_from(each, "pandas", "Series", "DataFrame") or is_from(each, "xarray", "DataArray"):
-            each = _by_label(label, each, result.shape, solution, reading.problem)
+            each = _by_label(label, each, result.shape, solution, reading.problem, output)
         array = _as_reals(label, each, result, side)
+        is_timed = (output == "y" or output.startswith("output")) and array.size
+        if is_timed and (is_absent := ~np.isfinite(solution.t)).any():
+            # Padding has no result, so whatever stands there counts for nothing.
+            is_absent = side.adopt(is_absent.reshape(-1, is_absent.shape[-1], 1))
+            array = side.call(_without, array, is_absent, side.xp)
         if array.size:
             # Two names can stand for one summary.
             found[output] = side.call(add, found[output], array) if output in found else array
     return found
 
 
+def _without(array: Any, is_absent: Any, xp: Any) -> Any:
+    return xp.where(is_absent, 0, array.reshape(len(array), is_absent.shape[1], -1))
+
+
 def _by_label(
-    label: str, given: Any, shape: tuple[int, ...], solution: Solution, problem: Problem
+    label: str,
+    given: Any,
+    shape: tuple[int, ...],
+    solution: Solution,
+    problem: Problem,
+    output: str,
 ) -> np.ndarray:
     """A labelled cotangent with its members, times and states in the solution's order."""
     if is_from(given, "xarray", "DataArray"):
@@ -92,10 +118,11 @@ def _by_label(
     if array.shape != shape:
         return array
     orders: list[Any] = [solution._order_of_rows(label, given)]
-    if array.ndim == 3:
+    if output == "y" or output.startswith("output"):
         times, pandas = axis_labels(given, 1), optional("pandas", "data")
-        orders.append(None if times is None else positions(pandas.Index(solution.t), times))
-    if array.ndim > 1 and (names := axis_names(given, array.ndim - 1)):
+        is_plain = times is None or solution._has_own_times
+        orders.append(None if is_plain else positions(pandas.Index(solution.t), times))
+    if output in ("y", "y_final") and (names := axis_names(given, array.ndim - 1)):
         columns = state_labels(None, len(names), "y_final")  # As `to_dataframe` calls them.
         if set(names) == set(columns):
             orders.append(order_of(label, names, columns, "the states"))

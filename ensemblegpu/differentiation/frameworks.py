@@ -119,7 +119,8 @@ def split(solution: Solution) -> tuple[Solution, list[Any]]:
 def join(skeleton: Solution, arrays: Sequence[Any], convert: Callable[[Any], Any]) -> Solution:
     """The solution with these arrays. `convert` makes the output times an array of their kind."""
     solution = skeleton._mapped(arrays.__getitem__)
-    return solution if solution.t is None else replace(solution, t=convert(solution.t))
+    is_done = solution.t is None or solution._has_own_times
+    return solution if is_done else replace(solution, t=convert(solution.t))
 
 
 def pullback_arguments(
@@ -132,11 +133,13 @@ def pullback_arguments(
         return {name: given.pop(i) for name, i in positions.items() if i in given}
 
     arguments = take({"y": skeleton.y, "y_final": skeleton.y_final, "t_final": skeleton.t_final})
-    if summaries := take(skeleton.summaries):
-        arguments["summaries"] = summaries
+    for field in ("outputs", "summaries"):
+        if named := take(getattr(skeleton, field)):
+            arguments[field] = named
     if given:
         raise ValueError(
-            "gradients pass through y, y_final, t_final and summaries, but not through t_events, "
-            "y_events or sensitivities. For an event's time, make it terminal and use t_final"
+            "gradients pass through y, y_final, t_final, outputs and summaries, but not through t, "
+            "t_events, y_events or sensitivities. For an event's time, make it terminal and use "
+            "t_final"
         )
     return arguments

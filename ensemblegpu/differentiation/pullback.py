@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arguments.hints import explaining
+from ..arguments.inputs import ByInput
 from ..errors import SolverError
 from ..execution import Progress
 from ..planning.derivatives import Cell
@@ -53,7 +54,7 @@ class Pullback:
 
     @untraced
     @explaining(
-        lambda name: f"a pullback takes y, y_final, t_final and summaries, not {name!r}",
+        lambda name: f"a pullback takes y, y_final, t_final, outputs and summaries, not {name!r}",
         "a pullback takes each cotangent by its result's name, as in pullback(y_final=...)",
     )
     def __call__(
@@ -62,6 +63,7 @@ class Pullback:
         y: Any = None,
         y_final: Any = None,
         t_final: Any = None,
+        outputs: Mapping[str, Any] | None = None,
         summaries: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """The gradient in each input of a loss, given its derivatives in these results."""
@@ -70,9 +72,9 @@ class Pullback:
         progress = Progress(plan.size * sum(x.runs for x in self._modes), plan.options.progress)
         with closing(progress), np.errstate(invalid="ignore", over="ignore"):
             reading = plan.translation.reading
-            cotangents = parse_cotangents(given, summaries, self._solution, reading, side)
+            cotangents = parse_cotangents(given, outputs, summaries, self._solution, reading, side)
             sums = self._sums(cotangents, progress)
-            return {name: side.call(self._delivered, name, total) for name, total in sums.items()}
+            return ByInput({name: side.call(self._delivered, name, x) for name, x in sums.items()})
 
     def _is_swept(self, cell: Cell) -> bool:
         (buffer, index), reading = cell, self._plan.translation.reading

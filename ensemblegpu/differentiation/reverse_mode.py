@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import groupby
@@ -90,12 +90,11 @@ class ReverseMode(Mode):
         bindings = tuple(plan.values.bindings.items())
         key = (reading.key, bindings, self._probe, weighed, limits, route)
         if not (slot := _built(key)):
-            # The extremes of a noisy path are drawn between its outputs.
-            is_drawn = reading.spec.diffusion and any(x.is_extremum for x in reading.spec.summaries)
-            has_t_eval = "y" in weighed or (reading.spec.has_t_eval and bool(is_drawn))
-            spec = replace(
-                reading.spec, bindings=bindings, directions=self._probe, has_t_eval=has_t_eval
-            )
+            spec = replace(reading.spec, bindings=bindings, directions=self._probe)
+            # What a noisy path does within a step depends on where it has been sampled before.
+            is_drawn = spec.diffusion and (spec.sums or any(x.is_extremum for x in spec.summaries))
+            if not is_drawn and not any(x == "y" or x.startswith("output") for x in weighed):
+                spec = replace(spec, t_eval=None)
             build = partial(build_adjoint, spec.after(route), weighed, limits)
             slot.append(compiling(self._progress, build))
         adjoint = slot[0]
@@ -125,18 +124,29 @@ class ReverseMode(Mode):
 
 
 def reversible(plan: Plan, cells: Sequence[Cell]) -> list[Cell]:
-    """Those that move no switch in time. Where such switches coincide, no transpose exists."""
-    spec = plan.translation.reading.spec
+    """Those that move no switch in time, and no schedule that is computed from padded arrays.
+
+    Where such switches coincide, no transpose exists. And padding would spoil the whole gradient.
+    """
+    spec, values = plan.translation.reading.spec, plan.values.shared | plan.values.per_member
+    computed = (x.function for own in spec.schedules.values() for x in (own.times, own.values) if x)
+    functions = [each for each in computed if _reads_nan(each, values)]
     extended = with_integrands(spec.rhs, spec.summaries)
-    next_switch = find_switches(switching_functions(spec, extended))
-    if next_switch is None:
-        return list(cells)
-    flow, moving = flow_of(next_switch), set[tuple[str, int | None]]()
-    for buffer, index in (read.args for read in flow.reads if read in flow.useful):
-        known = ir.table_of(index)
-        items = [None] if known is None else np.ravel(known.compact).tolist()
-        moving.update((buffer.attr, item) for item in items)
+    functions += filter(None, [find_switches(switching_functions(spec, extended))])
+    moving = set[tuple[str, int | None]]()
+    for flow in map(flow_of, functions):
+        for buffer, index in (read.args for read in flow.reads if read in flow.useful):
+            known = ir.table_of(index)
+            items = [None] if known is None else np.ravel(known.compact).tolist()
+            moving.update((buffer.attr, item) for item in items)
     return [cell for cell in cells if cell not in moving and (cell[0], None) not in moving]
+
+
+def _reads_nan(function: ir.Function, values: Mapping[str, Any]) -> bool:
+    nodes = (x for node in ir.walk(function.body) for x in node.args if x.op in ir.CONSTANTS)
+    arrays = [known.compact for x in nodes if (known := ir.table_of(x)) is not None]
+    arrays += [to_numpy(values[x.attr]) for x in function.leaves if x.attr in values]
+    return any(np.isnan(each).any() for each in arrays)
 
 
 def _any(flags: Any) -> bool:

@@ -152,9 +152,12 @@ class Timeline:
         with ir.repeat_while(more, trips=1):
             if visit is not None:
                 visit()
-            self._passed.set(self._passed.get() + 1)
-            self.next.set(self._offset())
+            self.move_on()
             more.set(ir.op(comparison, self.next.get(), limit))
+
+    def move_on(self) -> None:
+        self._passed.set(self._passed.get() + 1)
+        self.next.set(self._offset())
 
     def _offset(self) -> ir.Node:
         offset = self._clock.offset(self._time_at(self.index))

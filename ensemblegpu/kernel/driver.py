@@ -33,7 +33,7 @@ from .observers.extrema import Extremum
 from .observers.integrals import Integral, with_integrands
 from .observers.noisy_extrema import NoisyExtremum
 from .observers.observer import End, Jump, Observer
-from .observers.saving import Saver
+from .observers.sampling import Sampler
 from .results import with_tangents, write, write_row
 from .sensitivities.tangents import Tangents
 from .spec import HandOver, Spec
@@ -46,7 +46,7 @@ from .switches.surfaces import Surfaces
 from .tolerances import Tolerances
 from .vectors import Vector, VectorVariable, unrolling
 
-OBSERVERS: tuple[type[Observer], ...] = (Saver, Extremum, NoisyExtremum, Integral)
+OBSERVERS: tuple[type[Observer], ...] = (Sampler, Extremum, NoisyExtremum, Integral)
 # Where fixed pivots fail, a step is rejected. A member to which that happens more often is better
 # served by pivoting.
 _MOST_BREAKDOWNS = 16
@@ -135,8 +135,8 @@ class Driver:
         member.fail_if(~member.x.is_finite(), Status.NOT_FINITE)
         self.stepper.start()
         observers = [each for kind in OBSERVERS for each in kind.all_of(spec, member, tangents)]
-        for saver in (each for each in observers if isinstance(each, Saver)):
-            saver.audience = observers
+        for sampler in (each for each in observers if isinstance(each, Sampler)):
+            sampler.audience = observers
         surfaces = self.switches = None
         if self._modes:
             surfaces = Surfaces(member, self._modes, self._sliding)

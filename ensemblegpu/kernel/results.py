@@ -14,7 +14,8 @@ def with_tangents(
 ) -> dict[str, Output]:
     """The outputs, and for each the buffer `d_{name}` of its tangents, on one more axis."""
     tangents = {
-        f"d_{name}": Output((*x.shape, directions), real.dtype) for name, x in outputs.items()
+        f"d_{name}": Output((*x.shape, directions), real.dtype, x.fill)
+        for name, x in outputs.items()
     }
     return {**outputs, **tangents} if directions else dict(outputs)
 

@@ -37,24 +37,53 @@ def is_stiff_route(route: Route) -> bool:
 
 
 @dataclass(frozen=True)
+class ScheduleSpec:
+    """Times, and perhaps a value at each. What no model computes is given at launch.
+
+    Attributes:
+        times, values: Models that take nothing.
+        items: How many numbers a value has.
+        is_padded: Results at these times have room for more than a member has.
+    """
+
+    times: Model | None = None
+    values: Model | None = None
+    items: int = 0
+    by_row: bool = False
+    is_padded: bool = False
+
+
+@dataclass(frozen=True)
+class SumSpec:
+    """The sum of `model(t, y, value)` over a schedule."""
+
+    model: Model
+    schedule: ScheduleSpec
+
+
+@dataclass(frozen=True)
 class EventSpec:
-    """One event. Its models take `(t, y)`, except `times`, which takes nothing.
+    """One event. Its models take `(t, y)`, and the affect then any value of the schedule.
 
     Attributes:
         kind: What fires it: a root of `condition`, a time, or `condition` holding after a step.
-        times: Computes the times. Without it, they are given at launch.
         terminal: The firing at which the member stops, or 0.
         on_jump: It also fires where another event's affect carries its condition across zero.
     """
 
     kind: Literal["root", "timed", "step"]
     condition: Model | None
-    times: Model | None
+    schedule: ScheduleSpec | None
     affect: Model | None
     direction: int
     terminal: int
     record: int
     on_jump: bool = True
+    keeps_last: bool = False
+
+    @property
+    def times(self) -> Model | None:
+        return self.schedule.times if self.schedule else None
 
 
 @dataclass(frozen=True)
@@ -90,6 +119,7 @@ class Spec:
         detects_stiffness: It hands over the members that a stiff method would serve better.
         pivots: It exchanges the rows of a large matrix. Without this, it hands over the members
             that fixed pivots do not suit.
+        t_eval: The times of `y`, if it `saves_states`, and of the `outputs`, models of `(t, y)`.
         bindings: Where each input comes from.
     """
 
@@ -107,7 +137,10 @@ class Spec:
     slides: bool = False
     detects_stiffness: bool = False
     pivots: bool = False
-    has_t_eval: bool = False
+    t_eval: ScheduleSpec | None = None
+    saves_states: bool = True
+    outputs: tuple[Model, ...] = ()
+    sums: tuple[SumSpec, ...] = ()
     has_tstops: bool = False
     events: tuple[EventSpec, ...] = ()
     summaries: tuple[SummarySpec, ...] = ()
@@ -125,9 +158,23 @@ class Spec:
     @property
     def models(self) -> list[Model]:
         """All the user's functions."""
-        of_events = [x for each in self.events for x in (each.condition, each.times, each.affect)]
-        of_summaries = [each.model for each in self.summaries]
-        return [x for x in (self.rhs, self.diffusion, self.initial, *of_events, *of_summaries) if x]
+        found = [self.rhs, self.diffusion, self.initial, *self.outputs]
+        found += [x for each in self.events for x in (each.condition, each.affect)]
+        found += [each.model for each in (*self.summaries, *self.sums)]
+        found += [x for each in self.schedules.values() for x in (each.times, each.values)]
+        return [x for x in found if x]
+
+    @property
+    def schedules(self) -> dict[str, ScheduleSpec]:
+        """By the names of their inputs."""
+        found = {f"times{k}": event.schedule for k, event in enumerate(self.events)}
+        found |= {f"sum_times{k}": each.schedule for k, each in enumerate(self.sums)}
+        return {name: x for name, x in (found | {"t_eval": self.t_eval}).items() if x}
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the state is wanted at times within the steps."""
+        return bool(self.t_eval or self.sums)
 
     @property
     def hands_over(self) -> bool:
@@ -162,13 +209,16 @@ class Spec:
         return _hashable(self)
 
 
+_SPECS = Spec, EventSpec, SummarySpec, SumSpec, ScheduleSpec
+
+
 def _hashable(value: Any) -> Hashable:
     if isinstance(value, Model):
         return ir.fingerprint(value.function)
     if hasattr(value, "indptr"):
         return tuple(each.tobytes() for each in (value.indptr, value.indices, value.data))
-    if isinstance(value, Spec | EventSpec | SummarySpec):
+    if isinstance(value, _SPECS):
         return tuple(map(_hashable, vars(value).values()))
-    if type(value) is tuple and value and isinstance(value[0], EventSpec | SummarySpec):
+    if type(value) is tuple and value and isinstance(value[0], (*_SPECS, Model)):
         return tuple(map(_hashable, value))
     return value

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .. import ir
+from ..frontend.inputs.names import Names, part_of
 from ..kernel.analysis.obstacles import find_bisection, find_moving_jump, place_of
 from ..kernel.model.directions import ChosenDirections, Directions
+from ..problem import Problem
 from ..support.warning import warn
 from .reading import Reading
 from .start import is_start_name, items_named
@@ -34,6 +39,41 @@ class Group(NamedTuple):
     cells: Sequence[Cell]
     directions: Directions
     arguments: dict[str, int]
+
+
+def parts_of(problem: Problem, functions: Sequence[Any], names: Sequence[str]) -> tuple[str, ...]:
+    """The names, with those of its numbers in the place of each dict or dataclass."""
+
+    def parts(name: str, value: Any) -> list[str]:
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        if not isinstance(value, dict):
+            return [name] if _is_real(value) else []
+        steps = (f".{k}" if str(k).isidentifier() else f"[{k!r}]" for k in value)
+        return [
+            x
+            for step, part in zip(steps, value.values(), strict=True)
+            for x in parts(name + step, part)
+        ]
+
+    found, inputs = [], Names(functions, problem.args) if names else None
+    for name in names:
+        value = None
+        if inputs and not is_start_name(name) and name not in problem.sweep:
+            root, steps = inputs.resolve(name)
+            value = part_of(root.value, steps)
+        is_whole = isinstance(value, dict) or dataclasses.is_dataclass(value)
+        found += (is_whole and parts(name, value)) or [name]
+    return tuple(dict.fromkeys(found))
+
+
+def _is_real(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(map(_is_real, value))
+    return (
+        isinstance(value, int | float | np.number | np.ndarray)
+        and np.asarray(value).dtype.kind in "iuf"
+    )
 
 
 def locate(reading: Reading, names: Sequence[str]) -> dict[str, Located]:
@@ -90,7 +130,7 @@ def _locate(reading: Reading, name: str) -> Located:
             f"{name!r} is complex, and derivatives are taken in real inputs only: build it from "
             "real parameters with a function y0(*args)"
         )
-    items = items_named(name, "y0", reading.states) or range(0)
+    items = items_named(name, "y0", reading.states, reading.problem.state_names) or range(0)
     cells = [(f"y0_{i}", 0) if i in reading.spec.swept_states else ("y0", i) for i in items]
     return Located((reading.states,) if name == "y0" else (), cells)
 
@@ -105,9 +145,10 @@ def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> 
             refuse(f"events[{k}] is a StepEvent, whose condition has no root to move. Use an Event")
         if spec.diffusion and event.kind == "root":
             refuse(f"events[{k}] is an Event, and a noisy path's crossing time has no derivative")
-        if spec.diffusion and event.times and _depends(event.times.function, cells):
-            refuse(f"it moves the time of events[{k}], and a noisy path has no derivative in time")
     if spec.diffusion:
+        for schedule in spec.schedules.values():
+            if schedule.times and _depends(schedule.times.function, cells):
+                refuse("it moves a scheduled time, and a noisy path has no derivative in time")
         if any(buffer in ("t0", "t1") for buffer, _ in cells):
             refuse("a noisy path has no derivative in time")
         if (switch := spec.diffusion.next_switch) and _depends(switch, cells):

@@ -14,7 +14,7 @@ from ..errors import ModelError
 from ..frontend.inputs.buffers import Inputs
 from ..support.frozen import freeze, is_frozen
 from .plan import Translation, has_textures
-from .reading import _functions
+from .reading import functions_of
 from .values import Values
 
 Numbers = Mapping[str, np.ndarray]
@@ -37,7 +37,7 @@ def for_travel(translation: Translation) -> Translation:
         return translation
     packed = copy.copy(translation)
     packed.reading = reading = copy.copy(translation.reading)
-    vars(reading).update(reader=_Remains(translation), _traced=[])
+    vars(reading).update(reader=_Remains(translation), _traced=[], _example_values={})
     packed.values = Values(reading, translation.options)
     return packed
 
@@ -66,7 +66,7 @@ class _Remains:
         reader, problem = reading.reader, reading.problem
         self.inputs, self.textures = reader.inputs, reader.textures
         self._relied = reader._inputs.relied
-        self._recipe = problem.args, _functions(problem, options), reader._inputs.swept
+        self._recipe = problem.args, functions_of(problem, options), reader._inputs.swept
         self._differentiated = options.sensitivities
         self._at_home = reader.rebind(problem.args)
 

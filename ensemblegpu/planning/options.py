@@ -12,6 +12,7 @@ import numpy as np
 from .. import ir
 from ..arguments import checks as check
 from ..arguments.hints import belong_to, unknown_keyword
+from ..arguments.schedules import Schedule
 from ..backends import NAMES
 from ..kernel.steppers.methods import (
     AUTOMATIC,
@@ -22,7 +23,7 @@ from ..kernel.steppers.methods import (
     find_method,
 )
 from ..problem import Problem, SDEProblem
-from ..summaries import Summary
+from ..summaries import Sum, Summary, check_observed
 from ..support.warning import warn
 
 _DEFAULT_TOLERANCES = {ir.F64: (1e-6, 1e-9), ir.F32: (1e-4, 1e-6)}
@@ -46,6 +47,9 @@ class Options:
     max_steps: Any = 100_000
     t_eval: Any = None
     seed: Any = None
+    outputs: Any = None
+    save_states: bool = True
+    dense_output: bool = False
     summaries: Any = None
     sensitivities: Any = ()
     on_failure: str = "warn"
@@ -57,6 +61,7 @@ class Options:
     executor: Any = None
     follows_scale: bool = False
     is_automatic: bool = False
+    joins_outputs: bool = False
 
     @staticmethod
     def parse(problem: Problem, method: str | None, given: Mapping[str, Any]) -> Options:
@@ -130,20 +135,30 @@ class Options:
 
     def _check_results(self) -> None:
         if self.t_eval is not None:
-            self.t_eval = check.times("t_eval", self.t_eval)
-            changes = np.diff(self.t_eval)
-            if (changes < 0).any() and (changes > 0).any():
-                raise ValueError("t_eval must be sorted in the direction of t_span")
+            self.t_eval = Schedule("t_eval", self.t_eval, is_ordered=True)
+        if not isinstance(self.outputs, Mapping | None):
+            raise TypeError(
+                'outputs must map names to states or functions, as in {"total": lambda t, y: ...}'
+            )
+        self.outputs = dict(self.outputs or {})
+        for name, g in self.outputs.items():
+            if not isinstance(name, str):
+                raise TypeError(f"the names of outputs must be strings, not {name!r}")
+            check_observed(f"outputs[{name!r}]", g)
+        if self.outputs and self.t_eval is None:
+            raise ValueError("outputs are computed at the times of t_eval: give those too")
+        for name in ("save_states", "dense_output"):
+            check.one_of(name, getattr(self, name), (True, False))
         if self.summaries is None:
             self.summaries = {}
         if not isinstance(self.summaries, Mapping):
             raise TypeError('summaries must map names to summaries, as in {"peak": Max(0)}')
         self.summaries = dict(self.summaries)
         for name, summary in self.summaries.items():
-            if not isinstance(summary, Summary):
+            if not isinstance(summary, Summary | Sum):
                 raise TypeError(
-                    f"summaries[{name!r}] must be a Max, Min, TimeOfMax, TimeOfMin, Integral or "
-                    f"Mean, not {summary!r}"
+                    f"summaries[{name!r}] must be a Max, Min, TimeOfMax, TimeOfMin, Integral, "
+                    f"Mean or Sum, not {summary!r}"
                 )
         self.sensitivities = input_names("sensitivities", self.sensitivities)
 
@@ -168,7 +183,12 @@ class Options:
             self.threads = check.whole_number("threads", self.threads, 1)
 
 
-_NAMES = {field.name for field in fields(Options)} - {"method", "follows_scale", "is_automatic"}
+_NAMES = {field.name for field in fields(Options)} - {
+    "method",
+    "follows_scale",
+    "is_automatic",
+    "joins_outputs",
+}
 belong_to("the solve: give it to solve_ensemble", {*_NAMES, "method"})
 
 

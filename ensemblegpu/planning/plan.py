@@ -20,7 +20,7 @@ from ..kernel.spec import Route, Spec
 from ..problem import Problem, SDEProblem
 from . import derivatives, guarding
 from .options import Options
-from .reading import Reading
+from .reading import Reading, functions_of
 from .values import Values
 
 TEXTURE_BACKENDS = ("cuda", "opencl")
@@ -42,6 +42,11 @@ class Translation:
         textures: bool,
         differentiated: Sequence[str] = (),
     ) -> None:
+        if options.sensitivities:
+            parts = derivatives.parts_of(
+                problem, functions_of(problem, options), options.sensitivities
+            )
+            options = replace(options, sensitivities=parts)
         names = (*options.sensitivities, *differentiated)
         # A texture unit gives no derivative, so a member that needs one stays explicit.
         textures = textures and not names and options.method.capabilities.textures
@@ -59,8 +64,7 @@ class Translation:
         self.integers = [] if is_narrow else guarding.integers_of(self.reading)
 
     def outputs_of(self, group: derivatives.Group) -> dict[str, Output]:
-        times = 0 if self.options.t_eval is None else self.options.t_eval.size
-        return outputs(self.reading.spec, times, len(group.directions))
+        return outputs(self.reading.spec, self.reading.times, len(group.directions))
 
 
 class Plan:

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from .. import ir
+from ..arguments.schedules import Schedule
 from ..errors import ModelError
 from ..events import AnyEvent, Event, TimedEvent
 from ..frontend import ModelReader
 from ..frontend.inputs.padding import padded_with_infinity
 from ..kernel.model.model import Model
-from ..kernel.spec import EventSpec, Spec, SummarySpec
-from ..kernel.vectors import Vector
+from ..kernel.spec import EventSpec, ScheduleSpec, Spec, SummarySpec, SumSpec
+from ..kernel.vectors import Chain, Vector
 from ..problem import Problem, SDEProblem
-from ..summaries import Summary
+from ..summaries import Sum, Summary
 from ..support.device_arrays import to_numpy
 from ..support.warning import warn
+from .adapters import taking_value
 from .options import Options
-from .start import is_start_name, sources
+from .start import is_start_name, sources, state_named
 
 
 class ComplexResult(ModelError, ValueError):
@@ -36,7 +40,10 @@ class Reading:
         spec: With no bindings and no directions yet.
         states: How many states the user sees. Complex ones take two items each in the kernel.
         swept_states, swept_ends: For items of y0 and of the span, the name that gives them.
-        summaries: For each name, the number of its spec and whether the time is what is wanted.
+        summaries: For each name, its buffer.
+        outputs: For each name, its shape, and whether it is complex.
+        times: How many times of `t_eval` a member's results have room for.
+        schedules: By the names of their inputs.
         rounded: The constants that the spec's type has lost, as the model has them.
     """
 
@@ -49,7 +56,7 @@ class Reading:
         self.reader = ModelReader(
             self.real,
             problem.args,
-            _functions(problem, options),
+            functions_of(problem, options),
             tfirst=problem.tfirst,
             swept={
                 name: row.tolist() if name in problem.sweep.plain else row
@@ -61,14 +68,17 @@ class Reading:
             gauges=options.dt is None,
         )
         self._traced: list[Any] = []
+        self._example_values: dict[Any, np.ndarray] = {}
         self._initial = self._read_start()
         width = self.width = 2 if self.is_complex else 1
         role = "drift" if isinstance(problem, SDEProblem) else "fun"
-        self.summaries: dict[str, tuple[int, bool]] = {}
+        self.summaries: dict[str, str] = dict.fromkeys(options.summaries, "")
+        self.outputs: dict[str, tuple[tuple[int, ...], bool]] = {}
+        self.schedules: dict[str, Schedule] = {}
         alone = [i for i, name in sorted(self.swept_states.items()) if name != "y0"]
         self.spec = Spec(
             options.method,
-            self._state_like(problem._model, role, problem.tfirst),
+            self._state_like(problem._model, role, tfirst=problem.tfirst),
             adaptive=options.dt is None,
             mass_matrix=self._mass_matrix(),
             initial=self._initial,
@@ -76,11 +86,12 @@ class Reading:
             follows_scale=options.follows_scale,
             locates_switches=options.dt is None,
             detects_stiffness=options.detects_stiffness,
-            has_t_eval=options.t_eval is not None and options.t_eval.size > 0,
             has_tstops=problem.tstops.size > 0,
             events=tuple(self._event(k, event) for k, event in enumerate(problem.events)),
             summaries=self._summaries(options.summaries),
+            sums=self._sums(options.summaries),
         )
+        self._add_t_eval(options)
         if isinstance(problem, SDEProblem):
             self.spec = self._with_noise(problem)
         if differentiated:
@@ -104,7 +115,8 @@ class Reading:
             t0, t1 = spans(row)
             samples += [(t0, y, own), (t0 + 0.37 * (t1 - t0), 1.1 * y + 0.01, own)]
         for traced in self._traced:
-            self.reader.check(traced, samples)
+            value = self._example_values.get(traced, ())
+            self.reader.check(traced, [(t, np.r_[y, value], own) for t, y, own in samples])
 
     def _read(self, function: Callable[..., Any], role: str, **how: Any) -> Any:
         traced = self.reader.read(function, role=role, **how)
@@ -125,7 +137,7 @@ class Reading:
                     f"y0 must return a one-dimensional state, not shape {traced.shape}"
                 )
             self.states, self.is_complex = int(np.prod(traced.shape)), traced.is_complex
-        self.swept_states = sources(rows, "y0", self.states)
+        self.swept_states = sources(rows, "y0", self.states, self.problem.state_names)
         self.swept_ends = sources(rows, "t_span", 2)
         for name in {*self.swept_states.values(), *self.swept_ends.values()}:
             size = {"y0": self.states, "t_span": 2}.get(name, 1)
@@ -140,13 +152,29 @@ class Reading:
             raise ValueError(f"state_names has {len(names)} names, but y0 has {self.states} states")
         return traced and self._as_state(traced, "y0")
 
-    def _of_state(self, function: Callable[..., Any], role: str, **how: Any) -> Any:
-        return self._read(function, role, states=self.states, complex_state=self.is_complex, **how)
-
-    def _state_like(self, function: Callable[..., Any], role: str, tfirst: bool = True) -> Model:
-        return self._as_state(
-            self._of_state(function, role, tfirst=tfirst, expect=self.states), role
+    def _of_state(
+        self, function: Callable[..., Any], role: str, value: np.ndarray | None = None, **how: Any
+    ) -> Any:
+        """With an example of a `value`, its items follow the states, and are given last."""
+        how["complex_state"] = self.is_complex
+        if value is None:
+            return self._read(function, role, states=self.states, **how)
+        wrapped = taking_value(function, role, self.problem.args, self.states, value.shape)
+        traced = self._read(wrapped, role, states=self.states + value.size, **how)
+        self._example_values[traced] = value.ravel()
+        if not self.is_complex:
+            return traced
+        model, k = Model(traced.function), value.size
+        real_value = Model.define(
+            model.name,
+            self.real,
+            [2 * self.states, k],
+            lambda t, y, x: model(t, y, x.summed_at(2 * np.arange(k), 2 * k)),
         )
+        return replace(traced, function=real_value.function)
+
+    def _state_like(self, function: Callable[..., Any], role: str, **how: Any) -> Model:
+        return self._as_state(self._of_state(function, role, expect=self.states, **how), role)
 
     def _as_state(self, traced: Any, role: str) -> Model:
         if traced.labels and (order := self.problem._order_of_result(role, traced.labels)):
@@ -165,8 +193,8 @@ class Reading:
             lambda x: x.summed_at(2 * np.arange(x.size), 2 * x.size)
         )
 
-    def _number(self, function: Callable[..., Any], role: str) -> Any:
-        traced = self._of_state(function, role, expect=1)
+    def _number(self, function: Callable[..., Any], role: str, value: Any = None) -> Any:
+        traced = self._of_state(function, role, value, expect=1)
         if traced.is_complex:
             raise ValueError(f"{role} must return a real number: take abs(), .real or .imag")
         return traced
@@ -193,21 +221,16 @@ class Reading:
 
     def _event(self, k: int, event: AnyEvent) -> EventSpec:
         role = f"events[{k}]"
-        affect = event.affect and self._state_like(event.affect, f"{role}.affect")
-        spec = EventSpec("timed", None, None, affect, 0, int(event.terminal), event.record)
+        schedule = value = None
         if isinstance(event, TimedEvent):
-            if not callable(event.times):
-                return spec
-            times = self._read(event.times, f"{role}.times", states=None)
-            if times.is_complex or len(times.shape) > 1:
-                raise ValueError(
-                    f"{role}.times must return a one-dimensional sequence of real times"
-                )
-            return (
-                spec
-                if 0 in times.shape
-                else replace(spec, times=Model(padded_with_infinity(times)))
-            )
+            schedule, value = self._schedule(f"times{k}", event._schedule, f"{role}.")
+        affect = event.affect and self._state_like(event.affect, f"{role}.affect", value=value)
+        firing = int(event.terminal), event.record
+        spec = EventSpec(
+            "timed", None, schedule, affect, 0, *firing, keeps_last=event.keep == "last"
+        )
+        if isinstance(event, TimedEvent):
+            return spec
         condition = self._number(event.condition, f"{role}.condition")
         if not isinstance(event, Event):
             return replace(spec, kind="step", condition=Model(condition.function))
@@ -219,33 +242,118 @@ class Reading:
         spec = replace(spec, direction=int(np.sign(event.direction)), on_jump=event.on_jump)
         return replace(spec, kind="root", condition=Model(condition.function))
 
-    def _summaries(self, summaries: dict[str, Summary]) -> tuple[SummarySpec, ...]:
+    def _schedule(
+        self, name: str, schedule: Schedule, prefix: str
+    ) -> tuple[ScheduleSpec, np.ndarray | None]:
+        """Its spec, and an example of its values if it has any."""
+        self.schedules[name] = schedule = schedule.named(prefix + schedule.name)
+        spec, width, example = ScheduleSpec(by_row=schedule.by_row), schedule.width, None
+        if schedule.times_of:
+            times = self._read(schedule.times_of, schedule.name, states=None)
+            if times.is_complex or len(times.shape) > 1:
+                raise ValueError(
+                    f"{schedule.name} must return a one-dimensional sequence of real times"
+                )
+            if width := math.prod(times.shape):
+                spec = replace(spec, times=Model(padded_with_infinity(times)))
+        if schedule.values_of:
+            values = self._read(schedule.values_of, f"{prefix}values", states=None)
+            if values.is_complex or len(values.shape) > 2:
+                raise ValueError(
+                    f"{prefix}values must return a real number or vector for each time"
+                )
+            length, example = (values.shape or (1,))[0], np.full(values.shape[1:], 0.75)
+            spec = replace(spec, values=Model(values.function) if length else None)
+        elif schedule.values is not None:
+            length = len(schedule.values) if schedule.times_of else width
+            example = (
+                schedule.values[0] if len(schedule.values) else np.ones(schedule.values.shape[1:])
+            )
+        if example is None:
+            return spec, None
+        if length < (width if schedule.times_of else schedule.longest) or (
+            length > width and not schedule.by_row
+        ):
+            raise ValueError(
+                f"{prefix}values has {length:,} items, but {schedule.name} has {width:,} times: "
+                "give one for each time"
+            )
+        return replace(spec, items=example.size), np.array(example)
+
+    def _add_t_eval(self, options: Options) -> None:
+        found = {name: self._output(name, g) for name, g in options.outputs.items()}
+        self.times = 0
+        if options.t_eval is None:
+            return
+        t_eval, _ = self._schedule("t_eval", options.t_eval, "")
+        self.times = t_eval.times.size if t_eval.times else options.t_eval.width
+        outputs, saves = tuple(found.values()), options.save_states
+        if options.joins_outputs and outputs:
+            outputs, saves = (_joined(outputs, with_states=saves),), False
+        if self.times and (outputs or saves or t_eval.times):
+            is_padded = t_eval.by_row or bool(t_eval.times) or options.t_eval.counts[0] < self.times
+            t_eval = replace(t_eval, is_padded=bool(is_padded))
+            self.spec = replace(self.spec, t_eval=t_eval, outputs=outputs, saves_states=saves)
+
+    def _output(self, name: str, g: Any) -> Model:
+        role = f"outputs[{name!r}]"
+        if not callable(g):
+            self.outputs[name] = (), self.is_complex
+            return self._state(g, role)
+        traced = self._of_state(g, role)
+        if 0 in traced.shape:
+            raise ValueError(f"{role} must return at least one number")
+        self.outputs[name] = traced.shape, traced.is_complex
+        return Model(traced.function)
+
+    def _summaries(self, summaries: dict[str, Summary | Sum]) -> tuple[SummarySpec, ...]:
         """An extremum and its time share one spec."""
         specs: list[SummarySpec] = []
         self.windows: list[tuple[float, float] | None] = []
         numbers: dict[Hashable, int] = {}
         for name, summary in summaries.items():
+            if isinstance(summary, Sum):
+                continue
             g = summary.g
             key = (summary._kind, ("function", id(g)) if callable(g) else g, summary.window)
             if key not in numbers:
                 numbers[key] = len(specs)
-                role = f"summaries[{name!r}]"
-                model = (
-                    Model(self._number(g, role).function) if callable(g) else self._state(g, role)
-                )
+                model = self._summarised(g, f"summaries[{name!r}]")
                 specs.append(SummarySpec(summary._kind, model, summary.window is not None))
                 self.windows.append(summary.window)
             if summary._is_time:
                 specs[numbers[key]] = replace(specs[numbers[key]], timed=True)
-            self.summaries[name] = (numbers[key], summary._is_time)
+            self.summaries[name] = f"summary{'_time' * summary._is_time}{numbers[key]}"
         return tuple(specs)
 
-    def _state(self, index: int, role: str) -> Model:
+    def _sums(self, summaries: dict[str, Summary | Sum]) -> tuple[SumSpec, ...]:
+        specs: list[SumSpec] = []
+        for name, each in summaries.items():
+            if isinstance(each, Sum):
+                role, self.summaries[name] = f"summaries[{name!r}]", f"sum{len(specs)}"
+                schedule, value = self._schedule(
+                    f"sum_times{len(specs)}", each._schedule, f"{role}."
+                )
+                specs.append(SumSpec(self._summarised(each.g, role, value), schedule))
+        return tuple(specs)
+
+    def _summarised(self, g: Any, role: str, value: np.ndarray | None = None) -> Model:
+        if callable(g):
+            return Model(self._number(g, role, value).function)
         if self.is_complex:
             raise ValueError(f"{role} must be real, and the states are complex: give a function g")
-        if not -self.states <= operator.index(index) < self.states:
+        return self._state(g, role)
+
+    def _state(self, which: Any, role: str) -> Model:
+        if isinstance(which, str):
+            which = state_named(which, self.problem.state_names, role)
+        if not -self.states <= (index := operator.index(which)) < self.states:
             raise ValueError(f"{role} asks for state {index}, but y0 has {self.states} states")
-        return Model.define("state", self.real, [self.states], lambda t, y: ([y[index]], ir.FALSE))
+        items = range(first := index % self.states * self.width, first + self.width)
+        size = self.states * self.width
+        return Model.define(
+            "state", self.real, [size], lambda t, y: ([y[i] for i in items], ir.FALSE)
+        )
 
     def _with_noise(self, problem: SDEProblem) -> Spec:
         from ..kernel.steppers.stochastic import check_noise
@@ -275,9 +383,21 @@ def form(problem: Problem) -> Hashable:
     return y0, problem.sweep.plain, *shapes
 
 
-def _functions(problem: Problem, options: Options) -> list[Callable[..., Any]]:
-    summaries = (summary.g for summary in options.summaries.values())
-    return [*problem._functions, *filter(callable, summaries)]
+def functions_of(problem: Problem, options: Options) -> list[Callable[..., Any]]:
+    """All the user's, the model first."""
+    summaries = options.summaries.values()
+    schedules = [each._schedule for each in summaries if isinstance(each, Sum)]
+    found = [*(summary.g for summary in summaries), *options.outputs.values()]
+    found += [x for each in (*schedules, options.t_eval) if each for x in each.functions]
+    return [*problem._functions, *filter(callable, found)]
+
+
+def _joined(outputs: Sequence[Model], *, with_states: bool) -> Model:
+    def body(t: ir.Node, y: Vector) -> tuple[Vector, ir.Node]:
+        values, failures = zip(*(each(t, y) for each in outputs), strict=True)
+        return Chain([y] * with_states + list(values), t.type), reduce(operator.or_, failures)
+
+    return Model.define("outputs", outputs[0].real, [outputs[0].width], body)
 
 
 def _example_rows(problem: Problem, row: int) -> dict[str, np.ndarray]:

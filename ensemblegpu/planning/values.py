@@ -10,12 +10,13 @@ import numpy as np
 
 from .. import ir
 from ..arguments import checks as check
-from ..events import TimedEvent
+from ..arguments.schedules import Schedule
 from ..kernel.clock import split_times
 from ..kernel.events.grouping import grouped
 from ..kernel.inputs import Binding
 from ..problem import Problem, SDEProblem
 from ..support.device_arrays import to_numpy
+from ..support.frozen import freeze, is_frozen
 from ..support.warning import warn
 from ..sweep import Column
 from .options import Options
@@ -53,15 +54,15 @@ class Values:
         self._spare_arguments = _MOST_ARGUMENTS
         self._add_shared("atol", self._atol())
         self._add_times("tstops", reading.problem.tstops)
+        for name, schedule in reading.schedules.items():
+            self._add_schedule(name, schedule)
         if options.t_eval is not None:
-            self._add_times("t_eval", np.sort(options.t_eval))
-            self.shared["t_eval_falls"] = int(np.any(np.diff(options.t_eval) < 0))
+            self.shared["t_eval_falls"] = int(options.t_eval.falls.any())
+            self.shared["t_eval_width"] = reading.times
         for name, numbers in grouped(reading.spec.events).items():
-            events = [reading.problem.events[k] for k in numbers]
-            lists = [
-                () if callable(x.times) else x.times for x in events if isinstance(x, TimedEvent)
-            ]
-            if lists:
+            if len(numbers) > 1 and reading.spec.events[name].schedule:
+                own = (reading.schedules[f"times{k}"] for k in numbers)
+                lists = [each.times[: each.counts[0]] for each in own]
                 self._add_times(f"times{name}", np.concatenate(lists))
                 self.shared[f"times{name}_starts"] = np.cumsum(
                     [0, *map(len, lists)], dtype=np.int32
@@ -77,13 +78,28 @@ class Values:
         values = self._started(problem)._copy(problem)
         for buffer, each in self._reading.reader.inputs.items():
             if each.swept is None:
-                values._add_shared(buffer, inputs.get(buffer, each.values))
+                given = inputs.get(buffer, each.values)
+                # A dense output reads them later, when the caller's arrays may have changed.
+                is_copied = self._options.dense_output and not is_frozen(given)
+                values._add_shared(buffer, freeze(given.copy()) if is_copied else given)
             elif (derive := each.derive) is None:
                 values._add_named(buffer, each.swept, _as_reals)
             else:
                 values._add_named(buffer, each.swept, lambda rows, f=derive: f(to_numpy(rows)))
+        for name, schedule in self._reading.schedules.items():
+            if schedule.by_row:
+                values._add_column(
+                    f"{name}_span", Column(schedule.spans(rows_of(schedule, problem)))
+                )
         if seed is not None:
             values.shared.update(seed_low=seed & 0xFFFFFFFF, seed_high=seed >> 32)
+        return values
+
+    def with_t_eval(self, times: Schedule) -> Values:
+        """A copy with these rising times, which all members share."""
+        values = self._copy(self._problem)
+        values._add_schedule("t_eval", times)
+        values.shared["t_eval_falls"] = 0
         return values
 
     def _started(self, problem: Problem) -> Values:
@@ -129,6 +145,23 @@ class Values:
         """A buffer is never empty, though its count may be zero."""
         self.shared[name] = self._split(times if times.size else np.zeros(1))
         self.shared[f"{name}_count"] = times.size
+
+    def _add_schedule(self, name: str, schedule: Schedule) -> None:
+        """An empty last row begins past the times, so each buffer has an item to spare."""
+        self._add_times(name, np.r_[schedule.times, 0.0])
+        self.shared[f"{name}_count"] = 0 if schedule.by_row else int(schedule.counts[0])
+        self.shared[f"{name}_places"] = np.r_[schedule.places, 0].astype(np.int32)
+        if (values := schedule.values) is not None:
+            if self._reading.real is ir.F32 and (is_lost := _is_lost_in_float32(values)).any():
+                raise ValueError(
+                    f"the values of {schedule.name} hold {values[is_lost][0]:g}, which is outside "
+                    'float32\'s range: choose other units, or use dtype="float64"'
+                )
+            self.shared[f"{name}_values"] = (
+                values if values.size else np.zeros((1, *values.shape[1:]))
+            )
+        elif schedule.values_of:
+            self.shared[f"{name}_values"] = np.zeros(1)
 
     def _add_shared(self, name: str, values: np.ndarray) -> None:
         self.shared[name] = values
@@ -205,7 +238,7 @@ class Values:
         if not any(name in self._problem.sweep for name in self._reading.swept_ends.values()):
             t0, t1 = float(starts[0]), float(stops[0])
             longest, farthest = abs(t1 - t0), max(abs(t0), abs(t1))
-            if options.t_eval is not None and options.t_eval.size:
+            if options.t_eval is not None and options.t_eval.width:
                 _check_t_eval(options.t_eval, t0, t1)
         else:
             farthest = max(-starts.min(), starts.max(), -stops.min(), stops.max())
@@ -230,18 +263,36 @@ class Values:
                 )
 
 
-def _check_t_eval(t_eval: np.ndarray, t0: float, t1: float) -> None:
-    first, last, slack = t_eval[0], t_eval[-1], 4e-16 * max(abs(t0), abs(t1))
-    if min(first, last) < min(t0, t1) - slack or max(first, last) > max(t0, t1) + slack:
-        raise ValueError(f"t_eval runs from {first} to {last}, outside t_span ({t0}, {t1})")
-    if (last - first) * (t1 - t0) < 0:
-        raise ValueError(f"t_eval must be sorted in the direction of t_span ({t0}, {t1})")
+def rows_of(schedule: Schedule, problem: Problem) -> np.ndarray:
+    """The schedule's row for each of the sweep's."""
+    labels = problem.sweep.labels
+    return schedule.order_for(problem.sweep.rows, None if labels is None else labels.index)
+
+
+def _check_t_eval(t_eval: Schedule, t0: float, t1: float) -> None:
+    (low, high), slack = t_eval.extremes(), 4e-16 * max(abs(t0), abs(t1))
+    if (is_outside := (low < min(t0, t1) - slack) | (high > max(t0, t1) + slack)).any():
+        row = int(is_outside.argmax())
+        raise ValueError(
+            f"{t_eval.label(row)} runs from {low[row]} to {high[row]}, outside t_span ({t0}, {t1})"
+        )
+    if t0 != t1 and (is_wrong := t_eval.falls if t0 < t1 else t_eval.rises).any():
+        raise ValueError(
+            f"{t_eval.label(int(is_wrong.argmax()))} must be sorted in the direction of t_span "
+            f"({t0}, {t1})"
+        )
+
+
+def _is_lost_in_float32(values: np.ndarray) -> np.ndarray:
+    sizes, limits = abs(values), np.finfo(np.float32)
+    is_large = (sizes > limits.max) & (sizes < np.inf)
+    return np.asarray(is_large | ((sizes > 0) & (np.nanmax(sizes, initial=0) < limits.tiny)))
 
 
 def _reads_time(reading: Reading) -> bool:
     """An integral's window and an event's computed times are compared with the model's t too."""
     spec = reading.spec
-    if any(event.times for event in spec.events) or any(
+    if any(each.times for each in spec.schedules.values()) or any(
         summary.windowed and not summary.is_extremum for summary in spec.summaries
     ):
         return True

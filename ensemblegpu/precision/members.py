@@ -6,7 +6,7 @@ import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ..execution.job import Job
 from ..ir import Op
 from ..kernel.inputs import Binding
 from ..kernel.spec import Spec
+from ..kernel.vectors import Vector
 from ..support.device_arrays import to_numpy
 from .effects import NEGLIGIBLE, Exact, Harm, Points, find_harm
 from .evaluation import Buffer, TooLong, first_large
@@ -327,4 +328,15 @@ def _functions(spec: Spec) -> Iterator[tuple[str, str, ir.Function]]:
             (f"events[{k}].times", "time", event.times),
         ]
     found += [("a summary", "number", summary.model) for summary in spec.summaries]
-    return ((role, kind, model.function) for role, kind, model in found if model is not None)
+    found += [("a summary", "number", each.model) for each in spec.sums]
+    found += [("an output", "number", model) for model in spec.outputs]
+    return ((role, kind, _of_states(x, spec.states)) for role, kind, x in found if x is not None)
+
+
+def _of_states(model: Any, states: int) -> ir.Function:
+    """With ones for any value of a schedule that it takes."""
+    if model.width <= states:
+        return cast(ir.Function, model.function)
+    ones = Vector.filled(model.width - states, ir.const(1, model.real))
+    found = type(model).define(model.name, model.real, [states], lambda t, y: model(t, y, ones))
+    return cast(ir.Function, found.function)

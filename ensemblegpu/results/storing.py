@@ -23,14 +23,15 @@ if TYPE_CHECKING:
 
 State = dict[str, Any]
 
-_VERSION = 2  # Version 1 has no `stiff`, and no labels of a sweep's rows.
+# Version 1 has no `stiff`, no `outputs`, no derivatives of `y_events`, and no labels of rows.
+_VERSION = 2
 # A key is stored without the underscore of its field.
 _SOLUTION = (
     *("y", "t_final", "y_final", "status", "n_steps", "n_rejected", "n_events", "summaries"),
     *("seed", "backend", "_t_events", "_y_events", "_members", "_paths", "_state_names"),
-    *("stiff", "_method"),
+    *("stiff", "_method", "outputs", "_keeps_last"),
 )
-_SENSITIVITIES = ("y", "y_final", "t_final", "t_events", "summaries")
+_SENSITIVITIES = ("y", "y_final", "t_final", "t_events", "y_events", "outputs", "summaries")
 _DEVICE = ("backend", "index", "name", "memory", "float64")
 _STATISTICS = (
     *("t", "mean", "var", "min", "max", "quantiles", "count", "n_failed", "seed"),
@@ -56,14 +57,17 @@ def solution_fields(state: State) -> State:
     if "stiff" not in state:
         is_stiff = find_method(state["method"]).capabilities.stiff
         state = state | {"stiff": np.full(len(state["status"]), is_stiff)}
+    state = {"outputs": {}, "keeps_last": ()} | state
     devices = tuple(Device(**_fields(each, _DEVICE)) for each in state["devices"])
     sweep = state["sweep"]
     columns = {name: Column(*column) for name, column in sweep["columns"].items()}
     labels = RowLabels(sweep["labels"]) if sweep.get("labels") else None
     return _fields(state, _SOLUTION) | {
         "t": state["t"],
+        "_has_own_times": np.ndim(state["t"]) == 2,
         "sensitivities": {
-            name: _fields(each, _SENSITIVITIES) for name, each in state["sensitivities"].items()
+            name: _fields({"y_events": [], "outputs": {}} | each, _SENSITIVITIES)
+            for name, each in state["sensitivities"].items()
         },
         "device": devices[0] if len(devices) == 1 else devices,
         "_sweep": Sweep(columns, sweep["rows"], is_grid=sweep["is_grid"], labels=labels),
@@ -72,12 +76,14 @@ def solution_fields(state: State) -> State:
 
 
 def statistics_state(statistics: Statistics) -> State:
-    return _stored(statistics, _STATISTICS) | {"version": _VERSION}
+    outputs = {name: statistics_state(each) for name, each in statistics.outputs.items()}
+    return _stored(statistics, _STATISTICS) | {"version": _VERSION, "outputs": outputs}
 
 
 def statistics_fields(state: State) -> State:
     _check_version(state)
-    return _fields(state, _STATISTICS)
+    outputs = {name: statistics_fields(each) for name, each in state.get("outputs", {}).items()}
+    return _fields(state, _STATISTICS) | {"outputs": outputs}
 
 
 def _sweep_state(solution: Solution) -> State:

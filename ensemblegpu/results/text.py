@@ -31,12 +31,13 @@ def describe_solution(solution: Solution) -> str:
 
 
 def describe_statistics(statistics: Statistics) -> str:
-    times, states = statistics.mean.shape
+    parts = [] if statistics.mean is None else [counted(statistics.mean[0].size, "state")]
+    parts += [_listed(statistics.outputs)] if statistics.outputs else []
     failed = f", {statistics.n_failed:,} failed" if statistics.n_failed else ""
     shares = _listed(f"{share:g}" for share in statistics._shares)
     return (
         f"<Statistics of {counted(statistics._size, 'member')}{failed}: "
-        f"{counted(states, 'state')} at {counted(times, 'time')}"
+        f"{' and '.join(parts)} at {counted(len(statistics.t), 'time')}"
         f"{f', quantiles {shares}' if shares else ''}>"
     )
 
@@ -57,7 +58,9 @@ def _solution_rows(solution: Solution) -> Iterator[tuple[str, str]]:
         return
     yield "states", _listed(solution._state_names or ())
     yield "y_final", f"{tuple(solution.y_final.shape)} {solution.y_final.dtype}"
-    yield "y", "None without t_eval" if solution.y is None else str(tuple(solution.y.shape))
+    unsaved = "None without t_eval" if solution.t is None else "None with save_states=False"
+    yield "y", unsaved if solution.y is None else str(tuple(solution.y.shape))
+    yield "outputs", _listed(f"{name} {tuple(x.shape)}" for name, x in solution.outputs.items())
     yield "summaries", _listed(solution.summaries)
     yield "sensitivities", _listed(solution.sensitivities)
     if status.size:

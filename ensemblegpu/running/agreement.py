@@ -76,6 +76,8 @@ def _aspects(plan: Plan, call: str, arguments: Mapping[str, Any]) -> Aspects:
             **options,
             "seed": plan.seed,
             "summaries": plan.translation.reading.summaries,
+            "outputs": plan.translation.reading.outputs,
+            "t_eval": plan.options.t_eval and plan.options.t_eval.given,
             **arguments,
             "t_span": problem.t_span,
             "y0": None if callable(problem.y0) else problem.y0,

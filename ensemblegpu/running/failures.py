@@ -9,7 +9,6 @@ import numpy as np
 
 from .. import ir
 from ..errors import SolverError
-from ..events import TimedEvent
 from ..kernel.analysis.decisions import find_decisions
 from ..kernel.analysis.obstacles import place_of
 from ..kernel.analysis.surfaces import with_signs
@@ -100,7 +99,7 @@ def _describe(problem: Problem, member: int, time: float) -> str:
 
 
 def _remedy(code: Status, plan: Plan) -> str:
-    problem, options = plan.problem, plan.options
+    options, schedules = plan.options, plan.translation.reading.spec.schedules.values()
     if code is Status.MAX_STEPS:
         return _remedy_for_many_steps(plan)
     if code is Status.CHATTERING:
@@ -119,8 +118,8 @@ def _remedy(code: Status, plan: Plan) -> str:
         remedy += ', or use dtype="float64"'
     if code is Status.NOT_FINITE and options.dt is not None:
         return f"{remedy}; dt may be too long to be stable"
-    if code is Status.NOT_FINITE and any(isinstance(e, TimedEvent) for e in problem.events):
-        return f"{remedy}. A time of an event must not be NaN: inf means never"
+    if code is Status.NOT_FINITE and any(x.times or x.by_row for x in schedules):
+        return f"{remedy}. A scheduled time must not be NaN: inf means never"
     if code is Status.NOT_FINITE and options.sensitivities:
         return f"{remedy}. A derivative may be infinite, or an unsettled limit such as 0·∞"
     return remedy

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from ..arguments.inputs import ByInput
 from ..backends import Device
 from ..kernel.events.grouping import grouped
 from ..kernel.events.records import Place, places
 from ..kernel.steppers.methods import AUTOMATIC
 from ..planning.plan import Plan, Translation
+from ..planning.values import rows_of
 from ..solution import Sensitivities, Solution
 from ..support.device_arrays import beside, is_opencl_array, to_numpy
 from ..support.warning import warn
+from .dense_output import DenseOutput
 from .runner import Buffers
 
 
@@ -26,31 +30,36 @@ def gather(
     reading, spec = translation.reading, translation.reading.spec
     home = _Home(len(members), buffers["y_final"])
 
-    def states(array: Any) -> Any:
-        if not reading.is_complex:
-            return array
-        return array.view(np.result_type(array.dtype, np.complex64))
-
     events, parts = places(spec.events), _Parts(home, buffers.__getitem__)
 
     def recorded(name: str, shape: tuple[int, ...], dtype: Any) -> list[Any]:
         return [parts.records(name, place, shape, dtype) for place in events]
 
-    y, dtype = None, spec.real.dtype
-    if options.t_eval is not None:
-        y = states(buffers["y"] if spec.has_t_eval else home.empty((0, spec.states), dtype))
+    def at_times(name: str, shape: tuple[int, ...], is_complex: bool) -> Any:
+        size = math.prod(shape) * (2 if is_complex else 1)
+        array = buffers[name] if spec.t_eval else home.empty((0, size), dtype)
+        return _as_complex(array, is_complex).reshape(len(members), reading.times, *shape)
+
+    dtype, has_y = spec.real.dtype, options.t_eval is not None and options.save_states
+    t = _output_times(plan, buffers, members)
     return Solution(
-        t=None if options.t_eval is None else options.t_eval.copy(),
-        y=y,
+        t=t,
+        _has_own_times=t is not None and t.ndim == 2,
+        y=at_times("y", (reading.states,), reading.is_complex) if has_y else None,
+        outputs={
+            name: at_times(f"output{k}", *form)
+            for k, (name, form) in enumerate(reading.outputs.items())
+        },
+        _dense=DenseOutput(plan) if options.dense_output else None,
         t_final=_times(buffers["t_final"]),
-        y_final=states(buffers["y_final"]),
+        y_final=_as_complex(buffers["y_final"], reading.is_complex),
         status=buffers["status"],
         n_steps=buffers["n_steps"],
         n_rejected=buffers["n_rejected"],
         n_events=[parts.counts(place) for place in events],
         summaries={
-            name: _times(buffers[f"summary_time{k}"]) if is_time else buffers[f"summary{k}"]
-            for name, (k, is_time) in reading.summaries.items()
+            name: _times(buffers[own]) if "time" in own else buffers[own]
+            for name, own in reading.summaries.items()
         },
         sensitivities=_sensitivities(translation, results, home) if options.sensitivities else {},
         seed=plan.seed,
@@ -59,7 +68,11 @@ def gather(
         backend=devices[0].backend,
         device=devices[0] if len(devices) == 1 else tuple(devices),
         _t_events=[_times(each) for each in recorded("t_events", (), np.float64)],
-        _y_events=[states(each) for each in recorded("y_events", (spec.states,), dtype)],
+        _y_events=[
+            _as_complex(each, reading.is_complex)
+            for each in recorded("y_events", (spec.states,), dtype)
+        ],
+        _keeps_last=tuple(event.keeps_last for event in spec.events),
         _members=members,
         _sweep=plan.problem.sweep,
         _paths=plan.problem.paths,
@@ -73,6 +86,25 @@ def counts_by_buffer(plan: Plan, solution: Solution, block: slice) -> dict[str, 
         f"n_events{name}": np.stack([to_numpy(solution.n_events[k][block]) for k in numbers], 1)
         for name, numbers in grouped(plan.translation.reading.spec.events).items()
     }
+
+
+def _output_times(plan: Plan, buffers: Buffers, members: range) -> Any:
+    """They stay on the host."""
+    t_eval, paths = plan.options.t_eval, plan.problem.paths
+    if t_eval is None:
+        return None
+    if t_eval.times_of:
+        return (
+            to_numpy(buffers["t"]).astype(float) if "t" in buffers else np.empty((len(members), 0))
+        )
+    if not t_eval.by_row:
+        return t_eval.given.copy()
+    rows = np.arange(members.start, members.stop) // paths
+    return t_eval.padded(rows_of(t_eval, plan.problem)[rows])
+
+
+def _as_complex(array: Any, is_complex: bool) -> Any:
+    return array.view(np.result_type(array.dtype, np.complex64)) if is_complex else array
 
 
 def _times(array: Any) -> Any:
@@ -142,34 +174,44 @@ def _sensitivities(
         for d, cell in enumerate(group.cells)
     }
 
-    def derivative(output: str, name: str, of_states: bool = False) -> Any:
-        return home.place(beside(results[0]["status"], joined, output, name, of_states))
+    def derivative(output: str, name: str, is_complex: bool = False) -> Any:
+        return home.place(beside(results[0]["status"], joined, output, name, is_complex))
 
-    def joined(output: str, name: str, of_states: bool) -> Any:
+    def joined(output: str, name: str, is_complex: bool) -> Any:
         shape, cells = translation.located[name]
         parts = [buffers[f"d_{output}"][..., d] for buffers, d in map(columns.__getitem__, cells)]
+        if is_complex:
+            parts = [part[..., ::2] + 1j * part[..., 1::2] for part in parts]
         array = parts[0] if shape == () else np.stack(parts, axis=-1)
-        if of_states and reading.is_complex:
-            lead = (slice(None),) * (parts[0].ndim - 1)
-            array = array[(*lead, slice(0, None, 2))] + 1j * array[(*lead, slice(1, None, 2))]
-        return array.reshape(array.shape[: parts[0].ndim] + shape)
+        return array.reshape(parts[0].shape + shape)
 
     def of(name: str) -> Sensitivities:
-        shape, dtype = translation.located[name].shape, spec.real.dtype
-        y = None if options.t_eval is None else home.empty((0, reading.states, *shape), dtype)
-        parts = _Parts(home, lambda output: derivative(output, name))
+        shape, dtype, n = translation.located[name].shape, spec.real.dtype, reading.states
+
+        def at_times(output: str, own: tuple[int, ...], is_complex: bool) -> Any:
+            if not spec.t_eval:
+                return home.empty((0, *own, *shape), dtype)
+            array = derivative(output, name, is_complex)
+            return beside(array, array.reshape, (*array.shape[:2], *own, *shape))
+
+        parts = _Parts(home, lambda x: derivative(x, name, reading.is_complex and x[0] == "y"))
+        has_y = options.t_eval is not None and options.save_states
         return Sensitivities(
-            y=derivative("y", name, True) if spec.has_t_eval else y,
-            y_final=derivative("y_final", name, True),
+            y=at_times("y", (n,), reading.is_complex) if has_y else None,
+            y_final=derivative("y_final", name, reading.is_complex),
             t_final=derivative("t_final", name),
             t_events=[parts.records("t_events", x, shape, dtype) for x in places(spec.events)],
-            summaries={
-                key: derivative(f"summary_time{k}" if is_time else f"summary{k}", name)
-                for key, (k, is_time) in reading.summaries.items()
+            y_events=[
+                parts.records("y_events", x, (n, *shape), dtype) for x in places(spec.events)
+            ],
+            outputs={
+                key: at_times(f"output{k}", *form)
+                for k, (key, form) in enumerate(reading.outputs.items())
             },
+            summaries={key: derivative(own, name) for key, own in reading.summaries.items()},
         )
 
-    return {name: of(name) for name in options.sensitivities}
+    return ByInput({name: of(name) for name in options.sensitivities})
 
 
 def _blank_disagreements(results: Sequence[Buffers]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -70,7 +70,7 @@ def ensemble_statistics(
     quantiles: Sequence[float] = (),
     **options: Any,
 ) -> Statistics:
-    """The mean, variance, extremes and quantiles of the states over time, in constant memory.
+    """The mean, variance, extremes and quantiles of states and outputs, in constant memory.
 
     It takes the options of `solve_ensemble`. With `comm`, every rank gets the result.
 
@@ -83,11 +83,14 @@ def ensemble_statistics(
             parsed = Options.parse(problem, method, options | {"t_eval": t_eval})
             shares = _shares(quantiles)
             _check(parsed)
+            parsed.joins_outputs = True
             plan = make_plan(problem, placed(parsed, ranks))
-            if plan.translation.reading.is_complex:
+            reading = plan.translation.reading
+            is_complex = [own for _, own in reading.outputs.values()]
+            if (reading.is_complex and parsed.save_states) or any(is_complex):
                 raise ValueError(
-                    "complex states have no order, and so no extremes or quantiles: split them "
-                    "into real and imaginary parts, or reduce the results of solve_batches"
+                    "complex states have no order, and so no extremes or quantiles: ask for real "
+                    "outputs with save_states=False, or reduce the results of solve_batches"
                 )
         scheduler = Scheduler(ranks, plan, "ensemble_statistics", quantiles=shares)
         scheduler.keep_parts_on_devices()
@@ -112,7 +115,16 @@ def ensemble_statistics(
 
 
 def _shape(plan: Plan) -> tuple[int, int]:
-    return len(plan.options.t_eval), plan.translation.reading.states
+    return plan.translation.reading.times, sum(map(math.prod, _shapes(plan).values()))
+
+
+def _shapes(plan: Plan) -> dict[str | None, tuple[int, ...]]:
+    """What lies side by side at each time: the states, which have no name, and the outputs."""
+    reading = plan.translation.reading
+    found: dict[str | None, tuple[int, ...]] = (
+        {None: (reading.states,)} if plan.options.save_states else {}
+    )
+    return found | {name: shape for name, (shape, _) in reading.outputs.items()}
 
 
 def _sketch(scale: Scale | None) -> QuantileSketch | None:
@@ -130,20 +142,30 @@ def _statistics(plan: Plan, tally: _Tally, shares: np.ndarray, n_failed: int) ->
         quantiles = tally.quantiles
     elif tally.sketch:
         quantiles = tally.sketch.quantiles(shares, low, high, plan.options.threads)
-    return Statistics(
-        t=plan.options.t_eval,
-        mean=mean.reshape(shape),
-        var=var.reshape(shape),
-        min=low.reshape(shape),
-        max=high.reshape(shape),
-        quantiles=quantiles.reshape(len(shares), *shape),
-        count=moments.count.reshape(shape)[:, 0].astype(np.int64),
-        n_failed=n_failed,
-        seed=plan.seed,
-        _shares=shares,
-        _size=plan.size,
-        _state_names=plan.problem.state_names,
-    )
+    fields = {"mean": mean, "var": var, "min": low, "max": high, "count": moments.count}
+    fields = {name: x.reshape(shape) for name, x in fields.items()}
+    fields["quantiles"] = quantiles.reshape(len(shares), *shape)
+    found, first = {}, 0
+    for name, own in _shapes(plan).items():
+        columns = slice(first, first := first + math.prod(own))
+        parts = {key: x[..., columns].reshape(*x.shape[:-1], *own) for key, x in fields.items()}
+        counts = parts.pop("count").reshape(shape[0], -1).astype(np.int64)
+        found[name] = Statistics(
+            t=plan.options.t_eval.given,
+            **parts,
+            count=counts.min(1),
+            n_failed=n_failed,
+            seed=plan.seed,
+            outputs={},
+            _shares=shares,
+            _size=plan.size,
+            _state_names=plan.problem.state_names if name is None else None if own else (name,),
+        )
+    outputs = {name: each for name, each in found.items() if name is not None}
+    if None not in found:
+        unsaved: dict[str, Any] = dict.fromkeys(parts)
+        found[None] = replace(next(iter(outputs.values())), **unsaved, _state_names=None)
+    return replace(found[None], outputs=outputs)
 
 
 def _check_room(scheduler: Scheduler, shares: np.ndarray, scale: Scale | None) -> None:
@@ -180,11 +202,15 @@ def _shares(quantiles: Any) -> np.ndarray:
 
 
 def _check(options: Options) -> None:
-    if options.t_eval is None or options.t_eval.size == 0:
+    if options.t_eval is not None and (options.t_eval.by_row or options.t_eval.times_of):
+        raise ValueError("statistics are taken at times that all members share: give one t_eval")
+    if options.t_eval is None or options.t_eval.width == 0:
         raise ValueError("t_eval must hold at least one time")
-    for name in ("summaries", "sensitivities"):
+    if not (options.save_states or options.outputs):
+        raise ValueError("with save_states=False, give the outputs whose statistics are wanted")
+    for name in ("summaries", "sensitivities", "dense_output"):
         if getattr(options, name):
-            raise ValueError(f"statistics are of the states alone: for {name}, use solve_batches")
+            raise ValueError(f"statistics are of states and outputs: for {name}, use solve_batches")
     if options.output == "device":
         raise ValueError('statistics are small and come to the host: leave out output="device"')
 
@@ -224,7 +250,8 @@ def _tally_at_once(
     if not on_device:
         (reducer,) = select("cpu", None, "float64")
     (buffers,) = runner.solve(members, progress, on_device).results
-    y, status = (reducer.to_device(buffers[name], buffers[name].dtype) for name in ("y", "status"))
+    held = "y" if "y" in buffers else "output0"
+    y, status = (reducer.to_device(buffers[name], buffers[name].dtype) for name in (held, "status"))
     failures = Failures()
     failures.add(buffers, members)
     with on_behalf_of(progress):

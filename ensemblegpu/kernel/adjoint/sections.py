@@ -8,7 +8,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import Op
-from ...ir.autodiff.activity import flow_of
+from ...ir.autodiff.activity import flow_of, is_singular
 from ...ir.autodiff.checkpoints import snapshot
 from ...ir.autodiff.reverse import vjp
 from ...ir.autodiff.tape import accessed
@@ -59,6 +59,9 @@ class Sections:
         has_extrema = any(each.is_extremum for each in spec.summaries)
         models, self._solves = driver.system.models.values(), driver.system.solves
         is_tested = spec.events or driver.switches or has_extrema or spec.diffusion
+        sampled = [*spec.outputs, *(each.model for each in spec.sums)]
+        nodes = ir.walk(*(flow_of(each.function).function.body for each in sampled))
+        is_tested = is_tested or any(map(is_singular, nodes))
         if not is_tested and not driver.stepper.iterates:
             self.stand_ins = {m.linear: m.values_only for m in models if not m.has_guards}
             if len(self.stand_ins) == len(models):

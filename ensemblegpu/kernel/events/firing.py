@@ -69,7 +69,7 @@ class Events:
     ) -> None:
         self._member, self._tangents, self._groups = member, tangents, groups
         self._observers, self._switches = observers, switches
-        self._records = {group: Records(member, group) for group in each(groups)}
+        self._records = {group: Records(member, tangents, group) for group in each(groups)}
         self._pile = ir.variable(0, ir.I32)
         self._affect = cache(lambda group: Merged(group, [x.affect for x in group.specs], None))
         self.roots: dict[Group, RootTrigger] = {}
@@ -78,7 +78,7 @@ class Events:
         resets = any(spec.affect for group in groups for spec in group.specs)
         for group in each(groups):
             if group.kind == "timed":
-                self.timed[group] = TimeTrigger(member, tangents, group)
+                self.timed[group] = TimeTrigger(member, group)
             elif group.kind == "root":
                 kind = RootTrigger if member.system.diffusion is None else NoisyTrigger
                 self.roots[group] = kind(member, tangents, group, resets)
@@ -296,7 +296,8 @@ class Events:
         self._records[group].add(shifts)
         if any(affects := [spec.affect for spec in group.specs]):
             with group.where(affects):
-                self._reset(self._affect(group).model, shifts)
+                value = self.timed[group].value() if group in self.timed else []
+                self._reset(self._affect(group).model, shifts, value)
                 if instant is not None:
                     instant.note_cause(shifts)
         if any(terminals := [spec.terminal for spec in group.specs]):
@@ -304,11 +305,11 @@ class Events:
                 member.end(Status.TERMINATED)
                 self._tangents.note_termination(shifts)
 
-    def _reset(self, affect: Model, shifts: Shifts) -> None:
+    def _reset(self, affect: Model, shifts: Shifts, value: Sequence[Vector]) -> None:
         member = self._member
         for observer in self._observers:
             observer.before_jump(shifts)
-        z, failed = self._tangents.through_affect(affect, shifts)
+        z, failed = self._tangents.through_affect(affect, shifts, value)
         member.fail_if(failed, Status.MODEL_ERROR)
         member.fail_if(~z[: member.system.states].is_finite(), Status.NOT_FINITE)
         z, solved = member.stepper.make_consistent(member.t, z)

@@ -30,12 +30,16 @@ def _with_their_like(events: tuple[EventSpec, ...]) -> dict[int, Numbers]:
     groups: defaultdict[Hashable, list[int]] = defaultdict(list)
     affects = sum(event.affect is not None for event in events)
     for k, event in enumerate(events):
-        groups[_likeness(event, affects - (event.affect is not None) > 0)].append(k)
+        groups[_likeness(event, affects - (event.affect is not None) > 0), event.keeps_last].append(
+            k
+        )
     return {numbers[0]: tuple(numbers) for numbers in groups.values()}
 
 
 def _likeness(event: EventSpec, others_have_affects: bool) -> Hashable:
     """What decides the code around an event's models."""
+    if event.schedule and (event.schedule.by_row or event.schedule.items):
+        return object()
     if event.condition is None:
         # Computed times are padded to the longest of their group.
         return event.kind, event.times and event.times.size.bit_length()

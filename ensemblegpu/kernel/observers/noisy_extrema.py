@@ -33,7 +33,7 @@ class NoisyExtremum(Extremum):
     @classmethod
     def all_of(cls, spec: Spec, member: Member, tangents: Tangents) -> list[Extremum]:
         numbered = enumerate(spec.summaries if spec.diffusion else ())
-        return [cls(member, tangents, k, x, spec.has_t_eval) for k, x in numbered if x.is_extremum]
+        return [cls(member, tangents, k, x, spec.is_sampled) for k, x in numbered if x.is_extremum]
 
     def on_output(self, advance: Advance, theta: ir.Node, z: Vector) -> None:
         assert self._output is not None

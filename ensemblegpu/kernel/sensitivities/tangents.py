@@ -74,21 +74,6 @@ class Tangents:
         _, pushed = condition.push(self._system.directions, (member.t, y), seeds)
         return Shifts(change if ir.is_const(change, 0) else -change / rate for (change,) in pushed)
 
-    def shifts_of_time(
-        self, times: Model, operands: Sequence[ir.Node], which: Callable[[], ir.Node]
-    ) -> Shifts:
-        """Those of item `which()` of some computed times."""
-        if not self.still:
-            return self.still
-        index, shifts = which(), []
-        seeds = [[None] * len(operands)] * len(self.still)
-        for tangents in times.push(self._system.directions, operands, seeds)[1]:
-            shift = self._member.zero
-            for i, tangent in enumerate(tangents):
-                shift = ir.select(ir.equal(index, i), tangent, shift)
-            shifts.append(shift)
-        return Shifts(shifts)
-
     def shifts_of_end(self) -> Shifts:
         """Those of the time at which the member has ended."""
         status, of_span = self._member.status.get(), self.shifts_of_span("t1")
@@ -102,11 +87,24 @@ class Tangents:
         return self._shifted(self._member.z.get(), shifts, 1)
 
     def push(
-        self, model: Model, t: ir.Node, z: Vector, shifts: Shifts
+        self, model: Model, t: ir.Node, z: Vector, shifts: Shifts, value: Sequence[Vector] = ()
     ) -> tuple[Evaluation, list[Vector]]:
-        """A model of `(t, y)` and its tangents, where those in `z` are at this moving time."""
+        """A model of `(t, y)` and its tangents, where those in `z` are at this moving time.
+
+        Args:
+            value: A further operand, and then its tangents.
+        """
         y, *tangents = self._system.states_in(z)
-        return model.push(self._system.directions, (t, y), zip(shifts, tangents, strict=True))
+        seeds = zip(shifts, tangents, *([value[1:]] if value else []), strict=True)
+        return model.push(self._system.directions, (t, y, *value[:1]), seeds)
+
+    def apply(
+        self, model: Model, t: ir.Node, z: Vector, shifts: Shifts, value: Sequence[Vector] = ()
+    ) -> tuple[Evaluation, list[Vector]]:
+        """The same, but with no tangents a large model is called and not copied."""
+        if shifts:
+            return self.push(model, t, z, shifts, value)
+        return self._system.apply(model, t, z[: self._system.states], *value), []
 
     def leave_start(self) -> Shifts:
         """y0 belongs to the start of the span, which may move. Give how it does."""
@@ -116,14 +114,11 @@ class Tangents:
             self._member.settle()
         return shifts
 
-    def through_affect(self, affect: Model, shifts: Shifts) -> Evaluation:
+    def through_affect(self, affect: Model, shifts: Shifts, value: Sequence[Vector]) -> Evaluation:
         """z after an event's affect, at the moving time. `complete_reset` takes it on."""
         member, system = self._member, self._system
         z = self.at_moving_time(shifts)
-        if shifts:
-            (y, failed), tangents = self.push(affect, member.t, z, shifts)
-        else:
-            (y, failed), tangents = system.apply(affect, member.t, z[: system.states]), []
+        (y, failed), tangents = self.apply(affect, member.t, z, shifts, value)
         integrals = (part[system.states :] for part in z.split(system.width))
         pairs = zip((y, *tangents), integrals, strict=True)
         return Evaluation(Vector.joined([x for pair in pairs for x in pair if x.size]), failed)
@@ -183,8 +178,12 @@ class Tangents:
     def _shifted(self, z: Vector, shifts: Shifts, sign: int) -> Vector:
         if shifts.is_still:
             return z
+        x = z[: self._system.width]
+        return self.moved(z, self._member.velocity(self._member.t, x), shifts, sign)
+
+    def moved(self, z: Vector, velocity: Vector, shifts: Shifts, sign: int = 1) -> Vector:
+        """With S + x' τ for each S."""
         x, *tangents = z.split(self._system.width)
-        velocity = self._member.velocity(self._member.t, x)
         moved = [
             _moved(each, velocity, sign * by) for each, by in zip(tangents, shifts, strict=True)
         ]

@@ -1,0 +1,35 @@
+"""Gives functions of other signatures that of a model, `f(t, y, *args)`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+def taking_value(
+    function: Function, role: str, args: Sequence[Any], n: int, shape: tuple[int, ...]
+) -> Function:
+    """The items of a schedule's value follow the n states."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind_partial(*range(3 + len(args)))
+    except ValueError:  # It has no signature to go by.
+        pass
+    except TypeError:
+        raise TypeError(
+            f"with values, {role} is called as f(t, y, *args, value), with {len(args)} in args: "
+            "give it a last parameter for the value"
+        ) from None
+
+    def with_value(t: Any, y: Any, *args: Any) -> Any:
+        return function(t, y[:n], *args, y[n:].real if shape else y[n].real)
+
+    return _as_users(with_value)
+
+
+def _as_users(function: Any) -> Function:
+    """The front end reads no code of this package, unless it seems to be a script's."""
+    return FunctionType(function.__code__, {"__name__": "__main__"}, closure=function.__closure__)
