@@ -10,10 +10,10 @@ from .errors import BackendError, EnsembleError, ModelError, SolverError, Solver
 from .events import Event, StepEvent, TimedEvent
 from .fusion import elementwise
 from .gradients import vjp
-from .problem import ODEProblem, SDEProblem
+from .problem import ODEProblem, RootProblem, SDEProblem, SteadyState
 from .running.tallying import ensemble_statistics
 from .solution import Solution
-from .solving import compile_solver, kernel_source, solve_ensemble
+from .solving import compile_solver, kernel_source, solve_ensemble, steady_state
 from .status import Status
 from .summaries import Integral, Max, Mean, Min, Sum, TimeOfMax, TimeOfMin
 from .sweep import grid, sample
@@ -29,11 +29,13 @@ __all__ = [
     "Min",
     "ModelError",
     "ODEProblem",
+    "RootProblem",
     "SDEProblem",
     "Solution",
     "SolverError",
     "SolverWarning",
     "Status",
+    "SteadyState",
     "StepEvent",
     "Sum",
     "Table",
@@ -49,6 +51,7 @@ __all__ = [
     "sample",
     "solve_batches",
     "solve_ensemble",
+    "steady_state",
     "vjp",
 ]
 

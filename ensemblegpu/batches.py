@@ -12,7 +12,7 @@ from .execution.ranks import ranks_of
 from .planning.keeping import keep_inputs
 from .planning.options import Options
 from .planning.plan import Plan, Translation, has_textures
-from .problem import Problem, SDEProblem
+from .problem import Problem
 from .running.failures import Failures
 from .running.gathering import gather
 from .running.runner import Runner
@@ -44,7 +44,7 @@ def solve_batches(
             plan = Plan(keep_inputs(translation), problem, parsed.seed)
             if (start := check.whole_number("start", start, 0)) > plan.size:
                 raise ValueError(f"start={start} is past the end: there are {plan.size:,} members")
-            if start and options.get("seed") is None and isinstance(problem, SDEProblem):
+            if start and options.get("seed") is None and problem._IS_RANDOM:
                 warn("with no seed the noise is drawn afresh: to resume, give the solution.seed")
             plan.check_model()
         scheduler = Scheduler(ranks, plan, "solve_batches", start=start)

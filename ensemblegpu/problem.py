@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from .arguments import checks as check
+from .arguments.adapters import without_time
 from .arguments.hints import belong_to, explaining, unknown_keyword
 from .arguments.labels import UNLABELLED, Fields, Names, axis_names, named_items, order_of
 from .arguments.tables import read_only
@@ -30,9 +32,30 @@ def _span(t_span: Any) -> tuple[float, float]:
             'solve_ensemble\'s t_eval, and spans that differ in sweep={"t_span[1]": ...}'
         ) from None
     span = check.real_number("t_span", t0), check.real_number("t_span", t1)
-    if not math.isfinite(span[1] - span[0]):
-        raise ValueError(f"t_span must be finite, not {span}: give a time past any terminal event")
+    if not math.isfinite(span[0] if math.isinf(span[1]) else span[1] - span[0]):
+        raise ValueError(f"t_span must be finite, or have only an infinite end, not {span}")
     return span
+
+
+@dataclass(frozen=True, eq=False)
+class SteadyState:
+    """As a problem's `y0`: where the model settles, with its time held at the start and no events.
+
+    Args:
+        guess: Where it settles from, which decides any conserved totals: a sequence, or a function
+            `guess(*args)`.
+        inputs: By name, the values that inputs have until the start, such as `{"dose": 0}`.
+    """
+
+    guess: Any
+    inputs: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inputs, Mapping | None):
+            raise TypeError('inputs must map names to values, as in inputs={"dose": 0}')
+        given = (self.inputs or {}).items()
+        copies = {name: np.array(check.numeric_array(f"inputs[{name!r}]", x)) for name, x in given}
+        object.__setattr__(self, "inputs", copies)
 
 
 def _initial_state(y0: Any) -> np.ndarray | Callable[..., Any]:
@@ -90,14 +113,13 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _misplaced(name: str) -> str:
     """Why a problem's constructor does not take this keyword."""
-    for kind in (ODEProblem, SDEProblem):
-        if name in kind._FIELDS:
-            return f"only an {kind.__name__} takes {name}"
+    if kinds := [each.__name__ for each in Problem.__subclasses__() if name in each._FIELDS]:
+        return f"only an {' or '.join(kinds)} takes {name}"
     return unknown_keyword(name, [*Problem._FIELDS])
 
 
 class Problem:
-    """What ordinary and stochastic problems share."""
+    """What all kinds of problem share."""
 
     t_span: tuple[float, float]
     y0: np.ndarray | Callable[..., Any]
@@ -108,6 +130,11 @@ class Problem:
     tfirst: bool
     state_names: tuple[str, ...] | None
     paths: int = 1
+    # What its methods must solve, and whether they draw random numbers.
+    _KIND: ClassVar[str] = "ode"
+    _IS_RANDOM: ClassVar[bool] = False
+    # If y0 was given as a `SteadyState`, its inputs. `y0` is then its guess.
+    _settles_with: Mapping[str, np.ndarray] | None = None
     # Named inputs that have one new value for all members.
     _shared: Mapping[str, np.ndarray] = {}
     # The labels of y0, and of the mass matrix's rows and columns, in the order that they have now.
@@ -150,6 +177,10 @@ class Problem:
 
     @untraced
     def _assign(self, **fields: Any) -> None:
+        if "y0" in fields:
+            is_settled = isinstance(y0 := fields["y0"], SteadyState)
+            vars(self)["_settles_with"] = y0.inputs if is_settled else None
+            fields["y0"] = y0.guess if is_settled else y0
         for name, value in fields.items():
             if name not in self._FIELDS:
                 raise TypeError(
@@ -245,14 +276,17 @@ class Problem:
     def _input(self, name: str) -> tuple[Any, tuple[Any, ...]]:
         """The variable that a name begins with, or None, and the steps from it."""
         try:
-            return Inputs(self._functions, self.args).resolve(name)
+            return self._resolved(name)
         except ValueError:  # If it is swept, that is reported when the model is read.
             return None, ()
 
-    def _identify(self, name: str) -> Hashable:
+    def _resolved(self, name: str) -> tuple[Any, tuple[Any, ...]]:
+        return Inputs(self._functions, self.args).resolve(name)
+
+    def _identify(self, name: str) -> tuple[Hashable, ...]:
         """Equal for the names of one input, such as `"p.k"` and `"args[0]['k']"`."""
         root, steps = self._input(name)
-        return name if root is None else (root.identity, *map(str, steps))
+        return (name,) if root is None else (root.identity, *map(str, steps))
 
     @property
     def _functions(self) -> list[Callable[..., Any]]:
@@ -276,10 +310,12 @@ class Problem:
         return vars(self).get("fun") or vars(self)["drift"]
 
     def __repr__(self) -> str:
-        name = getattr(self._model, "__name__", type(self._model).__name__)
+        model = getattr(self._model, "__wrapped__", self._model)
+        name = getattr(model, "__name__", type(model).__name__)
+        span = "" if self._KIND == "root" else f" on {self.t_span}"
         sweep = f", {repr(self.sweep)[1:-1]}" if self.sweep else ""
         paths = f", {self.paths:,} paths a row" if self.paths > 1 else ""
-        return f"<{type(self).__name__} {name} on {self.t_span}{sweep}{paths}>"
+        return f"<{type(self).__name__} {name}{span}{sweep}{paths}>"
 
 
 class ODEProblem(Problem):
@@ -287,9 +323,10 @@ class ODEProblem(Problem):
 
     Args:
         fun: The model, as written for `scipy.integrate.solve_ivp`.
-        t_span: The first and last time. It may run backward or have zero length.
-        y0: A number, a one-dimensional sequence, or a function `y0(*args)`. A Series or a dict is
-            matched to `state_names`.
+        t_span: The first and last time. It may run backward or have zero length. With a terminal
+            event, its end may be infinite.
+        y0: A number, a one-dimensional sequence, a function `y0(*args)` or a `SteadyState`. A
+            Series or a dict is matched to `state_names`.
         args: Further arguments of every user function.
         sweep: The inputs that vary, by name: a mapping of equally long arrays, a table (pandas,
             Arrow, Polars or a structured array), a `grid` or a `sample`. Host arrays are copied.
@@ -344,6 +381,7 @@ class SDEProblem(Problem):
     diffusion: Callable[..., Any]
     interpretation: str
 
+    _KIND, _IS_RANDOM = "sde", True
     _FIELDS: ClassVar = {
         "drift": lambda drift: check.function("drift", drift),
         "diffusion": lambda diffusion: check.function("diffusion", diffusion),
@@ -375,6 +413,43 @@ class SDEProblem(Problem):
         state_names: Sequence[str] | None = None,
     ) -> None:
         self._assign(**_given(locals()))
+
+
+class RootProblem(Problem):
+    """An ensemble of the equations fun(y, *args) = 0. `solve_ensemble` gives roots in `y_final`.
+
+    The other arguments are those of `ODEProblem`.
+
+    Args:
+        fun: Returns as many values as there are states, as for `scipy.optimize.root`.
+        y0: The first guess: a number, a sequence, or a function `y0(*args)`.
+    """
+
+    fun: Callable[..., Any]
+
+    _KIND = "root"
+    _FIELDS: ClassVar = {
+        "fun": lambda fun: check.function("fun", fun, "(y, *args)"),
+        **{name: Problem._FIELDS[name] for name in ("y0", "args", "sweep", "state_names")},
+    }
+
+    @explaining(_misplaced, "RootProblem takes fun, y0, a tuple of args and then keywords")
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        y0: Any,
+        args: Sequence[Any] = (),
+        *,
+        sweep: Any = None,
+        state_names: Sequence[str] | None = None,
+    ) -> None:
+        given = _given(locals())
+        vars(self).update(t_span=(0.0, 0.0), events=(), tstops=np.zeros(0), tfirst=True)
+        self._assign(**given)
+
+    @property
+    def _model(self) -> Callable[..., Any]:
+        return without_time(self.fun)
 
 
 belong_to(

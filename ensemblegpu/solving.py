@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -44,7 +45,7 @@ def solve_ensemble(
     device: Any = None,
     dtype: Any = "float64",
     dt: float | None = None,
-    rtol: float | None = None,
+    rtol: Any = None,
     atol: Any = None,
     first_step: float | None = None,
     max_step: float = math.inf,
@@ -69,7 +70,7 @@ def solve_ensemble(
     The model is read again on each call, and compiled only if its code has changed.
 
     Args:
-        problem: An `ODEProblem` or `SDEProblem`.
+        problem: An `ODEProblem`, `SDEProblem`, `DDEProblem`, `JumpProblem` or `RootProblem`.
         method: A name in any letter case. The default, None or `"auto"`, is `"Tsit5"`, with
             `"Rodas5P"` for a mass matrix and for each member whose adaptive steps prove stiff.
             For an SDE it is `"EulerMaruyama"`. A named method never switches.
@@ -78,7 +79,8 @@ def solve_ensemble(
         device: An index, a part of a name, an entry of `devices()`, a list of those, or `"all"`.
         dtype: `"float64"` or `"float32"`. Times are float64 in either.
         dt: Take fixed steps on the grid t0 + k dt. Without it each member adapts its own.
-        rtol: The relative tolerance: by default 1e-6, or 1e-4 in float32.
+        rtol: The relative tolerance, one number or one a state. By default it is 1e-6, or 1e-4 in
+            float32.
         atol: The absolute tolerance, one number or one a state. By default it follows each value:
             1e-9 (1e-6 in float32) times its greatest size so far, with sizes above 1 taken as 1.
         first_step: The length of the first adaptive step. By default it is estimated.
@@ -105,11 +107,30 @@ def solve_ensemble(
     """
     given = dict(locals())
     del given["problem"], given["method"]
+    return _solve(problem, partial(Options.parse, problem, method, given), comm)
+
+
+@untraced
+def steady_state(problem: Problem, method: str | None = None, **options: Any) -> Solution:
+    """Follow each member from `y0` until it settles. `y_final` is the steady state.
+
+    It takes the options of `solve_ensemble`, and ignores the end of the span. Conserved totals are
+    kept, and an unstable point is left if the member would leave it. One that does not settle
+    within `max_steps`, as on a limit cycle, has the status `NO_CONVERGENCE`.
+
+    Args:
+        method: A stiff one. The default is `"Rodas5P"`.
+    """
+    parse = partial(Options.parse, problem, method, options, settles=True)
+    return _solve(problem, parse, options.get("comm"))
+
+
+def _solve(problem: Problem, parse: Callable[[], Options], comm: Any) -> Solution:
     if comm is None:
-        return solve_plan(make_plan(problem, Options.parse(problem, method, given)))
+        return solve_plan(make_plan(problem, parse()))
     with closing(ranks_of(comm)) as ranks:
         with ranks.together():
-            plan = make_plan(problem, placed(Options.parse(problem, method, given), ranks))
+            plan = make_plan(problem, placed(parse(), ranks))
         return cast(Solution, Scheduler(ranks, plan).solve())
 
 

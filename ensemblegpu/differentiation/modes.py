@@ -47,7 +47,7 @@ class Mode(ABC):
     ) -> Iterator[Part]: ...
 
     def runner(self, job: Job) -> Runner:
-        return replace(Runner.of(self.plan), jobs=[job], on_compile=None)
+        return replace(Runner.of(self.plan, is_differentiated=True), jobs=[job], on_compile=None)
 
     def run(self, job: Job, members: range, progress: Progress) -> Buffers:
         return self.runner(job).solve(members, progress, self.side.is_device).results[0]

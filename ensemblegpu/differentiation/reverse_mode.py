@@ -87,10 +87,9 @@ class ReverseMode(Mode):
             length = 1 << (length - 1).bit_length()
         count = math.ceil(attempts / length) + 1
         limits = _ON_HOST._replace(local_tape=length) if self._on_host else _ON_GPU
-        bindings = tuple(plan.values.bindings.items())
-        key = (reading.key, bindings, self._probe, weighed, limits, route)
+        key = (reading.key, *plan.changes.values(), self._probe, weighed, limits, route)
         if not (slot := _built(key)):
-            spec = replace(reading.spec, bindings=bindings, directions=self._probe)
+            spec = replace(reading.spec, **plan.changes, directions=self._probe)
             # What a noisy path does within a step depends on where it has been sampled before.
             is_drawn = spec.diffusion and (spec.sums or any(x.is_extremum for x in spec.summaries))
             if not is_drawn and not any(x == "y" or x.startswith("output") for x in weighed):
@@ -129,6 +128,8 @@ def reversible(plan: Plan, cells: Sequence[Cell]) -> list[Cell]:
     Where such switches coincide, no transpose exists. And padding would spoil the whole gradient.
     """
     spec, values = plan.translation.reading.spec, plan.values.shared | plan.values.per_member
+    if spec.method.capabilities.solves == "root":  # Its derivatives cost one linear solve each.
+        return []
     computed = (x.function for own in spec.schedules.values() for x in (own.times, own.values) if x)
     functions = [each for each in computed if _reads_nan(each, values)]
     extended = with_integrands(spec.rhs, spec.summaries)

@@ -20,6 +20,9 @@ PARTS = {ir.F32: 3, ir.F64: 1}
 # The type in which a kernel stores a float64 time: in float32, its bits.
 STORED_TIME = {ir.F32: ir.I64, ir.F64: ir.F64}
 
+# Stands for the end of a span that has none. Sums of a few such times stay finite.
+NEVER = {ir.F32: 2.0**120, ir.F64: 2.0**1000}
+
 Time = Sequence[ir.Node]
 
 
@@ -64,6 +67,15 @@ class Clock:
             self._blur = ir.minimum(abs(t0[0]), abs(span)) + 2.0**-29 * abs(t0[0])
         self.start = self.offset(t0) if real is ir.F64 else ir.const(0, real)
         self.end = self.offset(self._t1)
+
+    @property
+    def has_end(self) -> ir.Node:
+        return ir.unequal(abs(self._t1[0]), NEVER[self.real])
+
+    @property
+    def span(self) -> ir.Node:
+        """Its length, or one unit of time if it has no end."""
+        return ir.select(self.has_end, self.end - self.start, 1)
 
     def read(self, name: str, index: ir.Node | int = 0) -> Time:
         return read_time(self.real, name, index)

@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial, reduce
-from typing import Any, TypeVar
+from functools import reduce
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -26,9 +26,8 @@ from .events.firing import Events, Roots
 from .events.group import Group
 from .events.grouping import grouped
 from .inputs import bind_inputs
-from .linear.jacobian import LARGEST_UNROLLED_LU
 from .member import Member
-from .model.system import System, is_inlined
+from .model.system import System
 from .observers.extrema import Extremum
 from .observers.integrals import Integral, with_integrands
 from .observers.noisy_extrema import NoisyExtremum
@@ -37,6 +36,7 @@ from .observers.sampling import Sampler
 from .results import with_tangents, write, write_row
 from .sensitivities.tangents import Tangents
 from .spec import HandOver, Spec
+from .start import initial_state
 from .steppers.stepper import stepper_class
 from .steps import Advance, Attempt
 from .switches.crossing import Switches
@@ -44,14 +44,24 @@ from .switches.modes import Modes
 from .switches.sliding import Sliding
 from .switches.surfaces import Surfaces
 from .tolerances import Tolerances
-from .vectors import Vector, VectorVariable, unrolling
 
 OBSERVERS: tuple[type[Observer], ...] = (Sampler, Extremum, NoisyExtremum, Integral)
 # Where fixed pivots fail, a step is rejected. A member to which that happens more often is better
 # served by pivoting.
 _MOST_BREAKDOWNS = 16
 
-AnyDriver = TypeVar("AnyDriver", bound="Driver")
+
+class Drives(Protocol):
+    """Made in a kernel's `setup`; each of `start`, `step` and `finish` emits that section."""
+
+    @property
+    def running(self) -> ir.Variable: ...
+    def start(self) -> None: ...
+    def step(self) -> None: ...
+    def finish(self) -> None: ...
+
+
+AnyDriver = TypeVar("AnyDriver", bound=Drives)
 
 
 def outputs(spec: Spec, times: int, directions: int) -> dict[str, Output]:
@@ -66,12 +76,6 @@ def outputs(spec: Spec, times: int, directions: int) -> dict[str, Output]:
     for kind in OBSERVERS:
         found |= kind.outputs(spec, times, directions)
     return found
-
-
-def build_kernel(spec: Spec) -> ir.Kernel:
-    is_large = spec.method.capabilities.stiff and not is_inlined(spec.rhs)
-    with unrolling(sparingly=is_large and spec.states > LARGEST_UNROLLED_LU):
-        return finished(assemble(Driver, spec)[0], spec)
 
 
 def finished(kernel: ir.Kernel, spec: Spec, scratch: Collection[str] = ()) -> ir.Kernel:
@@ -90,7 +94,7 @@ def assemble(kind: Callable[[Spec], AnyDriver], spec: Spec) -> tuple[ir.Kernel, 
         driver = kind(spec)
         with builder.start():
             driver.start()
-        with builder.step(driver.member.running):
+        with builder.step(driver.running):
             driver.step()
         with builder.finish():
             driver.finish()
@@ -98,7 +102,7 @@ def assemble(kind: Callable[[Spec], AnyDriver], spec: Spec) -> tuple[ir.Kernel, 
 
 
 class Driver:
-    """Made in a kernel's `setup`; each of `start`, `step` and `finish` emits that section."""
+    """That of differential equations."""
 
     def __init__(self, spec: Spec, make_system: Callable[..., System] = System) -> None:
         self.spec = spec
@@ -122,17 +126,21 @@ class Driver:
         )
         self.system.time_window = self.clock.limits
         family = stepper_class(spec.method)
-        self.stepper = family(
-            spec.method, self.system, Tolerances(self.system), adaptive=spec.adaptive
-        )
+        tolerances = Tolerances(self.system, has_rtol_by_state=spec.has_rtol_by_state)
+        self.stepper = family(spec.method, self.system, tolerances, adaptive=spec.adaptive)
+
+    @property
+    def running(self) -> ir.Variable:
+        return self.member.running
 
     def start(self) -> None:
         spec = self._modes.held_spec() if self._modes else self.spec
-        z, failed = _initial_state(spec, self.system)
+        z, failed = initial_state(spec, self.system)
         member = self.member = Member(self.stepper, self.clock, z)
         tangents = Tangents(member, can_terminate=any(event.terminal for event in spec.events))
         member.fail_if(failed, Status.MODEL_ERROR)
-        member.fail_if(~member.x.is_finite(), Status.NOT_FINITE)
+        unsettled = Status.NOT_FINITE if spec.start_cells is None else Status.NO_CONVERGENCE
+        member.fail_if(~member.x.is_finite(), unsettled)
         self.stepper.start()
         observers = [each for kind in OBSERVERS for each in kind.all_of(spec, member, tangents)]
         for sampler in (each for each in observers if isinstance(each, Sampler)):
@@ -208,6 +216,8 @@ class Driver:
     def finish(self) -> None:
         if self.spec.adaptive:
             self.events.fire_at_edge(self.controller.has_stalled)
+        if self.spec.is_endless:
+            self._fail_if_unstopped()
         member, shifts = self.member, self.tangents.shifts_of_end()
         end = End(self.tangents.at_moving_time(shifts), shifts)
         self.events.finish()
@@ -222,6 +232,15 @@ class Driver:
             may_be_why = ~member.is_sound & (breakdowns.get() > 0)
             member.status.set(ir.select(may_be_why, HandOver.PIVOTING, member.status.get()))
         write("status", ir.cast(member.status.get(), ir.I8))
+
+    def _fail_if_unstopped(self) -> None:
+        member, clock = self.member, self.clock
+        has_run_on = ~clock.has_end & (member.s.get() >= clock.end)
+        member.fail_if(has_run_on & ir.equal(member.status.get(), Status.SUCCESS), Status.MAX_STEPS)
+        if self.spec.settles:
+            status = member.status.get()
+            is_own = ir.equal(status, Status.MODEL_ERROR) | (status <= max(HandOver))
+            member.status.set(ir.select(member.is_sound | is_own, status, Status.NO_CONVERGENCE))
 
     def fast_path(self) -> FastPath | None:
         """How far steps may go unseen from here. None if some part must see them all."""
@@ -257,30 +276,3 @@ def _mass_matrix(spec: Spec, width: int) -> Any:
 
     blocks = [spec.mass_matrix, sparse.identity(width - spec.states)]
     return sparse.csr_array(sparse.block_diag(blocks))
-
-
-def _initial_state(spec: Spec, system: System) -> tuple[Vector, ir.Node]:
-    """z at the start, and whether the function that computes y0 failed."""
-    real, directions, zero = spec.real, spec.directions, ir.const(0, spec.real)
-    given = ir.buffer("y0", real)
-
-    def seed(d: int, buffer: ir.Node, index: ir.Node | int) -> ir.Node:
-        tangent = directions.seed(d, buffer, ir.as_node(index, ir.I32))
-        return zero if tangent is None else tangent
-
-    seeds = [Vector(spec.states, real, partial(seed, d, given)) for d in range(len(directions))]
-    if spec.initial is None:
-        parts, failed = [Vector(spec.states, real, given.__getitem__), *seeds], ir.FALSE
-    else:
-        (y0, failed), pushed = spec.initial.push(directions, (), [()] * len(directions))
-        parts = [y0, *(each + direct for each, direct in zip(pushed, seeds, strict=True))]
-
-    z = VectorVariable(Vector.filled(system.size, zero))
-    for block, part in enumerate(parts):
-        z.set(part, block * system.width)
-        for i in spec.swept_states:
-            own = ir.buffer(f"y0_{i}", real)
-            z.set(
-                Vector.of([seed(block - 1, own, 0) if block else own[0]]), block * system.width + i
-            )
-    return z.get(), failed

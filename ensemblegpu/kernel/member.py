@@ -37,6 +37,7 @@ class Member:
         self.running = ir.variable(clock.start < clock.end)
         self.steps = ir.variable(0, ir.I32)
         self.jumping: Callable[[], AbstractContextManager[None]] = nullcontext
+        self.has_stop_ahead: Callable[[], ir.Node] = lambda: ir.FALSE
         self._velocity_bias = None
         if stepper.is_stiff:
             self._velocity_bias = VectorVariable(z.filled(self.system.width, self.zero))

@@ -119,6 +119,10 @@ class Spec:
         detects_stiffness: It hands over the members that a stiff method would serve better.
         pivots: It exchanges the rows of a large matrix. Without this, it hands over the members
             that fixed pivots do not suit.
+        is_endless: A span may have no end, and a member that nothing stops on it fails.
+        settles: A member stops once it has reached a stable steady state.
+        start_cells: If not None, y0 is the input `settled`. The input `settled_slopes` then has its
+            derivatives in these items of the inputs, one after another.
         t_eval: The times of `y`, if it `saves_states`, and of the `outputs`, models of `(t, y)`.
         bindings: Where each input comes from.
     """
@@ -137,6 +141,10 @@ class Spec:
     slides: bool = False
     detects_stiffness: bool = False
     pivots: bool = False
+    is_endless: bool = False
+    settles: bool = False
+    start_cells: tuple[tuple[str, int], ...] | None = None
+    has_rtol_by_state: bool = False
     t_eval: ScheduleSpec | None = None
     saves_states: bool = True
     outputs: tuple[Model, ...] = ()

@@ -17,21 +17,28 @@ _RECIPROCAL_SEED = {ir.F32: 0x7EF311C7, ir.F64: 0x7FDE623822FC16E6}
 class Tolerances:
     """Reads the argument `rtol`, and the input `atol`, which has an item for each of x.
 
+    If each has an rtol of its own, those are the input `rtols`, and `rtol` is the least.
+
     Attributes:
         ceilings: The absolute tolerances as they were given, for x and for each sensitivity. That
             of a sensitivity is less if its input is large, since it is a change per unit of that.
         absolute: Gives those that hold now. They are the ceilings unless they follow the scales.
+        of_peaks: The same, but not lowered for a state that has all but vanished.
     """
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, *, has_rtol_by_state: bool = False) -> None:
         self._system, real = system, system.real
         self.rtol = ir.argument("rtol", real)
+        self._by_state = None
+        if has_rtol_by_state:
+            self._by_state = Vector(system.width, real, ir.buffer("rtols", real).__getitem__)
         atol = Vector(system.width, real, ir.buffer("atol", real).__getitem__)
         self.ceilings = [atol]
         for d in range(len(system.directions)):
             per_unit = 1 / ir.maximum(system.directions.size(d, real), 1)
             self.ceilings.append((atol * per_unit).map(lambda x: ir.maximum(x, real.tiny)))
         self.absolute: Callable[[], list[Vector]] = lambda: self.ceilings
+        self.of_peaks = self.absolute
 
     def weights(self, z: Vector, other: Vector | None = None) -> list[Vector]:
         """1 / (atol + rtol |z|), to 0.3%, for x and for each sensitivity that `z` holds."""
@@ -43,8 +50,9 @@ class Tolerances:
         size = (
             z.map(abs) if other is None else z.map(lambda a, b: ir.maximum(abs(a), abs(b)), other)
         )
+        rtol = self._by_state or Vector.filled(self._system.width, self.rtol)
         return [
-            part.map(lambda x, atol: _reciprocal(ir.op(Op.FMA, self.rtol, x, atol)), each)
+            part.map(lambda x, r, atol: _reciprocal(ir.op(Op.FMA, r, x, atol)), rtol, each)
             for part, each in zip(size.split(self._system.width), absolute, strict=False)
         ]
 

@@ -19,14 +19,15 @@ from ..kernel.steppers.methods import (
     EXPLICIT_METHOD,
     STIFF_METHOD,
     Method,
-    all_methods,
     find_method,
+    methods_for,
 )
-from ..problem import Problem, SDEProblem
+from ..problem import Problem
 from ..summaries import Sum, Summary, check_observed
 from ..support.warning import warn
 
 _DEFAULT_TOLERANCES = {ir.F64: (1e-6, 1e-9), ir.F32: (1e-4, 1e-6)}
+_DEFAULT_METHODS = {"ode": EXPLICIT_METHOD, "sde": "EulerMaruyama", "root": "Newton"}
 _REALS = {"float64": ir.F64, "float32": ir.F32}
 _MOST_STEPS = 2**31 - 2
 
@@ -62,9 +63,13 @@ class Options:
     follows_scale: bool = False
     is_automatic: bool = False
     joins_outputs: bool = False
+    settles: bool = False
+    rtol_by_state: Any = None
 
     @staticmethod
-    def parse(problem: Problem, method: str | None, given: Mapping[str, Any]) -> Options:
+    def parse(
+        problem: Problem, method: str | None, given: Mapping[str, Any], *, settles: bool = False
+    ) -> Options:
         if not isinstance(problem, Problem):
             raise TypeError(
                 "problem must be an ODEProblem or SDEProblem, as in "
@@ -73,8 +78,16 @@ class Options:
         for name in given.keys() - _NAMES:
             raise TypeError(unknown_option(name))
         is_automatic = method is None or (isinstance(method, str) and method.lower() == AUTOMATIC)
-        options = Options(_method(problem, None if is_automatic else method), **given)
+        if settles and (problem._KIND != "ode" or given.get("dt") is not None):
+            raise ValueError(
+                "steady_state takes an ODEProblem, and no dt. For the roots of a function, give a "
+                "RootProblem to solve_ensemble"
+            )
+        found = _method(problem, None if is_automatic else method, is_stiff=settles)
+        options = Options(found, **given, settles=settles)
         options.is_automatic = is_automatic and options.dt is None
+        if problem._KIND == "root":
+            _check_timeless(given)
         options._check_steps()
         options._check_tolerances(problem)
         _check_not_a_count(options.t_eval, problem)
@@ -112,6 +125,11 @@ class Options:
     def _check_tolerances(self, problem: Problem) -> None:
         atol: Any
         rtol, atol = _DEFAULT_TOLERANCES[self.real]
+        if np.iterable(self.rtol):
+            each = check.real_array("rtol", problem._by_state("rtol", self.rtol))
+            if each.ndim > 1 or not each.size or not np.isfinite(each).all():
+                raise ValueError(f"rtol must be a finite number, or one for each state: {each}")
+            self.rtol, self.rtol_by_state = each.min(), each.copy() if each.size > 1 else None
         self.rtol = rtol if self.rtol is None else check.real_number("rtol", self.rtol)
         self.follows_scale = self.atol is None
         atol = atol if self.atol is None else problem._by_state("atol", self.atol)
@@ -183,12 +201,8 @@ class Options:
             self.threads = check.whole_number("threads", self.threads, 1)
 
 
-_NAMES = {field.name for field in fields(Options)} - {
-    "method",
-    "follows_scale",
-    "is_automatic",
-    "joins_outputs",
-}
+_DERIVED = {"method", "follows_scale", "is_automatic", "joins_outputs", "settles", "rtol_by_state"}
+_NAMES = {field.name for field in fields(Options)} - _DERIVED
 belong_to("the solve: give it to solve_ensemble", {*_NAMES, "method"})
 
 
@@ -222,22 +236,29 @@ def _dtype_name(dtype: Any) -> str:
     return name
 
 
-def _method(problem: Problem, name: str | None) -> Method:
-    is_stochastic = isinstance(problem, SDEProblem)
+def _check_timeless(given: Mapping[str, Any]) -> None:
+    for name in ("dt", "first_step", "t_eval", "outputs", "summaries", "dense_output"):
+        if (value := given.get(name)) is not None and value is not False:
+            raise ValueError(f"a RootProblem has no time, so leave out {name}: y_final is the root")
+
+
+def _method(problem: Problem, name: str | None, *, is_stiff: bool) -> Method:
     has_mass = getattr(problem, "mass_matrix", None) is not None
     if name is None:
-        name = "EulerMaruyama" if is_stochastic else STIFF_METHOD if has_mass else EXPLICIT_METHOD
+        name = STIFF_METHOD if has_mass or is_stiff else _DEFAULT_METHODS[problem._KIND]
     if not isinstance(name, str):
         raise TypeError(f'method must be a name, such as "Tsit5", not {name!r}')
     if name in NAMES:
         raise ValueError(f"{name!r} is a backend and no method: write backend={name!r}")
     method = find_method(name)
-    if method.capabilities.stochastic != is_stochastic:
-        fitting = [m.name for m in all_methods() if m.capabilities.stochastic == is_stochastic]
+    if method.capabilities.solves != problem._KIND:
+        kind = type(problem).__name__
         raise ValueError(
-            f"method {method.name!r} does not solve an {type(problem).__name__}: "
-            f"use one of {', '.join(fitting)}"
+            f"method {method.name!r} does not solve {'an' if kind[0] in 'OS' else 'a'} {kind}: "
+            f"use one of {', '.join(each.name for each in methods_for(problem._KIND))}"
         )
+    if is_stiff and not method.capabilities.stiff:
+        raise ValueError(f"no steps of {method.name!r} are long enough to settle: leave out method")
     if has_mass and not method.capabilities.mass_matrix:
         raise ValueError(
             f'method {method.name!r} is explicit and takes no mass_matrix: use method="Rodas5P"'

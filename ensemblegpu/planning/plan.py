@@ -15,12 +15,14 @@ from ..errors import ModelError
 from ..execution.job import Job
 from ..execution.progress import compiling
 from ..ir.core.launch import Output
-from ..kernel.driver import build_kernel, outputs
+from ..kernel.building import build_kernel
+from ..kernel.driver import outputs
 from ..kernel.spec import Route, Spec
-from ..problem import Problem, SDEProblem
+from ..problem import Problem
 from . import derivatives, guarding
 from .options import Options
 from .reading import Reading, functions_of
+from .settling import settling_cells, settling_inputs, settling_spec, with_settling_inputs
 from .values import Values
 
 TEXTURE_BACKENDS = ("cuda", "opencl")
@@ -42,6 +44,7 @@ class Translation:
         textures: bool,
         differentiated: Sequence[str] = (),
     ) -> None:
+        problem = with_settling_inputs(problem)
         if options.sensitivities:
             parts = derivatives.parts_of(
                 problem, functions_of(problem, options), options.sensitivities
@@ -50,6 +53,7 @@ class Translation:
         names = (*options.sensitivities, *differentiated)
         # A texture unit gives no derivative, so a member that needs one stays explicit.
         textures = textures and not names and options.method.capabilities.textures
+        textures = textures and problem._settles_with is None
         self.options = options
         self.is_compared = False
         read = partial(Reading, options=options, differentiated=names, textures=textures)
@@ -86,8 +90,9 @@ class Plan:
         seed: int | None,
         inputs: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        if seed is None and isinstance(problem, SDEProblem):
+        if seed is None and problem._IS_RANDOM:
             seed = secrets.randbits(63)
+        problem = with_settling_inputs(problem)
         self.translation = translation
         self.options = translation.options
         self.problem = problem
@@ -99,21 +104,47 @@ class Plan:
             self.guard = guarding.guard_of_integers(
                 translation.reading, self.options, problem, self.values, translation.integers
             )
+        self._before_start = None
+        if problem._settles_with is not None:
+            self._before_start = settling_inputs(translation.reading, problem)
+            self.values.add_settled(len(self.start_cells or ()))
         self.jobs = list(map(self.job, translation.groups, translation.outputs))
 
+    @property
+    def start_cells(self) -> tuple[derivatives.Cell, ...] | None:
+        """If it starts at a steady state, the cells in which that may be differentiated."""
+        if self._before_start is None:
+            return None
+        return settling_cells(self.translation.located, list(self._before_start))
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """What its kernels' spec has that the reading's has not, but for their directions."""
+        return {"bindings": tuple(self.values.bindings.items()), "start_cells": self.start_cells}
+
     def job(self, group: derivatives.Group, written: Mapping[str, Output]) -> Job:
-        reading, values = self.translation.reading, self.values
-        bindings = tuple(values.bindings.items())
-        key = (reading.key, bindings, group.directions)
-        build = partial(_build, reading.spec, bindings=bindings, directions=group.directions)
-        return Job(
-            key,
-            build,
-            values.shared | group.arguments if group.arguments else values.shared,
-            values.per_member,
-            written,
-            partial(_variant, key, build, written) if reading.spec.hands_over else None,
+        reading = self.translation.reading
+        return _job(reading.spec, reading.key, self.changes, self.values, group, written)
+
+    def settling_jobs(self, *, with_slopes: bool) -> tuple[list[Job], Values]:
+        """Those that find the steady state of each row, and its derivatives in `start_cells`."""
+        reading, values = (
+            self.translation.reading,
+            self.values.for_settling(self._before_start or {}),
         )
+        spec, changes = settling_spec(reading.spec), {"bindings": tuple(values.bindings.items())}
+        cells = self.start_cells if with_slopes else ()
+        return [
+            _job(
+                spec,
+                (reading.key, "settling"),
+                changes,
+                values,
+                x,
+                outputs(spec, 0, len(x.directions)),
+            )
+            for x in derivatives.group(reading, cells or ())
+        ], values
 
     def check_model(self) -> None:
         """Compare the IR with the user's functions, once for each reading, before it is compiled.
@@ -151,6 +182,26 @@ def _read(problem: Problem, read: Callable[[Problem], Reading]) -> Reading:
         if advice := remedy(problem, read):
             error.args = (f"{str(error).rstrip()}\n{advice}.",)
         raise
+
+
+def _job(
+    spec: Spec,
+    spec_key: Hashable,
+    changes: Mapping[str, Any],
+    values: Values,
+    group: derivatives.Group,
+    written: Mapping[str, Output],
+) -> Job:
+    key = (spec_key, *changes.values(), group.directions)
+    build = partial(_build, spec, **changes, directions=group.directions)
+    return Job(
+        key,
+        build,
+        values.shared | group.arguments if group.arguments else values.shared,
+        values.per_member,
+        written,
+        partial(_variant, key, build, written) if spec.hands_over else None,
+    )
 
 
 def _build(spec: Spec, route: Route = frozenset(), **changes: Any) -> ir.Kernel:

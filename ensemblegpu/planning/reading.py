@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from .. import ir
+from ..arguments.adapters import taking_value
 from ..arguments.schedules import Schedule
 from ..errors import ModelError
 from ..events import AnyEvent, Event, TimedEvent
 from ..frontend import ModelReader
 from ..frontend.inputs.padding import padded_with_infinity
+from ..kernel.clock import NEVER
 from ..kernel.model.model import Model
 from ..kernel.spec import EventSpec, ScheduleSpec, Spec, SummarySpec, SumSpec
 from ..kernel.vectors import Chain, Vector
@@ -24,7 +26,6 @@ from ..problem import Problem, SDEProblem
 from ..summaries import Sum, Summary
 from ..support.device_arrays import to_numpy
 from ..support.warning import warn
-from .adapters import taking_value
 from .options import Options
 from .start import is_start_name, sources, state_named
 
@@ -52,7 +53,7 @@ class Reading:
     ) -> None:
         self.problem = problem
         self.real = options.real
-        self._rows = _example_rows(problem, 0)
+        self.example_rows = _example_rows(problem, 0)
         self.reader = ModelReader(
             self.real,
             problem.args,
@@ -60,7 +61,7 @@ class Reading:
             tfirst=problem.tfirst,
             swept={
                 name: row.tolist() if name in problem.sweep.plain else row
-                for name, row in self._rows.items()
+                for name, row in self.example_rows.items()
                 if not is_start_name(name)
             },
             differentiated=[name for name in differentiated if not is_start_name(name)],
@@ -86,6 +87,9 @@ class Reading:
             follows_scale=options.follows_scale,
             locates_switches=options.dt is None,
             detects_stiffness=options.detects_stiffness,
+            is_endless=options.settles or math.isinf(problem.t_span[1]),
+            settles=options.settles,
+            has_rtol_by_state=options.rtol_by_state is not None,
             has_tstops=problem.tstops.size > 0,
             events=tuple(self._event(k, event) for k, event in enumerate(problem.events)),
             summaries=self._summaries(options.summaries),
@@ -98,6 +102,10 @@ class Reading:
             self.spec = self.spec.for_derivatives()
         self.key = self.spec.key()
         self.rounded = tuple(x for traced in self._traced for x in traced.trace.builder.rounded)
+        if problem._KIND == "root" and any(
+            is_start_name(x) and "span" in x for x in (*self.example_rows, *differentiated)
+        ):
+            raise ValueError("a RootProblem has no t_span to sweep or differentiate in")
         for name in self.reader.unread():
             warn(f"{name!r} is swept, but nothing reads it, so it changes no result", UserWarning)
 
@@ -113,6 +121,7 @@ class Reading:
                 y[i] = y[i] if name == "y0" else values[name]
             own = {name: value for name, value in values.items() if not is_start_name(name)}
             t0, t1 = spans(row)
+            t1 = t1 if abs(t1) < NEVER[self.real] else t0 + math.copysign(1, t1)
             samples += [(t0, y, own), (t0 + 0.37 * (t1 - t0), 1.1 * y + 0.01, own)]
         for traced in self._traced:
             value = self._example_values.get(traced, ())
@@ -125,7 +134,7 @@ class Reading:
 
     def _read_start(self) -> Model | None:
         """Settle how many states there are and if they are complex; give any function for them."""
-        y0, rows, traced = self.problem.y0, self._rows, None
+        y0, rows, traced = self.problem.y0, self.example_rows, None
         if not callable(y0):
             self.states, self.is_complex = y0.size, y0.dtype.kind == "c"
         elif "y0" in rows:
@@ -201,10 +210,12 @@ class Reading:
 
     def _mass_matrix(self) -> Any:
         given = getattr(self.problem, "mass_matrix", None)
-        if given is None:
+        if given is None and self.problem._KIND != "root":
             return None
         from scipy import sparse
 
+        if given is None:  # Every equation is a constraint.
+            return sparse.csr_array((self.states * self.width,) * 2)
         if given.shape[0] != self.states:
             raise ValueError(
                 f"mass_matrix has shape {given.shape}, but y0 has {self.states} states"
@@ -380,7 +391,11 @@ def form(problem: Problem) -> Hashable:
     y0 = problem.y0 if callable(problem.y0) else (problem.y0.size, problem.y0.dtype.kind)
     columns = problem.sweep._columns.items()
     shapes = ((name, tuple(c.values.shape[1:]), c.values.dtype) for name, c in columns)
-    return y0, problem.sweep.plain, *shapes
+    settling = problem._settles_with and tuple(
+        (n, x.shape, x.dtype) for n, x in problem._settles_with.items()
+    )
+    start = y0, settling if settling != {} else (), math.isinf(problem.t_span[1])
+    return start, problem.sweep.plain, *shapes
 
 
 def functions_of(problem: Problem, options: Options) -> list[Callable[..., Any]]:

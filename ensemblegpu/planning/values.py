@@ -11,10 +11,10 @@ import numpy as np
 from .. import ir
 from ..arguments import checks as check
 from ..arguments.schedules import Schedule
-from ..kernel.clock import split_times
+from ..kernel.clock import NEVER, split_times
 from ..kernel.events.grouping import grouped
 from ..kernel.inputs import Binding
-from ..problem import Problem, SDEProblem
+from ..problem import Problem
 from ..support.device_arrays import to_numpy
 from ..support.frozen import freeze, is_frozen
 from ..support.warning import warn
@@ -52,7 +52,12 @@ class Values:
         self.per_member: dict[str, Any] = {}
         self.bindings: dict[str, Binding] = {}
         self._spare_arguments = _MOST_ARGUMENTS
-        self._add_shared("atol", self._atol())
+        # An infinite tolerance leaves a state out of the norm, as a huge one does.
+        self._add_shared("atol", self._by_item("atol", np.minimum(options.atol, 1e30)))
+        if options.rtol_by_state is not None:
+            self._add_shared(
+                "rtols", self._by_item("rtol", np.maximum(options.rtol_by_state, options.rtol))
+            )
         self._add_times("tstops", reading.problem.tstops)
         for name, schedule in reading.schedules.items():
             self._add_schedule(name, schedule)
@@ -102,6 +107,28 @@ class Values:
         values.shared["t_eval_falls"] = 0
         return values
 
+    def add_settled(self, cells: int) -> None:
+        """Bind a steady state and its slopes, whose rows are found just before each run."""
+        for name, columns in (("settled", 1), ("settled_slopes", max(cells, 1))):
+            size = columns * self._reading.spec.states
+            self.bindings[name] = Binding("cycle", size)
+            self.shared |= {name: np.zeros((1, size)), f"{name}_rows": 1}
+            self.shared[f"{name}_repeat"] = self._problem.paths
+
+    def for_settling(self, inputs: Mapping[str, np.ndarray]) -> Values:
+        """A copy for the way to a steady state, with these values by buffer and a member a row."""
+        values, paths = self._copy(self._problem), self._problem.paths
+        values.shared.update(first_step=0.0, max_step=math.inf)
+        never = self._split(np.array([NEVER[self._reading.real]]))[0]
+        for name, given in {**inputs, "t1": never}.items():
+            values.per_member.pop(name, None)
+            values.bindings.pop(name, None)
+            values._add_shared(name, given)
+        for name, binding in values.bindings.items():
+            if binding.layout == "cycle":
+                values.shared[f"{name}_repeat"] //= paths
+        return values
+
     def _started(self, problem: Problem) -> Values:
         """A copy with the span and y0, which a compiled solver's calls often leave as they were."""
         reading, last = self._reading, self._last_started
@@ -124,16 +151,15 @@ class Values:
     def span_of(self, row: int) -> list[float]:
         return [float(end.values[row // end.repeat % len(end.values)]) for end in self._ends]
 
-    def _atol(self) -> np.ndarray:
-        reading, atol = self._reading, self._options.atol
-        if atol.size != 1 and atol.size != reading.states:
-            raise ValueError(f"atol has {atol.size} values, but y0 has {reading.states} states")
+    def _by_item(self, name: str, given: np.ndarray) -> np.ndarray:
+        """A tolerance for each item of x."""
+        reading = self._reading
+        if given.size != 1 and given.size != reading.states:
+            raise ValueError(f"{name} has {given.size} values, but y0 has {reading.states} states")
         integrals = sum(not summary.is_extremum for summary in reading.spec.summaries)
-        # An infinite tolerance leaves a state out of the norm, as a huge one does.
-        atol = np.minimum(atol, 1e30)
-        each = np.full(reading.spec.states + integrals, atol.min())
-        if atol.size > 1:
-            each[: reading.spec.states] = np.repeat(atol, reading.width)
+        each = np.full(reading.spec.states + integrals, given.min())
+        if given.size > 1:
+            each[: reading.spec.states] = np.repeat(given, reading.width)
         return each
 
     def _split(self, times: np.ndarray) -> np.ndarray:
@@ -173,7 +199,7 @@ class Values:
 
     def _add_column(self, name: str, column: Column) -> None:
         problem, size = self._problem, math.prod(column.values.shape[1:])
-        if problem.sweep.axes is None and not isinstance(problem, SDEProblem):
+        if problem.sweep.axes is None and not problem._IS_RANDOM:
             self.per_member[name] = column.values
             self.bindings[name] = Binding("rows", size)
         else:
@@ -214,11 +240,17 @@ class Values:
                 )
 
     def _add_span(self) -> None:
-        problem, self._ends = self._problem, []
+        problem, self._ends, never = self._problem, [], NEVER[self._reading.real]
         for i, buffer in enumerate(("t0", "t1")):
             name = self._reading.swept_ends.get(i)
-            if name is None:
-                end = Column(np.array([problem.t_span[i]]))
+            if i and self._options.settles:
+                name, end = None, Column(np.array([never]))
+            elif name is None:
+                end = Column(
+                    np.clip([problem.t_span[i]], -never, never)
+                    if i
+                    else np.array(problem.t_span[:1])
+                )
             else:
                 given = problem.sweep._columns.get(name) or Column(problem._shared[name][None])
                 times = check.real_array(f"sweep[{name!r}]", given.values)
@@ -235,6 +267,13 @@ class Values:
 
     def _check_span(self) -> None:
         options, (starts, stops) = self._options, (end.values for end in self._ends)
+        is_endless = abs(stops[0]) == NEVER[options.real]
+        is_stopped = options.dt is None and any(each.terminal for each in self._problem.events)
+        if is_endless and not (options.settles or is_stopped):
+            raise ValueError(
+                "t_span must be finite, unless steps adapt and a terminal event ends each "
+                "member. Give a time past any such event, or use steady_state"
+            )
         if not any(name in self._problem.sweep for name in self._reading.swept_ends.values()):
             t0, t1 = float(starts[0]), float(stops[0])
             longest, farthest = abs(t1 - t0), max(abs(t0), abs(t1))
@@ -251,8 +290,8 @@ class Values:
                 f"dt={options.dt:g} makes {longest / options.dt:.3g} steps of t_span, and "
                 f"{options.dtype} counts at most {_MOST_CELLS[options.real]:,}: raise dt{in_double}"
             )
-        if options.real is ir.F32 and longest:
-            if farthest > 1e38 or longest < 1e-30:
+        if options.real is ir.F32 and longest and not is_endless:
+            if farthest > 1e36 or longest < 1e-30:
                 raise ValueError(f"t_span is outside float32's range: rescale time{in_double}")
             if farthest > 1e4 * longest and _reads_time(self._reading):
                 resolution = np.spacing(np.float32(farthest))

@@ -102,6 +102,16 @@ def _remedy(code: Status, plan: Plan) -> str:
     options, schedules = plan.options, plan.translation.reading.spec.schedules.values()
     if code is Status.MAX_STEPS:
         return _remedy_for_many_steps(plan)
+    if code is Status.NO_CONVERGENCE and plan.problem._KIND == "root":
+        return (
+            "No root was found from there. Start nearer to one; if totals are conserved, so that "
+            "the roots are not isolated, use steady_state"
+        )
+    if code is Status.NO_CONVERGENCE and (options.settles or plan.start_cells is not None):
+        return (
+            "It does not settle: it may oscillate or grow without end. Solve it over a long span "
+            f"to see, or raise max_steps (now {options.max_steps:,})"
+        )
     if code is Status.CHATTERING:
         return (
             f"The model switches back and forth{_switching_lines(plan)}, and no sliding motion "
@@ -128,6 +138,8 @@ def _remedy(code: Status, plan: Plan) -> str:
 def _remedy_for_many_steps(plan: Plan) -> str:
     options, spec = plan.options, plan.translation.reading.spec
     more = f"raise max_steps (now {options.max_steps:,}), or loosen rtol"
+    if spec.is_endless:
+        more = f"give t_span an end, as no terminal event may ever fire, or {more}"
     if lines := _switching_lines(plan):
         more = f"{more}. The model switches{lines}, and each switch ends a step"
     elif any(event.kind == "root" for event in spec.events):

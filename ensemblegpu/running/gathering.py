@@ -63,7 +63,9 @@ def gather(
         },
         sensitivities=_sensitivities(translation, results, home) if options.sensitivities else {},
         seed=plan.seed,
-        stiff=home.place(buffers["stiff"] | options.method.capabilities.stiff),
+        stiff=home.place(
+            buffers["stiff"] | (options.method.capabilities.stiff and plan.problem._KIND != "root")
+        ),
         _method=AUTOMATIC if options.detects_stiffness else options.method.name,
         backend=devices[0].backend,
         device=devices[0] if len(devices) == 1 else tuple(devices),

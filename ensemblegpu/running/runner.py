@@ -43,6 +43,7 @@ class Runner:
         bindings: Where the jobs' inputs are.
         first: The member that the jobs' rows for each member begin with.
         guard: Checks that the dtype has lost no number that matters.
+        settling: Finds the steady state from which each row starts, if it does.
     """
 
     jobs: list[Job]
@@ -55,18 +56,27 @@ class Runner:
     first: int = 0
     on_compile: Callable[[], None] | None = None
     guard: Guard | None = None
+    settling: Runner | None = None
 
     @staticmethod
-    def of(plan: Plan) -> Runner:
-        o = plan.options
+    def of(plan: Plan, *, is_differentiated: bool = False) -> Runner:
+        o, settling = plan.options, None
         where = o.backend, o.device, o.dtype, o.batch_size, o.threads
-        return Runner(plan.jobs, plan.values.bindings, *where, 0, plan.check_model, plan.guard)
+        if plan.start_cells is not None:
+            jobs, values = plan.settling_jobs(
+                with_slopes=is_differentiated or bool(o.sensitivities)
+            )
+            settling = Runner(jobs, values.bindings, *where, 0, plan.check_model)
+        bindings = plan.values.bindings
+        return Runner(plan.jobs, bindings, *where, 0, plan.check_model, plan.guard, settling)
 
     def runtimes(self) -> list[backends.Runtime]:
         return backends.select(self.backend, self.device, self.dtype)
 
     def compile(self, count: int, progress: bool | str) -> None:
         """Compile what a solve of so many members begins with."""
+        if self.settling:
+            self.settling.compile(count, progress)
         count = min(count, self.batch_size or count)
         for job in self.jobs:
             for each in compiled_for(job, self.runtimes(), None, progress):
@@ -76,7 +86,7 @@ class Runner:
         if not isinstance(progress, Progress):
             with closing(Progress(len(members) * len(self.jobs), progress)) as bar:
                 return self.solve(members, bar, on_device)
-        runtimes = self.runtimes()
+        runtimes, settled = self.runtimes(), self._settled(members)
         members = range(members.start - self.first, members.stop - self.first)
         how: dict[str, Any] = {
             "batch_size": self.batch_size,
@@ -89,6 +99,7 @@ class Runner:
             return execution.run(job, runtimes, some, **how)
 
         jobs, results, is_sound = self._with_rows_of(members, download=False), [], False
+        jobs = [replace(job, shared={**job.shared, **settled}) for job in jobs] if settled else jobs
         for job in jobs:
             found = execution.run(job, runtimes, members, on_compile=self.on_compile, **how)
             found["stiff"] = np.zeros(len(members), bool)
@@ -113,7 +124,28 @@ class Runner:
             for job in self._with_rows_of(members, download=True)
         ]
         # Only grids and noise depend on a member's index, and they have no rows to renumber.
-        return replace(self, jobs=jobs, first=members.start if rows else 0, on_compile=None)
+        settling = self.settling and self.settling.packed(self._rows_of(members))
+        first = members.start if rows else 0
+        return replace(self, jobs=jobs, first=first, on_compile=None, settling=settling)
+
+    def _rows_of(self, members: range) -> range:
+        paths = self.jobs[0].shared["settled_repeat"]
+        return range(members.start // paths, -(-members.stop // paths))
+
+    def _settled(self, members: range) -> dict[str, Any]:
+        """The steady states of these members, which are NaN where none is reached, as cycles."""
+        if self.settling is None or not members:
+            return {}
+        rows = self._rows_of(members)
+        results = replace(self.settling, device=self.device).solve(rows).results
+        is_sound = np.all([each["status"] >= 0 for each in results], axis=0)
+        found = {"settled": np.where(is_sound[:, None], results[0]["y_final"], np.nan)}
+        if slopes := [each["d_y_final"] for each in results if "d_y_final" in each]:
+            by_cell = np.concatenate(slopes, axis=2).transpose(0, 2, 1).reshape(len(rows), -1)
+            found["settled_slopes"] = by_cell[:, : self.bindings["settled_slopes"].size]
+        turn = (rows.start - self.first) % len(rows)
+        cycles = {name: np.roll(array, turn, axis=0) for name, array in found.items()}
+        return cycles | {f"{name}_rows": len(rows) for name in found}
 
     def _with_rows_of(self, members: range, *, download: bool) -> list[Job]:
         """The jobs, with only those rows of each cycle that these members read.

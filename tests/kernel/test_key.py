@@ -10,7 +10,7 @@ import ensemblegpu as eg
 from ensemblegpu import ir
 from ensemblegpu.ir import Op
 from ensemblegpu.ir.core.continuity import Continuity, marked
-from ensemblegpu.kernel.driver import build_kernel
+from ensemblegpu.kernel.building import build_kernel
 from ensemblegpu.kernel.inputs import Binding
 from ensemblegpu.kernel.model.directions import ChosenDirections, Directions
 from ensemblegpu.kernel.model.model import Model

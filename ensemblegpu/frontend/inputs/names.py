@@ -98,6 +98,7 @@ def _signature(function: Any, given: int = 2) -> Signature:
         elif isinstance(inner, types.MethodType):
             given, instance, inner = given + 1, inner.__self__, inner.__func__
         elif isinstance(inner, types.FunctionType):
+            given += getattr(inner, "further_arguments", 0)
             is_wrapper = inner.__code__.co_flags & inspect.CO_VARARGS
             inner = getattr(inner, "__wrapped__", inner) if is_wrapper else inner
         elif is_users(inspect.getattr_static(type(inner), "__call__", None)):

@@ -17,10 +17,17 @@ from .guard import Guard
 from .limits import Budget, LeastStep
 from .rough_powers import from_log, log_of, log_of_power
 from .scales import ScaleGuard
+from .settling import SettlingGuard
 from .signs import SignGuard
 from .stiffness import StiffnessGuard
 
-GUARDS: tuple[type[Guard], ...] = (ScaleGuard, FeatureGuard, SignGuard, StiffnessGuard)
+GUARDS: tuple[type[Guard], ...] = (
+    ScaleGuard,
+    FeatureGuard,
+    SignGuard,
+    StiffnessGuard,
+    SettlingGuard,
+)
 
 # These are the defaults of Hairer and Wanner's DOPRI5: the safety factor, the bounds on a step's
 # change, and the least error that is remembered.
@@ -59,7 +66,8 @@ class AdaptiveController(Controller):
         self._exponent = 0.5 / (min(method.order, method.error_order or method.order) + 1)
         self._max_step = ir.argument("max_step", real)
         given = ir.argument("first_step", real)
-        first = ir.select(given > 0, given, self._first_step(stop - member.s.get()))
+        room = ir.minimum(stop - member.s.get(), member.clock.span)
+        first = ir.select(given > 0, given, self._first_step(room))
         self._size = ir.variable(ir.minimum(first, self._max_step))
         self._bias = ir.variable(log_of(_SAFETY))
         self._most_growth = ir.variable(log_of(_MOST_GROWTH))

@@ -71,7 +71,7 @@ class FeatureGuard(Guard):
                     excess.set(ir.maximum(_excess(kind, values, *bound(values)), excess.get()))
                     if kind is Kind.DENOMINATOR:
                         flips.set(flips.get() | _differ(values[0], values[-1]))
-        span = ir.select(ir.is_finite(clock.end), clock.end - clock.start, 1)
+        span = clock.span
         least = clock.slacks(_LEAST_SLACKS, attempt.end) + _LEAST_SHARE * span
         excess.set(ir.select(attempt.size > least, excess.get(), 0))
         with ir.when(flips.get() & attempt.is_accepted & (excess.get() <= 1), ir.Likelihood.RARE):

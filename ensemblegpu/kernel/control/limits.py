@@ -100,7 +100,7 @@ class Budget:
     @property
     def is_spent(self) -> ir.Node:
         attempts, most = self.attempts.get(), self._max_steps
-        cut = ir.select(ir.is_finite(self._member.clock.end), self._cut.get(), 0)
+        cut = ir.select(self._member.clock.has_end, self._cut.get(), 0)
         fits = most <= _MOST_ATTEMPTS // _CUT_PER_COUNTED
         most_cut = ir.select(fits, ir.select(fits, most, 0) * _CUT_PER_COUNTED, _MOST_ATTEMPTS)
         return (attempts - cut >= most) | (cut >= most_cut) | (attempts >= _MOST_ATTEMPTS)

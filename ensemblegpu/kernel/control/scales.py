@@ -83,6 +83,7 @@ class ScaleGuard(Guard):
         self._has_young, self._routine = ir.variable(ir.TRUE), ir.variable(_FIRST_ROUTINE, ir.I32)
         self._rejections = ir.variable(0, ir.I32)
         tolerances.absolute = self._absolute
+        tolerances.of_peaks = lambda: [each.get() for each in self._held]
 
     @classmethod
     def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
@@ -171,7 +172,7 @@ class ScaleGuard(Guard):
         """The least ratio of an error to what it may be, or 0 if no young item has moved."""
         member, step, clock = self._member, attempt.step, self._member.clock
         assert member.slope and step.error is not None
-        span = ir.select(ir.is_finite(clock.end), clock.end - clock.start, 1)
+        span = clock.span
         is_short = attempt.size <= _FIRST_SHARE * span
         least = ir.variable(math.inf, clock.real)
         vectors = member.z.get(), member.slope.get(), step.z, step.error

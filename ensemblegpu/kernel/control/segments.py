@@ -83,6 +83,7 @@ class Segments:
         self._switch = ir.variable(member.zero)
         self._entry = ir.variable(member.zero)
         self._earliest, self._latest = map(ir.variable, member.clock.limits())
+        member.has_stop_ahead = lambda: self.stop.get() < member.clock.end
         member.system.time_window = lambda: (self._earliest.get(), self._latest.get())
 
     def enter(self) -> None:

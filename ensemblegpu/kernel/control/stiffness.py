@@ -50,7 +50,7 @@ class StiffnessGuard(Guard):
             self._streak.set(ir.select(is_found, self._streak.get() + 1, 0))
             taken, left = ir.cast(steps, clock.real), (clock.end - attempt.end) / attempt.size
             # On a span with no end, an event may come at any time.
-            left = ir.select(ir.is_finite(clock.end), left, 8 * self._cost * taken)
+            left = ir.select(clock.has_end, left, 8 * self._cost * taken)
             is_cheaper = left > self._cost * (taken + _STIFF_STEPS)
             is_better = is_cheaper | (taken + left > 0.5 * ir.cast(most, clock.real))
             member.fail_if(is_better & (self._streak.get() >= _AGREEING), HandOver.STIFF)

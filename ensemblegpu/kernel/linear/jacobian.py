@@ -81,7 +81,7 @@ class Jacobian:
 
         def solve(right: Vector) -> Vector:
             u = solve_block(of_x.solve, system.fixed(right[:width]))
-            if right.size == width:
+            if right.size <= width:
                 return u
             coupling = system.apply(self._sensitivities_along_x, t, z, u[: system.states]).values
             blocks = (right[width:] + coupling.map(self._finite)).split(width)

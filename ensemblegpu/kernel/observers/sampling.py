@@ -114,7 +114,7 @@ class Sampler(Observer):
     """
 
     def __init__(self, spec: Spec, member: Member, tangents: Tangents) -> None:
-        self._member, self._tangents = member, tangents
+        self._member, self._tangents, self._settles = member, tangents, spec.settles
         self.audience: Sequence[Observer] = ()
         self._readers: list[_Reader] = [_Saver(member, tangents, spec)] if spec.t_eval else []
         self._readers += [_Sum(member, tangents, spec, k) for k in range(len(spec.sums))]
@@ -179,6 +179,10 @@ class Sampler(Observer):
 
         for reader in self._readers:
             last = s + 4 * member.clock.slack(s)
+            if self._settles:  # It stays where it is.
+                last = ir.select(
+                    ir.equal(member.status.get(), Status.SUCCESS), member.clock.end, last
+                )
             reader.times.consume(last, partial(read_end, reader), inclusive=True)
             reader.times.consume(math.inf, reader.miss)
             reader.finish()

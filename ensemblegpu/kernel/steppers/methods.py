@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -27,12 +28,14 @@ class Capabilities:
     """What a family of methods can do. Planning asks these, and never a family's name.
 
     Attributes:
-        stochastic: It solves SDEs, and nothing else.
+        solves: The kind of problem: `"ode"`, `"sde"` or `"root"`.
+        stochastic: It draws random numbers.
         stiff: It is stable on stiff problems, and its stages are solved to `rtol` and `atol`.
         mass_matrix: It takes one, singular or not.
         textures: It needs no derivative of the model, which a texture unit could not give.
     """
 
+    solves: str = "ode"
     stochastic: bool = False
     stiff: bool = False
     mass_matrix: bool = False
@@ -40,17 +43,19 @@ class Capabilities:
 
 
 class Family(NamedTuple):
-    """`stepper` is a module of this package and a class in it."""
+    """`stepper` is a module of this package and a class in it, and `driver` one of `kernel`."""
 
     stepper: str
     capabilities: Capabilities
+    driver: str = "driver.Driver"
 
 
 FAMILIES = {
     "explicit": Family("explicit.ExplicitRungeKutta", Capabilities(textures=True)),
     "rosenbrock": Family("rosenbrock.Rosenbrock", Capabilities(stiff=True, mass_matrix=True)),
     "esdirk": Family("esdirk.Esdirk", Capabilities(stiff=True, mass_matrix=True)),
-    "stochastic": Family("stochastic.Stochastic", Capabilities(stochastic=True)),
+    "stochastic": Family("stochastic.Stochastic", Capabilities("sde", stochastic=True)),
+    "newton": Family("", Capabilities("root", stiff=True), "newton.NewtonDriver"),
 }
 
 
@@ -82,6 +87,16 @@ class Method:
         return FAMILIES[self.family].capabilities
 
 
+# Those that have a driver of their own, and no coefficients.
+_UNTABULATED = [
+    Method("Newton", "newton", 2, 1, (), "Deuflhard, Newton Methods (2004)", {}, {}, {}, ""),
+]
+
+
+def methods_for(kind: str) -> list[Method]:
+    return [each for each in (*all_methods(), *_UNTABULATED) if each.capabilities.solves == kind]
+
+
 def find_method(name: str) -> Method:
     """The method of this name or alias, in any letter case."""
     if not isinstance(name, str):
@@ -89,7 +104,7 @@ def find_method(name: str) -> Method:
     key = name.lower()
     if key in _files():
         return _load(key)
-    for method in all_methods():
+    for method in itertools.chain(_UNTABULATED, map(_load, _files())):
         if key in (known.lower() for known in (method.name, *method.aliases)):
             return method
     raise ValueError(_unknown(name))

@@ -285,7 +285,7 @@ class Switches:
         weights = [each.computed() for each in tolerances.weights(member.x, after * elapsed)]
         jump = tolerances.squared_norm((after - before) * (_FINE_STAIRS * elapsed), weights)
         motion = tolerances.squared_norm(after * (elapsed / _FINE_TOLERANCES), weights)
-        is_fine = (jump <= 1) & (motion <= 1) & (elapsed < _FINE_SHARE * (clock.end - clock.start))
+        is_fine = (jump <= 1) & (motion <= 1) & (elapsed < _FINE_SHARE * clock.span)
         self._fine.set(
             select(is_fine, self._fine.get() + 1, select(elapsed < math.inf, 0, self._fine.get()))
         )

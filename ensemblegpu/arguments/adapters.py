@@ -30,6 +30,22 @@ def taking_value(
     return _as_users(with_value)
 
 
+def without_time(_function: Function) -> Function:
+    """For `f(y, *args)`."""
+
+    def timeless(t: Any, y: Any, *args: Any) -> Any:
+        return _function(y, *args)
+
+    return _standing_for(_function, timeless, -1)
+
+
+def _standing_for(function: Function, adapter: Function, further_arguments: int) -> Function:
+    """The inputs keep the names of the function's own parameters."""
+    found = _as_users(adapter)
+    vars(found).update(__wrapped__=function, further_arguments=further_arguments)
+    return found
+
+
 def _as_users(function: Any) -> Function:
     """The front end reads no code of this package, unless it seems to be a script's."""
     return FunctionType(function.__code__, {"__name__": "__main__"}, closure=function.__closure__)
