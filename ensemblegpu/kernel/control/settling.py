@@ -74,7 +74,7 @@ class SettlingGuard(Guard):
         is_due = attempt.is_accepted & (quiet >= self._least_quiet) & ~member.has_stop_ahead()
         is_steady, self._has_settled = ir.variable(ir.FALSE), ir.variable(ir.FALSE)
         with ir.when(is_due & ir.equal(self._longest.get(), math.inf), ir.Likelihood.RARE):
-            is_steady.set(self._newton_step(weights) <= 1)
+            is_steady.set(self._is_near_a_root(weights))
         with ir.when(is_steady.get(), ir.Likelihood.RARE):
             self._longest.set(1 / self._rate_of_instability())
             self._unstable_point.set(member.y)
@@ -90,29 +90,42 @@ class SettlingGuard(Guard):
     def accept(self, attempt: Attempt) -> None:
         self._member.fail_if(self._has_settled.get() & self._member.running.get(), Status.SUCCESS)
 
-    def _newton_step(self, weights: Sequence[Vector]) -> ir.Node:
-        """Its size in tolerances, for the states and for each sensitivity.
+    def _is_near_a_root(self, weights: Sequence[Vector]) -> ir.Node:
+        """Whether Newton's step is within the tolerances, for the states and each sensitivity.
 
         Conserved totals make the Jacobian singular. So each row is shifted by the least amount with
-        which its own rounding errors stay within the tolerance.
+        which its own rounding errors stay within the tolerance. A total also gathers the errors of
+        other rows, and needs the greatest shift. That would hide a slow state, so it is used only
+        if every rate is at the level of rounding, or comes from states that have vanished.
         """
         member, system, n = self._member, self._system, self._system.states
         assert member.slope is not None
-        t, real = system.model_time(member.t), system.real
-        sizes = member.y.map(
-            lambda y, atol: abs(y) + atol, self._stepper.tolerances.of_peaks()[0][:n]
-        )
-        terms = VectorVariable(Vector.filled(n, member.zero))
+        rates, real = system.states_in(member.slope.get()), system.real
+        share, absolute = _ROUNDINGS * real.eps, self._stepper.tolerances.of_peaks()[0][:n]
+        noise = (self._terms(member.y.map(lambda y, a: abs(y) + a, absolute)) * share).computed()
+        faint = self._terms(member.y.map(lambda y, a: ir.minimum(abs(y), a), absolute))
+        excess = rates[0].map(lambda f, a, b: abs(f) - a - 4 * b, noise, faint)
+        is_at_rest = excess.reduce(ir.maximum, member.zero) <= 0
+        jacobian, least = self._shifted_jacobian(), math.sqrt(real.tiny)
+        is_near, floor, more = ir.variable(ir.FALSE), ir.variable(member.zero), ir.variable(ir.TRUE)
+        with ir.repeat_while(more, trips=1):
+            shifts = noise.map(lambda a, w: ir.maximum(a, floor.get()) * w + least, weights[0])
+            point = Vector.joined([member.x, shifts])
+            factors = jacobian.factor(system.model_time(member.t), point, member.zero)
+            is_near.set(_norm([factors.solve(each.computed()) for each in rates], weights) <= 1)
+            more.set(~is_near.get() & is_at_rest & ir.equal(floor.get(), 0))
+            floor.set(noise.reduce(ir.maximum, member.zero + real.tiny))
+        return is_near.get()
+
+    def _terms(self, sizes: Vector) -> Vector:
+        """About |J| times these sizes."""
+        member, system = self._member, self._system
+        found = VectorVariable(Vector.filled(system.states, member.zero))
         with ir.loop(0, 3) as k:
-            change = sizes.map(ir.Node.__mul__, self._pattern(ir.cast(k, real))).computed()
-            found = self._stepper.jacobian.times(t, member.x, change)
-            terms.set(found.map(lambda a, b: ir.maximum(abs(a), b), terms.get()))
-        least = math.sqrt(real.tiny)
-        shifts = terms.get().map(lambda a, w: _ROUNDINGS * real.eps * a * w + least, weights[0])
-        point = Vector.joined([member.x, shifts])
-        factors = self._shifted_jacobian().factor(t, point, member.zero)
-        steps = [factors.solve(each.computed()) for each in system.states_in(member.slope.get())]
-        return _norm(steps, weights)
+            change = sizes.map(ir.Node.__mul__, self._pattern(ir.cast(k, system.real))).computed()
+            product = self._stepper.jacobian.times(system.model_time(member.t), member.x, change)
+            found.set(product.map(lambda a, b: ir.maximum(abs(a), b), found.get()))
+        return found.get()
 
     def _shifted_jacobian(self) -> Jacobian:
         """That of f - shifts y, as a model of (x, shifts)."""
