@@ -38,7 +38,7 @@ class _Rows(NamedTuple):
         ends = np.r_[0, np.maximum.accumulate(np.where(flags, np.arange(len(flags)) + 1, 0))]
         return np.maximum(ends[self.starts + self.lengths] - self.starts, 0)
 
-    def count(self, flags: np.ndarray) -> np.ndarray:
+    def how_many(self, flags: np.ndarray) -> np.ndarray:
         totals = np.r_[0, np.cumsum(flags)]
         return np.asarray(totals[self.starts + self.lengths] - totals[self.starts])
 
@@ -99,19 +99,19 @@ class Schedule:
         rows, times = self._rows, self._rows.items
         is_number = times == times
         self._unpadded = rows.until_last(is_number)
-        has_gap = rows.count(is_number) < self._unpadded
+        has_gap = rows.how_many(is_number) < self._unpadded
         if has_gap.any() and not self.by_row:
             raise ValueError(
                 f"{self.name} must be finite, but holds nan before its end. Leave that time out, "
                 "or write inf for never"
             )
-        self.counts = np.where(has_gap, -1, rows.count(times < np.inf))
+        self.counts = np.where(has_gap, -1, rows.how_many(times < np.inf))
         numbers = rows.spread(np.arange(len(rows.starts)))
         self.times, self.places = times, np.arange(len(times)) - rows.spread(rows.starts)
         is_inner = self.places[1:] > 0
         falls, rises = is_inner & (times[1:] < times[:-1]), is_inner & (times[1:] > times[:-1])
-        self.falls = rows.count(np.r_[False, falls][: len(times)]) > 0
-        self.rises = rows.count(np.r_[False, rises][: len(times)]) > 0
+        self.falls = rows.how_many(np.r_[False, falls][: len(times)]) > 0
+        self.rises = rows.how_many(np.r_[False, rises][: len(times)]) > 0
         if is_ordered and (is_mixed := self.falls & self.rises).any():
             raise ValueError(
                 f"{self.label(int(is_mixed.argmax()))} must be sorted in the direction of t_span"

@@ -168,7 +168,7 @@ class Spec:
         """All the user's functions."""
         found = [self.rhs, self.diffusion, self.initial, *self.outputs]
         found += [x for each in self.events for x in (each.condition, each.affect)]
-        found += [each.model for each in (*self.summaries, *self.sums)]
+        found += [each.model for each in self.summaries] + [each.model for each in self.sums]
         found += [x for each in self.schedules.values() for x in (each.times, each.values)]
         return [x for x in found if x]
 

@@ -391,10 +391,8 @@ def form(problem: Problem) -> Hashable:
     y0 = problem.y0 if callable(problem.y0) else (problem.y0.size, problem.y0.dtype.kind)
     columns = problem.sweep._columns.items()
     shapes = ((name, tuple(c.values.shape[1:]), c.values.dtype) for name, c in columns)
-    settling = problem._settles_with and tuple(
-        (n, x.shape, x.dtype) for n, x in problem._settles_with.items()
-    )
-    start = y0, settling if settling != {} else (), math.isinf(problem.t_span[1])
+    before = ((name, x.shape, x.dtype) for name, x in (problem._settles_with or {}).items())
+    start = y0, problem._settles_with is None, *before, math.isinf(problem.t_span[1])
     return start, problem.sweep.plain, *shapes
 
 

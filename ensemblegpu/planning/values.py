@@ -64,12 +64,12 @@ class Values:
         if options.t_eval is not None:
             self.shared["t_eval_falls"] = int(options.t_eval.falls.any())
             self.shared["t_eval_width"] = reading.times
-        for name, numbers in grouped(reading.spec.events).items():
-            if len(numbers) > 1 and reading.spec.events[name].schedule:
+        for first, numbers in grouped(reading.spec.events).items():
+            if len(numbers) > 1 and reading.spec.events[first].schedule:
                 own = (reading.schedules[f"times{k}"] for k in numbers)
                 lists = [each.times[: each.counts[0]] for each in own]
-                self._add_times(f"times{name}", np.concatenate(lists))
-                self.shared[f"times{name}_starts"] = np.cumsum(
+                self._add_times(f"times{first}", np.concatenate(lists))
+                self.shared[f"times{first}_starts"] = np.cumsum(
                     [0, *map(len, lists)], dtype=np.int32
                 )
         for k, window in enumerate(reading.windows):

@@ -61,8 +61,7 @@ class Sections:
         is_tested = spec.events or driver.switches or has_extrema or spec.diffusion
         sampled = [*spec.outputs, *(each.model for each in spec.sums)]
         nodes = ir.walk(*(flow_of(each.function).function.body for each in sampled))
-        is_tested = is_tested or any(map(is_singular, nodes))
-        if not is_tested and not driver.stepper.iterates:
+        if not (is_tested or any(map(is_singular, nodes))) and not driver.stepper.iterates:
             self.stand_ins = {m.linear: m.values_only for m in models if not m.has_guards}
             if len(self.stand_ins) == len(models):
                 self.stand_ins |= {m.linear: m.values_only for m in self._solves.values()}
