@@ -21,6 +21,7 @@ from ..arrays.layouts import laid_out
 from ..arrays.making import collapsed
 from ..arrays.narrow import for_library
 from ..values.constants import plain, resolved, specialised
+from ..values.frameworks import of_function
 from ..values.paths import distribute
 from ..values.reach import is_opaque, is_reporter, package_of
 from ..values.registry import Handler, dispatch, find, find_method, implements
@@ -206,6 +207,8 @@ def _call_foreign(function: Any, owner: Any, name: str, args: Args, kwargs: Kwar
     if getattr(function, "__module__", None) == "logging" and _own_name(function) in _LOG_LEVELS:
         return drop("logging", function)
     _refuse_if_impure(function, owner, name)
+    if framework := of_function(function):
+        return framework.call(function, *args, **kwargs)
     if is_opaque(type(owner)) and (written := as_written(owner, name)) is not None:
         return written(*args, **kwargs)
     handler = find_method(owner, name)

@@ -192,11 +192,11 @@ def solid(container: Any) -> Any:
 def length(value: Any) -> Any:
     if type(value) is Choice:
         return distribute(value, length)
-    if isinstance(value, Wrapper):
-        return length(value.contents)
     own = users_method(value, "__len__")
     if own is not None:
         return own()
+    if isinstance(value, Wrapper):
+        return length(value.contents)
     if type(value) is Masked and type(value.mask) is Flags:
         return dispatch(operator.call, int, dispatch(operator.call, np.sum, value.mask.array))
     has_gaps = current().has_gaps and isinstance(value, list | dict)

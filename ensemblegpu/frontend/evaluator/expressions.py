@@ -13,8 +13,10 @@ import numpy as np
 
 from ... import ir
 from ..values.constants import concrete, plain
+from ..values.frameworks import adopted
 from ..values.numbering import is_long
 from ..values.paths import branch, distribute, maybe, presence, under
+from ..values.reach import is_opaque
 from ..values.registry import dispatch
 from ..values.source import nested_definition
 from ..values.storage import born, live, writable
@@ -50,7 +52,7 @@ def evaluate(node: Any, frame: Frame) -> Any:
     value = _RULES.get(type(node), unsupported)(node, frame)
     if frame.trace.superseded and id(value) in frame.trace.superseded:
         require_current(value)
-    return value
+    return adopted(value) if is_opaque(type(value)) else value
 
 
 def unsupported(node: ast.AST, frame: Frame) -> Any:

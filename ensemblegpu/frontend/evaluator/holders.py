@@ -23,6 +23,7 @@ import numpy as np
 from ... import ir
 from ..values.constants import is_concrete, nodes_in, specialised
 from ..values.failing import give_up
+from ..values.frameworks import of_module
 from ..values.paths import decided
 from ..values.reach import (
     Snapshot,
@@ -132,8 +133,8 @@ def require_unchanged(holder: Any) -> None:
 
 
 def hands_over(holder: Any) -> bool:
-    """A graph's subscripts and loops give its dicts themselves, and the evaluator reads those."""
-    return package_of(type(holder)) == "networkx"
+    """The subscripts and loops of a graph or a module give its parts, and those are read."""
+    return package_of(type(holder)) == "networkx" or of_module(holder) is not None
 
 
 @implements(live, always=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ..values.frameworks import FrameworkArray
 from ..values.paths import distribute, merge, presence, require
 from ..values.reach import is_opaque
 from ..values.registry import dispatch, find, implements
@@ -58,6 +59,8 @@ def _inherited(bases: tuple[type, ...], name: str) -> Any:
 def users_method(instance: Any, name: str) -> Any:
     """A special method, if the user wrote it or the model has written into a library's object."""
     owner = type(instance)
+    if isinstance(instance, FrameworkArray):
+        return instance.special(name)
     if name == "__setitem__" and isinstance(instance, Wrapper) and hasattr(owner, "set_item"):
         return instance.set_item
     if not is_opaque(owner) and (
@@ -241,6 +244,8 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
     attribute = class_attribute(type(instance), name)
     if isinstance(attribute, property) and is_users(attribute.fset):
         dispatch(operator.call, attribute.fset, instance, value)
+    elif isinstance(instance, FrameworkArray) and (own := instance.special("__setattr__")):
+        own(name, value)
     elif isinstance(instance, Array | np.ndarray) and name in ("real", "imag"):
         _store_part(instance, name, value)
     elif isinstance(instance, Array | np.ndarray) and name == "flat":

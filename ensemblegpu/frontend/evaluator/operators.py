@@ -16,6 +16,7 @@ from ..arrays.making import collapsed
 from ..values import scalars
 from ..values.constants import concrete, plain, specialised
 from ..values.dtypes import IntegerWhere
+from ..values.frameworks import FrameworkArray
 from ..values.paths import branch, distribute, maybe, merge, presence, under
 from ..values.reach import is_opaque
 from ..values.registry import dispatch, find_method, implements
@@ -199,6 +200,8 @@ def in_place(name: str, target: Any, value: Any) -> Any:
         return binary(name, target, value)
     if type(target) is Choice:
         return distribute(target, lambda option: in_place(name, option, value))
+    if isinstance(target, FrameworkArray):
+        return target.special(f"__i{name}__")(value)
     if isinstance(target, Wrapper):
         result = dispatch(operator.call, np.asarray, binary(name, target, value))
         if kind_of(result) > kind_of(target.contents) or result.shape != target.contents.shape:
@@ -254,7 +257,7 @@ def unary(name: str, value: Any) -> Any:
     value = collapsed(value)
     if type(value) is Choice:
         return distribute(value, lambda option: unary(name, option))
-    if isinstance(value, Wrapper):
+    if isinstance(value, Wrapper) and not isinstance(value, FrameworkArray):
         return value.holding(unary(name, value.contents))
     own = users_method(value, f"__{name}__")
     if own is not None:

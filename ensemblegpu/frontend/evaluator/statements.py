@@ -17,6 +17,7 @@ import numpy as np
 from ... import ir
 from ..arrays.claims import Use, decline, write_claimed
 from ..arrays.making import pack
+from ..values.frameworks import is_ignored_manager
 from ..values.paths import Junction, attempt, branch, under
 from ..values.registry import dispatch, implements
 from ..values.source import EXITS, Definition, has_node
@@ -290,7 +291,8 @@ def _without_with(node: ast.With, frame: Frame) -> list[ast.stmt]:
             body = [ast.copy_location(ast.Try(body, [clause], [], []), node)]
             continue
         raises = any(getattr(n, "value", None) == "raise" for n in ast.walk(manager))
-        if maker not in (np.errstate, warnings.catch_warnings) or item.optional_vars or raises:
+        is_ignored = maker in (np.errstate, warnings.catch_warnings) or is_ignored_manager(maker)
+        if not is_ignored or item.optional_vars or raises:
             unsupported(node, frame)
     return body
 

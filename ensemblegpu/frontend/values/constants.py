@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import ir
 from ...ir import Op
+from .frameworks import FrameworkArray
 from .numbering import Flags, Numbered, numbering
 from .storage import live
 from .symbolic import (
@@ -49,6 +50,8 @@ def _plain(value: Any) -> Any:
             raise _Computed
         source, contents = contents, contents.items.astype(dtype_of(contents))
         current().lent[id(contents)] = (contents, source)
+    if isinstance(contents, FrameworkArray):
+        return contents.constant(_plain)
     if isinstance(contents, Symbolic | Maybe):
         raise _Computed
     if isinstance(contents, np.ndarray):

@@ -71,7 +71,7 @@ def on_import(*libraries: str) -> Callable[[F], F]:
     return register
 
 
-def _load_more() -> None:
+def load_more() -> None:
     for library in [name for name in list(_unloaded) if name in sys.modules]:
         for load in _unloaded.get(library, ()):
             load(library)
@@ -81,13 +81,13 @@ def _load_more() -> None:
 def find(function: Any, *, load: bool = True) -> Handler | None:
     handler = _functions.get(id(function))
     if handler is None and load:
-        _load_more()
+        load_more()
         return _functions.get(id(function))
     return handler
 
 
 def find_method(instance: Any, name: str) -> Handler | None:
-    _load_more()
+    load_more()
     for owner in type(instance).__mro__:
         if (owner, name) in _methods:
             return _methods[owner, name]

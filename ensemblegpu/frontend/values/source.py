@@ -24,6 +24,7 @@ _FOREIGN = sys.stdlib_module_names | {
     *("torch", "jax", "jaxlib", "tensorflow", "cupy", "casadi", "tqdm", "ensemblegpu"),
     *("networkx", "astropy", "pint", "lmfit", "control", "cantera", "qutip", "CoolProp"),
     *("pyfftw", "polars", "pyarrow", "h5py"),
+    *("equinox", "flax", "diffrax", "jaxtyping"),
 }
 _SELFTEST_MODELS = "ensemblegpu.commands.known_answers"
 _LIBRARY_FOLDER = (getattr(functools, "__file__", None) or "").rpartition("functools")[0]

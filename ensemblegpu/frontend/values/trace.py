@@ -190,6 +190,10 @@ class Trace:
         cleanups: How many generators are paused inside a `try` that has a `finally`.
         result_labels: The labels of each series that the function returns, on any path.
         has_gauges: Lookups say how far an adaptive step may go, by `Op.GAUGE`.
+        frameworks: Those of JAX and PyTorch that the function uses.
+        adopted: By `id`, each of their arrays, and what the model holds in its place.
+        origins: The places from which they were called.
+        has_tensors: The time and the state are given as a framework's arrays.
         has_gaps: Some list or dict has an entry that exists on some paths only.
     """
 
@@ -252,6 +256,10 @@ class Trace:
         self.complex_powers: dict[ir.Node, ir.Node] = {}
         self.cleanups = 0
         self.result_labels: dict[tuple[Any, ...], None] = {}
+        self.frameworks: set[Any] = set()
+        self.adopted: dict[int, tuple[Any, Any]] = {}
+        self.origins: list[ir.Origin | None] = []
+        self.has_tensors = False
         self.has_gaps = False
         self.depth = 0
         self.steps = 0
