@@ -11,6 +11,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def _has_tracer() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
+# The mark of `torch.compiler.assume_constant_result`. Without it the tracer would go through all
+# of `sys.modules`, and fail if anything were imported meanwhile.
+vars(_has_tracer)["_dynamo_marked_constant"] = True
+
+
 def untraced(function: Callable[P, R]) -> Callable[P, R]:
     """As `torch.compiler.disable`, which takes seconds to import its tracer.
 
@@ -21,10 +30,12 @@ def untraced(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         nonlocal disabled
-        if "torch._dynamo" not in sys.modules:
+        if not _has_tracer():
             return function(*args, **kwargs)
         if disabled is None:
-            disabled = sys.modules["torch"].compiler.disable(function)
+            import torch
+
+            disabled = torch.compiler.disable(function)
         return disabled(*args, **kwargs)
 
     return call

@@ -74,6 +74,16 @@ def test_values_and_gradients(function, exact):
         torch.testing.assert_close(*((loss, torch.autograd.grad(loss, k)) for loss in losses))
 
 
+def test_the_tracer_does_not_go_through_the_imported_modules(monkeypatch):
+    builder = pytest.importorskip("torch._dynamo.variables.builder").VariableBuilder
+    wrap, seen = builder._wrap, []
+    monkeypatch.setattr(builder, "_wrap", lambda self, x: seen.append(id(x)) or wrap(self, x))
+    torch.compiler.reset()
+    torch.compile(lambda k: solved(2 * k), backend="eager")(torch.ones(2))
+    assert seen
+    assert id(sys.modules) not in seen
+
+
 def test_the_tracer_is_not_imported_by_an_eager_call():
     code = """
 import sys, numpy as np, torch, ensemblegpu as eg
