@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..arguments.labels import are_same, axis_labels
+from ..frontend.inputs.names import Names
+from ..frontend.values.frameworks import of_module
 from ..planning.options import Options
 from ..problem import Problem
 from ..solution import Solution
@@ -42,9 +44,14 @@ class Call:
 
     @staticmethod
     def of(
-        problem: Problem, method: str | None, sweep: Any, shared: Any, options: dict[str, Any]
+        problem: Problem,
+        method: str | None,
+        sweep: Any,
+        shared: Any,
+        options: dict[str, Any],
+        is_parameter: Callable[[Any], bool],
     ) -> tuple[Call, list[Any]]:
-        """The call and its values."""
+        """The call and its values, among which are the parameters of the problem's modules."""
         if not isinstance(problem, Problem):
             Options.parse(problem, method, {})  # Raises, with the usual advice.
         for name in ("output", "comm"):
@@ -63,6 +70,14 @@ class Call:
         sweep = sweep or {}
         if both := sweep.keys() & shared.keys():
             raise ValueError(f"{both.pop()!r} is both swept and shared: give it once")
+        for name in (name for name, x in shared.items() if of_module(x)):
+            raise TypeError(
+                f"shared[{name!r}] is a module: make the problem with it instead, as its function"
+                " or in its args, and its parameters get their gradients"
+            )
+        given = [*problem.sweep, *problem._shared, *sweep, *shared]
+        names = Names(_functions(problem, options), problem.args)
+        shared = {**shared, **names.in_modules(given, is_parameter)}
         call = Call(problem, method, options, (*sweep, *shared), len(sweep))
         if isinstance(y0 := shared.get("y0"), Mapping):
             order = problem._by_state("shared['y0']", {name: i for i, name in enumerate(y0)})
@@ -88,6 +103,12 @@ class Call:
                     f"sweep[{name!r}] has no labels to tell which it follows: reindex the Series"
                 )
         return self.problem.replace(sweep=sweep)._with_shared(shared)
+
+
+def _functions(problem: Problem, options: dict[str, Any]) -> list[Any]:
+    summaries = options.get("summaries")
+    given = summaries.values() if isinstance(summaries, Mapping) else ()
+    return [*problem._functions, *filter(callable, (getattr(each, "g", None) for each in given))]
 
 
 def listed(x: Any) -> Any:
