@@ -5,6 +5,7 @@ import os
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
+from torch import nn
 
 import ensemblegpu as eg
 
@@ -17,8 +18,13 @@ def pendulum(t, y):
     return [y[1], -np.sin(y[0]) - 0.2 * y[1]]
 
 
-def network(t, y, w1, b1, w2, b2):
-    return w2 @ np.tanh(w1 @ y + b1) + b2
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(2, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, 2))
+
+    def forward(self, t, y):
+        return self.layers(y)
 
 
 torch.manual_seed(0)
@@ -26,17 +32,14 @@ starts = 4 * torch.rand(MEMBERS, 2, dtype=torch.float64) - 2
 truth = eg.ODEProblem(pendulum, SPAN, [0, 0])
 observed = eg.torch.solve(truth, sweep={"y0": starts}, t_eval=TIMES).y
 
-first, second = torch.nn.Linear(2, HIDDEN), torch.nn.Linear(HIDDEN, 2)
-weights = {"w1": first.weight, "b1": first.bias, "w2": second.weight, "b2": second.bias}
+network = Network()
 learned = eg.ODEProblem(network, SPAN, [0, 0])
-optimizer = torch.optim.Adam(weights.values(), lr=0.03)
+optimizer = torch.optim.Adam(network.parameters(), lr=0.03)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, ITERATIONS)
 
 losses = []
 for _ in range(ITERATIONS):
-    solution = eg.torch.solve(
-        learned, sweep={"y0": starts}, shared=weights, t_eval=TIMES, rtol=1e-4
-    )
+    solution = eg.torch.solve(learned, sweep={"y0": starts}, t_eval=TIMES, rtol=1e-4)
     loss = (solution.y - observed).square().mean()
     optimizer.zero_grad()
     loss.backward()
@@ -49,7 +52,6 @@ print(f"mean squared error: {losses[0]:.3g} at first, {losses[-1]:.3g} after {IT
 longer = {"shared": {"y0": [2.0, 0.0], "t_span[1]": 20.0}, "t_eval": np.linspace(0, 20, 400)}
 with torch.no_grad():
     exact = eg.torch.solve(truth, **longer)
-    longer["shared"] |= weights
     predicted = eg.torch.solve(learned, **longer)
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")

@@ -6,9 +6,10 @@ emits IR. From the bottom up:
 - `values`, `arrays`: computed numbers and arrays, and the state of a reading.
 - `evaluator`: expressions, statements, loops and calls. Both arms of a branch are run, and merged.
 - `library`: what stands in for library functions, found through `values.registry`.
+- `frameworks`: calls of JAX and PyTorch, which those trace down to their primitives.
 - `inputs`, `reader`, `check`: a problem's inputs, the way in, and the comparison with Python.
 """
 
-from . import library
+from . import frameworks, library
 from .inputs.packing import Input, Location
 from .reader import ModelReader, Traced

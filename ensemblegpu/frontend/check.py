@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from ..support.warning import warn
 from .inputs.buffers import Inputs
 from .inputs.packing import flattened
 from .rehearsal import Rehearsal
+from .values.frameworks import of_array
 from .values.source import origin_of
 from .values.symbolic import NUMBER_KINDS
 from .values.trace import located
@@ -72,7 +75,9 @@ def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:
             # The first point comes again at the end, to show what the calls have left behind.
             for t, y, *reading in readings + readings[:1]:
                 try:
-                    results.append((*reading, _real_result(traced, function, t, y, args)))
+                    results.append(
+                        (*reading, _real_result(traced, function, t, y, args, rehearsal.lent))
+                    )
                 except Exception as error:
                     # Python raises where the kernel goes on, as in a division by zero.
                     errors.append(f"{type(error).__name__}: {error}".rstrip(":. "))
@@ -121,12 +126,48 @@ def _own_values(inputs: Inputs) -> dict[str, np.ndarray] | None:
     return rows
 
 
-def _real_result(traced: Traced, function: Any, t: Any, y: Any, args: list[Any]) -> np.ndarray:
-    target, point = traced.call, tuple[Any, ...]()
-    if target.states is not None:
-        state = _state(traced, y)
-        point = (np.float64(t), state) if target.tfirst else (state, float(t))
-    return flattened(np.array(function(*point, *args), complex if traced.is_complex else float))
+def _real_result(
+    traced: Traced, function: Any, t: Any, y: Any, args: list[Any], lent: Mapping[int, Any]
+) -> np.ndarray:
+    target, used = traced.call, traced.trace.frameworks
+
+    def run(convert: Callable[[Any], Any], args: list[Any]) -> np.ndarray:
+        point: tuple[Any, ...] = ()
+        if target.states is not None:
+            state = _state(traced, y)
+            state = convert(state[None] if target.is_batched else state)
+            point = (convert(np.float64(t)), state) if target.tfirst else (state, convert(float(t)))
+        result = function(*point, *args)
+        kind = complex if traced.is_complex else float
+        return flattened(np.array(_numbers(result) if used else result, kind))
+
+    def rehearsed(convert: Callable[[Any], Any], args: list[Any]) -> np.ndarray:
+        action: Callable[[], Any] = functools.partial(run, convert, args)
+        for each in used:
+            action = functools.partial(each.rehearsed, action, lent)
+        return action()
+
+    if not used:
+        return run(lambda x: x, args)
+    with contextlib.suppress(Exception):
+        return rehearsed(target.framework.array if target.framework else lambda x: x, args)
+    # The reading takes NumPy's numbers where a framework wants its own, as `jit` does.
+    array = (target.framework or next(iter(used))).array
+    with contextlib.suppress(Exception):
+        return rehearsed(array, [array(x) if _is_real(x) else x for x in args])
+    # Some of JAX's functions do not mix 64 bits with the 32 of the model's own arrays.
+    return rehearsed(lambda x: array(np.asarray(x, "F" if np.iscomplexobj(x) else "f")), args)
+
+
+def _is_real(x: Any) -> bool:
+    return isinstance(x, float | np.floating | np.ndarray) and np.asarray(x).dtype.kind == "f"
+
+
+def _numbers(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return list(map(_numbers, result))
+    framework = of_array(result)
+    return result if framework is None else framework.numbers(result)
 
 
 def _require_close(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from types import MappingProxyType
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,15 @@ from .check import Sample, compare
 from .evaluator.calls import call
 from .evaluator.objects import own_array
 from .inputs.buffers import Inputs
-from .inputs.names import leading_names
+from .inputs.names import Found, leading_names
 from .inputs.packing import Input, Location
 from .library.pandas import Series
 from .memory import after_calls
 from .values.constants import sources
+from .values.frameworks import Framework, frameworks, of_module
 from .values.numbering import Numbered, from_whole, is_long, numbering, numbers_of, whole_nodes
 from .values.paths import attempt, distribute
+from .values.reach import package_of, reach
 from .values.source import origin_of
 from .values.sources import from_nodes
 from .values.symbolic import (
@@ -64,12 +66,19 @@ _MOST_EARLIER_CALLS = 4
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """One of the user's functions. `states` is None if it is not called with `t` and `y`."""
+    """One of the user's functions. `states` is None if it is not called with `t` and `y`.
+
+    Attributes:
+        framework: The one whose arrays `t` and `y` are, if they are not NumPy's.
+        is_batched: `y` is one row of a matrix, as a module may expect.
+    """
 
     function: Callable[..., Any]
     states: int | None
     complex_state: bool
     tfirst: bool
+    framework: Framework | None = None
+    is_batched: bool = False
 
     def parameters(self) -> tuple[ir.Node, ...]:
         trace, items = current(), (self.states or 0) * (2 if self.complex_state else 1)
@@ -107,8 +116,11 @@ def _evaluate(target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]) ->
         states = (Scalar(params[k], kind, params[k + 1] if width == 2 else None) for k in firsts)
         y = Array(np.fromiter(states, object, target.states), kind)
     # solve_ivp passes NumPy's float for the time, and odeint Python's.
-    t = Scalar(params[0], REAL, None, target.tfirst)
-    return call(target.function, *((t, y) if target.tfirst else (y, t)), *args)
+    point: tuple[Any, ...] = (Scalar(params[0], REAL, None, target.tfirst), y)
+    if framework := target.framework:
+        current().has_tensors = True
+        point = tuple(map(framework.holding, (point[0], y[None] if target.is_batched else y)))
+    return call(target.function, *point[:: 1 if target.tfirst else -1], *args)
 
 
 def _flatten(result: Any) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
@@ -146,6 +158,14 @@ def _returned(result: Any) -> Array:
     return asarray(own_array(result))
 
 
+def _package(value: Any) -> str:
+    if issubclass(type(value), ModuleType):
+        return value.__name__.partition(".")[0]
+    if type(value) in (FunctionType, BuiltinFunctionType):
+        return str(value.__module__).partition(".")[0]
+    return package_of(type(value))
+
+
 class ModelReader:
     """Reads the user's functions, which share `args` and the named inputs.
 
@@ -167,12 +187,14 @@ class ModelReader:
         gauges: bool = False,
     ) -> None:
         self._real, self._use_textures, self._has_gauges = real, textures, gauges
-        self._model, self._tfirst = functions[0], tfirst
+        self._functions, self._model, self._tfirst = functions, functions[0], tfirst
         with exclusively():
             self._inputs = Inputs(args, functions, swept, differentiated)
         self._read: list[Traced] = []
         self._calls_to_settle: dict[Traced, int] = {}
         self._has_warned = False
+        # How often the last reading has called a framework.
+        self._calls_made = 0
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -186,10 +208,15 @@ class ModelReader:
         """The buffer and index of each element of a swept or differentiated input."""
         return self._inputs.locate(name)
 
+    def uses(self, framework: str) -> bool:
+        """Whether any function read so far calls the framework of this name."""
+        return any(x.name == framework for each in self._read for x in each.trace.frameworks)
+
     def unread(self) -> list[str]:
         """The swept names that no function read so far uses."""
         used = {leaf.attr for traced in self._read for leaf in traced.function.leaves}
-        return [held.swept for name, held in self.inputs.items() if held.swept and name not in used]
+        names = (held.swept for name, held in self.inputs.items() if name not in used)
+        return [name for name in names if name and not isinstance(name, Found)]
 
     def rebind(self, args: tuple[Any, ...]) -> dict[str, np.ndarray] | None:
         """The inputs' values for new `args`, or None if the model must be read again."""
@@ -218,7 +245,7 @@ class ModelReader:
         """`role` names the function in messages, and `expect` is how many values it must return."""
         target = Call(function, states, complex_state, tfirst)
         try:
-            traced = self._specialised(target, self._real, self._use_textures)
+            traced = self._with_any_arrays(target, self._real, self._use_textures)
         except (TooLarge, NoDerivative):
             raise
         except ModelError as error:
@@ -299,7 +326,7 @@ class ModelReader:
             return ""
         swapped = Call(target.function, target.states, target.complex_state, not target.tfirst)
         try:
-            shape = self._specialised(swapped, self._real, False).shape
+            shape = self._with_any_arrays(swapped, self._real, False).shape
         except ModelError:
             return ""
         if expect not in (None, np.prod(shape)):
@@ -309,6 +336,37 @@ class ModelReader:
         if target.function is self._model or self._tfirst:
             return " It seems to take (y, t), as for odeint: pass tfirst=False."
         return " It seems to take (y, t), but tfirst=False is for the model alone: make it (t, y)."
+
+    def _with_any_arrays(self, target: Call, real: ir.Type, use_textures: bool) -> Traced:
+        """Read a function with NumPy's `t` and `y`, or else with those of a framework it uses."""
+        errors: list[tuple[bool, int, ModelError]] = []
+        for each in self._ways_to_call(target):
+            try:
+                return self._specialised(each, real, use_textures)
+            except (TooLarge, NoDerivative):
+                raise
+            except ModelError as error:
+                errors.append((not isinstance(error, AlwaysRaises), self._calls_made, error))
+        # The way that got farthest is the one that was meant.
+        raise max(errors, key=lambda error: error[1::-1])[2]
+
+    def _ways_to_call(self, target: Call) -> Iterator[Call]:
+        own = None if target.states is None else of_module(target.function)
+        if own is None:
+            yield target
+        if target.states is None or not frameworks():
+            return
+        with exclusively():
+            held = reach(self._functions, [part.value for part in self._inputs.args]).values()
+        used = (
+            [own]
+            if own
+            else [x for x in frameworks() if not x.packages.isdisjoint(map(_package, held))]
+        )
+        for is_batched in (False, True):
+            yield from (replace(target, framework=x, is_batched=is_batched) for x in used)
+        if own:
+            yield target
 
     def _specialised(self, target: Call, real: ir.Type, use_textures: bool) -> Traced:
         """Read a function, and unroll more of it if it cannot be read with its arrays whole."""
@@ -360,6 +418,7 @@ class ModelReader:
                 if not self._inputs.fix(set().union(*cells), attempts if cells else 0):
                     raise
             finally:
+                self._calls_made = len(trace.origins)
                 ir.active_builder.reset(token)
 
     def _trace(self, trace: Trace, target: Call) -> Traced:

@@ -52,6 +52,8 @@ class Rehearsal(contextlib.ExitStack):
         super().__init__()
         self._trace, self._buffers, self._sets_variables = trace, buffers, sets_variables
         # An object may have other names than its argument's, which a copy would not share.
+        # By `id`, the arrays that replace those in the registers of modules.
+        self.lent: dict[int, Any] = {}
         self._in_place = sets_variables or bool(trace.lasting_writes or trace.dropped)
 
     def open(self) -> list[Any]:
@@ -102,6 +104,9 @@ class Rehearsal(contextlib.ExitStack):
                         self._keep(container, key)
             else:
                 whole.append(container)
+        if trace.frameworks and trace.lasting_writes:
+            # A tensor is read through a copy or a view, which is all that the trace knows of.
+            whole += reach(*trace.roots).values()
         self.callback(Snapshot(whole).restore)
 
     def _is_swept(self, part: Part) -> bool:
@@ -118,9 +123,13 @@ class Rehearsal(contextlib.ExitStack):
         if not self._is_swept(part):
             return part.value
         if isinstance(part, RecordPart):
-            record = part.value if self._in_place else copy.copy(part.value)
+            in_place = self._in_place or part.registered
+            record = part.value if in_place else copy.copy(part.value)
             for key, each in part.parts.items():
-                if self._is_swept(each):
+                if key in part.registered:
+                    if (real := self._real(each)) is not each.value:
+                        self.lent[id(each.value)] = real
+                elif self._is_swept(each):
                     self._put(_home(record, key), key, self._real(each))
             return record
         if type(part) is SequencePart:

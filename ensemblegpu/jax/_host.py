@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -25,6 +26,8 @@ from ._callbacks import TRACER_ERRORS, explaining_tracers, is_traced
 
 # The values that were traced, by their position among the call's. The seed comes last.
 Traced = Mapping[int, Any]
+# The keys of the latest readings that have been compared with a real model in JAX.
+_compared: deque[Any] = deque(maxlen=64)
 
 
 class HostSolve:
@@ -57,6 +60,8 @@ class HostSolve:
         plan = Plan(self._translation, empty, options.seed)
         skeleton, self.empties = split(solve_plan(plan))
         self._seed = plan.seed
+        if is_late and _runs_jax(translation):
+            _compare_now(translation, self._problem, swept, shared)
         self.skeleton = replace(
             skeleton,
             seed=None if is_traced(seed) else skeleton.seed,
@@ -107,12 +112,39 @@ class HostSolve:
 class _LatePlan(Plan):
     def check_model(self) -> None:
         """A difference from the real function is no fault if that has changed since it was read."""
+        if _runs_jax(self.translation):
+            return
         try:
             super().check_model()
         except ModelError:
             make_plan(self.problem, self.options).check_model()
         except TRACER_ERRORS:
             pass  # A variable that was given by name holds a tracer, so Python cannot run it.
+
+
+def _runs_jax(translation: Translation) -> bool:
+    return translation.reading.reader.uses("JAX")
+
+
+def _compare_now(
+    translation: Translation, problem: Problem, swept: Mapping[str, Any], shared: Mapping[str, Any]
+) -> None:
+    """JAX may deadlock if it is run from its own callback, so a model in it is compared before.
+
+    The traced values are not known yet, and others stand in for them.
+    """
+    if translation.reading.key in _compared:
+        return
+    random = np.random.default_rng(0)
+
+    def example(x: Any) -> np.ndarray:
+        is_float = np.issubdtype(x.dtype, np.inexact)
+        return (random.uniform(0.1, 0.9, x.shape) if is_float else np.ones(x.shape)).astype(x.dtype)
+
+    swept, shared = ({n: example(x) for n, x in d.items() if is_traced(x)} for d in (swept, shared))
+    problem = problem.replace(sweep=_with_columns(problem.sweep, swept))._with_shared(shared)
+    translation.reading.check(problem, lambda row: problem.t_span)
+    _compared.append(translation.reading.key)
 
 
 def _with_columns(sweep: Sweep, arrays: Mapping[str, Any]) -> Sweep:

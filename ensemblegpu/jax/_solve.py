@@ -31,8 +31,8 @@ def solve(
 ) -> Solution:
     """As `solve_ensemble`, with JAX arrays in and out, under `jit`, `grad` and `vmap`.
 
-    Gradients flow from `y`, `y_final`, `t_final` and `summaries` to `sweep` and `shared`. Arrays
-    travel through host memory. `seed` may be a traced integer.
+    Gradients flow from `y`, `y_final`, `t_final` and `summaries` to `sweep`, `shared` and the
+    problem's Equinox modules. Arrays travel through host memory. `seed` may be a traced integer.
 
     Args:
         sweep: By name, arrays with a row for each row of the sweep. Some of the problem's swept
@@ -44,7 +44,7 @@ def solve(
         if is_traced([option]):
             remedy = "make it with NumPy, from static values"
             raise TypeError(TRACKED_OPTION.format(f"{name} is traced by JAX", remedy))
-    call, given = Call.of(problem, method, sweep, shared, options)
+    call, given = Call.of(problem, method, sweep, shared, options, is_traced)
     operation = _Operation(call, [_as_operand(x) for x in given], _as_operand(seed))
     solution = join(operation.host.skeleton, operation.apply(), jnp.asarray)
     # Counts that are traced cannot be compared with `record` until they leave the transformation.

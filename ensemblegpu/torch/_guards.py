@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ..differentiation.frameworks import TRACKED_IN_THE_MODEL
+from ..frontend.frameworks.torch_calls import on_lost_gradient
 from ..frontend.values.trace import current
 
 _TO_NUMBERS = frozenset({"item", "tolist", "numpy", "__float__", "__complex__", "__array__"})
@@ -33,12 +34,19 @@ def refusing_lost_gradients(is_recording: bool) -> Iterator[None]:
     if not is_recording:
         yield
         return
+    token = on_lost_gradient.set(_report)
     try:
         with torch.no_grad(), _Watch():
             yield
     except _Lost as lost:
         found = f"a tensor of shape {lost} that requires a gradient"
         raise TypeError(TRACKED_IN_THE_MODEL.format(found, "detach it")) from None
+    finally:
+        on_lost_gradient.reset(token)
+
+
+def _report(tensor: torch.Tensor) -> None:
+    raise _Lost(str(tuple(tensor.shape)))
 
 
 class _Lost(BaseException):
@@ -55,7 +63,7 @@ class _Watch(TorchFunctionMode):
             return func(*args, **kwargs)
         is_read = getattr(func, "__name__", None) in _TO_NUMBERS and not kwargs.get("force")
         if is_read and args[0].requires_grad:
-            raise _Lost(str(tuple(args[0].shape)))
+            _report(args[0])
         with torch.enable_grad():  # What is computed from such a tensor is one too.
             return func(*args, **kwargs)
 

@@ -44,8 +44,9 @@ def solve(
 ) -> Solution:
     """As `solve_ensemble`, with tensors in and out.
 
-    Gradients flow from `y`, `y_final`, `t_final` and `summaries` to the tensors that require them.
-    If any tensor is on a GPU, the solve runs on that GPU and its results stay there.
+    Gradients flow from `y`, `y_final`, `t_final` and `summaries` to the tensors that require them,
+    in `sweep`, in `shared` and in the modules that the problem's functions reach. If any tensor
+    is on a GPU, the solve runs on that GPU and its results stay there.
 
     Args:
         sweep: By name, tensors with a row for each row of the sweep. Some of the problem's swept
@@ -56,11 +57,16 @@ def solve(
     if isinstance(problem, SDEProblem) and options.get("seed") is None:
         # PyTorch restores its own generator when it runs a checkpointed function again.
         options["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
-    call, values = Call.of(problem, method, sweep, shared, options)
+    call, values = Call.of(problem, method, sweep, shared, options, _is_parameter)
     inputs, wrt = as_inputs(values)
     run = _Run(call, wrt, device_of(values), torch.is_grad_enabled())
     tensors = _Solve.apply(run, *inputs)
     return join(run.skeleton, tensors, lambda times: to_tensor(times, run.device))
+
+
+def _is_parameter(x: Any) -> bool:
+    """Under `no_grad` too, so that new values of a module's parameters need no new kernel."""
+    return torch.is_tensor(x) and x.is_floating_point() and x.numel() > 0
 
 
 def _plain_option(name: str, option: Any) -> Any:

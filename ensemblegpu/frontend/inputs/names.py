@@ -8,13 +8,14 @@ import dis
 import functools
 import inspect
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..evaluator.calls import unwrapped
 from ..evaluator.objects import is_foreign, is_users
+from ..values.frameworks import frameworks, of_array, of_module
 from ..values.source import code_objects
 from ..values.symbolic import MISSING
 
@@ -89,10 +90,16 @@ class Signature(NamedTuple):
     instance: Any
 
 
+def _unwrapped(function: Any) -> Any:
+    for framework in frameworks():
+        function = framework.unwrapped(function)
+    return unwrapped(function)
+
+
 def _signature(function: Any, given: int = 2) -> Signature:
     instance = None
     while True:
-        inner = unwrapped(function)
+        inner = _unwrapped(function)
         if isinstance(inner, functools.partial):
             given, inner = given + len(inner.args), inner.func
         elif isinstance(inner, types.MethodType):
@@ -101,8 +108,10 @@ def _signature(function: Any, given: int = 2) -> Signature:
             given += getattr(inner, "further_arguments", 0)
             is_wrapper = inner.__code__.co_flags & inspect.CO_VARARGS
             inner = getattr(inner, "__wrapped__", inner) if is_wrapper else inner
-        elif is_users(inspect.getattr_static(type(inner), "__call__", None)):
-            inner = inner.__call__
+        elif is_users(call := inspect.getattr_static(type(inner), "__call__", None)):
+            inner = types.MethodType(call, inner)
+        elif of_module(inner):
+            instance = inner
         if inner is function:
             break
         function = inner
@@ -133,7 +142,7 @@ def _reads(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
 def _variables(functions: Sequence[Any], args: tuple[Any, ...]) -> Iterator[Root]:
     """The globals and closure variables of these functions and of those that they can reach."""
     pending, seen = [*functions, args], dict[int, Any]()
-    attributes: set[str] = {"__call__", "__init__", "__post_init__", "__getitem__"}
+    attributes: set[str] = {"__call__", "forward", "__init__", "__post_init__", "__getitem__"}
     namespaces: list[Any] = []
     while pending:
         while pending:
@@ -188,6 +197,10 @@ def _parts(value: Any) -> list[Any]:
         return [getattr(value, name, None) for name in ("__func__", "fget", "func")]
     if isinstance(value, np.vectorize):
         return [value.pyfunc]
+    if framework := of_module(value):
+        return [type(value), *framework.members(value).values(), getattr(value, "__func__", None)]
+    if callable(value) and hasattr(value, "__wrapped__"):
+        return [value.__wrapped__]
     if is_foreign(type(value).__module__) and type(value) is not types.SimpleNamespace:
         return []
     return [type(value), getattr(value, "__dict__", None)]
@@ -284,18 +297,86 @@ class Names:
             )
         return roots[0]
 
+    @functools.cached_property
+    def _in_modules(self) -> dict[str, Any]:
+        positional, roots = self._model.positional, {"self": self._model.instance}
+        for i, value in enumerate(self._args):
+            roots[positional[i] if i < len(positional) else f"args[{i}]"] = value
+        if isinstance(model := self._functions[0], functools.partial):
+            roots = {**model.keywords, **roots}
+        for name, variables in self._variables.items():
+            roots.setdefault(name, variables[0].value)
+        seen = set[int]()
+        return dict(pair for name, x in roots.items() for pair in _arrays(name, x, seen, False))
+
+    def in_modules(self, given: Iterable[Any], is_wanted: Callable[[Any], bool]) -> dict[str, Any]:
+        """The arrays of the modules that the functions reach, each under one name.
+
+        Those that the `given` names stand for, or for a part of, are left out.
+        """
+        found = {name: x for name, x in self._in_modules.items() if is_wanted(x)}
+        taken = {key for name in given if found for key in self._holders(name)}
+        return {name: x for name, x in found.items() if taken.isdisjoint(self._holders(name))}
+
+    def _holders(self, name: Any) -> set[tuple[int, ...]]:
+        """What identifies the first array along a name: one of JAX's may be in several places."""
+        try:
+            root, steps = self.resolve(name)
+        except (TypeError, ValueError):
+            return set()
+        path = [part_of(root.value, steps[:i]) for i in range(len(steps) + 1)]
+        for owner, step, value in zip(path, steps, path[1:], strict=False):
+            if of_array(value):
+                framework = of_module(owner)
+                is_tied = framework and framework.is_registered(owner, str(step))
+                return {(id(value),) if is_tied else (id(value), id(owner), hash(str(step)))}
+        return set()
+
     def _candidates(self) -> list[str]:
         model = self._model
         names = [*model.positional, *model.keywords]
         names += [f"args[{i}]" for i in range(len(self._args))]
         if model.instance is not None:
             attributes = {**vars(type(model.instance)), **getattr(model.instance, "__dict__", {})}
-            names += [f"self.{name}" for name, value in attributes.items() if _is_data(value)]
+            if not of_module(model.instance):
+                names += [f"self.{name}" for name, value in attributes.items() if _is_data(value)]
+        names += self._in_modules
         names += [name for name, roots in self._variables.items() if _is_data(roots[0].value)]
         return [*dict.fromkeys(names), *_DRIVERS_NAMES]
 
 
+class Found(str):
+    """A name that was not given by the user, so that it is no mistake if nothing reads it."""
+
+
+def _arrays(name: str, value: Any, seen: set[int], is_in_module: bool) -> Iterator[tuple[str, Any]]:
+    if id(value) in seen or isinstance(value, float | int | str | type | types.ModuleType):
+        return
+    if of_array(value):
+        if is_in_module:
+            yield Found(name), value
+        return
+    seen.add(id(value))
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if type(key) in (str, int):
+                yield from _arrays(f"{name}[{key!r}]", item, seen, is_in_module)
+    elif (framework := of_module(value)) or _parts(value)[:1] == [type(value)]:
+        members = framework.members(value) if framework else getattr(value, "__dict__", {})
+        for key, item in members.items():
+            if framework and of_array(item) and framework.is_registered(value, key):
+                if id(item) in seen:
+                    continue
+                seen.add(id(item))
+                yield Found(f"{name}.{key}"), item
+            else:
+                step = f"[{key}]" if key.isdigit() and hasattr(value, "__len__") else f".{key}"
+                yield from _arrays(name + step, item, seen, bool(framework) or is_in_module)
+
+
 def _is_data(value: Any) -> bool:
+    if of_array(value):
+        return True
     if isinstance(value, int | float | complex | np.generic | np.ndarray | list | tuple | dict):
         return True
     return not (callable(value) or is_foreign(type(value).__module__))

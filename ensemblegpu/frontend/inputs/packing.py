@@ -14,6 +14,7 @@ from ...arguments.bare import lost_unit
 from ...arguments.labels import axis_names
 from ..evaluator.objects import is_foreign
 from ..values.dtypes import Narrow, from_dtype
+from ..values.frameworks import Framework, of_array, of_module
 from ..values.symbolic import (
     BOOL,
     COMPLEX,
@@ -25,8 +26,10 @@ from ..values.symbolic import (
     Kind,
     describe,
 )
+from .lmfit import ParameterPart, is_parameter, require_free
 from .names import Attribute, Names, Root
-from .parts import ArrayPart, Cell, NumberPart, Part, RecordPart, SequencePart, SeriesPart
+from .parts import ArrayPart, Cell, FrameworkPart, NumberPart, Part, RecordPart, SequencePart
+from .rows import SeriesPart
 
 NUMBERS = "input_numbers"
 # A larger array is data: it stays a plain array, so that NumPy does the work that is constant.
@@ -103,6 +106,8 @@ def _fingerprint(value: Any) -> Any:
     """Equal for two values that hold no inputs only if a model must read them alike."""
     if isinstance(value, str | bool | np.bool_ | None):
         return (value,)
+    if is_parameter(value):
+        return (id(value), value.value)
     if type(value) is np.ndarray and value.dtype != object:
         return (value.shape, value.dtype, value.tobytes())
     return object() if hasattr(value, "__setitem__") else id(value)
@@ -131,6 +136,7 @@ class Packing:
         self.narrow: dict[str, Narrow] = {}
         self._numbers: list[float] = []
         self._parts: dict[int, Part] = {}
+        self._registered: dict[int, str] = {}
         self._named: dict[str, tuple[Part, Any]] = {}
 
         named = {r.key: names for r, names in self.wanted.values() if r.kind == "argument"}
@@ -162,9 +168,14 @@ class Packing:
         self, value: Any, wanted: Sequence[Wanted], is_input: bool, real: bool = False
     ) -> Part:
         """`is_input` makes every number in the value an input, and `real` makes none an integer."""
+        if not wanted and (id(value) in self._parts or not is_input):
+            return self._parts.get(id(value)) or Part(value)
+        if (framework := of_array(value)) and (wanted or not framework.is_tracked(value)):
+            return self._of_framework(framework, value, wanted, real)
         if not wanted:
-            known = self._parts.get(id(value))
-            return known or (self._unswept(value, (), real) if is_input else Part(value))
+            return self._unswept(value, (), real)
+        if is_parameter(value):
+            return self._of_lmfit(value, wanted, real)
         here = [each for each in wanted if not each.steps]
         deeper = [each for each in wanted if each.steps]
         sweeps = [each.name for each in here if each.is_swept]
@@ -179,6 +190,30 @@ class Packing:
             part = self._unswept(value, deeper, real, is_input or bool(here))
         self._named.update((each.name, (part, ...)) for each in here)
         return part
+
+    def _of_framework(
+        self, framework: Framework, value: Any, wanted: Sequence[Wanted], real: bool
+    ) -> Part:
+        whole = next((each.name for each in wanted if each.is_swept and not each.steps), None)
+        numbers = None if whole else framework.numbers(value)
+        # Whole numbers in a sweep must not make an array of floats one of integers.
+        is_real = real or (bool(whole) and "float" in str(value.dtype))
+        part = self._part(numbers, wanted, True, is_real)
+        if type(part) is Part:
+            return Part(value)
+        self.structure.append(framework.name)
+        part = FrameworkPart(value, framework, part, bool(wanted))
+        if not wanted and not real:
+            self._parts[id(value)] = part
+        return part
+
+    def _of_lmfit(self, parameter: Any, wanted: Sequence[Wanted], real: bool) -> Part:
+        for each in wanted:
+            if each.steps not in ((), ("value",)):
+                raise ValueError(f"{each.name!r} is no input: of a Parameter, only the value is")
+        require_free([parameter], parameter, wanted[0].name)
+        names = [each._replace(steps=()) for each in wanted]
+        return ParameterPart(parameter, self._part(float(parameter.value), names, True, real))
 
     def _swept(self, name: str, value: Any, deeper: Sequence[Wanted], real: bool) -> Part:
         _require_no_unit(name, value)
@@ -238,7 +273,8 @@ class Packing:
             part = SeriesPart(value, parts)
         elif (
             isinstance(value, dict)
-            or _is_record(value)
+            or (_is_record(value) and not is_parameter(value))
+            or of_module(value)
             or (wanted and isinstance(value, _NAMESPACES))
         ):
             return self._record(value, wanted, real, is_input)
@@ -302,6 +338,12 @@ class Packing:
             if not isinstance(step, slice) and step in value:
                 return str(step) if isinstance(step, Attribute) else step
             options = list(map(str, value))
+        elif framework := of_module(value):
+            options = list(framework.members(value))
+            if type(step) is int and hasattr(value, "__len__") and -len(value) <= step < len(value):
+                step = next(k for k, x in framework.members(value).items() if x is value[step])
+            if step in options:
+                return str(step)
         else:
             if isinstance(step, str) and isinstance(getattr(type(value), step, None), property):
                 raise ValueError(f"{wanted.name!r} is a property: name what it is computed from")
@@ -343,14 +385,31 @@ class Packing:
         groups = self._by_key(value, wanted)
         if isinstance(value, dict):
             held = dict(value)
+            for key in (key for key in groups if is_parameter(held[key])):
+                require_free(held.values(), held[key], groups[key][0].name)
+        elif framework := of_module(value):
+            held = framework.members(value)
+            record.registered = {key for key in held if framework.is_registered(value, key)}
+            if is_foreign(type(value).__module__):
+                # A layer's sizes and settings stay what they are.
+                settings = {k for k, x in held.items() if type(x) in NUMBER_KINDS} - groups.keys()
+                self.structure.append([held.pop(key) for key in sorted(settings)])
         else:
             held = _attributes(value) if _is_record(value) else {}
             held.update((key, getattr(value, key)) for key in groups)
         self.structure.append((type(value), tuple(held)))
         for key, item in held.items():
             if is_input or key in groups:
-                record.parts[key] = self._part(item, groups.get(key, ()), is_input, real)
+                part = record.parts[key] = self._part(item, groups.get(key, ()), is_input, real)
+                if key in record.registered and isinstance(part, FrameworkPart):
+                    self._register(part, groups.get(key, ()))
         return record
+
+    def _register(self, part: FrameworkPart, wanted: Sequence[Wanted]) -> None:
+        part.is_registered = True
+        for each in wanted[:1]:
+            if (first := self._registered.setdefault(id(part.value), each.name)) != each.name:
+                raise ValueError(f"{first!r} and {each.name!r} are the same tensor: name only one")
 
     def locate(self, name: str, is_differentiated: bool = False) -> Location:
         part, positions = self._named[name]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import operator
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -12,9 +11,10 @@ import numpy as np
 from ..evaluator.objects import fields
 from ..values.conversions import convert, tagged
 from ..values.dtypes import Held, from_dtype, kind_held, promoted, to_dtype
-from ..values.registry import dispatch
+from ..values.frameworks import Framework
 from ..values.storage import Stored, input_scalar, stand_in
 from ..values.symbolic import COMPLEX, PYTHON_TYPES, Array, Kind
+from ..values.trace import current
 
 Cell = tuple[str, int]
 
@@ -134,6 +134,32 @@ class ArrayPart(Part):
         return _cell_array(cells, self.value.shape)
 
 
+class FrameworkPart(Part):
+    """An array of JAX's or PyTorch's, whose numbers are the one part in `parts`.
+
+    Attributes:
+        is_registered: It is a module's, and stands in for that array under all of its names.
+    """
+
+    def __init__(self, value: Any, framework: Framework, numbers: Part, is_named: bool) -> None:
+        self.value, self.framework, self.parts = value, framework, [numbers]
+        self.is_named, self.is_registered = is_named, False
+
+    def symbolic(self, fixed: Container[Cell], made: dict[int, Any]) -> Any:
+        if id(self) not in made:
+            made[id(self)] = self.framework.holding(self.parts[0].symbolic(fixed, made))
+            known = current().adopted
+            if self.is_registered and (self.is_named or id(self.value) not in known):
+                known[id(self.value)] = (self.value, made[id(self)])
+        return made[id(self)]
+
+    def example(self, buffers: Mapping[str, np.ndarray]) -> Any:
+        return self.framework.array(self.parts[0].example(buffers))
+
+    def cells(self) -> np.ndarray | None:
+        return self.parts[0].cells()
+
+
 class SequencePart(Part):
     def __init__(self, value: Any, parts: list[Part]) -> None:
         self.value, self.parts = value, parts
@@ -162,12 +188,16 @@ class RecordPart(Part):
     def __init__(self, value: Any) -> None:
         self.value = value
         self.parts: dict[Any, Part] = {}
+        # The members that a module keeps in registers of its own, which need no stand-in.
+        self.registered: set[Any] = set()
 
     def symbolic(self, fixed: Container[Cell], made: dict[int, Any]) -> Any:
         if id(self) not in made:
             made[id(self)] = self.value
             for key, part in self.parts.items():
-                if type(part) is not Part:
+                if key in self.registered:
+                    part.symbolic(fixed, made)
+                elif type(part) is not Part:
                     table = self.value if isinstance(self.value, dict) else fields(self.value, key)
                     stand_in(table)[key] = part.symbolic(fixed, made)
         return self.value
@@ -177,17 +207,6 @@ class RecordPart(Part):
         for key, part in self.parts.items():
             if isinstance(duplicate, dict):
                 duplicate[key] = part.example(buffers)
-            elif duplicate is not self.value:
+            elif duplicate is not self.value and key not in self.registered:
                 object.__setattr__(duplicate, key, part.example(buffers))
         return duplicate
-
-
-class SeriesPart(SequencePart):
-    """A pandas series of which some entries are named inputs."""
-
-    def symbolic(self, fixed: Container[Cell], made: dict[int, Any]) -> Any:
-        items = [part.symbolic(fixed, made) for part in self.parts]
-        return dispatch(operator.call, type(self.value), items, self.value.index)
-
-    def example(self, buffers: Mapping[str, np.ndarray]) -> Any:
-        return type(self.value)([part.example(buffers) for part in self.parts], self.value.index)
