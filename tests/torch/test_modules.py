@@ -78,6 +78,14 @@ def test_a_module_is_swept_trained_and_never_stale(place):
         assert final(fun, args)[0] == pytest.approx(math.exp(-rate))
 
 
+def test_a_module_that_cannot_be_named_or_is_shared_whole_is_refused():
+    hidden = {Decay()}
+    with pytest.raises(TypeError, match="requires a gradient"):
+        eg.torch.solve(eg.ODEProblem(lambda t, y: sum(f(t, y) for f in hidden), (0, 1), 1))
+    with pytest.raises(TypeError, match="is a module: make the problem with it"):
+        eg.torch.solve(eg.ODEProblem(lambda t, y, f: f(t, y), (0, 1), 1), shared={"f": Decay()})
+
+
 def test_sensitivities_of_a_layer_by_either_name():
     net = nn.Sequential(nn.Linear(1, 1, bias=False))
     nn.init.constant_(net[0].weight, -1)

@@ -131,6 +131,8 @@ class Crossing:
     def __init__(self, framework: Framework, convert: Callable[[Any], Any]) -> None:
         self._framework, self._convert = framework, convert
         self._copies: dict[int, Any] = {}
+        # An object that is freed would pass its `id` to another.
+        self._originals: list[Any] = []
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, str | int | float | None | types.ModuleType):
@@ -154,6 +156,7 @@ class Crossing:
             entries.update({k: self(x) for k, x in solid(value).items()})
             return entries
         if id(value) not in self._copies:
+            self._originals.append(value)
             self._copies[id(value)] = self._object(value)
         return self._copies[id(value)]
 

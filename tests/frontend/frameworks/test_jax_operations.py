@@ -99,14 +99,14 @@ def narrow(t, y):
     "function", [elementary, updates, shapes, signals, algebra, derivatives, control, mixed]
 )
 def test_operations(function):
-    with jax.enable_x64(True):
-        exact = function if function is mixed else jax.jit(function)
+    exact = function if function is mixed else jax.jit(function)
 
     def in_jax(t, y):
         with jax.enable_x64(True):
             return np.array(exact(jnp.asarray(t), jnp.asarray(y)))
 
-    assert_reads(function, in_jax)
+    # Without `jit`, JAX is slow to run a function for the first time.
+    assert_reads(function, in_jax, compares=function in (updates, mixed))
 
 
 def test_constants_keep_their_digits_though_jax_is_in_32_bits():
