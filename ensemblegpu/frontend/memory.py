@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -33,19 +34,71 @@ def after_calls(writer: Run, calls: int, reader: Run) -> tuple[bool, bool]:
         places, as a shift register does, where a still later call might find it.
     """
     trace, earlier = current(), set[ir.Node]()
-    for _ in range(calls):
-        earlier.add(was_called := ir.Node(Op.PARAM, ir.BOOL))
-        under(was_called, lambda: earlier.update(writer()[0]))
+    flags, operands = [ir.Node(Op.PARAM, ir.BOOL) for _ in range(calls)], list[Sequence[ir.Node]]()
+    for was_called in flags:
+        under(was_called, lambda: operands.append(writer()[0]))
+        earlier.update([was_called], *operands)
         # The limits of size are for one call.
         trace.steps = trace.builder.size = 0
     before = _marks(_dependent(earlier))
     trace.failed = ir.FALSE
-    results = reader()[1]
+    own, results = reader()
     after = _marks(_dependent(earlier))
     remove_dead_code([trace.builder.block], results)
     used = {*results, *(arg for node in ir.walk(trace.builder.block) for arg in node.args)}
     spreads = any(_has_spread(before, place, marks) for place, marks in after.items())
-    return not used.isdisjoint(earlier), spreads
+    twins = {a: b for each in operands for a, b in zip(each, own, strict=False)}
+    return not used.isdisjoint(earlier) and not _is_a_cache(flags, twins, results), spreads
+
+
+class _Case(ir.Rewriter):
+    """Copies the calls for one case: some nodes have given values, and some pairs are unequal."""
+
+    def __init__(
+        self, given: dict[ir.Node, ir.Node], keys: set[ir.Node], unequal: list[set[ir.Node]]
+    ) -> None:
+        super().__init__()
+        self._given, self._keys, self._unequal = given, keys, unequal
+
+    def value(self, old: ir.Node) -> Any:
+        return self._given.get(old, self.new.get(old, old))
+
+    def node(self, old: ir.Node, args: list[Any]) -> Any:
+        if old.op in ir.EQUALITIES:
+            is_key = not self._keys.isdisjoint(args)
+            if is_key and args[0] is args[1]:
+                return ir.const(old.op is Op.EQ, ir.BOOL)
+            # What the cache held before the solve is for single instants.
+            if (is_key and any(map(ir.is_const, args))) or set(args) in self._unequal:
+                return ir.const(old.op is Op.NE, ir.BOOL)
+        return super().node(old, args)
+
+
+def _is_a_cache(
+    flags: list[ir.Node], twins: dict[ir.Node, ir.Node], results: Sequence[ir.Node]
+) -> bool:
+    """Whether what is left is used only at the same operands, where it would be computed anew.
+
+    Either all the operands that are compared are the same, or one is not. In each such case, and
+    whichever calls were made, the results must be the very nodes that a first call gives.
+    """
+    block, compared, presets = current().builder.block, {}, []
+    for test in (x for x in block if x.op in ir.EQUALITIES):
+        for key, kept in (test.args, test.args[::-1]):
+            held = ir.reachable([kept], lambda x: x.args[1:] if x.op is Op.SELECT else ())
+            for old in (x for x in held if twins.get(x) is key):
+                compared[old] = key
+                presets += [{old, x} for x in held if ir.is_const(x)]
+    if not 0 < len(compared) <= ir.MOST_UNROLLED:
+        return False
+    cases = [(compared, presets), *(({}, [*presets, {*pair}]) for pair in compared.items())]
+    found = set()
+    with ir.Builder().active():
+        for (same, unequal), *made in itertools.product(cases, *[(ir.FALSE, ir.TRUE)] * len(flags)):
+            copy = _Case(same | dict(zip(flags, made, strict=True)), {*compared.values()}, unequal)
+            copy.block(block)
+            found.add(tuple(map(copy.value, results)))
+    return len(found) == 1
 
 
 def _has_spread(before: Marks, place: tuple[Any, ...], now: np.ndarray) -> bool:

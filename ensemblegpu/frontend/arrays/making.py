@@ -24,7 +24,7 @@ from ..values.numbering import (
     numbers_of,
     whole,
 )
-from ..values.paths import first_of, presence, require_options
+from ..values.paths import first_of, presence, require_options, settled
 from ..values.registry import implements
 from ..values.sources import constant
 from ..values.storage import OWNERS, Stored, boxed, live, ordered_as
@@ -140,7 +140,7 @@ def asarray(x: Any) -> Array:
             refuse("this array's items are arrays or lists", "Join them first, with `np.stack`")
         x = x.tolist()
     if isinstance(x, list | tuple):
-        return _nested(x)
+        return _nested(settled(x))
     constant = np.asarray(x)
     if constant.dtype == object:
         if not isinstance(x, np.ndarray) and number_kind(constant.flat[0]) is None:
@@ -186,7 +186,16 @@ def pack(x: Any) -> Any:
 def collapse(choice: Choice) -> Array:
     """A copy of whichever array-like was chosen."""
     require_options(choice)
-    arrays = [(condition, asarray(value)) for condition, value in choice.options]
+    trace, arrays = current(), []
+    path = trace.conditions
+    try:
+        for condition, value in choice.options:
+            if type(value) is list and trace.has_gaps:
+                trace.conditions = (*path, *(~earlier for earlier, _ in arrays), condition)
+            arrays.append((condition, asarray(value)))
+            trace.conditions = path
+    finally:
+        trace.conditions = path
     if len({array.shape for _, array in arrays}) != 1:
         refuse(
             "the shape of this value depends on computed values",
@@ -219,7 +228,7 @@ def collapsed(value: Any) -> Any:
 
 def selection(x: Any) -> Array | Masked:
     """As `asarray`, but the length may be computed."""
-    x = x.as_array() if isinstance(x, Wrapper) else live(x)
+    x = x.as_array() if isinstance(x, Wrapper) else settled(live(x))
     if type(x) is Masked:
         return x
     if isinstance(x, list | tuple) and current().has_gaps and Maybe in map(type, x):

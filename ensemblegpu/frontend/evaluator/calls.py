@@ -11,7 +11,7 @@ import random
 import sys
 import types
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,10 +25,11 @@ from ..values.frameworks import of_function
 from ..values.paths import distribute
 from ..values.reach import is_opaque, is_reporter, package_of
 from ..values.registry import Handler, dispatch, find, find_method, implements
-from ..values.source import definition_of, is_foreign, is_users
+from ..values.source import definition_of, is_foreign, is_installed, is_users
 from ..values.storage import born, live
 from ..values.symbolic import MISSING, NUMBER_KINDS, Array, Bound, Choice, Symbolic, Wrapper
-from ..values.trace import current, has_unit, refuse, require_no_unit
+from ..values.trace import current, has_unit, located, refuse, require_no_unit
+from .aside import tentatively
 from .containers import ENDLESS, Stream, elements, set_item
 from .frames import Closure
 from .holders import (
@@ -138,11 +139,37 @@ def unwrapped(function: Any) -> Any:
 def _call_users(function: types.FunctionType, args: Args, kwargs: Kwargs) -> Any:
     if is_replayed(function):
         return replay(function, args, kwargs)
+    caller = current().builder.origin
+    if (
+        caller is None
+        or is_installed(caller.file)
+        or not is_installed(function.__code__.co_filename)
+    ):
+        return _read(function, *args, **kwargs)
+    try:
+        return run_or_else(functools.partial(_read, function), function, args, kwargs)
+    except ModelError as error:
+        if is_installed(str(error).partition(", line ")[0]):
+            error.args = (located(caller, f"`{_name(function)}` leads to {error}"),)
+        raise
+
+
+def _read(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     current().functions.add(function)
     definition = definition_of(function)
     if definition is None:
         return replay(function, args, kwargs)
     return run_function(definition, function, function, None, args, kwargs)
+
+
+def run_or_else(read: Callable[..., Any], function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Read a library's call. If that is refused, run it, as any can be run on constants."""
+    try:
+        return tentatively(lambda: read(*args, **kwargs))
+    except ModelError as error:
+        with contextlib.suppress(ModelError):
+            return _run_natively(function, args, kwargs)
+        raise error from error.__cause__
 
 
 def _call_method(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -231,8 +258,8 @@ def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
         refuse(
             f"`{_name(function)}` draws a new number on every call, so the model is not a function"
             " of (t, y)",
-            "Put the noise in the diffusion of an SDEProblem, or draw the numbers beforehand and"
-            " sweep over them",
+            "Put noise in the diffusion of an `SDEProblem` and random events in a `JumpProblem`, or"
+            " draw the numbers beforehand and sweep over them",
         )
     is_clock = module in _IMPURE_MODULES or (_package(owner) == "builtins" and name == "now")
     if is_clock or function in (input, open, eval, exec, breakpoint):
@@ -293,19 +320,33 @@ def _unlocked(array: np.ndarray) -> np.ndarray:
     return view
 
 
+def _call_back(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Code that is run must get what the function has written into its result."""
+    result = call(function, *args, **kwargs)
+    if not isinstance(result, np.ndarray | list) or live(result) is result:
+        return result
+    known, value = specialised(result)
+    if not known:
+        _refuse_foreign(current().native_call)
+    return value.copy()
+
+
+implements(_call_back, always=True)(_call_back)
+
+
 def _handed_over(value: Any, *, is_nested: bool = False) -> Any:
     """An argument for code that is run, which must see the model's inputs and writes in it."""
     if type(value) in NUMBER_KINDS or isinstance(value, str | np.ndarray | type | None):
         return value
-    if is_users(value) or is_users(getattr(value, "__func__", None)):
-        return Bound(value)
+    if type(value) is Closure or is_users(value) or is_users(getattr(value, "__func__", None)):
+        return Bound(_call_back, value)
     if type(value) in (list, tuple):
         parts = [_handed_over(part, is_nested=True) for part in value]
         return value if all(map(operator.is_, parts, value)) else type(value)(parts)
     if type(value) is dict:
         return {key: _handed_over(part, is_nested=True) for key, part in value.items()}
     if callable(value) and not is_opaque(type(value)):
-        return Bound(value) if any(differences(value)) else value
+        return Bound(_call_back, value) if any(differences(value)) else value
     # The user's own objects in a list are only counted or rearranged.
     if is_opaque(type(value)) or not is_nested:
         require_unchanged(value)

@@ -30,6 +30,7 @@ from ..values.paths import (
     ordered,
     presence,
     require,
+    settled,
 )
 from ..values.registry import dispatch, find_method, implements
 from ..values.scalars import where_integer, where_python
@@ -151,8 +152,10 @@ def entries(value: Any) -> Iterable[Any]:
 
 def _list_entries(value: list[Any]) -> Iterator[Any]:
     i = 0
-    while i < len(live(value)):
-        yield live(value)[i]
+    while i < len(contents := live(value)):
+        if type(contents[i]) is Maybe:
+            contents = settled(contents)
+        yield from contents[i : i + 1]
         i += 1
 
 
@@ -180,12 +183,20 @@ def _refuse_gaps() -> None:
 
 def solid(container: Any) -> Any:
     """A list's or dict's contents, which must be the same entries on every path."""
-    contents = live(container)
+    contents = settled(live(container))
     if current().has_gaps:
         held = contents.values() if isinstance(contents, dict) else contents
         if Maybe in map(type, held):
             _refuse_gaps()
     return contents
+
+
+def rewritable(container: Any) -> Any:
+    """As `writable`, for a change that needs to know where each entry is."""
+    contents, target = solid(container), writable(container)
+    if contents is not target and type(target) is list:
+        target[:] = contents
+    return target
 
 
 @implements(len, always=True)
@@ -350,15 +361,31 @@ def _known_index(key: Any) -> tuple[bool, Any]:
     return known, index if known else key
 
 
+class _Key:
+    """Stands for a computed number among the keys of a dict, as in a cache or a log by the time."""
+
+    def __init__(self, number: Scalar) -> None:
+        self.number = number
+
+
+def _equals(key: Any, other: Any) -> ir.Node:
+    return truth(dispatch(operator.eq, key, other.number if type(other) is _Key else other))
+
+
+def _has_computed_keys(contents: Any) -> bool:
+    return "<computed>" in current().side_tables.get(id(contents), (None, ()))[1]
+
+
 def dict_entry(mapping: Any, key: Any) -> Any:
     """A dict's entry, which may be `MISSING` or a `Maybe`."""
     if type(key) is Choice:
         return distribute(key, lambda option: dict_entry(mapping, option))
     known, plain_key = specialised(key)
     contents = live(mapping)
-    if known:
+    if known and not _has_computed_keys(contents):
         return dict.get(contents, plain_key, MISSING)
-    options = [(truth(dispatch(operator.eq, key, k)), v) for k, v in dict.items(contents)]
+    entries = ((k, *presence(entry)) for k, entry in dict.items(contents))
+    options = [(_equals(key, k) & exists, value) for k, exists, value in entries]
     return first_of([*options, (ir.TRUE, MISSING)])
 
 
@@ -383,7 +410,19 @@ def dict_item(mapping: Any, key: Any) -> Any:
 
 @implements(dict.__setitem__, always=True)
 def set_dict_item(mapping: Any, key: Any, value: Any) -> None:
-    key, contents = concrete(key, "the key of a new entry"), writable(mapping)
+    contents = writable(mapping)
+    if _has_computed_keys(contents) or (type(key) is Scalar and not specialised(key)[0]):
+        if current().loops or current().lanes:
+            concrete(key, "the key of a new entry in a long loop")
+        is_new = ~presence(dict_entry(mapping, key))[0]
+        for other, entry in contents.items():
+            contents[other] = merge(_equals(key, other) & presence(entry)[0], value, entry)
+        if is_new is not ir.FALSE:
+            contents[_Key(key)] = maybe(is_new, value)
+            side_table(contents)["<computed>"] = True
+            lose_order(contents)
+        return
+    key = concrete(key, "the key of a new entry")
     may_be_new = type(old := contents.get(key)) is Maybe and not decided(old.condition)
     if may_be_new and key != next(reversed(contents)):
         lose_order(contents)
@@ -417,7 +456,7 @@ def set_item(target: Any, key: Any, value: Any) -> None:
 def _set_list_item(target: list[Any], key: Any, value: Any) -> None:
     if write_claimed(Use.WRITE, target, key, value):
         return
-    solid(target)
+    rewritable(target)
     if type(key) is slice:
         key, value = concrete(key, "the bound of a slice"), list(elements(value))
     known, index = _known_index(key)
@@ -433,5 +472,6 @@ def _set_list_item(target: list[Any], key: Any, value: Any) -> None:
 def delete_item(target: Any, key: Any) -> None:
     if not isinstance(target, list | dict):
         raise TypeError(f"a `{type(target).__name__}` does not support item deletion")
-    solid(target)
-    del writable(target)[concrete(key, "what is deleted")]
+    if _has_computed_keys(live(target)):
+        ordered(target)
+    del rewritable(target)[concrete(key, "what is deleted")]

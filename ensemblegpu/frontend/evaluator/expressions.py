@@ -23,8 +23,8 @@ from ..values.storage import born, live, writable
 from ..values.symbolic import (
     BOOL,
     INT,
-    LOST,
     MISSING,
+    TEXT,
     UNUSED,
     Array,
     Choice,
@@ -362,7 +362,7 @@ def _formatted(node: ast.JoinedStr, frame: Frame) -> Any:
         specification = evaluate(part.format_spec, frame) if part.format_spec else ""
         known, values = plain((evaluate(part.value, frame), specification))
         if not known:
-            return LOST
+            return TEXT
         conversion = {-1: lambda x: x, ord("s"): str, ord("r"): repr, ord("a"): ascii}
         text += format(conversion[part.conversion](values[0]), values[1])
     return text

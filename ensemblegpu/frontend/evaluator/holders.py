@@ -207,6 +207,11 @@ def require_current(value: Any) -> None:
         if False in known:
             continue
         is_in_scope = all(any(loop is body for _, body in trace.loops) for loop in loops)
+        if isinstance(value, Array | np.ndarray):
+            refuse(
+                "the `.shape` of this array is assigned on some branches only",
+                "Write `x = x.reshape(...)`",
+            )
         if all(known) or not is_in_scope:
             refuse(
                 f"this `{type(value).__name__}` has been changed in place under another name",

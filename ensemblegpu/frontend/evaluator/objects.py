@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 
 from ... import ir
+from ..values.constants import concrete
 from ..values.frameworks import FrameworkArray
 from ..values.paths import distribute, merge, presence, require
 from ..values.reach import is_opaque
 from ..values.registry import dispatch, find, implements
 from ..values.source import is_foreign as is_foreign
 from ..values.source import is_users as is_users
-from ..values.storage import born, live, side_table, writable
+from ..values.storage import OWNERS, born, live, side_table, writable
 from ..values.symbolic import (
     COMPLEX,
     MISSING,
+    TEXT,
     Array,
     Bound,
     Choice,
@@ -31,7 +33,7 @@ from ..values.symbolic import (
     kind_of,
 )
 from ..values.trace import current, refuse
-from .holders import as_written, cacheable, is_held_by
+from .holders import as_written, cacheable, holdings_of, is_held_by
 
 # Reading these says nothing of the numbers that an object holds.
 _STRUCTURE = frozenset({"shape", "ndim", "size", "dtype", "nnz", "format", "__class__"})
@@ -136,6 +138,8 @@ def lookup(instance: Any, name: str) -> Any:
     if owner is types.ModuleType:
         value = live(instance.__dict__).get(name, MISSING)
         return getattr(instance, name, MISSING) if value is MISSING else value
+    if instance is TEXT and hasattr(str, name):
+        return Bound(_of_text, name)
     if owner is Choice:
         return distribute(instance, lambda option: lookup(option, name))
     if isinstance(instance, Wrapper):
@@ -183,6 +187,13 @@ def lookup(instance: Any, name: str) -> Any:
     if is_users(fallback) or find(fallback, load=False):
         return dispatch(operator.call, fallback, instance, name)
     return _derived(instance, name, getattr(instance, name, MISSING))
+
+
+def _of_text(name: str, *args: Any, **kwargs: Any) -> Any:
+    return TEXT
+
+
+implements(_of_text, always=True)(_of_text)
 
 
 def _derived(instance: Any, name: str, value: Any) -> Any:
@@ -256,7 +267,7 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
             dispatch(operator.call, np.resize, value, instance.shape),
         )
     elif isinstance(instance, Array | np.ndarray) and name == "shape":
-        refuse("`.shape` cannot be assigned to in a model", "Write `x = x.reshape(...)`")
+        _reshape_in_place(instance, concrete(value, "the shape of an array"))
     elif isinstance(instance, Symbolic | np.ndarray) or (
         hasattr(type(attribute), "__set__") and type(attribute) is not types.MemberDescriptorType
     ):
@@ -266,6 +277,28 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
         if id(instance) in current().fresh and id(table) not in current().fresh:
             current().fresh[id(table)] = table
         writable(table)[name] = value
+
+
+def _reshape_in_place(array: Any, shape: Any) -> None:
+    """No path undoes this, so the other paths may not use the array."""
+    trace, old = current(), array if isinstance(array, np.ndarray) else array.layout
+    new = old.reshape(shape)
+    if new.shape == old.shape:
+        return
+    if old.size and not np.may_share_memory(old, new):
+        raise AttributeError("this shape cannot be given to the array in place")
+    is_lasting = id(array) in holdings_of(trace.roots).objects or id(array) in trace.bound
+    if is_lasting or trace.loops or trace.lanes or type(array) not in (np.ndarray, *OWNERS):
+        refuse(
+            "`.shape` is assigned in a long loop, or to an array that outlives the call",
+            "Write `x = x.reshape(...)`",
+        )
+    if isinstance(array, np.ndarray):
+        array.shape = new.shape
+    else:
+        array._items = new
+    for condition in trace.conditions:
+        trace.superseded.setdefault(id(array), (array, []))[1].append(((~condition,), []))
 
 
 def _store_part(array: Any, name: str, value: Any) -> None:

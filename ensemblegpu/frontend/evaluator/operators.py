@@ -17,7 +17,7 @@ from ..values import scalars
 from ..values.constants import concrete, plain, specialised
 from ..values.dtypes import IntegerWhere
 from ..values.frameworks import FrameworkArray
-from ..values.paths import branch, distribute, maybe, merge, presence, under
+from ..values.paths import branch, distribute, is_text, maybe, merge, presence, under
 from ..values.reach import is_opaque
 from ..values.registry import dispatch, find_method, implements
 from ..values.storage import born, live, writable
@@ -26,6 +26,7 @@ from ..values.symbolic import (
     LOST,
     NUMBER_KINDS,
     REAL,
+    TEXT,
     Array,
     Choice,
     Masked,
@@ -118,7 +119,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
 def _general_binary(name: str, a: Any, b: Any) -> Any:
     rule = BINARY[name]
     if any(type(x) is Choice and not x.options for x in (a, b)) and not rule.reflected:
-        return LOST
+        return TEXT if is_text(a) or is_text(b) else LOST
     if type(a) is Choice:
         return distribute(a, lambda option: binary(name, option, b))
     if type(b) is Choice:
@@ -133,7 +134,7 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
         if is_collection and not (is_opaque(type(a)) or is_opaque(type(b))):
             return _on_collections(name, a, b)
         if isinstance(a, str) and name == "mod" and not plain(b)[0]:
-            return LOST
+            return TEXT
     known, operands = plain((a, b))
     if known:
         result = rule.python(*operands)
@@ -196,7 +197,7 @@ def _whole(x: Any) -> Any:
 
 def in_place(name: str, target: Any, value: Any) -> Any:
     """`target += value` and its kin. The result is what the name is bound to afterwards."""
-    if type(target) is Scalar or type(target) in NUMBER_KINDS:
+    if type(target) is Scalar or type(target) in NUMBER_KINDS or target is LOST or target is TEXT:
         return binary(name, target, value)
     if type(target) is Choice:
         return distribute(target, lambda option: in_place(name, option, value))

@@ -23,7 +23,8 @@ from ..values.registry import dispatch, implements
 from ..values.source import EXITS, Definition, has_node
 from ..values.storage import born, writable
 from ..values.symbolic import LOST, Array, Masked, boolean
-from ..values.trace import Catcher, PathEnded, TooLarge, current, refuse
+from ..values.trace import AlwaysRaises, Catcher, NotKnown, PathEnded, TooLarge, current, refuse
+from .aside import forgetting
 from .containers import Stream, delete_item, get_item, set_item, solid, truth
 from .expressions import (
     OPERATOR_NAMES,
@@ -170,8 +171,25 @@ def _continue(node: ast.Continue, frame: Frame) -> None:
 
 
 def _if(node: ast.If, frame: Frame) -> None:
-    condition = test(node.test, frame)
+    try:
+        condition = test(node.test, frame)
+    except NotKnown:
+        if not (_only_reports(node.body, frame) and _only_reports(node.orelse, frame)):
+            locate(node, frame)
+            raise
+        return
     branch(condition, lambda: execute(node.body, frame), lambda: execute(node.orelse, frame))
+
+
+def _only_reports(body: Sequence[ast.stmt], frame: Frame) -> bool:
+    """Run code that Python may or may not run, and say whether its path goes on as it was."""
+    trace = frame.trace
+    before = trace.failed, trace.waiting, trace.conditions
+    try:
+        forgetting(lambda: attempt(execute, body, frame))
+    except (PathEnded, AlwaysRaises):
+        return False
+    return before == (trace.failed, trace.waiting, trace.conditions)
 
 
 def _raise(node: ast.Raise, frame: Frame) -> None:

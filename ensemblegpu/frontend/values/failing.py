@@ -18,6 +18,11 @@ def give_up(condition: ir.Node) -> None:
         trace.failed = trace.failed | (trace.predicate & condition)
 
 
+def sealed(flag: ir.Node) -> ir.Node:
+    """For code that is marked as continuous: a flag that exposes none of its decisions."""
+    return ir.unequal(ir.cast(flag, current().real), 0)
+
+
 def raise_if_caught(error: type[BaseException], condition: Callable[[], ir.Node]) -> None:
     """An exception that costs a test, so is raised only for a model that catches it."""
     trace = current()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from .symbolic import (
     LOST,
     MISSING,
     REAL,
+    TEXT,
     UNUSED,
     Choice,
     Maybe,
@@ -28,10 +31,12 @@ from .symbolic import (
     kind_of,
     number_kind,
 )
-from .trace import PathEnded, conjunction, current, refuse
+from .trace import NotKnown, PathEnded, conjunction, current, refuse
 
 # What an operation raises when the model, not the front end, is at fault.
 PYTHON_ERRORS = (ArithmeticError, LookupError, ValueError, TypeError, AttributeError, NameError)
+# Past so many tests, a condition is not worked out from those of the path.
+_MOST_ATOMS = 14
 
 
 def attempt(action: Callable[..., Any], *args: Any) -> Any:
@@ -174,8 +179,8 @@ def ordered(mapping: dict[Any, Any]) -> dict[Any, Any]:
     contents = live(mapping)
     if "<unordered>" in current().side_tables.get(id(contents), (None, ()))[1]:
         refuse(
-            "the order of this dict's keys depends on computed values",
-            "Add the keys in the same order on every branch, or look them up by name",
+            "the keys of this dict, or their order, depend on computed values",
+            "Add the same keys in the same order on every branch, or only look them up",
         )
     return contents
 
@@ -274,9 +279,15 @@ def merge(condition: ir.Node, a: Any, b: Any) -> Any:
         (has_a, a), (has_b, b) = presence(a), presence(b)
         return maybe(ir.select(condition, has_a, has_b), merge(condition, a, b))
     if any(type(x) is Choice and not x.options for x in (a, b)):
-        return LOST
+        return TEXT if is_text(a) and is_text(b) else LOST
     first = [(condition & inner, value) for inner, value in _options(a)]
     return Choice(first + _options(b))
+
+
+def is_text(value: Any) -> bool:
+    if type(value) is Choice and value.options:
+        return all(is_text(option) for _, option in value.options)
+    return value is TEXT or isinstance(value, str)
 
 
 def _options(value: Any) -> list[tuple[ir.Node, Any]]:
@@ -318,6 +329,42 @@ def decided(condition: ir.Node) -> bool | None:
     return None
 
 
+def _implied(condition: ir.Node) -> bool | None:
+    """As `decided`, but by logic too. Each node's table of truth is an integer's bits."""
+    conditions = current().conditions
+    nodes = ir.reachable([condition, *conditions], lambda x: x.args if _is_logic(x) else ())
+    atoms = [x for x in nodes if not _is_logic(x) and x.op is not Op.CONST]
+    if len(atoms) > _MOST_ATOMS or any(x.shape for x in atoms):
+        return decided(condition)
+    everywhere = (1 << 2 ** len(atoms)) - 1
+    tables = {x: everywhere // ((1 << 2**i) + 1) for i, x in enumerate(atoms)}
+    tables |= {ir.TRUE: everywhere, ir.FALSE: 0}
+
+    def table(x: ir.Node) -> int:
+        if x not in tables:
+            a, b, c, *_ = *map(table, x.args), 0, 0
+            rules = {Op.NOT: ~a, Op.AND: a & b, Op.OR: a | b, Op.SELECT: a & b | ~a & c}
+            tables[x] = rules[x.op] & everywhere
+        return tables[x]
+
+    here = functools.reduce(operator.and_, map(table, conditions), everywhere)
+    return {0: False, here: True}.get(here & table(condition))
+
+
+def _is_logic(node: ir.Node) -> bool:
+    return node.type is ir.BOOL and node.op in (Op.NOT, Op.AND, Op.OR, Op.SELECT)
+
+
+def settled(items: Any) -> Any:
+    """A list's contents without the gaps that this path has closed. No item changes its place."""
+    if type(items) is not list or not current().has_gaps or Maybe not in map(type, items):
+        return items
+    known = [_implied(x.condition) if type(x) is Maybe else True for x in items]
+    while known and known[-1] is False:
+        known.pop()
+    return [presence(x)[1] if is_there else x for x, is_there in zip(items, known, strict=False)]
+
+
 def branch(condition: ir.Node, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     known = decided(condition)
     if known is not None:
@@ -335,11 +382,18 @@ def under(condition: ir.Node, action: Callable[[], Any]) -> Any:
 
 
 def require_options(choice: Choice) -> None:
+    if choice is TEXT:
+        refuse(
+            "this text is made from a computed number, so it is not known, and can only be reported",
+            "Test and use the number itself",
+            NotKnown,
+        )
     if not choice.options:
         refuse(
-            "this value is not known: it is text made from a computed number, an object from a loop"
-            " of computed length, or an alias or view of an array that has changed since",
+            "this value is not known: it comes from a loop of computed length or from the calls"
+            " that a solver makes, or is an alias or view of an array that has changed since",
             "Make it again where it is used",
+            NotKnown,
         )
 
 

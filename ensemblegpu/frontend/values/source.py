@@ -19,10 +19,11 @@ EXITS = ast.Return | ast.Break | ast.Continue
 # These differ with how a module was compiled, such as a cell at a time, and mean nothing here.
 _PLUMBING = frozenset({"PUSH_NULL", "EXTENDED_ARG", "NOP", "PRECALL", "RESUME", "CACHE"})
 # Code in these packages is never read: it is run if its arguments are constants, or implemented.
+# They rest on compiled code, or have numbers of their own. Any other library is read.
 _FOREIGN = sys.stdlib_module_names | {
     *("numpy", "scipy", "pandas", "xarray", "sympy", "mpmath", "numba", "matplotlib", "sklearn"),
     *("torch", "jax", "jaxlib", "tensorflow", "cupy", "casadi", "tqdm", "ensemblegpu"),
-    *("networkx", "astropy", "pint", "lmfit", "control", "cantera", "qutip", "CoolProp"),
+    *("networkx", "astropy", "pint", "lmfit", "cantera", "qutip", "CoolProp"),
     *("pyfftw", "polars", "pyarrow", "h5py"),
     *("equinox", "flax", "diffrax", "jaxtyping"),
 }
@@ -43,6 +44,11 @@ def is_foreign(module: str | None) -> bool:
 
 def is_users(function: Any) -> bool:
     return type(function) is FunctionType and not is_foreign(function.__globals__.get("__name__"))
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file is a library's, so that the user did not write it and cannot change it."""
+    return "site-packages" in file or "dist-packages" in file
 
 
 class Definition:

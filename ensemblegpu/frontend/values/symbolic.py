@@ -270,6 +270,8 @@ class Choice(Collection):
 
 
 LOST = Choice([])
+# Text that is made from a computed number, which may only be reported.
+TEXT = Choice([])
 
 
 class Maybe:

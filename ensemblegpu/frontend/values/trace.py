@@ -83,6 +83,10 @@ class TooLarge(Refusal):
     """The model is past a limit of size."""
 
 
+class NotKnown(Refusal):
+    """A value that was lost is needed."""
+
+
 class NoDerivative(Refusal, ValueError):
     """An input that is differentiated turns out to be a count or an index."""
 

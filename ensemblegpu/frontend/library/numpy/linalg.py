@@ -168,6 +168,41 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None
     return inverse
 
 
+@implements(np.linalg.qr, last_resort=True)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    """By Householder's reflections, with the signs that LAPACK gives."""
+    r = asarray(a) * 1.0
+    if (
+        np.ndim(r) != 2
+        or r.kind is COMPLEX
+        or len(r) > 12
+        or mode not in ("reduced", "complete", "r")
+    ):
+        refuse(
+            "the QR factors of computed values are compiled for one real matrix of up to 12 rows,"
+            " as `Q` and `R`",
+            "Orthogonalise the columns in a loop, by Gram and Schmidt",
+        )
+    rows, columns = r.shape
+    q = asarray(np.eye(rows))
+    for k in range(min(rows - 1, columns)):
+        head, below = r[k, k], np.hypot.reduce(abs(r[k + 1 :, k]))
+        diagonal = -np.copysign(np.hypot(head, below), head)
+        is_zero = diagonal == 0
+        v = pack(r[k:, k]) / np.where(is_zero, 1.0, head - diagonal)
+        v[0] = 1.0
+        scaled = v * (2 - (diagonal + head) / np.where(is_zero, 1.0, diagonal))
+        r[k:, k + 1 :] = r[k:, k + 1 :] - np.outer(scaled, v @ r[k:, k + 1 :])
+        q[:, k:] = q[:, k:] - np.outer(q[:, k:] @ v, scaled)
+        r[k, k] = diagonal
+        # LAPACK leaves a column that is done already. Reflecting it back keeps the derivatives.
+        sign = np.where(below == 0, -1.0, 1.0)
+        r[k], q[:, k] = r[k] * sign, q[:, k] * sign
+    kept = rows if mode == "complete" else min(rows, columns)
+    r = np.triu(r[:kept])
+    return r if mode == "r" else type(np.linalg.qr(np.eye(1)))(pack(q[:, :kept]), r)
+
+
 def least_squares(a: np.ndarray, rcond: Any) -> tuple[Any, Any, Any]:
     """The matrix that solves such a problem, with the rank and the singular values."""
     basis = np.linalg.qr(a)[0]

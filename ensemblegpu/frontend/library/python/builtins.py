@@ -14,7 +14,7 @@ from .... import ir
 from ....ir import Op
 from ...arrays.making import asarray
 from ...evaluator.calls import call, drop
-from ...evaluator.containers import get_item, truth
+from ...evaluator.containers import entries, get_item, truth
 from ...evaluator.objects import get_attribute, lookup
 from ...evaluator.operators import binary, unary
 from ...values import scalars
@@ -22,10 +22,10 @@ from ...values.constants import concrete, specialised
 from ...values.paths import distribute, merge, presence
 from ...values.registry import implements
 from ...values.symbolic import (
-    LOST,
     MISSING,
     PYTHON_TYPES,
     REAL,
+    TEXT,
     Array,
     Bound,
     Choice,
@@ -198,13 +198,16 @@ def _hasattr(instance: Any, name: str) -> Any:
 
 
 def _text(function: Any, *args: Any, **kwargs: Any) -> Any:
+    if args and type(args[0]) is Choice and args[0].options:
+        return distribute(args[0], lambda option: _text(function, option, *args[1:], **kwargs))
     known, values = specialised((args, kwargs))
-    return function(*values[0], **values[1]) if known else LOST
+    return function(*values[0], **values[1]) if known else TEXT
 
 
 _function: Any
-for _function in (str, repr, format, str.format):
-    always(_function)(functools.partial(_text, _function))
+for _function in (str, repr, format, str.format, np.array2string, np.array_str):
+    implements(_function, always=True)(functools.partial(_text, _function))
+always(str.join)(lambda glue, parts: _text(str.join, glue, list(entries(parts))))
 
 
 def _getter(get: Any, *keys: Any) -> Bound:

@@ -16,15 +16,16 @@ from ...evaluator.containers import (
     elements,
     entries,
     get_item,
+    rewritable,
     solid,
     truth,
 )
 from ...evaluator.operators import binary
 from ...values.constants import concrete
-from ...values.paths import first_of, maybe, merge, ordered, presence, require
+from ...values.paths import first_of, maybe, merge, ordered, presence, require, settled
 from ...values.registry import implements
 from ...values.storage import born, live, writable
-from ...values.symbolic import MISSING, boolean
+from ...values.symbolic import MISSING, Maybe, boolean
 from ...values.trace import current
 from .iteration import sorted_list
 
@@ -33,7 +34,10 @@ always = functools.partial(implements, always=True)
 
 @always(list.append)
 def _append(target: list[Any], value: Any) -> None:
-    writable(target).append(value)
+    contents = writable(target)
+    if current().has_gaps and contents and type(contents[-1]) is Maybe:
+        contents[:] = settled(contents)
+    contents.append(value)
 
 
 @always(list.extend)
@@ -44,14 +48,12 @@ def _extend(target: list[Any], values: Any) -> None:
 
 @always(list.insert)
 def _insert(target: list[Any], index: Any, value: Any) -> None:
-    solid(target)
-    writable(target).insert(concrete(index, "where to insert"), value)
+    rewritable(target).insert(concrete(index, "where to insert"), value)
 
 
 @always(list.pop)
 def _pop(target: list[Any], index: Any = -1) -> Any:
-    solid(target)
-    return writable(target).pop(concrete(index, "what to pop"))
+    return rewritable(target).pop(concrete(index, "what to pop"))
 
 
 @always(list.remove)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
 from scipy import integrate
 
+from ....ir.core.continuity import Continuity, marked
 from ...arrays.making import asarray
 from ...evaluator.calls import call
 from ...values.constants import concrete
 from ...values.registry import implements
+from ...values.symbolic import LOST, real_node
+from ...values.trace import refuse
+from ..numerics.callbacks import Callback, extra_arguments, method_of, numbers_in, shaped
+from ..numerics.quadrature import integral
 from ..numpy.differences import trapezoid
+from ..python.builtins import helper
 from .probing import affine, along_first, column, floats
 
 implements(integrate.trapezoid)(trapezoid)
@@ -22,6 +29,67 @@ def _fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: Any = 5) -> tuple[
     points, weights = np.polynomial.legendre.leggauss(concrete(n, "the order of a quadrature"))
     values = call(func, (b - a) * asarray((points + 1) / 2) + a, *args)
     return (b - a) / 2 * np.sum(weights * asarray(values), axis=-1), None
+
+
+def _integral(func: Any, a: Any, b: Any, args: Any, points: Any = None) -> tuple[Any, Any]:
+    integrand = Callback(func, (), extra_arguments(args), beside=(a, b, points))
+    inner = []
+    if points is not None and asarray(points).size:
+        with marked(Continuity.SEAMLESS):
+            bounds = call(np.minimum, a, b), call(np.maximum, a, b)
+            inner = numbers_in(call(np.sort, call(np.clip, points, *bounds)))
+    edges = [real_node(a), *inner, real_node(b)]
+    parts = [integral(integrand, *pair) for pair in itertools.pairwise(edges)]
+    values = [shaped(nodes, integrand.shape) for nodes, _ in parts]
+    errors = [shaped([error], ()) for _, error in parts]
+    return sum(values[1:], values[0]), sum(errors[1:], errors[0])
+
+
+@method_of(integrate.quad)
+def _quad(
+    func: Any,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    full_output: Any = False,
+    epsabs: Any = None,
+    epsrel: Any = None,
+    limit: Any = None,
+    points: Any = None,
+    weight: Any = None,
+    *,
+    complex_func: Any = False,
+    **for_weights: Any,
+) -> tuple[Any, ...]:
+    if weight is not None:
+        refuse("the `weight` of `quad` cannot be compiled", "Make it a factor of the integrand")
+    if concrete(complex_func, "`complex_func`"):
+        parts = helper(lambda *args: (np.real(value := call(func, *args)), np.imag(value)))
+        (real, imag), error = _integral(parts, a, b, args, points)
+        value = call(complex, real, imag)
+    else:
+        value, error = _integral(func, a, b, args, points)
+        value = call(float, value)
+    return (value, error, LOST) if concrete(full_output, "`full_output`") else (value, error)
+
+
+@method_of(integrate.quad_vec)
+def _quad_vec(
+    f: Any, a: Any, b: Any, *, points: Any = None, args: Any = (), **tuning: Any
+) -> tuple[Any, ...]:
+    found = _integral(f, a, b, args, points)
+    return (*found, LOST) if tuning.get("full_output") else found
+
+
+@method_of(integrate.dblquad)
+def _dblquad(
+    func: Any, a: Any, b: Any, gfun: Any, hfun: Any, args: Any = (), *tuning: Any, **named: Any
+) -> tuple[Any, ...]:
+    def inner(x: Any) -> Any:
+        limits = (call(each, x) if callable(each) else each for each in (gfun, hfun))
+        return call(integrate.quad, func, *limits, (x, *args))[0]
+
+    return _quad(helper(inner), a, b)
 
 
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:

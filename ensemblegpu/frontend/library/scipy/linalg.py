@@ -151,6 +151,23 @@ def _eigvalsh(a: Any, *, lower: bool = True, check_finite: bool = True) -> Any:
     return linalg.eigvalsh(a, "L" if lower else "U")
 
 
+@implements(scipy.linalg.qr, last_resort=True)
+def _qr(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if pivoting:
+        raise NotImplementedError("pivoting")
+    q, r = linalg.qr(
+        a, {"full": "complete", "r": "complete", "economic": "reduced"}.get(mode, mode)
+    )
+    return (r,) if mode == "r" else (q, r)
+
+
 @implements(scipy.linalg.expm)
 def _expm(A: Any) -> Any:
     if linalg.square(A).shape[-1] > 12:

@@ -15,12 +15,12 @@ from ....ir import Node, Op
 from ....ir.core.continuity import Continuity, marked
 from ...arrays.making import asarray, elementwise, pack
 from ...values.constants import concrete
-from ...values.failing import give_up
+from ...values.failing import give_up, sealed
 from ...values.registry import implements, ufunc
 from ...values.scalars import from_parts
 from ...values.symbolic import INT, REAL, Scalar, kind_of, real_node
 from ...values.trace import refuse
-from ..numerics.special import bessel, gammas, integrals, statistical
+from ..numerics.special import bessel, gammas, hypergeometric, integrals, statistical
 from ..numpy.polynomials import clenshaw
 
 
@@ -63,6 +63,19 @@ ufunc(special.gammasgn)(lambda x: Scalar(_gammasgn(real_node(x))))
 ufunc(special.loggamma)(smooth(lambda x: ir.select(x < 0, math.nan, gammas.gammaln(x))))
 if hasattr(special, "softplus"):
     implements(special.softplus)(lambda x: -special.log_expit(-pack(x)))
+
+
+def _where_accurate(function: Callable[..., tuple[Node, Node]]) -> Callable[..., Scalar]:
+    def value(*nodes: Node) -> Node:
+        found, is_accurate = function(*nodes)
+        give_up(sealed(~is_accurate))
+        return found
+
+    return smooth(value)
+
+
+ufunc(special.hyp1f1)(_where_accurate(hypergeometric.hyp1f1))
+ufunc(special.hyp2f1)(_where_accurate(hypergeometric.hyp2f1))
 
 
 def _with_order(function: Callable[[float, Node], Node], whole: bool) -> Callable[..., Scalar]:

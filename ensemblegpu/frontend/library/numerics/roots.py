@@ -1,0 +1,212 @@
+"""Roots of a model's own functions, with the derivatives of the implicit function theorem.
+
+An iteration finds a root, and no derivative passes through it. Two steps of the chord method follow,
+which polish the root and give it exact first and second derivatives, in either mode.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from .... import ir
+from ....ir import Node, Op, select
+from ....ir.core.continuity import Continuity, marked
+from ...arrays.making import from_elements
+from ...evaluator.aside import on_its_own
+from ...values.failing import give_up, sealed
+from ...values.symbolic import Scalar
+from ...values.trace import current
+from . import elimination
+from .callbacks import Callback, numbers_in
+
+# Enough to halve a bracket down to the square of the precision.
+_MOST_PASSES = 200
+# MINPACK's bound on the first step, as a multiple of the guess.
+_FIRST_REACH = 100
+
+
+def _all(conditions: Iterable[Node]) -> Node:
+    return reduce(Node.__and__, conditions)
+
+
+def _length(vector: Iterable[Node]) -> Node:
+    return reduce(lambda a, b: ir.op(Op.HYPOT, a, b), map(abs, vector))
+
+
+def _solved(columns: Sequence[Sequence[Node | None]], values: Sequence[Node]) -> list[Node]:
+    """The Jacobian's inverse times the values. It is not finite if there is no inverse."""
+    n, zero = len(values), ir.const(0, values[0].type)
+    rows = [
+        [zero if (x := column[i]) is None else ir.without_derivative(x) for column in columns]
+        for i in range(n)
+    ]
+    if all(rows[i][j] is zero for i, j in np.ndindex(n, n) if i != j):
+        # A zero is a root even where the slope vanishes.
+        slopes = (
+            select(ir.equal(f, 0) & ir.equal(rows[i][i], 0), 1, rows[i][i])
+            for i, f in enumerate(values)
+        )
+        return [f / slope for f, slope in zip(values, slopes, strict=True)]
+    matrix = from_elements((Scalar(x) for row in rows for x in row), (n, n))
+    with on_its_own():
+        return numbers_in(elimination.solve(matrix, from_elements(map(Scalar, values), (n, 1))))
+
+
+def _slack(sizes: Iterable[Node]) -> Node:
+    """How far rounding may keep an iteration from a root near zero, given the problem's sizes."""
+    size = reduce(ir.maximum, map(abs, sizes))
+    return ir.maximum(size * size.type.eps**0.5, 64 * size.type.eps)
+
+
+def _is_settled(x: Node, step: Node, previous: Node, slack: Node) -> Node:
+    """Whether a step is negligible, or is small and no longer shrinks."""
+    stalls = (abs(step) <= slack) & (2 * abs(step) >= abs(previous))
+    return (abs(step) <= x.type.eps**0.5 * abs(x)) | stalls
+
+
+def _polished(function: Callback, found: Sequence[Node], slack: Node, failed: Node) -> list[Node]:
+    """The root near what an iteration has found. The member fails if there is none, as at a jump."""
+    x = [ir.without_derivative(each) for each in found]
+    (*values, raises), columns = function.linearised(x)
+    steps = _solved(columns, values)
+    is_near = _all(abs(step) <= 8 * slack for step in steps)
+    # Only the derivatives move at first, since a step could cross the end of the function's domain.
+    x = [each - (step - ir.without_derivative(step)) for each, step in zip(x, steps, strict=True)]
+    steps = _solved(columns, function(x)[0])
+    give_up(sealed(failed | raises | ~is_near))
+    return [each - step for each, step in zip(x, steps, strict=True)]
+
+
+def in_bracket(function: Callback, a: Node, b: Node, *, interpolates: bool) -> Node:
+    """By Brent's method, or by bisection. Of several roots, each finds the one that SciPy's does."""
+    eps, zero = a.type.eps, ir.const(0, a.type)
+    with marked(Continuity.SEAMLESS):
+        ((fa,), raises_a), ((fb,), raises_b) = function([a]), function([b])
+        give_up(sealed(raises_a | raises_b))
+    # If the error is caught, the signs decide which branch the model takes.
+    is_caught = current().catcher(ValueError) is not None
+    with marked(Continuity.UNKNOWN if is_caught else Continuity.SEAMLESS):
+        is_bracketed = ((fa <= 0) & (fb >= 0)) | ((fa >= 0) & (fb <= 0))
+        current().fail(~is_bracketed if is_caught else sealed(~is_bracketed), ValueError)
+    wanted = current().predicate
+    with marked(Continuity.SEAMLESS):
+        # The best point, the one before it, the other end of the bracket, and the last two steps.
+        state = [ir.variable(each) for each in (b, fb, a, fa, a, fa, b - a, b - a)]
+        running, failed = ir.variable(wanted & is_bracketed), ir.variable(ir.FALSE)
+        passes = ir.variable(0, ir.I32)
+        least = eps * eps * abs(b - a)
+        with ir.repeat_while(running):
+            x, f, old, f_old, end, f_end, step, earlier = (each.get() for each in state)
+            crossed = (f_old < 0) ^ (f < 0)
+            end, f_end = select(crossed, old, end), select(crossed, f_old, f_end)
+            step, earlier = select(crossed, x - old, step), select(crossed, x - old, earlier)
+            swap = abs(f_end) < abs(f)
+            old, x, end = select(swap, x, old), select(swap, end, x), select(swap, x, end)
+            f_old, f, f_end = select(swap, f, f_old), select(swap, f_end, f), select(swap, f, f_end)
+            half, tolerance = (end - x) / 2, 2 * eps * abs(x) + least
+            is_done = ir.equal(f, 0) | (abs(half) <= tolerance)
+            trial, is_good = zero, ir.FALSE
+            if interpolates:
+                near, far = (f_old - f) / (old - x), (f_end - f) / (end - x)
+                quadratic = -f * (f_end * far - f_old * near) / (far * near * (f_end - f_old))
+                trial = select(ir.equal(old, end), -f / near, quadratic)
+                is_good = (abs(earlier) > tolerance) & (abs(f) < abs(f_old))
+                is_good &= 2 * abs(trial) < ir.minimum(abs(earlier), 3 * abs(half) - tolerance)
+            earlier, step = select(is_good, step, half), select(is_good, trial, half)
+            move = select(abs(step) > tolerance, step, ir.op(Op.COPYSIGN, tolerance, half))
+            new = select(is_done, x, x + move)
+            (value,), raises = function([new])
+            for each, now in zip(state, (new, value, x, f, end, f_end, step, earlier), strict=True):
+                each.set(now)
+            passes.set(passes.get() + 1)
+            failed.set(raises | ir.unequal(value, value) | (passes.get() > _MOST_PASSES))
+            running.set(~is_done & ~failed.get())
+        root = state[0].get()
+        return _polished(function, [root], _slack([root, eps**0.5 * (b - a)]), failed.get())[0]
+
+
+def from_guess(
+    function: Callback, guess: list[Node], second: list[Node] | None, slopes: Sequence[Callback]
+) -> list[Node]:
+    """For each item on its own, by the secant method, or by Newton's or Halley's with `slopes`."""
+    wanted = current().predicate
+    with marked(Continuity.SEAMLESS):
+        xs, olds, f_olds, failed = guess, guess, guess, ir.FALSE
+        if not slopes:
+            second = second or [
+                x * 1.0001 + select(x < 0, -1e-4, ir.const(1e-4, x.type)) for x in guess
+            ]
+            (first, failed), (later, _) = function(guess), function(second)
+            # SciPy goes on from the point with the larger value.
+            swaps = [abs(f) < abs(g) for f, g in zip(later, first, strict=True)]
+            xs, olds, f_olds = (
+                list(map(select, swaps, *pair))
+                for pair in ((guess, second), (second, guess), (later, first))
+            )
+        state = [
+            [ir.variable(each) for each in (*row, ir.const(math.inf, row[0].type), ir.FALSE)]
+            for row in zip(xs, olds, f_olds, strict=True)
+        ]
+        running, broken, passes = ir.variable(wanted), ir.variable(failed), ir.variable(0, ir.I32)
+        with ir.repeat_while(running):
+            point = [row[0].get() for row in state]
+            found = [each(point) for each in (function, *slopes)]
+            is_lost = reduce(Node.__or__, (raises for _, raises in found))
+            for i, row in enumerate(state):
+                x, old, f_old, previous, was_done = (each.get() for each in row)
+                f, *derivatives = (values[i % len(values)] for values, _ in found)
+                step = f / derivatives[0] if slopes else f * (x - old) / (f - f_old)
+                if len(slopes) == 2:
+                    bend = step * derivatives[1] / derivatives[0] / 2
+                    step = select(abs(bend) < 1, step / (1 - bend), step)
+                slack = _slack([x, guess[i]])
+                is_flat = ~ir.is_finite(step) & (abs(previous) <= slack)
+                step = select(was_done | is_flat | ir.equal(f, 0), 0, step)
+                is_lost |= ~ir.is_finite(step)
+                now = (x - step, x, f, step, _is_settled(x, step, previous, slack))
+                for each, value in zip(row, now, strict=True):
+                    each.set(value)
+            passes.set(passes.get() + 1)
+            broken.set(broken.get() | is_lost | (passes.get() > _MOST_PASSES))
+            running.set(~_all(row[-1].get() for row in state) & ~broken.get())
+        roots = [row[0].get() for row in state]
+        return _polished(function, roots, _slack([*roots, *guess]), broken.get())
+
+
+def of_system(function: Callback, guess: list[Node]) -> list[Node]:
+    """By Newton's method, with each step halved until the residual falls."""
+    real, wanted = guess[0].type, current().predicate
+    with marked(Continuity.SEAMLESS):
+        xs, steps = [ir.variable(x) for x in guess], [ir.variable(0, real) for _ in guess]
+        best, share = ir.variable(math.inf, real), ir.variable(1, real)
+        running, passes = ir.variable(wanted), ir.variable(0, ir.I32)
+        is_done = ir.variable(ir.FALSE)
+        with ir.repeat_while(running):
+            taken = [share.get() * step.get() for step in steps]
+            trial = [x.get() - step for x, step in zip(xs, taken, strict=True)]
+            (*values, raises), columns = function.linearised(trial)
+            size, residual, slack = _length(trial), _length(values), _slack([*trial, *guess])
+            is_tiny = _length(step.get() for step in steps) <= slack
+            is_better = ~raises & ir.is_finite(residual) & ((residual < best.get()) | is_tiny)
+            new = _solved(columns, values)
+            length = _length(new)
+            is_regular = ir.is_finite(length)
+            is_done.set(is_better & _all(map(_is_settled, trial, new, taken, [slack] * len(new))))
+            # Where the Jacobian is singular, as it often is at a guess of zero, any step will do.
+            unit = select(size > 0, size, 1)
+            for i, (x, step) in enumerate(zip(xs, steps, strict=True)):
+                x.set(select(is_better, trial[i], x.get()))
+                nudge = unit * (-1e-3 / (1 + i))
+                step.set(select(is_better, select(is_regular, new[i], nudge), step.get()))
+            reach = select(is_regular, ir.minimum(_FIRST_REACH * unit / length, 1), 1)
+            share.set(select(is_better, reach, share.get() / 2))
+            best.set(select(is_better, select(is_regular, residual, math.inf), best.get()))
+            passes.set(passes.get() + 1)
+            is_stuck = (passes.get() > _MOST_PASSES) | (~is_better & ir.equal(passes.get(), 1))
+            running.set(~is_done.get() & ~is_stuck)
+        roots = [x.get() - step.get() for x, step in zip(xs, steps, strict=True)]
+        return _polished(function, roots, _slack([*roots, *guess]), ~is_done.get())
