@@ -32,6 +32,7 @@ _LAZY = {
     "scipy.interpolate": ("scipy.interpolate",),
     "scipy.linalg": ("scipy.linalg",),
     "scipy.ndimage": ("scipy.ndimage",),
+    "scipy.optimize": ("scipy.optimize",),
     "scipy.signal": ("scipy.signal", "scipy.filters"),
     "scipy.sparse": ("scipy.sparse",),
     "scipy.sparse.linalg": ("scipy.sparse_linalg",),
