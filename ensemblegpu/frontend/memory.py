@@ -94,7 +94,8 @@ def _is_a_cache(
     cases = [(compared, presets), *(({}, [*presets, {*pair}]) for pair in compared.items())]
     found = set()
     with ir.Builder().active():
-        for (same, unequal), *made in itertools.product(cases, *[(ir.FALSE, ir.TRUE)] * len(flags)):
+        calls = itertools.product((ir.FALSE, ir.TRUE), repeat=len(flags))
+        for (same, unequal), made in itertools.product(cases, calls):
             copy = _Case(same | dict(zip(flags, made, strict=True)), {*compared.values()}, unequal)
             copy.block(block)
             found.add(tuple(map(copy.value, results)))

@@ -9,7 +9,9 @@ import time
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.optimize
+import scipy.special
 import scipy.stats
 
 from ensemblegpu import ir
@@ -81,7 +83,7 @@ def defines_a_class(t, y):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda t, y: y + np.random.normal(), "`np.random.normal` draws.*SDEProblem"),
+        (lambda t, y: y + np.random.normal(), "`np.random.normal` draws.*SDEProblem.*JumpProblem"),
         (lambda t, y: y + np.random.randn(2), "draws a new number"),
         (lambda t, y: y + random.gauss(0, 1), "draws a new number"),
         (lambda t, y: y + random.random(), "draws a new number"),
@@ -90,8 +92,12 @@ def defines_a_class(t, y):
         (lambda t, y: y + scipy.stats.norm.rvs(), "draws a new number"),
         (lambda t, y: y * time.time(), "time.time"),
         (lambda t, y: y * next(TICKS), "memory"),
-        (lambda t, y: y * scipy.optimize.brentq(lambda x: x - y[0], 0, 1), "brentq"),
-        (lambda t, y: scipy.optimize.fsolve(np.sin, y), "fsolve.*Table"),
+        (lambda t, y: y * scipy.optimize.ridder(lambda x: x - y[0], 0, 1), "ridder.*`brentq`"),
+        (lambda t, y: scipy.optimize.least_squares(np.sin, y).x, "least_squares.*`fsolve`"),
+        (lambda t, y: scipy.optimize.fsolve(lambda x: scipy.special.airy(x)[0], y), "airy.*Table"),
+        (lambda t, y: y * scipy.integrate.quad(np.floor, 0, t)[0], "jumps cannot be found"),
+        (lambda t, y: np.roots([1, *y]), "np.roots.*`brentq`"),
+        (lambda t, y: y * np.linspace(0, 1, int(t)).sum(), "time or the state. Give it a fixed"),
         (lambda t, y: y[:: int(t)], "slice must be known"),
         (lambda t, y: np.unique(y), "np.unique"),
         (lambda t, y: y[y > 0] + y[y < 1], "np.where"),
@@ -99,7 +105,7 @@ def defines_a_class(t, y):
         (lambda t, y: undefined * y, "NameError"),  # noqa: F821
         (lambda t, y: np.sin(y[0] * np.ones((10**4, 1)) * np.arange(10**4)), "too large"),
         (counts_calls, "memory"),
-        (looks_back, "memory"),
+        (looks_back, "memory.*DDEProblem"),
         (filters, "memory"),
         (Thermostat(), "memory"),
         (recurses, "nest"),

@@ -275,13 +275,16 @@ def _write_where(array: Any, mask: Array, value: Any) -> None:
 def _scatter(array: Any, key: tuple[Any, ...], value: Any) -> None:
     leading, mask = _without_full_slices(key), None
     if len(leading) == 1 and _is_mask(leading[0]):
+        if not leading[0].ndim:
+            _scatter(get_item(array, None), (get_item(leading[0], None),), value)
+            return
         if is_long(array.size):
             _write_where(array, leading[0], value)
             return
         mask = conditions_of(leading[0])
         _rows(array, leading[0])
         shape = leading[0].shape
-        key = tuple(np.indices(shape).reshape(len(shape), -1)) if shape else (None,)
+        key = tuple(np.indices(shape).reshape(len(shape), -1))
     elif Masked in map(type, key):
         key, mask = _masked_positions(leading)
         fits = type(value) is Masked and value.mask == mask

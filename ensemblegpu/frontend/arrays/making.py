@@ -186,7 +186,7 @@ def pack(x: Any) -> Any:
 def collapse(choice: Choice) -> Array:
     """A copy of whichever array-like was chosen."""
     require_options(choice)
-    trace, arrays = current(), []
+    trace, arrays = current(), list[tuple[ir.Node, Array]]()
     path = trace.conditions
     try:
         for condition, value in choice.options:

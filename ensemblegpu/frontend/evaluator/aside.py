@@ -1,4 +1,4 @@
-"""Code that is read apart from the path being followed: on trial, or for calls of unknown number."""
+"""Code that is read apart from the path being followed: on trial, or for an unknown count."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 
 from ... import ir
 from ...errors import ModelError
-from ..values.paths import changes_since, differing, roll_back, same
+from ..values.paths import attempt, changes_since, differing, roll_back, same
 from ..values.storage import UNBORN, spoil, touch
 from ..values.symbolic import LOST, MISSING
-from ..values.trace import current, refuse
+from ..values.trace import PathEnded, current, refuse
 
 
 @contextmanager
@@ -26,14 +26,22 @@ def on_its_own() -> Iterator[None]:
         trace.conditions, trace.failed, trace.catchers = outer
 
 
-def tentatively(action: Callable[[], Any]) -> Any:
-    """Run an action, and take back what it has done if it is refused."""
+def tentatively(action: Callable[[], Any], *, must_return: bool = False) -> Any:
+    """Run an action, and take back what it has done if it is refused.
+
+    With `must_return`, it is refused too if it raises on every path.
+    """
     trace = current()
     mark, trace.logged = len(trace.log), set()
     before = trace.conditions, trace.failed, trace.waiting, trace.builder.origin
     arrivals = [(each.junction.arrivals, len(each.junction.arrivals)) for each in trace.catchers]
     try:
-        return action()
+        try:
+            return attempt(action) if must_return else action()
+        except PathEnded:
+            if not must_return:
+                raise
+            refuse("this call always raises", "Check its arguments")
     except ModelError:
         roll_back(mark)
         trace.conditions, trace.failed, trace.waiting, trace.builder.origin = before

@@ -23,12 +23,12 @@ from ..arrays.narrow import for_library
 from ..values.constants import plain, resolved, specialised
 from ..values.frameworks import of_function
 from ..values.paths import distribute
-from ..values.reach import is_opaque, is_reporter, package_of
+from ..values.reach import attributes_of, is_opaque, is_reporter, package_of
 from ..values.registry import Handler, dispatch, find, find_method, implements
 from ..values.source import definition_of, is_foreign, is_installed, is_users
 from ..values.storage import born, live
 from ..values.symbolic import MISSING, NUMBER_KINDS, Array, Bound, Choice, Symbolic, Wrapper
-from ..values.trace import current, has_unit, located, refuse, require_no_unit
+from ..values.trace import Refusal, current, has_unit, located, refuse, require_no_unit
 from .aside import tentatively
 from .containers import ENDLESS, Stream, elements, set_item
 from .frames import Closure
@@ -42,6 +42,8 @@ from .holders import (
     without_effects,
 )
 from .objects import class_attribute, new_instance, own_array, store_attribute
+from .remedies import name_of as _name
+from .remedies import remedy_for
 from .replay import is_replayed, replay
 from .statements import run_function
 
@@ -49,7 +51,8 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 _BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
-_IMPURE_MODULES = frozenset({"time", "datetime", "posix", "nt", "os", "_io", "io", "uuid"})
+_IMPURE_MODULES = frozenset({"time", "posix", "nt", "os", "_io", "io", "uuid"})
+_TODAY = frozenset({"now", "utcnow", "today"})
 _SCIPYS_DRAWS = frozenset({"sample", "rand", "random", "random_array"})
 _LOG_LEVELS = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log"})
 _CHANGES_ITS_OWNER = frozenset(
@@ -66,16 +69,8 @@ _BLIND = frozenset(
     map(id, (id, np.isscalar, dataclasses.fields, dataclasses.is_dataclass, Counter.__missing__))
 )
 
-_TABULATE = "Write it with NumPy or `math`, or tabulate it beforehand in a `Table`"
-# What to do in place of the functions whose names start so.
-_REMEDIES = {
-    "scipy.optimize.": "Write Newton's method as a `while` loop, make the unknown an algebraic"
-    " state with `mass_matrix`, or tabulate the root in a `Table`",
-    "scipy.integrate.quad": "Use `fixed_quad`, or make an integral over time a state",
-    **dict.fromkeys(("FFTW", "pyfftw."), "Use `np.fft` or `scipy.fft`"),
-    "np.linalg.eig": "If the matrix is symmetric and the values are enough, use `eigvalsh`",
-    "np.arange": "Loop over a `range`, whose length may be computed, or mask a constant array",
-}
+# The functions of these are read as a last resort, if they are written in Python.
+_READ_AT_NEED = ("numpy", "scipy.special", "scipy.integrate._ivp")
 
 
 class Promoting(np.vectorize):
@@ -139,12 +134,12 @@ def unwrapped(function: Any) -> Any:
 def _call_users(function: types.FunctionType, args: Args, kwargs: Kwargs) -> Any:
     if is_replayed(function):
         return replay(function, args, kwargs)
+    if not is_installed(function.__code__.co_filename):
+        return _read(function, *args, **kwargs)
+    if (handler := find(function)) is not None:
+        return _call_handler(handler, function, args, kwargs)
     caller = current().builder.origin
-    if (
-        caller is None
-        or is_installed(caller.file)
-        or not is_installed(function.__code__.co_filename)
-    ):
+    if caller is None or is_installed(caller.file):
         return _read(function, *args, **kwargs)
     try:
         return run_or_else(functools.partial(_read, function), function, args, kwargs)
@@ -162,14 +157,23 @@ def _read(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     return run_function(definition, function, function, None, args, kwargs)
 
 
+class GiveWay(ModelError):
+    """All that a call is given is constant, so the library itself should do the work, once."""
+
+
 def run_or_else(read: Callable[..., Any], function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Read a library's call. If that is refused, run it, as any can be run on constants."""
     try:
         return tentatively(lambda: read(*args, **kwargs))
-    except ModelError as error:
+    except GiveWay:
+        return _run_natively(function, args, kwargs)
+    except ModelError:
+        objects = [x for x in (*args, *kwargs.values()) if attributes_of(x) and not callable(x)]
         with contextlib.suppress(ModelError):
-            return _run_natively(function, args, kwargs)
-        raise error from error.__cause__
+            return without_effects(
+                lambda: _run_natively(function, args, kwargs), _name(function), objects
+            )
+        raise
 
 
 def _call_method(function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -197,7 +201,7 @@ def _change_foreign(function: Any, args: Args, kwargs: Kwargs) -> Any:
     if id(owner) not in trace.fresh or trace.conditions or trace.loops:
         refuse(
             f"`{_name(function)}` changes an object in a way that cannot be followed",
-            "Use a list, a dict or an array that the model makes itself",
+            "Use a list, a dict or an array instead. If it holds past states, use a `DDEProblem`",
         )
     trace.holdings.clear()
     return function(*args, **kwargs)
@@ -217,17 +221,6 @@ def _package(value: Any) -> str:
 
 def _own_name(function: Any) -> str:
     return getattr(function, "__name__", "")
-
-
-def _name(function: Any) -> str:
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
-    if isinstance(getattr(function, "__self__", None), np.random.RandomState):
-        return f"np.random.{function.__name__}"
-    module = getattr(function, "__module__", None)
-    if name is None:
-        return type(function).__name__
-    public = [part for part in (module or "").split(".") if part and part[0] != "_"]
-    return ".".join([*public, name]).removeprefix("builtins.").replace("numpy.", "np.")
 
 
 def _call_foreign(function: Any, owner: Any, name: str, args: Args, kwargs: Kwargs) -> Any:
@@ -261,7 +254,9 @@ def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
             "Put noise in the diffusion of an `SDEProblem` and random events in a `JumpProblem`, or"
             " draw the numbers beforehand and sweep over them",
         )
-    is_clock = module in _IMPURE_MODULES or (_package(owner) == "builtins" and name == "now")
+    is_clock = module in _IMPURE_MODULES or (isinstance(owner, type) and name in _TODAY)
+    if module in ("pdb", "ipdb"):
+        refuse("a kernel cannot stop in a debugger", "Debug the model with `solve_ivp`")
     if is_clock or function in (input, open, eval, exec, breakpoint):
         refuse(
             f"`{_name(function)}` does not depend on its arguments alone, so the model is not a"
@@ -270,12 +265,43 @@ def _refuse_if_impure(function: Any, owner: Any, name: str) -> None:
         )
 
 
+class _Unsupported(Refusal):
+    """A call that cannot be compiled, which an implementation may have made on its own account."""
+
+    depth = 0
+
+
+def _refuse_call(cause: str, remedy: str) -> NoReturn:
+    try:
+        refuse(cause, remedy, _Unsupported)
+    except _Unsupported as error:
+        error.depth = current().depth
+        raise
+
+
 def _refuse_foreign(function: Any) -> NoReturn:
     name = _name(function)
-    refuse(
+    _refuse_call(
         f"`{name}` is called on computed values, and is not code that can be compiled",
-        next((text for start, text in _REMEDIES.items() if name.startswith(start)), _TABULATE),
+        remedy_for(name),
     )
+
+
+def _read_at_need(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Many of NumPy's and SciPy's functions are a few lines on others that are understood."""
+    inner = getattr(function, "_implementation", function)
+    if type(inner) is types.MethodType:
+        args, inner = (inner.__self__, *args), inner.__func__
+    elif not inspect.isroutine(inner) and not isinstance(inner, type):
+        inner, args = type(inner).__call__, (inner, *args)
+    if type(inner) is types.FunctionType and inner.__module__.startswith(_READ_AT_NEED):
+        with contextlib.suppress(ModelError):
+            if (definition := definition_of(inner)) is not None:
+                return tentatively(
+                    lambda: run_function(definition, inner, inner, None, args, kwargs),
+                    must_return=True,
+                )
+    _refuse_foreign(function)
 
 
 @implements(Symbolic.__float__)
@@ -299,7 +325,7 @@ def _run_natively(function: Any, args: Args, kwargs: Kwargs, *, is_pure: bool = 
     args = tuple(list(x) if type(x) is Stream else x for x in args)
     known, values = specialised((args, kwargs))
     if not known:
-        _refuse_foreign(function)
+        return _read_at_need(function, args, kwargs)
     args, kwargs = values
     given = (getattr(function, "__self__", function), *args, *kwargs.values())
     holders = [x for x in given if type(x) is list or is_opaque(type(x))]
@@ -424,14 +450,16 @@ def _call_handler(handler: Handler, function: Any, args: Args, kwargs: Kwargs) -
         result = handler.run(*args, **kwargs)
         is_by_numpy = handler.aliases and function is not np.einsum
         return result if is_by_numpy else laid_out(result, function, args, kwargs)
-    except (TypeError, AttributeError, NameError, NotImplementedError) as error:
-        if isinstance(error, ModelError):
+    except (TypeError, AttributeError, NameError, NotImplementedError, _Unsupported) as error:
+        is_own = type(error) is _Unsupported and error.depth == current().depth
+        if isinstance(error, ModelError) and not is_own:
             raise
         known, values = specialised((args, kwargs))
         if known:
             return _natively(function, *values)
-        refuse(
-            f"this call of `{_name(function)}` cannot be compiled ({error})",
+        detail = "" if is_own else f" ({error})"
+        _refuse_call(
+            f"this call of `{_name(function)}` cannot be compiled{detail}",
             "Check its arguments, or leave out the optional ones",
         )
 

@@ -376,6 +376,11 @@ def _has_computed_keys(contents: Any) -> bool:
     return "<computed>" in current().side_tables.get(id(contents), (None, ()))[1]
 
 
+def require_known_keys(mapping: Any) -> None:
+    if _has_computed_keys(live(mapping)):
+        refuse("a dict with computed keys is changed other than by `d[key] = value`", "Use that")
+
+
 def dict_entry(mapping: Any, key: Any) -> Any:
     """A dict's entry, which may be `MISSING` or a `Maybe`."""
     if type(key) is Choice:
@@ -472,6 +477,5 @@ def _set_list_item(target: list[Any], key: Any, value: Any) -> None:
 def delete_item(target: Any, key: Any) -> None:
     if not isinstance(target, list | dict):
         raise TypeError(f"a `{type(target).__name__}` does not support item deletion")
-    if _has_computed_keys(live(target)):
-        ordered(target)
+    require_known_keys(target)
     del rewritable(target)[concrete(key, "what is deleted")]

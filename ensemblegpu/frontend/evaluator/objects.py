@@ -30,10 +30,12 @@ from ..values.symbolic import (
     Scalar,
     Symbolic,
     Wrapper,
+    describe,
     kind_of,
 )
 from ..values.trace import current, refuse
 from .holders import as_written, cacheable, holdings_of, is_held_by
+from .remedies import remedy_for_object
 
 # Reading these says nothing of the numbers that an object holds.
 _STRUCTURE = frozenset({"shape", "ndim", "size", "dtype", "nnz", "format", "__class__"})
@@ -218,6 +220,8 @@ def _array_attribute(array: Any, name: str) -> Any:
         return getattr(array, name, MISSING)
     if type(array) is Scalar and name == "is_integer":
         return lambda: dispatch(operator.eq, array, dispatch(operator.call, np.floor, array))
+    if type(array) is Scalar and name == "evalf":  # It stands for a result of SymPy's `subs`.
+        return Bound(operator.pos, array)
     if attribute is MISSING or (type(array) is Scalar and name in ("__len__", "__iter__")):
         return MISSING
     if callable(attribute):
@@ -267,11 +271,14 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
             dispatch(operator.call, np.resize, value, instance.shape),
         )
     elif isinstance(instance, Array | np.ndarray) and name == "shape":
-        _reshape_in_place(instance, concrete(value, "the shape of an array"))
+        reshape_in_place(instance, concrete(value, "the shape of an array"))
     elif isinstance(instance, Symbolic | np.ndarray) or (
         hasattr(type(attribute), "__set__") and type(attribute) is not types.MemberDescriptorType
     ):
-        refuse(f"`.{name}` cannot be assigned to in a model", "Make a new value instead")
+        refuse(
+            f"setting `.{name}` of {describe(instance)} runs code that cannot be compiled",
+            remedy_for_object(instance, "Make a new value instead"),
+        )
     else:
         table = fields(instance, name)
         if id(instance) in current().fresh and id(table) not in current().fresh:
@@ -279,7 +286,7 @@ def store_attribute(instance: Any, name: str, value: Any) -> None:
         writable(table)[name] = value
 
 
-def _reshape_in_place(array: Any, shape: Any) -> None:
+def reshape_in_place(array: Any, shape: Any) -> None:
     """No path undoes this, so the other paths may not use the array."""
     trace, old = current(), array if isinstance(array, np.ndarray) else array.layout
     new = old.reshape(shape)

@@ -17,13 +17,12 @@ from ..values import scalars
 from ..values.constants import concrete, plain, specialised
 from ..values.dtypes import IntegerWhere
 from ..values.frameworks import FrameworkArray
-from ..values.paths import branch, distribute, is_text, maybe, merge, presence, under
+from ..values.paths import branch, distribute, maybe, merge, presence, under
 from ..values.reach import is_opaque
 from ..values.registry import dispatch, find_method, implements
 from ..values.storage import born, live, writable
 from ..values.symbolic import (
     BOOL,
-    LOST,
     NUMBER_KINDS,
     REAL,
     TEXT,
@@ -43,6 +42,7 @@ from ..values.trace import conjunction, current, refuse, require_no_unit
 from .containers import Stream, dict_entry, entries, set_item, solid, truth
 from .holders import supersede
 from .objects import users_method
+from .remedies import remedy_for_object
 
 
 class Operator(NamedTuple):
@@ -118,8 +118,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 def _general_binary(name: str, a: Any, b: Any) -> Any:
     rule = BINARY[name]
-    if any(type(x) is Choice and not x.options for x in (a, b)) and not rule.reflected:
-        return TEXT if is_text(a) or is_text(b) else LOST
+    for x in () if rule.reflected else (a, b):
+        if type(x) is Choice and not x.options:
+            return x
     if type(a) is Choice:
         return distribute(a, lambda option: binary(name, option, b))
     if type(b) is Choice:
@@ -158,7 +159,8 @@ def _general_binary(name: str, a: Any, b: Any) -> Any:
             require_no_unit(x)
             if hasattr(x, "__dlpack__"):  # PyTorch's or JAX's
                 return binary(name, *(np.asarray(each) if each is x else each for each in (a, b)))
-            refuse(f"{describe(x)} is combined with a computed value", "Make it a NumPy array")
+            remedy = remedy_for_object(x, "Make it a NumPy array")
+            refuse(f"{describe(x)} is combined with a computed value", remedy)
     return dispatch(operator.call, rule.numpy, a, b)
 
 
@@ -197,7 +199,8 @@ def _whole(x: Any) -> Any:
 
 def in_place(name: str, target: Any, value: Any) -> Any:
     """`target += value` and its kin. The result is what the name is bound to afterwards."""
-    if type(target) is Scalar or type(target) in NUMBER_KINDS or target is LOST or target is TEXT:
+    is_lost = type(target) is Choice and not target.options
+    if type(target) is Scalar or type(target) in NUMBER_KINDS or is_lost:
         return binary(name, target, value)
     if type(target) is Choice:
         return distribute(target, lambda option: in_place(name, option, value))

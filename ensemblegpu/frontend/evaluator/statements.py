@@ -45,6 +45,10 @@ from .side_by_side import require_plain_sum, sum_update
 
 # Each nested call takes many of Python's own frames, of which there are 1,000 by default.
 MOST_DEPTH = 40
+# The functions that a test of text or of a clock may call.
+_QUESTIONS = frozenset(
+    {"len", "str", "join", "strip", "startswith", "endswith", "time", "perf_counter"}
+)
 
 
 def run_function(
@@ -171,14 +175,25 @@ def _continue(node: ast.Continue, frame: Frame) -> None:
 
 
 def _if(node: ast.If, frame: Frame) -> None:
+    trace = frame.trace
+    before = trace.conditions, trace.waiting
     try:
         condition = test(node.test, frame)
     except NotKnown:
-        if not (_only_reports(node.body, frame) and _only_reports(node.orelse, frame)):
+        trace.conditions, trace.waiting = before
+        arms = (_only_reports(body, frame) for body in (node.body, node.orelse))
+        if not (all(map(_only_asks, ast.walk(node.test))) and all(arms)):
             locate(node, frame)
             raise
         return
     branch(condition, lambda: execute(node.body, frame), lambda: execute(node.orelse, frame))
+
+
+def _only_asks(node: ast.AST) -> bool:
+    """Whether a part of a test can be left out, since it changes nothing."""
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "attr", getattr(node.func, "id", None)) in _QUESTIONS
+    return not isinstance(node, ast.NamedExpr)
 
 
 def _only_reports(body: Sequence[ast.stmt], frame: Frame) -> bool:

@@ -196,15 +196,24 @@ def specialised(value: Any, purpose: str = "") -> tuple[bool, Any]:
     try:
         return True, _known(value)
     except _Computed:
+        if not cells:
+            return False, None
         raise Specialise(cells) from None
 
 
 def concrete(value: Any, purpose: str = "this value") -> Any:
     found, result = specialised(value, purpose)
     if not found:
+        if type(value) is Choice and not value.options:
+            refuse(*value.refusal)
+        start = f"{purpose} must be known when the model is compiled, but it depends on"
+        if sources(nodes_in(value)) is None:
+            refuse(
+                f"{start} the time or the state",
+                "Give it a fixed value, or choose with `if` among a few that are fixed",
+            )
         refuse(
-            f"{purpose} must be known when the model is compiled, but it depends on the time,"
-            " the state or a swept input",
+            f"{start} an input that is swept or differentiated",
             "Make it a constant, and solve once for each value that it takes",
         )
     return result

@@ -67,7 +67,7 @@ class Numbered(Array):
         items[...] = np.fromiter(
             map(numbering().element, numbers.ravel().tolist()), object
         ).reshape(self.shape)
-        trace.false_views.setdefault(id(root_of(numbers)), []).append(weakref.ref(items))
+        trace.views_of(root_of(numbers)).append(weakref.ref(items))
         view = items.view()
         view.flags.writeable = False
         return view

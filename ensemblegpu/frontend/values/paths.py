@@ -34,7 +34,9 @@ from .symbolic import (
 from .trace import NotKnown, PathEnded, conjunction, current, refuse
 
 # What an operation raises when the model, not the front end, is at fault.
-PYTHON_ERRORS = (ArithmeticError, LookupError, ValueError, TypeError, AttributeError, NameError)
+PYTHON_ERRORS = (
+    *(ArithmeticError, LookupError, ValueError, TypeError, AttributeError, NameError, ImportError),
+)
 # Past so many tests, a condition is not worked out from those of the path.
 _MOST_ATOMS = 14
 
@@ -179,7 +181,7 @@ def ordered(mapping: dict[Any, Any]) -> dict[Any, Any]:
     contents = live(mapping)
     if "<unordered>" in current().side_tables.get(id(contents), (None, ()))[1]:
         refuse(
-            "the keys of this dict, or their order, depend on computed values",
+            "the order of this dict's keys depends on computed values, or the keys themselves do",
             "Add the same keys in the same order on every branch, or only look them up",
         )
     return contents
@@ -278,15 +280,16 @@ def merge(condition: ir.Node, a: Any, b: Any) -> Any:
     if a is MISSING or b is MISSING or type(a) is Maybe or type(b) is Maybe:
         (has_a, a), (has_b, b) = presence(a), presence(b)
         return maybe(ir.select(condition, has_a, has_b), merge(condition, a, b))
-    if any(type(x) is Choice and not x.options for x in (a, b)):
-        return TEXT if is_text(a) and is_text(b) else LOST
+    for lost, other in ((a, b), (b, a)):
+        if type(lost) is Choice and not lost.options:
+            return LOST if lost is TEXT and not _is_text(other) else lost
     first = [(condition & inner, value) for inner, value in _options(a)]
     return Choice(first + _options(b))
 
 
-def is_text(value: Any) -> bool:
+def _is_text(value: Any) -> bool:
     if type(value) is Choice and value.options:
-        return all(is_text(option) for _, option in value.options)
+        return all(_is_text(option) for _, option in value.options)
     return value is TEXT or isinstance(value, str)
 
 
@@ -382,19 +385,8 @@ def under(condition: ir.Node, action: Callable[[], Any]) -> Any:
 
 
 def require_options(choice: Choice) -> None:
-    if choice is TEXT:
-        refuse(
-            "this text is made from a computed number, so it is not known, and can only be reported",
-            "Test and use the number itself",
-            NotKnown,
-        )
     if not choice.options:
-        refuse(
-            "this value is not known: it comes from a loop of computed length or from the calls"
-            " that a solver makes, or is an alias or view of an array that has changed since",
-            "Make it again where it is used",
-            NotKnown,
-        )
+        refuse(*choice.refusal, NotKnown)
 
 
 def distribute(choice: Choice, action: Callable[[Any], Any]) -> Any:

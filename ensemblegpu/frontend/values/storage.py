@@ -239,12 +239,13 @@ def as_view(copy: Array, source: Any) -> None:
     # Through a view, so that the memory itself can still be spoiled.
     copy._items = copy.cells.view()
     copy.cells.flags.writeable = False
-    views, memories = current().false_views, [_memory_of(source)]
+    trace, memories = current(), [_root(source)]
     if type(source) in OWNERS and not source.cells.flags.writeable:
-        root = root_of(source.cells)
-        memories += [key for key, known in views.items() if any(x() is root for x in known)]
+        root, entries = root_of(source.cells), list(trace.false_views.values())
+        memories += [own() for own, *views in entries if any(x() is root for x in views)]
     for memory in memories:
-        views.setdefault(memory, []).append(weakref.ref(root_of(copy.cells)))
+        if memory is not None:
+            trace.views_of(memory).append(weakref.ref(root_of(copy.cells)))
 
 
 def view_through(view: np.ndarray, copy: np.ndarray, source: Array) -> Array:
@@ -269,19 +270,21 @@ def may_share(copy: Array, source: Any) -> None:
         as_view(copy, source)
         return
     for written, other in ((copy, source), (source, copy)):
-        trace.false_views.setdefault(_memory_of(written), []).append(
-            weakref.ref(root_of(other.cells))
-        )
+        trace.views_of(_root(written)).append(weakref.ref(root_of(other.cells)))
+
+
+def _root(array: Any) -> np.ndarray:
+    if isinstance(array, Array):
+        array = array.example if type(array) is Stored else array.cells
+    return root_of(array)
 
 
 def _memory_of(array: Any) -> int:
-    if isinstance(array, Array):
-        array = array.example if type(array) is Stored else array.cells
-    return id(root_of(array))
+    return id(_root(array))
 
 
 def spoil_false_views(array: Any) -> None:
-    for reference in current().false_views.get(_memory_of(array), ()):
+    for reference in current().false_views.get(_memory_of(array), ())[1:]:
         if (copy := reference()) is not None:
             touch(copy)
             spoil(copy)

@@ -257,21 +257,36 @@ class Wrapper(Collection):
 class Choice(Collection):
     """One of several objects that no `select` can merge: the first whose condition holds.
 
-    The last condition is always true. A choice with no options is a value that was lost.
+    The last condition is always true. A choice with no options is a value that was lost,
+    and has the cause and the remedy with which a use of it is refused.
     """
 
-    __slots__ = ("options",)
+    __slots__ = ("options", "refusal")
 
-    def __init__(self, options: list[tuple[ir.Node, Any]]) -> None:
-        self.options = options
+    def __init__(
+        self, options: list[tuple[ir.Node, Any]], refusal: tuple[str, str] = ("", "")
+    ) -> None:
+        self.options, self.refusal = options, refusal
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return dispatch(operator.call, self, *args, **kwargs)
 
 
-LOST = Choice([])
-# Text that is made from a computed number, which may only be reported.
-TEXT = Choice([])
+LOST = Choice(
+    [],
+    (
+        "this value is not known: it comes from code that runs an unknown number of times, or is an"
+        " alias or view of an array that has changed since",
+        "Make it again where it is used",
+    ),
+)
+TEXT = Choice(
+    [],
+    (
+        "this text is made from a computed number, so it is not known, and can only be reported",
+        "Test and use the number itself",
+    ),
+)
 
 
 class Maybe:

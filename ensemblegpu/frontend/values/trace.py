@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 import os
 import threading
+import traceback
+import weakref
 from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
@@ -99,7 +101,18 @@ def located(origin: ir.Origin | None, message: str) -> str:
 
 def refuse(cause: str, remedy: str, error: type[ModelError] = ModelError) -> NoReturn:
     message = f"{cause.rstrip('.')}. {remedy[:1].upper()}{remedy[1:].rstrip('.')}."
-    raise error(located(current().builder.origin, message))
+    raise error(located(current().builder.origin or _caller(), message))
+
+
+def _caller() -> ir.Origin | None:
+    """The line that asked for the solve, for a model that has no lines of its own."""
+    for frame, line in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (
+            "ensemblegpu",
+            "contextlib",
+        ):
+            return ir.Origin(frame.f_code.co_filename, line, frame.f_code.co_name)
+    return None
 
 
 def has_unit(value: Any) -> bool:
@@ -166,7 +179,8 @@ class Trace:
         log: Each container that has changed and what it held before, so that a path can be undone.
         stand_ins: By `id`, a container of the user's and the copy that takes its writes.
         bound: The lists and arrays that were made to hold the inputs.
-        false_views: By the `id` of an array's memory, the copies that stand for views of it.
+        false_views: By the `id` of an array's memory, weak references to it and then to the copies
+            that stand for views of it.
         fresh: By `id`, the containers that this call made, which no later call can see.
         displaced: Memory that was written to under another root, and the input's buffer if any.
         roots: The function that is read and its arguments, which lead to all that is the user's.
@@ -367,6 +381,13 @@ class Trace:
                 "Check that its loops end, and compute what is constant outside the model",
                 TooLarge,
             )
+
+    def views_of(self, memory: np.ndarray) -> list[Any]:
+        """Its entry in `false_views`, which goes with it, as a new array may be given its `id`."""
+        views, key = self.false_views, id(memory)
+        if key not in views:
+            views[key] = [weakref.ref(memory, lambda _: views.pop(key, None))]
+        return views[key]
 
     def read(self, buffer: str, index: int) -> ir.Node:
         """One number of an input. It is read at the top of the function, so is always in scope."""

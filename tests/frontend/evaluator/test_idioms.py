@@ -66,7 +66,9 @@ def test_text_that_is_only_reported():
             LOG.info(line)
         elif len(notes) > 3 or notes.startswith("1"):
             print(notes.strip(), np.array2string(y))
-        return -y
+        if y[1] > 0 and "; ".join([f"{t}", message]):
+            print("positive")
+        return -y if y[1] > 0 else y
 
     with pytest.warns(eg.SolverWarning, match="dropped"):
         assert_same_as_python(model)

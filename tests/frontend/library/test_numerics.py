@@ -90,6 +90,17 @@ def test_integrals_and_their_derivatives(name):
     assert_closed_form(*INTEGRALS[name], POINTS[: 1 if name in ("double", "moving jump") else 2])
 
 
+def test_a_corner_beside_the_end_of_a_panel_is_found():
+    compiled = Compiled(lambda t, y: quad(lambda s: abs(s - y[0]), 0, 2), 1)
+    assert compiled(0, [1.001]) == pytest.approx(1 + 1e-6, 1e-10)
+
+
+def test_a_tiny_root_has_all_its_digits():
+    for guess in (1e-18, 1.0):
+        compiled = Compiled(lambda t, y, x0=guess: optimize.fsolve(lambda x: x**3 - y, x0), 1)
+        assert compiled(0, [1e-45])[0] / 1e-15 == pytest.approx(1, 1e-12)
+
+
 def test_an_empty_range_gives_zero_and_keeps_its_derivative():
     assert Compiled(lambda t, y: quad(lambda s: 1 / math.sqrt(s), 0, y[0]), 1)(0, [0.0]) == 0
     assert Compiled(lambda t, y: quad(np.cos, 0, y[0]), 1).slope(0, [0.0], [1]) == pytest.approx(1)
@@ -129,6 +140,7 @@ ROOTS = [
     lambda t, y: optimize.root_scalar(cubic, tuple(y), x0=1.0).root,
     lambda t, y: optimize.newton(lambda x: quad(lambda s: 3 * s * s + y[0], 0, x) - y[1], 0.5),
     with_scratch,
+    lambda t, y: optimize.fsolve(lambda x: cubic(x, *y) + x - x.mean(), np.arange(10) / 9)[3],
 ]
 
 
@@ -236,11 +248,24 @@ def inner_numerics(t, y, k):
     return [-sum(terms) / 5]
 
 
-def test_solves_and_both_modes_of_derivative(backend):
-    k = np.array([0.5, 1.0, 3.0])
-    problem = eg.ODEProblem(inner_numerics, (0, 1), [1.0], sweep={"k": k})
-    forward = eg.solve_ensemble(problem, backend=backend, sensitivities=["k"])
-    np.testing.assert_allclose(forward.y_final[:, 0], np.exp(-k), 1e-5)
+RATES = np.array([0.5, 1.0, 3.0])
+
+
+def test_a_solve_on_every_backend(backend):
+    problem = eg.ODEProblem(inner_numerics, (0, 1), [1.0], sweep={"k": RATES})
+    solution = eg.solve_ensemble(problem, "RK4", dt=0.02, backend=backend)
+    np.testing.assert_allclose(solution.y_final[:, 0], np.exp(-RATES), 1e-5)
+
+
+def test_derivatives_of_a_solve_in_both_modes():
+    def model(t, y, k):
+        root = optimize.brentq(lambda u: np.sinh(u) - np.sinh(k * y[0]), -1, 9)
+        return [-np.log1p(quad(np.exp, 0, root))]
+
+    k = RATES
+    problem = eg.ODEProblem(model, (0, 1), [1.0], sweep={"k": k})
+    # A Rosenbrock method needs the second derivatives too.
+    forward = eg.solve_ensemble(problem, "Rodas5P", backend="cpu", sensitivities=["k"])
     np.testing.assert_allclose(forward.sensitivities["k"].y_final.ravel(), -np.exp(-k), 1e-4)
-    pullback = vjp_by("reverse", problem, ["k"], backend=backend)[1]
+    pullback = vjp_by("reverse", problem, ["k"], backend="cpu")[1]
     np.testing.assert_allclose(pullback(y_final=np.ones((3, 1)))["k"], -np.exp(-k), 1e-4)

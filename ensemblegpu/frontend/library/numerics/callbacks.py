@@ -1,4 +1,4 @@
-"""A function that the model hands to a numerical method, read once so that the method can copy it."""
+"""A function that the model hands to a numerical method, read once for the method to copy."""
 
 from __future__ import annotations
 
@@ -8,23 +8,18 @@ from typing import Any
 import numpy as np
 
 from .... import ir
-from ....errors import ModelError
 from ....ir import Node, Op
 from ....ir.autodiff.forward import jvp
 from ....ir.core.cleanup import remove_dead_code
 from ....ir.core.continuity import Continuity
 from ...arrays.making import asarray, from_elements, unwrap
 from ...evaluator.aside import forgetting, on_its_own
-from ...evaluator.calls import call, run_or_else
+from ...evaluator.calls import GiveWay, call, run_or_else
 from ...values.constants import nodes_in, sources
 from ...values.paths import attempt
 from ...values.registry import implements
 from ...values.symbolic import REAL, Scalar, real_node
 from ...values.trace import PathEnded, current, refuse
-
-
-class _Constant(ModelError):
-    """Nothing that the method is given varies, so the library itself can do the work, once."""
 
 
 def method_of(*functions: Any) -> Callable[[Any], Any]:
@@ -141,7 +136,7 @@ class Callback:
             cells |= {(x.args[0].attr, -1) for x in ir.walk(self._body) if x.op is Op.READ}
             inputs = current().inputs
             if inputs.can_fix({cell for cell in cells if cell[0] in inputs.buffers}):
-                raise _Constant("this call has constant arguments, and cannot be run.")
+                raise GiveWay
 
     def as_written(self) -> ir.Function:
         """With its own nodes and their marks, to be looked at and not to be called."""

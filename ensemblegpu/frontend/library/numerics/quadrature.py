@@ -26,6 +26,8 @@ _POINTS = 2 * _GAUSS_POINTS + 1
 _MOST_PANELS = 2000
 # Relative to the integral of the magnitude: the estimated error of one panel, and that of all.
 _TOLERANCES = {ir.F64: (1e-10, 1.5e-8), ir.F32: (2e-6, 1e-4)}
+_CORNERS = ir.EXTREMES | {Op.ABS}
+_DECISIONS = _CORNERS | ir.ORDERINGS | {Op.COPYSIGN}
 
 
 @cache
@@ -66,54 +68,63 @@ class _Range:
         return x, slope * (6 * u * rest)
 
 
-def _comparisons(integrand: Callback) -> list[Node]:
-    """Those at which the integrand may jump. It is refused if it may jump in any other way."""
+def _decisions(integrand: Callback) -> list[Node]:
+    """Its comparisons and corners. It is refused if it may jump in any other way."""
     function = integrand.as_written()
-    marks, found = continuity_of(function), []
-    values = ir.Function(function.name, function.params, function.body, function.results[:-1])
-    writes = [x for x in ir.walk(values.body) if x.op in ir.WRITES]
+    marks, outermost, found = continuity_of(function), set(function.body), []
+    writes = [x for x in ir.walk(function.body) if x.op in ir.WRITES]
     needed = ir.reachable(
-        values.results, lambda x: [*x.args, *(w for w in writes if w.args[0] is x)]
+        function.results[:-1], lambda x: [*x.args, *(w for w in writes if w.args[0] is x)]
     )
-    outermost = set(function.body)
     for node in ir.walk(function.body):
         if node not in needed or marks[node] is not Continuity.UNKNOWN:
             continue
-        if node.op in ir.ORDERINGS and node in outermost and not node.shape:
-            found += [node] if node.args[0].type.is_float else []
-        elif node.op in ROUNDINGS or node.op is Op.FMOD or (node.op in ir.ORDERINGS and node.shape):
+        is_of_floats = bool(node.args) and node.args[0].type.is_float
+        if node.op in _DECISIONS and is_of_floats and node in outermost and not node.shape:
+            found.append(node)
+        elif node.op in ROUNDINGS | ir.ORDERINGS | {Op.FMOD} and is_of_floats:
             refuse(
-                "the integrand rounds its variable, or compares it with a long array, so its jumps"
-                " cannot be found",
+                "the integrand rounds its variable, or tests it in a loop or against a long array,"
+                " so its jumps cannot be found",
                 "Integrate from each jump to the next, and add the parts",
             )
     return found
 
 
 def _jumps(
-    integrand: Callback, comparisons: list[Node], span: _Range, low: Node, high: Node
+    integrand: Callback, decisions: list[Node], span: _Range, low: Node, step: Node
 ) -> tuple[Node, list[Node]]:
-    """Whether a comparison flips in a panel, and zeros whose derivatives are those of its jump."""
-    margin = low.type.eps**0.5 / 64  # The ends themselves may be singular.
-    (x, slope), (last, _) = (span.at(ir.clamp(u, margin, 1 - margin)) for u in (low, high))
-    nodes = [each for test in comparisons for each in (test, *test.args)]
-    before, (slopes,) = integrand.linearised([x], nodes)
+    """Whether a panel is narrow enough for what flips in it, and zeros with a jump's derivatives.
+
+    No estimate of the error sees what lies between the end of a panel and its outermost point.
+    """
+    real, zero = low.type, ir.const(0, low.type)
+    margin, local = real.eps**0.5 / 64, _TOLERANCES[real][0]  # The limits may be singular.
+    first, last = (span.at(ir.clamp(u, margin, 1 - margin))[0] for u in (low, low + step))
+    sides = [(*x.args[x.op is Op.COPYSIGN :], zero) for x in decisions]
+    nodes = [each for pair in sides for each in pair[:2]]
+    before, (slopes,) = integrand.linearised([first], nodes)
     after = integrand.linearised([last], nodes)[0]
-    flips, shift = ir.FALSE, ir.const(0, low.type)
-    for k in range(0, len(nodes), 3):
-        gap = before[k + 1] - before[k + 2]
-        first, second = (ir.const(0, low.type) if s is None else s for s in slopes[k + 1 : k + 3])
-        rate, flipped = ir.without_derivative(first - second), before[k] ^ after[k]
-        is_moved = flipped & ir.unequal(rate, 0)
+    jumps, bends, shift = ir.FALSE, ir.FALSE, zero
+    for k, decision in zip(range(0, len(nodes), 2), decisions, strict=True):
+        test = Op.LE if decision.op is Op.LE else Op.LT
+        flips = ir.op(test, *before[k : k + 2]) ^ ir.op(test, *after[k : k + 2])
+        if decision.op in _CORNERS:
+            bends |= flips
+            continue
+        left, right = (zero if each is None else each for each in slopes[k : k + 2])
+        gap, rate = before[k] - before[k + 1], ir.without_derivative(left - right)
+        is_moved = flips & ir.unequal(rate, 0)
         motion = (ir.without_derivative(gap) - gap) / select(is_moved, rate, 1)
-        flips, shift = flips | flipped, select(is_moved, motion, shift)
-    pairs = zip(integrand([x])[0], integrand([last])[0], strict=True)
-    return flips, [ir.without_derivative(select(flips, a - b, 0)) * shift for a, b in pairs]
+        jumps, shift = jumps | flips, select(is_moved, motion, shift)
+    is_narrow = (~jumps | (step < local / 16)) & (~bends | (step < local**0.5))
+    pairs = zip(integrand([first])[0], integrand([last])[0], strict=True)
+    return is_narrow, [ir.without_derivative(select(jumps, a - b, 0)) * shift for a, b in pairs]
 
 
 def integral(integrand: Callback, a: Node, b: Node) -> tuple[list[Node], Node]:
     """The integral of each of its values, and the error. A member fails where that is too large."""
-    trace, comparisons = current(), _comparisons(integrand)
+    trace, decisions = current(), _decisions(integrand)
     real, rule, count = trace.real, trace.data(_rule()), math.prod(integrand.shape)
     (local, overall), wanted = _TOLERANCES[real], current().predicate
 
@@ -141,9 +152,9 @@ def integral(integrand: Callback, a: Node, b: Node) -> tuple[list[Node], Node]:
             parts, scale = [each.get() for each in sums], size.get() + magnitude.get()
             first_size.set(select(ir.equal(panels.get(), 0), scale, first_size.get()))
             is_good = own <= local * ir.maximum(scale, first_size.get())
-            if comparisons:
-                flips, jumps = _jumps(integrand, comparisons, span, low, low + step)
-                is_good &= ~flips | (step < local / 16)
+            if decisions:
+                is_narrow, jumps = _jumps(integrand, decisions, span, low, step)
+                is_good &= is_narrow
                 parts = [part + jump for part, jump in zip(parts, jumps, strict=True)]
             is_good |= step <= 8 * real.eps * low
             for total, part in zip(totals, parts, strict=True):

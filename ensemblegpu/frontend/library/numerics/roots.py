@@ -1,7 +1,7 @@
 """Roots of a model's own functions, with the derivatives of the implicit function theorem.
 
-An iteration finds a root, and no derivative passes through it. Two steps of the chord method follow,
-which polish the root and give it exact first and second derivatives, in either mode.
+An iteration finds a root, and no derivative passes through it. Two steps of the chord method
+follow, which polish the root and give it exact first and second derivatives, in either mode.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ from ...values.trace import current
 from . import elimination
 from .callbacks import Callback, numbers_in
 
-# Enough to halve a bracket down to the square of the precision.
-_MOST_PASSES = 200
+# Enough to close in on a root of zero by halving, or on a triple root.
+_MOST_PASSES = 300
 # MINPACK's bound on the first step, as a multiple of the guess.
 _FIRST_REACH = 100
 
@@ -47,7 +47,7 @@ def _solved(columns: Sequence[Sequence[Node | None]], values: Sequence[Node]) ->
     if all(rows[i][j] is zero for i, j in np.ndindex(n, n) if i != j):
         # A zero is a root even where the slope vanishes.
         slopes = (
-            select(ir.equal(f, 0) & ir.equal(rows[i][i], 0), 1, rows[i][i])
+            select(ir.equal(f, 0) & ~(abs(rows[i][i]) > 0), 1, rows[i][i])
             for i, f in enumerate(values)
         )
         return [f / slope for f, slope in zip(values, slopes, strict=True)]
@@ -56,20 +56,22 @@ def _solved(columns: Sequence[Sequence[Node | None]], values: Sequence[Node]) ->
         return numbers_in(elimination.solve(matrix, from_elements(map(Scalar, values), (n, 1))))
 
 
-def _slack(sizes: Iterable[Node]) -> Node:
-    """How far rounding may keep an iteration from a root near zero, given the problem's sizes."""
-    size = reduce(ir.maximum, map(abs, sizes))
-    return ir.maximum(size * size.type.eps**0.5, 64 * size.type.eps)
+def _slack(root: Iterable[Node], guess: Iterable[Node]) -> Node:
+    """How far rounding may keep an iteration from a root. Near zero, the guess gives the scale."""
+    size, scale = (reduce(ir.maximum, map(abs, each)) for each in (root, guess))
+    return ir.maximum(
+        size * size.type.eps**0.5, select(scale > 0, scale, 1) * (256 * size.type.eps)
+    )
 
 
-def _is_settled(x: Node, step: Node, previous: Node, slack: Node) -> Node:
-    """Whether a step is negligible, or is small and no longer shrinks."""
-    stalls = (abs(step) <= slack) & (2 * abs(step) >= abs(previous))
-    return (abs(step) <= x.type.eps**0.5 * abs(x)) | stalls
+def _is_settled(x: Node, step: Node, previous: Node, slack: Node, has_improved: Node) -> Node:
+    """Whether a step is negligible, or is small, and neither it nor the residual still shrinks."""
+    stalls = (abs(step) <= slack) & (abs(step) >= 0.9 * abs(previous)) & ~has_improved
+    return (abs(step) <= x.type.eps**0.5 * abs(x) + 2.0**-40 * slack) | stalls
 
 
 def _polished(function: Callback, found: Sequence[Node], slack: Node, failed: Node) -> list[Node]:
-    """The root near what an iteration has found. The member fails if there is none, as at a jump."""
+    """The root near what an iteration has found. If there is none, as at a jump, it fails."""
     x = [ir.without_derivative(each) for each in found]
     (*values, raises), columns = function.linearised(x)
     steps = _solved(columns, values)
@@ -82,7 +84,7 @@ def _polished(function: Callback, found: Sequence[Node], slack: Node, failed: No
 
 
 def in_bracket(function: Callback, a: Node, b: Node, *, interpolates: bool) -> Node:
-    """By Brent's method, or by bisection. Of several roots, each finds the one that SciPy's does."""
+    """By Brent's method, or by bisection. Of several roots, it finds the one that SciPy does."""
     eps, zero = a.type.eps, ir.const(0, a.type)
     with marked(Continuity.SEAMLESS):
         ((fa,), raises_a), ((fb,), raises_b) = function([a]), function([b])
@@ -98,7 +100,7 @@ def in_bracket(function: Callback, a: Node, b: Node, *, interpolates: bool) -> N
         state = [ir.variable(each) for each in (b, fb, a, fa, a, fa, b - a, b - a)]
         running, failed = ir.variable(wanted & is_bracketed), ir.variable(ir.FALSE)
         passes = ir.variable(0, ir.I32)
-        least = eps * eps * abs(b - a)
+        least = 2.0**-104 * abs(b - a)
         with ir.repeat_while(running):
             x, f, old, f_old, end, f_end, step, earlier = (each.get() for each in state)
             crossed = (f_old < 0) ^ (f < 0)
@@ -126,7 +128,7 @@ def in_bracket(function: Callback, a: Node, b: Node, *, interpolates: bool) -> N
             failed.set(raises | ir.unequal(value, value) | (passes.get() > _MOST_PASSES))
             running.set(~is_done & ~failed.get())
         root = state[0].get()
-        return _polished(function, [root], _slack([root, eps**0.5 * (b - a)]), failed.get())[0]
+        return _polished(function, [root], _slack([root], [b - a]), failed.get())[0]
 
 
 def from_guess(
@@ -163,18 +165,24 @@ def from_guess(
                 if len(slopes) == 2:
                     bend = step * derivatives[1] / derivatives[0] / 2
                     step = select(abs(bend) < 1, step / (1 - bend), step)
-                slack = _slack([x, guess[i]])
+                slack = _slack([x], [guess[i]])
                 is_flat = ~ir.is_finite(step) & (abs(previous) <= slack)
                 step = select(was_done | is_flat | ir.equal(f, 0), 0, step)
                 is_lost |= ~ir.is_finite(step)
-                now = (x - step, x, f, step, _is_settled(x, step, previous, slack))
+                now = (
+                    x - step,
+                    x,
+                    f,
+                    step,
+                    _is_settled(x, step, previous, slack, abs(f) < abs(f_old)),
+                )
                 for each, value in zip(row, now, strict=True):
                     each.set(value)
             passes.set(passes.get() + 1)
             broken.set(broken.get() | is_lost | (passes.get() > _MOST_PASSES))
             running.set(~_all(row[-1].get() for row in state) & ~broken.get())
         roots = [row[0].get() for row in state]
-        return _polished(function, roots, _slack([*roots, *guess]), broken.get())
+        return _polished(function, roots, _slack(roots, guess), broken.get())
 
 
 def of_system(function: Callback, guess: list[Node]) -> list[Node]:
@@ -189,13 +197,16 @@ def of_system(function: Callback, guess: list[Node]) -> list[Node]:
             taken = [share.get() * step.get() for step in steps]
             trial = [x.get() - step for x, step in zip(xs, taken, strict=True)]
             (*values, raises), columns = function.linearised(trial)
-            size, residual, slack = _length(trial), _length(values), _slack([*trial, *guess])
+            size, residual, slack = _length(trial), _length(values), _slack(trial, guess)
             is_tiny = _length(step.get() for step in steps) <= slack
             is_better = ~raises & ir.is_finite(residual) & ((residual < best.get()) | is_tiny)
             new = _solved(columns, values)
             length = _length(new)
             is_regular = ir.is_finite(length)
-            is_done.set(is_better & _all(map(_is_settled, trial, new, taken, [slack] * len(new))))
+            moves = zip(trial, new, taken, strict=True)
+            is_done.set(
+                is_better & _all(_is_settled(*x, slack, residual < best.get()) for x in moves)
+            )
             # Where the Jacobian is singular, as it often is at a guess of zero, any step will do.
             unit = select(size > 0, size, 1)
             for i, (x, step) in enumerate(zip(xs, steps, strict=True)):
@@ -209,4 +220,4 @@ def of_system(function: Callback, guess: list[Node]) -> list[Node]:
             is_stuck = (passes.get() > _MOST_PASSES) | (~is_better & ir.equal(passes.get(), 1))
             running.set(~is_done.get() & ~is_stuck)
         roots = [x.get() - step.get() for x, step in zip(xs, steps, strict=True)]
-        return _polished(function, roots, _slack([*roots, *guess]), ~is_done.get())
+        return _polished(function, roots, _slack(roots, guess), ~is_done.get())

@@ -13,13 +13,14 @@ from ...arrays.making import asarray, astype, common_cells, spreading_cells
 from ...arrays.narrow import result_type
 from ...evaluator.calls import call
 from ...evaluator.containers import elements, get_item
+from ...evaluator.objects import reshape_in_place
 from ...values.constants import concrete, specialised
 from ...values.dtypes import Held, kind_held, promoted
 from ...values.numbering import holding, numbering
 from ...values.registry import implements, method, on_import
 from ...values.storage import Stored, born, depends_on_order, root_of
-from ...values.symbolic import Array, Kind, Scalar, bool_node
-from ...values.trace import current
+from ...values.symbolic import Array, Kind, Scalar, bool_node, dtype_of
+from ...values.trace import current, refuse
 
 
 def _wrapped(result: Any, kind: Kind, cells: np.ndarray) -> Any:
@@ -204,6 +205,35 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
         size = a.shape[axis]
         indices = indices % size if mode == "wrap" else call(np.clip, indices, 0, size - 1)
     return get_item(a, (*(slice(None),) * axis, indices))
+
+
+@implements(np.compress)
+def _compress(condition: Any, a: Any, axis: Any = None) -> Any:
+    a = call(np.asarray, a) if axis is not None else call(np.ravel, a)
+    before, flags = (slice(None),) * ((axis or 0) % a.ndim), call(np.asarray, condition, bool)
+    return get_item(get_item(a, (*before, slice(len(flags)))), (*before, flags))
+
+
+implements(np.ndarray.compress)(lambda a, condition, axis=None: _compress(condition, a, axis))
+implements(np.ndarray.itemsize)(lambda a: dtype_of(a).itemsize)
+implements(np.ndarray.nbytes)(lambda a: dtype_of(a).itemsize * a.size)
+implements(np.ndarray.setflags, always=True)(lambda a, write=None: None)
+# NumPy leaves the order within each part undefined.
+implements(np.partition)(lambda a, kth, axis=-1: call(np.sort, a, axis))
+implements(np.argpartition, np.ndarray.argpartition)(
+    lambda a, kth, axis=-1: call(np.argsort, a, axis)
+)
+implements(np.ndarray.partition, always=True)(
+    lambda a, kth, axis=-1: call(np.ndarray.sort, a, axis)
+)
+
+
+@implements(np.ndarray.resize, always=True)
+def _resize(a: Any, *shape: Any, refcheck: bool = True) -> None:
+    shape = concrete(shape if np.ndim(shape) == 1 else shape[0], "the shape of an array")
+    if np.prod(shape) != a.size or not asarray(a).layout.flags.c_contiguous:
+        refuse("`resize` would move the array's elements in place", "Write `x = np.resize(x, ...)`")
+    reshape_in_place(a, shape)
 
 
 @implements(np.roll)

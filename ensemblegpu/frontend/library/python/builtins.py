@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import operator
+import sys
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +37,7 @@ from ...values.symbolic import (
     Wrapper,
     boolean,
     complex_nodes,
+    describe,
     dtype_of,
     real_node,
 )
@@ -86,6 +90,8 @@ implements(range)(lambda *bounds: range(*concrete(bounds, "the length of this `r
 
 @implements(float)
 def _float(x: Any) -> Scalar:
+    if isinstance(x, list | tuple) or (isinstance(x, Array) and x.size != 1):
+        current().throw(TypeError(f"float() takes a number, not {describe(x)}"))
     return Scalar(real_node(x), REAL, None, False)
 
 
@@ -131,6 +137,16 @@ implements(warnings.warn, always=True)(lambda *args, **kwargs: drop("warnings.wa
 implements(warnings.simplefilter, warnings.filterwarnings, always=True)(
     lambda *args, **kwargs: None
 )
+
+
+for _exit in (sys.exit, *(vars(builtins)[x] for x in ("exit", "quit") if x in vars(builtins))):
+    implements(_exit, always=True)(lambda code=None: current().throw(SystemExit()))
+
+# A model may time itself, if no result depends on that.
+for _clock in (time.time, time.perf_counter, time.monotonic, time.process_time):
+    _cause = f"`time.{_clock.__name__}` reads a clock, so the model is not a function of (t, y)"
+    _reading = Choice([], (_cause, "Use `t`, or limit the work with `max_steps`"))
+    implements(_clock, always=True)(lambda reading=_reading: reading)
 
 
 @implements(functools.wraps, always=True)

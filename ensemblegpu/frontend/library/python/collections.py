@@ -16,7 +16,9 @@ from ...evaluator.containers import (
     elements,
     entries,
     get_item,
+    require_known_keys,
     rewritable,
+    set_dict_item,
     solid,
     truth,
 )
@@ -102,6 +104,7 @@ def _pairs(source: Any) -> list[tuple[Any, Any]]:
 @always(dict.update, collections.OrderedDict.update)
 def _update(target: Any, source: Any = (), /, **more: Any) -> None:
     pairs = [*_pairs(source), *more.items()]
+    require_known_keys(target)
     contents = writable(target)
     for key, entry in pairs:
         contents[key] = merge(*presence(entry), contents.get(key, MISSING))
@@ -142,12 +145,13 @@ def _get(source: Any, key: Any, default: Any = None) -> Any:
 def _setdefault(target: Any, key: Any, default: Any = None) -> Any:
     value = _get(target, key, default)
     if dict_entry(target, key) is not value:
-        writable(target)[concrete(key, "the key of a dict")] = value
+        set_dict_item(target, key, value)
     return value
 
 
 @always(dict.pop, collections.OrderedDict.pop)
 def _pop_entry(target: Any, key: Any, default: Any = MISSING) -> Any:
+    require_known_keys(target)
     value = require(_get(target, key, default), KeyError(key))
     writable(target).pop(concrete(key, "the key of a dict"), None)
     return value
@@ -155,6 +159,7 @@ def _pop_entry(target: Any, key: Any, default: Any = MISSING) -> Any:
 
 @always(dict.popitem)
 def _pop_last(target: Any) -> Any:
+    require_known_keys(target)
     solid(target)
     return writable(target).popitem()
 
