@@ -455,7 +455,8 @@ class ModelReader:
         message = (
             "a later call reads what is written here, so the model carries memory between calls"
             " and is not a function of (t, y). Make that quantity a state, and change it in an"
-            " event's affect if it jumps."
+            " event's affect if it jumps. If it is a history of past states, use a `DDEProblem`. If"
+            " it is the guess for a root, compute that from t and y."
         )
         raise ModelError(located(origin, message))
 

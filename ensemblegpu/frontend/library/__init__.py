@@ -21,6 +21,7 @@ from .scipy import measures
 
 # The modules that implement each library. They are imported only once the library has been.
 _LAZY = {
+    "control.nlsys": ("control",),
     "ensemblegpu.table": ("tables",),
     "math": ("python.math",),
     "numpy": ("numpy.linalg", "numpy.polynomials", "numpy.searching"),
@@ -39,6 +40,7 @@ _LAZY = {
     "scipy.spatial.transform": ("scipy.rotation",),
     "scipy.special": ("scipy.special",),
     "scipy.stats": ("scipy.stats",),
+    "sympy": ("sympy",),
 }
 
 
