@@ -62,6 +62,10 @@ INTEGRALS = {
         lambda t, y: quad(lambda s: s if s < y[0] else 5.0, 0, y[0] + y[1]),
         lambda a, b: a * a / 2 + 5 * b,
     ),
+    "branch cut": (
+        lambda t, y: quad(lambda s: np.arctan2(s - y[0], -1e9), 0, 3),
+        lambda a, b: math.pi * (3 - 2 * a) - (4.5 - 3 * a) * 1e-9,
+    ),
     "points": (
         lambda t, y: quad(lambda s: abs(s - y[0]), 0, 3, points=[y[0], 7]),
         lambda a, b: (a * a + (3 - a) ** 2) / 2,

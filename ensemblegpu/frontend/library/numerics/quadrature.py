@@ -27,7 +27,8 @@ _MOST_PANELS = 2000
 # Relative to the integral of the magnitude: the estimated error of one panel, and that of all.
 _TOLERANCES = {ir.F64: (1e-10, 1.5e-8), ir.F32: (2e-6, 1e-4)}
 _CORNERS = ir.EXTREMES | {Op.ABS}
-_DECISIONS = _CORNERS | ir.ORDERINGS | {Op.COPYSIGN}
+_JUMPS = ROUNDINGS | ir.ORDERINGS | {Op.FMOD}
+_DECISIONS = _CORNERS | ir.ORDERINGS | {Op.COPYSIGN, Op.ATAN2}
 
 
 @cache
@@ -82,7 +83,7 @@ def _decisions(integrand: Callback) -> list[Node]:
         is_of_floats = bool(node.args) and node.args[0].type.is_float
         if node.op in _DECISIONS and is_of_floats and node in outermost and not node.shape:
             found.append(node)
-        elif node.op in ROUNDINGS | ir.ORDERINGS | {Op.FMOD} and is_of_floats:
+        elif is_of_floats and (node.op in _JUMPS or (node.op is Op.CAST and node.type.is_integer)):
             refuse(
                 "the integrand rounds its variable, or tests it in a loop or against a long array,"
                 " so its jumps cannot be found",
@@ -101,8 +102,8 @@ def _jumps(
     real, zero = low.type, ir.const(0, low.type)
     margin, local = real.eps**0.5 / 64, _TOLERANCES[real][0]  # The limits may be singular.
     first, last = (span.at(ir.clamp(u, margin, 1 - margin))[0] for u in (low, low + step))
-    sides = [(*x.args[x.op is Op.COPYSIGN :], zero) for x in decisions]
-    nodes = [each for pair in sides for each in pair[:2]]
+    sides = [{Op.COPYSIGN: x.args[1:], Op.ATAN2: x.args[:1]}.get(x.op, x.args) for x in decisions]
+    nodes = [each for own in sides for each in (*own, zero)[:2]]
     before, (slopes,) = integrand.linearised([first], nodes)
     after = integrand.linearised([last], nodes)[0]
     jumps, bends, shift = ir.FALSE, ir.FALSE, zero
