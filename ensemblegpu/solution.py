@@ -209,23 +209,28 @@ class Solution:
         return to_xarray(self)
 
     @untraced
-    def plot(self, what: Any = None, *, final: bool = False, ax: Any = None, **style: Any) -> Any:
-        """Draw the solution with Matplotlib, and return the axes.
+    def plot(
+        self, what: Any = None, *, x: Any = None, final: bool = False, ax: Any = None, **style: Any
+    ) -> Any:
+        """Draw the solution with Matplotlib, and return the axes, or the first of several.
 
-        States at `t_eval` are drawn against time: as lines for up to 20 members, and as quantile
-        bands for more. Anything else is drawn against the swept inputs that vary: as a curve for
-        one, a map for two, and otherwise a histogram.
+        States and outputs at `t_eval` are drawn against time: as lines for up to 20 members, and as
+        quantile bands for more. The times of events make a raster. Anything else is drawn against
+        the swept inputs that vary: as a curve for one, a map for two, and otherwise a histogram.
 
         Args:
-            what: A state's index or name, a summary's name, `"t_final"`, `"status"`, `"n_steps"`
-                or `"n_rejected"`; or a list of those. By default all states, or on a map the first.
+            what: A state's index or name, an output's or a summary's name, `"n_events[k]"`,
+                `"t_events[k]"`, `"t_final"`, `"status"`, `"n_steps"` or `"n_rejected"`; or a list
+                of those. By default all states, or the outputs if only those were kept.
+            x: What to draw against: a swept number, or any one of the above.
             final: Draw the final states, even if there are states at `t_eval`.
-            ax: The axes to draw on. By default, those of a new figure.
+            ax: The axes to draw on, or a list with one for each thing drawn. By default there is a
+                new figure, in which things of very different sizes get axes of their own.
             **style: Passed to Matplotlib's `plot`, `pcolormesh`, `scatter` or `hist`.
         """
         from .results.plotting import plot_solution
 
-        return plot_solution(self, what, final, ax, style)
+        return plot_solution(self, what, x, final, ax, style)
 
     @property
     def _is_whole(self) -> bool:

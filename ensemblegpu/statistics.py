@@ -61,14 +61,16 @@ class Statistics:
 
     @untraced
     def plot(self, what: Any = None, *, ax: Any = None, **style: Any) -> Any:
-        """Draw the mean against time with Matplotlib, and return the axes.
+        """Draw the mean against time with Matplotlib, and return the axes, or the first.
 
         Pairs of quantiles are shaded from the outside in, and one left in the middle is dotted.
         With no quantiles, the shade is one standard deviation either side.
 
         Args:
-            what: A state's index or name, or a list of those. By default all states.
-            ax: The axes to draw on. By default, those of a new figure.
+            what: A state's index or name, an output's name, or a list of those. By default all
+                states, or the outputs if only those were kept.
+            ax: The axes to draw on, or a list with one for each thing drawn. By default there is a
+                new figure, in which things of very different sizes get axes of their own.
             **style: Passed to Matplotlib's `plot`.
         """
         from .results.plotting import plot_statistics

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..backends import Device
 from ..support.device_arrays import to_numpy
+
+if TYPE_CHECKING:
+    from ..solution import Solution
 
 
 def on_host(array: Any) -> np.ndarray:
@@ -18,6 +21,11 @@ def on_host(array: Any) -> np.ndarray:
 
 def as_tuple(device: Device | tuple[Device, ...]) -> tuple[Device, ...]:
     return device if isinstance(device, tuple) else (device,)
+
+
+def is_of_roots(solution: Solution) -> bool:
+    """Such a solution has no time."""
+    return solution._method == "Newton"
 
 
 def state_labels(names: Sequence[str] | None, count: int, stem: str = "y") -> list[str]:

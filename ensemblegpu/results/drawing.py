@@ -16,6 +16,9 @@ SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
 # A longer legend would cover the plot, and more markers would run together.
 _MOST_IN_LEGEND = 12
 _MOST_MARKED = 40
+# Beside a series this many times its size, another would lie flat on the axis.
+_DWARFING = 30
+_MOST_PANELS = 6
 
 
 class Series(NamedTuple):
@@ -23,10 +26,57 @@ class Series(NamedTuple):
     values: np.ndarray
 
 
+class Panel(NamedTuple):
+    """Axes, and the places in a list of the series that go on them."""
+
+    ax: Any
+    places: list[int]
+
+
 def axes(ax: Any) -> Any:
+    return panels(ax, [np.zeros(0)])[0].ax
+
+
+def panels(ax: Any, series: Sequence[np.ndarray], *, share_x: bool = True) -> list[Panel]:
+    """The caller's axes, for all series or one for each; or new ones, for each size of series."""
+    if np.iterable(ax):
+        if len(given := np.ravel(ax)) != len(series):
+            raise ValueError(
+                f"ax holds {len(given)} axes, and there are {len(series)} things to draw: give one "
+                "for each, or one for all"
+            )
+        return [Panel(each, [i]) for i, each in enumerate(given)]
     if ax is not None:
-        return ax
-    return optional("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+        return [Panel(ax, list(range(len(series))))]
+    pyplot, groups = optional("matplotlib.pyplot", "plot"), _by_size(series)
+    width, height = pyplot.rcParams["figure.figsize"]
+    size = width, height * max(1, len(groups) / 3)
+    made = pyplot.subplots(len(groups), sharex=share_x, figsize=size, layout="constrained")[1]
+    return [Panel(*each) for each in zip(np.ravel(made), groups, strict=True)]
+
+
+def _by_size(series: Sequence[np.ndarray]) -> list[list[int]]:
+    """Too many to name, as the cells of a grid are, stay together."""
+    if not 1 < len(series) <= _MOST_IN_LEGEND:
+        return [list(range(len(series)))]
+    sizes = [np.abs(values).max(initial=0, where=np.isfinite(values)) for values in series]
+    groups: list[list[int]] = []
+    for i in np.argsort(sizes)[::-1].tolist():
+        is_dwarfed = not groups or 0 < sizes[i] < sizes[groups[-1][0]] / _DWARFING
+        if is_dwarfed and len(groups) < _MOST_PANELS:
+            groups.append([])
+        groups[-1].append(i)
+    return sorted(map(sorted, groups))
+
+
+def finish(drawn: Sequence[Panel], *notes: str) -> Any:
+    """Caption the first axes, and return them. Of a stack, only the lowest names its x axis."""
+    last = drawn[-1].ax
+    for ax, _ in drawn[:-1]:
+        if ax.get_shared_x_axes().joined(ax, last) and not ax.get_xticklabels():
+            ax.set(xlabel="")
+    caption(drawn[0].ax, *notes)
+    return drawn[0].ax
 
 
 def quantiles(values: np.ndarray) -> np.ndarray:
@@ -54,13 +104,34 @@ def quantile_band(ax: Any, x: np.ndarray, label: str, levels: np.ndarray, style:
     band(ax, x, Series(label, levels[2]), levels, style)
 
 
-def curve(ax: Any, x: np.ndarray, series: Series, style: Style) -> bool:
+def marked(points: int) -> Style:
+    return {"marker": "."} if points <= _MOST_MARKED else {}
+
+
+def dots(ax: Any, x: np.ndarray, series: Series, style: Style) -> None:
+    known = np.isfinite(x) & np.isfinite(series.values)
+    size = np.clip(300 / np.sqrt(known.sum() + 1), 1, 6)
+    defaults = {"linestyle": "", "marker": ".", "markersize": size, "rasterized": True}
+    ax.plot(x[known], series.values[known], **defaults | {"label": series.label} | style)
+
+
+def raster(ax: Any, rows: np.ndarray, times: Series, style: Style, *, is_upright: bool) -> None:
+    """A tick for each time, at the place of its row."""
+    places = np.broadcast_to(rows[:, None].astype(float), times.values.shape)
+    x, y = (times.values, places) if is_upright else (places, times.values)
+    ticks = {"marker": "|" if is_upright else "_", "markersize": np.clip(200 / len(rows), 1, 12)}
+    dots(ax, x, Series(times.label, y), ticks | style)
+
+
+def curve(ax: Any, x: np.ndarray, series: Series, style: Style, *, is_joined: bool = True) -> bool:
     """Values against x. Where an x has several they become a band, and the answer is True."""
     knots, place, counts = np.unique(x, return_inverse=True, return_counts=True)
     if 2 * len(knots) > len(x):
-        order = np.argsort(x, kind="stable")
-        defaults = {"label": series.label} | ({"marker": "."} if len(x) <= _MOST_MARKED else {})
-        ax.plot(x[order], series.values[order], **defaults | style)
+        if is_joined:
+            order, defaults = np.argsort(x, kind="stable"), {"label": series.label} | marked(len(x))
+            ax.plot(x[order], series.values[order], **defaults | style)
+        else:
+            dots(ax, x, series, style)
         return False
     groups = np.split(series.values[np.argsort(place)], np.cumsum(counts)[:-1])
     levels = np.stack([quantiles(group) for group in groups], axis=1)

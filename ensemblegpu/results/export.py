@@ -64,6 +64,7 @@ def to_dataframe(solution: Solution) -> Any:
     for wrt, derivatives in solution.sensitivities.items():
         for name, values in [*outputs(derivatives), ("t_final", derivatives.t_final)]:
             add(f"d {name} / d {wrt}", values)
+    add("stiff", solution.stiff)
     labels = solution._row_labels
     index = pandas.Index(solution.members, name="member") if labels is None else labels.copy()
     frame = pandas.DataFrame(columns, index=index)
@@ -100,19 +101,50 @@ class _Dataset:
                 f"{stem}_{k}" for stem in ("n_events", "t_events", "y_events", "firing")
             }
 
+        # Times that differ by member cannot label a dimension.
+        self._time = self._claim("sample") if solution._has_own_times else "t"
+
         self._lay_out_members()
-        if solution.t is not None:
+        if solution._has_own_times:
+            self.coordinates[self._time] = np.arange(solution.t.shape[1])
+            self.coordinates["t"] = self._laid_out(np.array(solution.t), (self._time,))
+        elif solution.t is not None:
             self.coordinates["t"] = np.array(on_host(solution.t))
         self.coordinates["state"] = list(solution._state_names or range(solution.y_final.shape[1]))
-        summaries = {name: self._claim(name) for name in solution.summaries}
-        for name, array, dims in _outputs(solution, solution._t_events, summaries):
+        self._summaries = {name: self._claim(name) for name in solution.summaries}
+        self._outputs = {name: self._name_output(name, x) for name, x in solution.outputs.items()}
+        for name, array, dims in self._results(solution, solution._t_events, solution._y_events):
             self._add(name, array, dims)
-        self._add_counts_and_records()
+        self._add_counts()
         for wrt, derivatives in solution.sensitivities.items():
             extra = self._dims_of(wrt, derivatives.t_final)
-            for name, array, dims in _outputs(derivatives, derivatives.t_events, summaries):
+            records = derivatives.t_events, derivatives.y_events
+            for name, array, dims in self._results(derivatives, *records):
                 self._add(self._claim(f"d_{name}_d_{wrt}"), array, dims + extra)
         self._add_labels()
+        self._add(self._claim("stiff"), solution.stiff, ())
+
+    def _name_output(self, name: str, array: np.ndarray) -> tuple[str, tuple[str, ...]]:
+        label = self._claim(name)
+        own = (self._claim(f"{label}_dim{i}") for i in range(array.ndim - 2))
+        return label, (self._time, *own)
+
+    def _results(
+        self, of: Solution | Sensitivities, t_events: list[Any], y_events: list[Any]
+    ) -> Iterator[tuple[str, np.ndarray, tuple[str, ...]]]:
+        """What has derivatives: each one's name, array, and dimensions after the members'."""
+        if of.y is not None:
+            yield "y", of.y, (self._time, "state")
+        for name, (label, dims) in self._outputs.items():
+            yield label, of.outputs[name], dims
+        yield "y_final", of.y_final, ("state",)
+        yield "t_final", of.t_final, ()
+        for name, label in self._summaries.items():
+            yield label, of.summaries[name], ()
+        for stem, records, own in ("t_events", t_events, ()), ("y_events", y_events, ("state",)):
+            for k, array in enumerate(records):
+                if array.shape[1]:
+                    yield f"{stem}_{k}", array, (f"firing_{k}", *own)
 
     def _add_labels(self) -> None:
         if (labels := self._solution._row_labels) is None:
@@ -150,7 +182,7 @@ class _Dataset:
             values = _usable(column)
             self.coordinates[self._claim(name)] = ((dim, *self._dims_of(name, values)), values)
 
-    def _add_counts_and_records(self) -> None:
+    def _add_counts(self) -> None:
         solution = self._solution
         for name in _COUNTS:
             self._add(name, getattr(solution, name), ())
@@ -160,14 +192,15 @@ class _Dataset:
                 "flag_meanings": " ".join(code.name for code in Status),
             },
         )
-        for k, states in enumerate(solution._y_events):
-            self._add(f"n_events_{k}", solution.n_events[k], ())
-            if states.shape[1]:
-                self._add(f"y_events_{k}", states, (f"firing_{k}", "state"))
+        for k, counts in enumerate(solution.n_events):
+            self._add(f"n_events_{k}", counts, ())
 
     def _add(self, name: str, array: np.ndarray, dims: tuple[str, ...]) -> None:
+        self.variables[name] = self._laid_out(array, dims)
+
+    def _laid_out(self, array: np.ndarray, dims: tuple[str, ...]) -> tuple[Any, np.ndarray]:
         shape = (*self._member_dims.values(), *array.shape[1:])
-        self.variables[name] = ((*self._member_dims, *dims), array.reshape(shape))
+        return (*self._member_dims, *dims), array.reshape(shape)
 
     def _dims_of(self, name: str, array: np.ndarray) -> tuple[str, ...]:
         """The dimensions of an input that is an array, which follow the first of `array`."""
@@ -182,18 +215,3 @@ class _Dataset:
         name = _free(_NOT_IN_NETCDF.sub("_", name), self._taken)
         self._taken.add(name)
         return name
-
-
-def _outputs(
-    of: Solution | Sensitivities, t_events: list[Any], summaries: dict[str, str]
-) -> Iterator[tuple[str, np.ndarray, tuple[str, ...]]]:
-    """What has derivatives: each one's name, array, and dimensions after the members'."""
-    if of.y is not None:
-        yield "y", of.y, ("t", "state")
-    yield "y_final", of.y_final, ("state",)
-    yield "t_final", of.t_final, ()
-    for name, label in summaries.items():
-        yield label, of.summaries[name], ()
-    for k, times in enumerate(t_events):
-        if times.shape[1]:
-            yield f"t_events_{k}", times, (f"firing_{k}",)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..status import Status
 from . import drawing
-from .common import elements, on_host, state_labels
+from .common import on_host, state_labels
 from .drawing import Series, Style
+from .quantities import Key, Quantities, chosen, item_labels, real_parts
 from .text import counted
 
 if TYPE_CHECKING:
@@ -23,214 +22,266 @@ _MOST_LINES = 20
 # Matplotlib's cycle has ten colours.
 _MOST_NAMED_LINES = 10
 _BANDS = "median, middle 50% and 90%"
-# These tell of failed members too.
-_DIAGNOSTICS = ("t_final", "status", "n_steps", "n_rejected")
 
 
-def plot_solution(solution: Solution, what: Any, final: bool, ax: Any, style: Style) -> Any:
-    labels = state_labels(solution._state_names, solution.y_final.shape[1])
-    keys = _chosen(what, labels, [*solution.summaries, *_DIAGNOSTICS])
+def plot_solution(solution: Solution, what: Any, x: Any, final: bool, ax: Any, style: Style) -> Any:
+    found = Quantities(solution)
+    keys: list[Key] = list(range(len(found.states)))
+    if what is not None:
+        keys = found.keys(what)
+    elif solution.y is None and solution.outputs and not final:
+        keys = found.keys(list(solution.outputs))
     if len(solution) == 0:
         raise ValueError("the solution has no members to plot")
-    has_times = solution.t is not None and len(solution.t) > 1
-    over_time = has_times and not final and all(isinstance(key, int) for key in keys)
-    ax = drawing.axes(ax)
-    if over_time:
-        y = on_host(solution.y)
-        series = [Series(labels[key], y[:, :, key]) for key in keys]
-        _plot_over_time(ax, solution, _real_parts(series), style)
-    else:
-        _plot_over_sweep(ax, solution, keys if what is not None else None, labels, style)
-    return ax
+    is_time = isinstance(x, str) and x == "t"
+    axis = None if x is None or is_time else found.axis(x)
+    if all(key in found.records for key in keys):
+        return _plot_raster(ax, found, keys, axis, style)
+    if not final and all(map(found.has_times, keys)):
+        if axis is None:
+            return _plot_over_time(ax, found, keys, style)
+        if not isinstance(axis, Series) and found.has_times(axis):
+            others = [key for key in keys if what is not None or key != axis]
+            return _plot_orbits(ax, found, others or keys, axis, style)
+    if is_time:
+        raise ValueError('x="t" needs states or outputs that were kept at several times in t_eval')
+    if axis is not None:
+        return _plot_against(ax, found, keys, axis, style)
+    return _plot_over_sweep(ax, found, keys, what is None, style)
 
 
 def plot_statistics(statistics: Statistics, what: Any, ax: Any, style: Style) -> Any:
-    labels = state_labels(statistics._state_names, statistics.mean.shape[1])
-    keys = _chosen(what, labels, [])
+    states, items = [], {}
+    if statistics.mean is not None:  # An output's own statistics may have any shape.
+        names, shape = statistics._state_names, statistics.mean.shape[1:]
+        states = state_labels(names, int(np.prod(shape)))
+        items = dict(enumerate((statistics, index) for index in np.ndindex(shape)))
+    outputs = {name: item_labels(name, x.mean.shape[1:]) for name, x in statistics.outputs.items()}
+    sources: dict[Any, Any] = items | {
+        label: (statistics.outputs[name], index)
+        for name, labels in outputs.items()
+        for label, index in labels.items()
+    }
+    keys = chosen((list(items) or list(outputs)) if what is None else what, states, outputs, [])
     shares, first = np.unique(statistics._shares, return_index=True)
-    ax = drawing.axes(ax)
-    series = [Series(labels[key], statistics.mean[:, key]) for key in keys]
-    for key, mean in zip(keys, series, strict=True):
-        deviation = np.sqrt(statistics.var[:, key])
-        edges: Any = statistics.quantiles[first, :, key]
-        if not len(shares):
-            edges = [mean.values - deviation, mean.values + deviation]
-        colour = drawing.band(ax, statistics.t, mean, edges, style)
-        if len(shares) % 2:
-            middle, marker = edges[len(shares) // 2], "_" if len(statistics.t) == 1 else ""
-            ax.plot(statistics.t, middle, color=colour, linestyle=":", marker=marker)
-    drawing.set_axis(ax, "x", Series("t", statistics.t))
-    drawing.name_series(ax, series)
+    means, bands = [], []
+    for key in keys:
+        source, index = sources[key]
+        mean, deviation = source.mean[(..., *index)], np.sqrt(source.var[(..., *index)])
+        means.append(Series(states[key] if isinstance(key, int) else key, mean))
+        edges = source.quantiles[(..., *index)][first]
+        bands.append(edges if len(shares) else np.array([mean - deviation, mean + deviation]))
+    panels = drawing.panels(ax, bands)
+    for own, places in panels:
+        for mean, edges in ((means[i], bands[i]) for i in places):
+            colour = drawing.band(own, statistics.t, mean, edges, style)
+            if len(shares) % 2:
+                middle, marker = edges[len(shares) // 2], "_" if len(statistics.t) == 1 else ""
+                own.plot(statistics.t, middle, color=colour, linestyle=":", marker=marker)
+        drawing.set_axis(own, "x", Series("t", statistics.t))
+        drawing.name_series(own, [means[i] for i in places])
     spread = f"and quantiles {', '.join(f'{100 * share:g}%' for share in shares)}"
-    drawing.caption(
-        ax,
+    return drawing.finish(
+        panels,
         f"mean {spread if len(shares) else '± standard deviation'}",
         f"{counted(statistics.n_failed, 'member')} failed" if statistics.n_failed else "",
         _thinned(statistics.count, statistics._size),
     )
+
+
+def _plot_over_time(ax: Any, found: Quantities, keys: list[Key], style: Style) -> Any:
+    t, success = on_host(found.solution.t), found.success
+    if t.ndim == 2 and np.array_equal(t, np.broadcast_to(t[0], t.shape), equal_nan=True):
+        t = t[0]
+    series, count = [found.over_time(key) for key in keys], len(success)
+    is_crowd = count > _MOST_LINES and success.any()
+    if is_crowd and not success.all():
+        series = [Series(label, values[success]) for label, values in series]
+    panels = drawing.panels(ax, [values for _, values in series])
+    for own, places in panels:
+        parts = real_parts([series[i] for i in places])
+        drawing.set_axis(own, "x", Series("t", t if t.ndim == 1 else np.unique(t)))
+        if not is_crowd:
+            marked = drawing.marked(t.shape[1]) if t.ndim == 2 else {}
+            _lines(own, found, t, parts, marked | style)
+        for each in parts if is_crowd else ():
+            if t.ndim == 2:
+                drawing.dots(own, t[success], each, style)
+            else:
+                drawing.quantile_band(own, t, each.label, drawing.quantiles(each.values), style)
+        drawing.name_series(own, parts)
+    if not is_crowd:
+        return drawing.finish(panels, *_notes_on_lines(success))
+    shown = counted(good := int(success.sum()), "member")
+    if t.ndim == 2:
+        return drawing.finish(panels, f"{shown}, each at its own times", _left_out(count - good))
+    covering = (~np.isnan(series[0].values)).sum(axis=0)
+    notes = _left_out(count - good), _thinned(covering, good)
+    return drawing.finish(panels, f"{_BANDS} of {shown}", *notes)
+
+
+def _plot_orbits(ax: Any, found: Quantities, keys: list[Key], x: Key, style: Style) -> Any:
+    across, series = _real(found.over_time(x)), [found.over_time(key) for key in keys]
+    panels = drawing.panels(ax, [values[:_MOST_LINES] for _, values in series])
+    for own, places in panels:
+        parts = real_parts([series[i] for i in places])
+        _lines(own, found, across.values, parts, style)
+        own.set(xlabel=across.label)
+        drawing.name_series(own, parts)
+    return drawing.finish(panels, *_notes_on_lines(found.success))
+
+
+def _lines(ax: Any, found: Quantities, x: np.ndarray, series: list[Series], style: Style) -> None:
+    """One for each of the first members."""
+    count, x = len(found.success), np.broadcast_to(x, series[0].values.shape)
+    if len(series) == 1 and 1 < count <= _MOST_NAMED_LINES:
+        for row, label in enumerate(found.member_labels()):
+            ax.plot(x[row], series[0].values[row], **{"label": label} | style)
+        ax.legend(fontsize="small")
+        return
+    faint = {"alpha": 0.6, "linewidth": 1} if count > 1 else {}
+    for label, values in series:
+        (first,) = ax.plot(x[0], values[0], **faint | {"label": label} | style)
+        for row in range(1, min(count, _MOST_LINES)):
+            (line,) = ax.plot(x[row], values[row], color=first.get_color())
+            line.update_from(first)
+            line.set_label("_")
+
+
+def _plot_raster(ax: Any, found: Quantities, keys: list[Any], x: Any, style: Style) -> Any:
+    """Time runs across, unless something else was chosen to."""
+    solution, ax, notes = found.solution, drawing.axes(ax), []
+    rows = Series("member", solution.members)
+    if x is not None:
+        rows = x if isinstance(x, Series) else _real(found.of_members(x))
+    elif len(found.inputs) == 1 and solution._paths == 1:
+        rows = found.inputs[0]
+    for key in keys:
+        k = found.records[key]
+        times = on_host(solution._t_events[k])
+        if not (record := times.shape[1]):
+            raise ValueError(f"{key} is empty: give the event a record, as in record=100")
+        drawing.raster(ax, rows.values, Series(key, times), style, is_upright=x is None)
+        if on_host(solution.n_events[k]).max() > record:
+            kept = "last" if any(solution._keeps_last[k : k + 1]) else "first"
+            notes.append(f"{key} holds only the {kept} {counted(record, 'firing')} of a member")
+    drawing.set_axis(ax, "y" if x is None else "x", rows)
+    ax.set(**{"xlabel" if x is None else "ylabel": keys[0] if len(keys) == 1 else "t"})
+    if len(keys) > 1:
+        ax.legend()
+    drawing.caption(ax, *notes, _failed(found.success))
     return ax
 
 
-def _chosen(what: Any, states: list[str], others: list[str]) -> list[Any]:
-    """Each state as its index, and anything else as its name."""
-    if what is None:
-        return list(range(len(states)))
-    keys: list[int | str] = []
-    for each in [what] if isinstance(what, str) or not np.iterable(what) else what:
-        if isinstance(each, Integral) and -len(states) <= int(each) < len(states):
-            keys.append(int(each) % len(states))
-        elif isinstance(each, str) and each in (*states, *others):
-            keys.append(states.index(each) if each in states else each)
-        else:
-            raise ValueError(
-                f"cannot plot {each!r}: give a state's index below {len(states)}, or one of "
-                f"{', '.join(map(repr, [*states[:20], *others]))}. Axes go in ax="
-            )
-    if not keys:
-        raise ValueError("there is nothing to plot: name a state, or leave the list out")
-    return keys
-
-
-def _plot_over_time(ax: Any, solution: Solution, series: list[Series], style: Style) -> None:
-    t, count = on_host(solution.t), len(solution)
-    drawing.set_axis(ax, "x", Series("t", t))
-    success = on_host(solution.status) >= 0
-    failed = count - int(success.sum())
-    if count > _MOST_LINES and failed < count:
-        for label, values in series:
-            drawing.quantile_band(ax, t, label, drawing.quantiles(values[success]), style)
-        covering = (~np.isnan(series[0].values[success])).sum(axis=0)
-        drawing.caption(
-            ax,
-            f"{_BANDS} of {counted(count - failed, 'member')}",
-            _left_out(failed),
-            _thinned(covering, count - failed),
-        )
-        drawing.name_series(ax, series)
-        return
-    if len(series) == 1 and 1 < count <= _MOST_NAMED_LINES:
-        for label, values in zip(_member_labels(solution), series[0].values, strict=True):
-            ax.plot(t, values, **{"label": label} | style)
-        ax.legend(fontsize="small")
-    else:
-        faint = {"alpha": 0.6, "linewidth": 1} if count > 1 else {}
-        for label, values in series:
-            (first,) = ax.plot(t, values[0], **faint | {"label": label} | style)
-            for others in values[1:_MOST_LINES]:
-                (line,) = ax.plot(t, others, color=first.get_color())
-                line.update_from(first)
-                line.set_label("_")
-    drawing.caption(
-        ax,
-        f"{failed:,} of {counted(count, 'member')} failed" if failed else "",
-        f"these are the first {_MOST_LINES}" if count > _MOST_LINES else "",
-    )
-    drawing.name_series(ax, series)
-
-
 def _plot_over_sweep(
-    ax: Any, solution: Solution, keys: list[Any] | None, labels: list[str], style: Style
-) -> None:
-    inputs, success = _varying_inputs(solution), on_host(solution.status) >= 0
-    if len(inputs) > 2 and solution._sweep.axes is not None:
-        axes = _varying_axes(solution)
-        if len(axes) != 2 or keys is None or len(keys) == 1:  # A histogram can show several.
+    ax: Any, found: Quantities, keys: list[Key], is_default: bool, style: Style
+) -> Any:
+    inputs = found.inputs
+    if len(inputs) > 2 and found.solution._sweep.axes is not None:
+        axes = found.grid_axes()
+        if len(axes) != 2 or is_default or len(keys) == 1:  # A histogram can show several.
             inputs = axes
-    is_map = len(inputs) == 2
-    if keys is None:
-        keys = [0] if is_map else list(range(len(labels)))
-    if is_map and len(keys) > 1:
-        raise ValueError("a map over two swept inputs shows one quantity: plot each on its own")
-    y_final = on_host(solution.y_final)
-    series, failed = [], 0
-    for key in keys:
-        if key in _DIAGNOSTICS and key not in solution.summaries:
-            series.append(Series(key, on_host(getattr(solution, key)).astype(float)))
-            continue
-        is_state = isinstance(key, int)
-        values = y_final[:, key] if is_state else on_host(solution.summaries[key])
-        label = f"final {labels[key]}" if is_state else key
-        series.append(Series(label, np.where(success, values, np.nan)))
-        failed = len(success) - int(success.sum())
-
-    banded, is_status = False, keys == ["status"] and "status" not in solution.summaries
-    if is_map and is_status:
-        scale = drawing.category_map(ax, inputs[0], inputs[1], series[0], style)
-    elif is_map:
-        label, values = series[0]
-        shown = Series(f"|{label}|", np.abs(values)) if np.iscomplexobj(values) else series[0]
-        scale = drawing.colour_map(ax, inputs[0], inputs[1], shown, style)
-    elif len(inputs) == 1:
-        series = _real_parts(series)
-        for each in series:
-            banded = drawing.curve(ax, inputs[0].values, each, style)
-        drawing.set_axis(ax, "x", inputs[0])
-        drawing.name_series(ax, series)
-        scale = ax.yaxis
-    else:
-        series = _real_parts(series)
-        for each in series:
-            drawing.histogram(ax, each, style)
-        ax.set(ylabel="members")
-        drawing.name_series(ax, series, on="xlabel")
-        scale = ax.xaxis
-    if is_status:
-        codes = np.unique(series[0].values)
-        if is_map:  # Some members may have no place on it.
-            codes = np.unique(np.ma.compressed(scale.mappable.get_array()))
-        scale.set_ticks(codes, labels=[Status(int(code)).name for code in codes])
-    drawing.caption(ax, _BANDS if banded else "", _left_out(failed))
+    if len(inputs) == 1:
+        return _plot_curves(ax, found, keys, inputs[0], [], style)
+    if len(inputs) == 2:
+        if len(keys) > 1 and not is_default:
+            raise ValueError(
+                "a map over two swept inputs shows one quantity: plot each on its own, or choose "
+                "one of the inputs with x="
+            )
+        return _plot_map(drawing.axes(ax), found, keys[0], inputs, style)
+    series = [found.of_members(key) for key in keys]
+    panels = drawing.panels(ax, [values for _, values in series], share_x=False)
+    for own, places in panels:
+        parts = real_parts([series[i] for i in places])
+        for each in parts:
+            drawing.histogram(own, each, style)
+        own.set(ylabel="members")
+        drawing.name_series(own, parts, on="xlabel")
+        if _is_status(found, keys):
+            _name_statuses(own.xaxis, series[0].values)
+    return drawing.finish(panels, _left_out_of(found, keys))
 
 
-def _varying_inputs(solution: Solution) -> list[Series]:
-    """The swept numbers that differ among these members."""
-    return [each for name, values in solution.sweep.items() for each in _varying(name, values)]
+def _plot_against(ax: Any, found: Quantities, keys: list[Key], x: Any, style: Style) -> Any:
+    across = x if isinstance(x, Series) else _real(found.of_members(x))
+    others = [each for each in found.inputs if each.label != across.label]
+    return _plot_curves(ax, found, keys, across, others, style)
 
 
-def _varying_axes(solution: Solution) -> list[Series]:
-    """The same with one series for each axis of a grid: the index, if several numbers differ."""
-    axes, rows = [], solution.members // solution._paths
-    for name, (values, repeat) in solution._sweep._columns.items():
-        numbers = _varying(name, solution.sweep[name])
-        index = Series(f"index of {name}", (rows // repeat % len(values)).astype(float))
-        axes += numbers if len(numbers) < 2 else [index]
-    return axes
-
-
-def _varying(name: str, array: Any) -> list[Series]:
-    columns = [Series(label, column) for label, column in elements(name, on_host(array))]
-    return [
-        Series(label, values.astype(float))
-        for label, values in _real_parts(columns)
-        if (values != values[0]).any()
-    ]
-
-
-def _member_labels(solution: Solution) -> list[str]:
-    inputs = _varying_inputs(solution)
-    if not 1 <= len(inputs) <= 3:
-        return [f"member {member}" for member in solution.members]
-    return [
-        ", ".join(f"{label} = {values[row]:.4g}" for label, values in inputs)
-        for row in range(len(solution))
-    ]
-
-
-def _real_parts(series: Sequence[Series]) -> list[Series]:
-    parts = []
-    for label, values in series:
-        if np.iscomplexobj(values):
-            imaginary = np.where(np.isnan(values), np.nan, values.imag)
-            parts += [Series(f"Re {label}", values.real), Series(f"Im {label}", imaginary)]
+def _plot_curves(
+    ax: Any, found: Quantities, keys: list[Key], x: Series, others: list[Series], style: Style
+) -> Any:
+    """`others` are the inputs that also vary. One with a few values gets a curve for each."""
+    series, banded = [found.of_members(key) for key in keys], False
+    levels = np.unique(others[0].values) if len(others) == 1 else np.empty(0)
+    is_family = 0 < len(levels) <= min(_MOST_NAMED_LINES, len(x.values) // 2)
+    panels = drawing.panels(ax, [values for _, values in series])
+    for own, places in panels:
+        parts = real_parts([series[i] for i in places])
+        if is_family and len(parts) == 1:
+            for level in levels[np.isfinite(levels)]:
+                rows = others[0].values == level
+                each = Series(f"{others[0].label} = {level:.4g}", parts[0].values[rows])
+                banded |= drawing.curve(own, x.values[rows], each, style)
+            own.legend(fontsize="small")
         else:
-            parts.append(Series(label, values))
-    return parts
+            for each in parts:
+                banded |= drawing.curve(own, x.values, each, style, is_joined=not others)
+        drawing.set_axis(own, "x", x)
+        drawing.name_series(own, parts)
+        if _is_status(found, keys):
+            _name_statuses(own.yaxis, series[0].values)
+    return drawing.finish(panels, _BANDS if banded else "", _left_out_of(found, keys))
+
+
+def _plot_map(ax: Any, found: Quantities, key: Key, inputs: list[Series], style: Style) -> Any:
+    series = found.of_members(key)
+    if _is_status(found, [key]):
+        bar = drawing.category_map(ax, inputs[0], inputs[1], series, style)
+        # Some members may have no place on it.
+        _name_statuses(bar, np.ma.compressed(bar.mappable.get_array()))
+    else:
+        if np.iscomplexobj(series.values):
+            series = Series(f"|{series.label}|", np.abs(series.values))
+        drawing.colour_map(ax, inputs[0], inputs[1], series, style)
+    drawing.caption(ax, _left_out_of(found, [key]))
+    return ax
+
+
+def _real(x: Series) -> Series:
+    if np.iscomplexobj(x.values):
+        raise ValueError(f"x={x.label!r} is complex: make an output of its real part, and use that")
+    return x
+
+
+def _is_status(found: Quantities, keys: list[Key]) -> bool:
+    return keys == ["status"] and found.is_diagnostic("status")
+
+
+def _name_statuses(scale: Any, values: np.ndarray) -> None:
+    codes = np.unique(values)
+    scale.set_ticks(codes, labels=[Status(int(code)).name for code in codes])
 
 
 def _thinned(covering: np.ndarray, members: int) -> str:
     """After terminal events, a band shows the survivors alone."""
     fewest = int(covering[covering > 0].min(initial=members))
     return f"down to {fewest:,} at times that others do not reach" if fewest < members else ""
+
+
+def _notes_on_lines(success: np.ndarray) -> tuple[str, str]:
+    is_cut = len(success) > _MOST_LINES
+    return _failed(success), f"these are the first {_MOST_LINES} members" if is_cut else ""
+
+
+def _failed(success: np.ndarray) -> str:
+    failed = np.count_nonzero(~success)
+    return f"{failed:,} of {counted(len(success), 'member')} failed" if failed else ""
+
+
+def _left_out_of(found: Quantities, keys: list[Key]) -> str:
+    return "" if all(map(found.is_diagnostic, keys)) else _left_out(int((~found.success).sum()))
 
 
 def _left_out(failed: int) -> str:

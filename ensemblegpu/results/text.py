@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..status import Status
-from .common import as_tuple, on_host
+from .common import as_tuple, is_of_roots, on_host
 
 if TYPE_CHECKING:
     from ..solution import Solution
@@ -59,7 +59,10 @@ def _solution_rows(solution: Solution) -> Iterator[tuple[str, str]]:
     yield "states", _listed(solution._state_names or ())
     yield "y_final", f"{tuple(solution.y_final.shape)} {solution.y_final.dtype}"
     unsaved = "None without t_eval" if solution.t is None else "None with save_states=False"
-    yield "y", unsaved if solution.y is None else str(tuple(solution.y.shape))
+    if not is_of_roots(solution):
+        yield "y", unsaved if solution.y is None else str(tuple(solution.y.shape))
+    if solution._has_own_times:
+        yield "t", f"{tuple(solution.t.shape)}, each member's own"
     yield "outputs", _listed(f"{name} {tuple(x.shape)}" for name, x in solution.outputs.items())
     yield "summaries", _listed(solution.summaries)
     yield "sensitivities", _listed(solution.sensitivities)

@@ -54,6 +54,34 @@ def rich():
     )
 
 
+SAMPLED = [[0.5, 1], [0.25], [0.1, 0.2, 0.9], []]
+PADDED = np.array([[*row, *[np.nan] * (3 - len(row))] for row in SAMPLED])
+STUDY = PROBLEM.replace(
+    sweep={"rate": RATES},
+    args=(1.0, 0.0),
+    events=eg.Event(lambda t, y, rate, level: y[0] - 0.5, record=1, keep="last"),
+)
+OUTPUTS = {"total": lambda t, y, *p: y.sum(), "rate": lambda t, y, k, level: [k * y[0], 1e-3 * t]}
+
+
+@cache
+def study(save_states=False):
+    """Times that differ by row, outputs, and the derivatives of those and of an event's records."""
+    options = {"t_eval": SAMPLED, "outputs": OUTPUTS, "sensitivities": ["rate", "y0"]}
+    return eg.solve_ensemble(STUDY, backend="cpu", save_states=save_states, **options)
+
+
+@cache
+def roots():
+    problem = eg.RootProblem(lambda y, c: y * y - c, 1, sweep={"c": RATES}, state_names=["side"])
+    return eg.solve_ensemble(problem, backend="cpu", sensitivities=["c"])
+
+
+@cache
+def settled():
+    return eg.steady_state(PROBLEM, backend="cpu")
+
+
 def noisy(sweep, paths=5):
     problem = eg.SDEProblem(
         lambda t, y, speed: [speed], lambda *_: [0.1], (0, 1), 0, (1.0,), sweep=sweep, paths=paths

@@ -8,7 +8,24 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ensemblegpu as eg
 
-from .solutions import LEVELS, PROBLEM, RATES, noisy, plain, relaxed, rich, rotating
+from .solutions import (
+    LEVELS,
+    OUTPUTS,
+    PADDED,
+    PROBLEM,
+    RATES,
+    SAMPLED,
+    STUDY,
+    TIMES,
+    noisy,
+    plain,
+    relaxed,
+    rich,
+    roots,
+    rotating,
+    settled,
+    study,
+)
 
 pytest.importorskip("pandas")
 xarray = pytest.importorskip("xarray")
@@ -88,14 +105,54 @@ def test_arrays_odd_names_events_and_sensitivities_in_pandas():
         (lambda: noisy({"speed": RATES})[2:9], "scipy"),
         (rich, "h5netcdf"),
         (rotating, "h5netcdf"),
+        (study, "h5netcdf"),
+        (lambda: study(save_states=True)[::-2], "scipy"),
+        (roots, "scipy"),
+        (settled, "scipy"),
     ],
-    ids=["grid", "paths", "rich", "complex"],
+    ids=["grid", "paths", "rich", "complex", "outputs", "own times", "roots", "settled"],
 )
 def test_netcdf_keeps_everything(make, engine, tmp_path):
     pytest.importorskip(engine)
     data = make().to_xarray()
     data.to_netcdf(tmp_path / "saved.nc", engine=engine)
     xarray.testing.assert_identical(xarray.load_dataset(tmp_path / "saved.nc", engine=engine), data)
+
+
+def test_outputs_at_each_members_own_times():
+    data = study().to_xarray()
+    assert "y" not in data and data.rate_.dims == ("member", "sample", "rate__dim0")
+    assert_array_equal(data.t, PADDED)
+    assert_allclose(data.total, 3 * np.exp(-data.rate * data.t), rtol=1e-5)
+    assert_allclose(data.d_total_d_rate, -data.t * data.total, rtol=1e-5)
+    assert_allclose(data.d_rate__d_y0.sel(y0_dim0="a")[..., 0], data.rate_[..., 0], rtol=1e-5)
+    assert_allclose(data.d_y_events_0_d_y0.sel(state="b", firing_0=0), [[-1, 0.5]] * 4, rtol=1e-4)
+    assert study(save_states=True).to_xarray().y.dims == ("member", "sample", "state")
+    assert data.total.to_dataframe().dropna().t.tolist() == [t for row in SAMPLED for t in row]
+    assert_allclose(study().to_dataframe()["d a / d rate"], -np.exp(-RATES), rtol=1e-4)
+
+
+@pytest.mark.parametrize("t_eval", [TIMES, lambda rate, level: TIMES / rate], ids=["shared", "own"])
+def test_outputs_on_a_grid(t_eval):
+    data = plain(t_eval=t_eval, outputs={"b": "b"}).to_xarray()
+    assert data.b.dims == ("rate", "level", "sample" if callable(t_eval) else "t")
+    assert abs(data.b - relaxed(data.rate, data.level, 2, data.t)).max() < 1e-5
+
+
+def test_batches_with_their_own_times_join_into_the_whole():
+    options = {"t_eval": SAMPLED, "outputs": OUTPUTS, "dense_output": True, "backend": "cpu"}
+    batches = list(eg.solve_batches(STUDY, batch_size=3, **options))
+    joined = xarray.concat([batch.to_xarray() for batch in batches], "member")
+    assert_array_equal(joined.t, PADDED)
+    assert_allclose(joined.total, study().outputs["total"], rtol=1e-5)
+    assert_allclose(batches[1].sol([0.5]), [[np.exp(-2) * np.array([1, 2])]], rtol=1e-5)
+
+
+def test_roots_and_steady_states():
+    table, data = roots().to_dataframe(), settled().to_xarray()
+    assert_allclose(table[["side", "d side / d c"]].T, [RATES**0.5, 0.5 / RATES**0.5])
+    assert abs(data.y_final - data.level).max() < 1e-8
+    assert data.stiff.all() and not table["stiff"].any()
 
 
 def test_an_empty_grid():

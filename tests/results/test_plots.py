@@ -8,6 +8,8 @@ import ensemblegpu as eg
 
 from .solutions import (
     LEVELS,
+    OUTPUTS,
+    PADDED,
     PROBLEM,
     RATES,
     TIMES,
@@ -15,8 +17,11 @@ from .solutions import (
     noisy,
     plain,
     relaxed,
+    rich,
+    roots,
     rotating,
     statistics,
+    study,
 )
 
 matplotlib = pytest.importorskip("matplotlib")
@@ -198,3 +203,88 @@ def test_statistics_at_one_time_are_a_dot_and_a_bar(ax):
     at_end.plot("a", ax=ax)
     assert ax.lines[0].get_marker() == "o"
     assert_allclose(ax.collections[-1].get_segments()[0][:, 1], at_end.quantiles[:, 0, 0])
+
+
+@pytest.fixture
+def new_figures():
+    matplotlib.use("Agg")
+    import matplotlib.pyplot as plt
+
+    yield
+    plt.close("all")
+
+
+def test_sizes_that_differ_get_their_own_axes_on_a_new_figure(new_figures, ax):
+    problem = PROBLEM.replace(y0=[1e-3, 2, 3], state_names=["a", "b", "c"], args=(1.0, 0.0))
+    problem = problem.replace(sweep={"rate": np.linspace(1, 2, 30)})
+    solution = eg.solve_ensemble(problem, t_eval=TIMES, backend="cpu")
+    for result in solution, eg.ensemble_statistics(problem, t_eval=TIMES, backend="cpu"):
+        first = result.plot()
+        top, bottom = first.figure.axes
+        assert first is top and top.get_ylim()[1] < 2e-3 and top.get_title()
+        assert (top.get_ylabel(), legend(bottom)) == ("a", ["b", "c"])
+        assert (top.get_xlabel(), bottom.get_xlabel()) == ("", "t")
+    assert len(solution.plot(final=True).figure.axes) == 2
+    assert legend(solution.plot(ax=ax)) == ["a", "b", "c"]
+    given = ax.figure.subplots(3)
+    solution.plot(ax=given)
+    assert [each.get_ylabel() for each in given] == ["a", "b", "c"]
+    with pytest.raises(ValueError, match="2 axes"):
+        solution.plot(ax=given[:2])
+
+
+def test_outputs_are_drawn_at_each_members_own_times(new_figures, ax):
+    assert study().plot("total", ax=ax).get_ylabel() == "total"
+    exact = [PADDED[2], 3 * np.exp(-3 * PADDED[2])]
+    assert_allclose(ax.lines[2].get_xydata().T, exact, rtol=1e-5)
+    large, small = study().plot().figure.axes
+    assert (legend(large), small.get_ylabel()) == (["total", "rate[0]"], "rate[1]")
+    last = study().plot("total", final=True)
+    assert_allclose(last.lines[0].get_ydata(), 3 * np.exp([-1, -0.5, -2.7, np.nan]), rtol=1e-5)
+    (dots,) = study()[[0, 1] * 15].plot("rate[1]").lines
+    assert_allclose(dots.get_xydata(), np.outer([0.5, 1, 0.25] * 15, [1, 1e-3]))
+
+
+def test_statistics_of_outputs(new_figures):
+    options = {"t_eval": TIMES, "outputs": OUTPUTS, "save_states": False, "backend": "cpu"}
+    found = eg.ensemble_statistics(PROBLEM, quantiles=[0.1, 0.9], **options)
+    assert [len(each.lines) for each in found.plot().figure.axes] == [2, 1]
+    assert_allclose(found.plot("rate[1]").lines[0].get_ydata(), 1e-3 * TIMES)
+    alone = found.outputs["total"].plot()
+    assert alone.get_ylabel() == "total"
+    assert_allclose(shade_at(alone.collections[0], 1), found.outputs["total"].quantiles[:, -1])
+
+
+def test_firings_are_counted_and_drawn_as_a_raster(new_figures):
+    assert_array_equal(study().plot("n_events[0]").lines[0].get_xydata().T, [RATES, [1] * 4])
+    raster, exact = study().plot("t_events[0]"), np.array([np.log(2) / RATES, RATES])
+    assert (raster.get_xlabel(), raster.get_ylabel()) == ("t_events[0]", "rate")
+    assert_allclose(raster.lines[0].get_xydata().T, exact, rtol=1e-5)
+    turned = study().plot("t_events[0]", x="rate")
+    assert_allclose(turned.lines[0].get_xydata().T, exact[::-1], rtol=1e-5)
+    with pytest.raises(ValueError, match="record=100"):
+        rich().plot("t_events[1]")
+    with pytest.raises(ValueError, match="raster"):
+        study().plot(["t_events[0]", "a"])
+
+
+def test_x_chooses_the_axis(new_figures):
+    family = plain().plot("b", x="level")
+    assert (family.get_xlabel(), legend(family)[1]) == ("level", "rate = 2")
+    assert_allclose(family.lines[1].get_xydata().T, [LEVELS, relaxed(2, LEVELS, 2)], rtol=1e-5)
+    orbit = plain()[0].plot(x="a")
+    assert (orbit.get_xlabel(), orbit.get_ylabel()) == ("a", "b")
+    assert_allclose(orbit.lines[0].get_xydata(), np.outer(np.exp(-TIMES), [1, 2]), rtol=1e-5)
+    (dots,) = plain().plot("a", x="low").lines
+    assert dots.get_linestyle() == "None"
+    assert_allclose(*dots.get_data())
+    for x, message in ("speed", "'rate', 'level'"), ("t", "several times"):
+        with pytest.raises(ValueError, match=message):
+            plain().plot("low", x=x)
+
+
+def test_a_swept_start_and_a_root_go_by_the_states_name(new_figures):
+    solution = plain(eg.grid({"y0[1]": RATES, "rate": [1], "level": [0]}))
+    for x in None, "y0[1]", "y0[b]":
+        assert solution.plot("low", x=x).get_xlabel() == "y0[b]"
+    assert roots().plot().get_ylabel() == "side"

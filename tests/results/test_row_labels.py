@@ -147,6 +147,12 @@ def test_pickles_of_the_first_release_open_whole():
     assert_allclose(table.sensitivities["k"].y_final[:, 0], -exact[:, 1], rtol=1e-4)
     assert_allclose(table.y_events[0][:, 0, 0], exact[:, 0], rtol=1e-5)
     assert_allclose(table.summaries["low"], exact[:, 1], rtol=1e-5)
+    for each in table, restored(table[::-1]):
+        derivatives, data = each.sensitivities["k"], each.to_xarray()
+        assert (each.outputs, derivatives.outputs, derivatives.y_events) == ({}, {}, [])
+        assert each.sol is None and "sensitivities k" in " ".join(repr(each).split())
+        assert {"d_t_events_0_d_k", "y_events_0"} <= set(data) and "d_y_events_0_d_k" not in data
+    assert statistics.outputs == {}
     frame = table.to_dataframe()
     same_index(frame.index, pd.Index(range(3), name="member"))
     assert_allclose(frame.groupby("k").x.mean(), np.exp(-np.arange(1, 4)), rtol=1e-5)

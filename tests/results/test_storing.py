@@ -11,11 +11,23 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 import ensemblegpu as eg
 from ensemblegpu.statistics import Statistics
 
-from .solutions import RATES, noisy, plain, relaxed, rich, rotating, statistics
+from .solutions import (
+    RATES,
+    noisy,
+    plain,
+    relaxed,
+    rich,
+    roots,
+    rotating,
+    settled,
+    statistics,
+    study,
+)
 
 PUBLIC = (
     *("t", "y", "t_final", "y_final", "status", "n_steps", "n_rejected", "t_events", "y_events"),
-    *("n_events", "summaries", "members", "seed", "method", "backend", "device"),
+    *("n_events", "summaries", "members", "seed", "method", "backend", "device", "outputs"),
+    "stiff",
 )
 
 
@@ -41,7 +53,9 @@ def assert_same(one, other):
     assert repr(one) == repr(other)
 
 
-@pytest.mark.parametrize("make", [rich, rotating, lambda: noisy({"speed": RATES})])
+@pytest.mark.parametrize(
+    "make", [rich, rotating, study, roots, settled, lambda: noisy({"speed": RATES})]
+)
 @pytest.mark.parametrize("part", [slice(None), slice(1, 3), slice(None, None, -1), [3, 0, 3], []])
 def test_a_round_trip(make, part):
     solution = make()[part]

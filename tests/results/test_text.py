@@ -7,7 +7,7 @@ import pytest
 
 import ensemblegpu as eg
 
-from .solutions import failing, noisy, rich
+from .solutions import failing, noisy, rich, roots, study
 
 
 def words(solution):
@@ -31,11 +31,11 @@ def test_it_tells_of_noise_events_and_sensitivities():
 
 def test_it_says_why_there_are_no_trajectories():
     assert "y None without t_eval" in words(replace(failing(), t=None, y=None))
+    assert "save_states=False t (4, 3), each member's own outputs total (4, 3)," in words(study())
+    assert "by Newton" in words(roots()) and "t_eval" not in words(roots())
 
 
 def test_other_solvers_attributes_point_to_ours():
-    with pytest.raises(AttributeError, match="t_eval"):
-        _ = failing().sol
     with pytest.raises(AttributeError, match="status"):
         _ = failing().message
     with pytest.raises(AttributeError, match="no attribute 'y_finl'"):

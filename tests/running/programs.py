@@ -33,19 +33,39 @@ def problems(rows):
     return [(ode, OPTIONS | {"sensitivities": ["k"]}), (sde, OPTIONS | {"dt": 0.05, "seed": 1})]
 
 
+def check_studies(is_root=True, **where):
+    """Schedules by row from a steady start, and what has no trajectory."""
+    rates = np.linspace(1, 3, 23)
+    times = [np.linspace(0.1, 1, row % 4) / k for row, k in enumerate(rates)]
+    dose = eg.TimedEvent(times, lambda t, y, k, x: y + x, values=times, record=2, keep="last")
+    start = eg.SteadyState([0], {"k": 2})
+    dosed = eg.ODEProblem(lambda t, y, k: 1 - k * y, (0, 1), start, sweep={"k": rates}, events=dose)
+    outputs = {"outputs": {"flux": lambda t, y, k: k * y}, "save_states": False}
+    study = {"t_eval": times, "summaries": {"s": eg.Sum(0, times)}, "sensitivities": ["k"]}
+    roots = eg.RootProblem(lambda y, k: y * y - k, 1, sweep={"k": rates})
+    for solve, problem, options in [
+        (eg.solve_ensemble, dosed, study | outputs),
+        (eg.steady_state, dosed.replace(y0=[0], events=()), {}),
+        (eg.solve_ensemble, roots, {}),
+    ]:
+        found = solve(problem, backend="cpu", batch_size=5, **options, **where)
+        if is_root:
+            assert_same(found, solve(problem, backend="cpu", **options))
+
+
 def assert_same(found, expected):
     def arrays(s):
         return [
-            s.y,
+            *(s.t, s.y, s.y_final, s.outputs, s.summaries),
             s.t_final,
             s.status,
             s.members,
             *s.t_events,
-            *(d.y for d in s.sensitivities.values()),
+            *(vars(d) for d in s.sensitivities.values()),
         ]
 
     for a, b in zip(arrays(found), arrays(expected), strict=True):
-        np.testing.assert_array_equal(a, b)
+        np.testing.assert_equal(a, b)
 
 
 def check_spread(rows, is_root=True, **where):
@@ -167,6 +187,7 @@ def ranks():
     for rows in (0, 2, 401):
         members = check_spread(rows, comm.rank == 0, comm=comm)
         assert sorted(m for each in comm.allgather(members) for m in each) == list(range(3 * rows))
+    check_studies(comm.rank == 0, comm=comm)
 
     (ode, options), (sde, noisy) = problems(5)
     solver = eg.compile_solver(sde, comm=comm, **noisy | {"seed": None})
@@ -196,6 +217,7 @@ def pool():
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
         for rows in (0, 401):
             assert check_spread(rows, executor=executor) == list(range(3 * rows))
+        check_studies(executor=executor)
 
 
 def dask():
