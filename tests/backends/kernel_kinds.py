@@ -89,6 +89,34 @@ def many_events_in_loops(backend):
 
 
 @kind
+def timed_events_outputs_and_a_sum_by_row(backend):
+    times, amounts = [[0.25], [], [0.1, 0.5]], [[1], [], [2, 4]]
+    dose = eg.TimedEvent(times, lambda t, y, k, amount: y + amount, values=amounts)
+    problem = eg.ODEProblem(lambda t, y, k: k, (0, 1), [0], sweep={"k": RATES}, events=dose)
+    options = {"t_eval": [[0.5], [0.5, 1], [0.3]], "outputs": {"x": lambda t, y, k: y[0] - k * t}}
+    total = eg.Sum(
+        lambda t, y, k, weight: weight * y[0], [[1], [0.5, 1], []], values=[[0.5], [0.5, 1], []]
+    )
+    solution = solve(
+        problem, "Euler", backend, dt=0.5, summaries={"s": total}, save_states=False, **options
+    )
+    assert_allclose(solution.outputs["x"], [[1, np.nan], [0, 0], [2, np.nan]], atol=1e-5)
+    assert_allclose(solution.summaries["s"], [0.75, 1.25, 0], rtol=1e-5)
+
+
+@kind
+def a_root_and_a_rosenbrock_steady_state(backend):
+    def surplus(t, y, k):
+        return k - y * y
+
+    problem = eg.RootProblem(lambda y, k: surplus(0, y, k), 1, sweep={"k": RATES})
+    assert_allclose(solve(problem, None, backend).y_final[:, 0], np.sqrt(RATES), rtol=1e-4)
+    problem = eg.ODEProblem(surplus, (0, 1), 1, sweep={"k": RATES})
+    found = eg.steady_state(problem, backend=backend, dtype="float32", on_failure="raise")
+    assert_allclose(found.y_final[:, 0], np.sqrt(RATES), rtol=1e-3)
+
+
+@kind
 def sliding_past_a_pulse(backend):
     def model(t, y, k):
         return [k - 3 * np.sign(y[0]), np.exp(-100 * (t - 1) ** 2)]
