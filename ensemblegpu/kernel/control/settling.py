@@ -41,6 +41,9 @@ _RUNG, _SOLVES = 8, 8
 _MOST_SWEEPS = 10
 # Rates of growth below this many roundings of the fastest rate are not told from zero.
 _NEUTRAL = 256
+# A mode is slow, and no conserved total, if its rate is near this many roundings of the fastest.
+# One that noise keeps from its tolerance is given so many of its time constants.
+_SLOWEST, _RELAXATIONS = 32, 16
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -53,6 +56,7 @@ class SettlingGuard(Guard):
         self._least_quiet = _QUIET_IF_TIMED if is_timed else 1
         self._first, self._unstable_point = VectorVariable(member.y), VectorVariable(member.y)
         self._longest, self._quiet = ir.variable(member.zero + math.inf), ir.variable(0, ir.I32)
+        self._near_since = ir.variable(member.zero + math.inf)
 
     @classmethod
     def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
@@ -68,23 +72,32 @@ class SettlingGuard(Guard):
         is_quiet = _norm(system.states_in(attempt.step.z - z), weights) <= 1
         is_long = attempt.size >= attempt.begin - member.clock.start
         quiet = select(is_quiet, self._quiet.get() + select(is_long, ir.const(_LONG, ir.I32), 1), 0)
+        # An item that has just left zero has no tolerance of its own until the next step.
+        is_due = attempt.is_accepted & (self._quiet.get() > 0) & (quiet >= self._least_quiet)
         self._quiet.set(select(attempt.is_accepted, quiet, self._quiet.get()))
         is_away = _norm([member.y - self._unstable_point.get()], weights[:1]) > _AWAY
         self._longest.set(select(is_away, math.inf, self._longest.get()))
-        is_due = attempt.is_accepted & (quiet >= self._least_quiet) & ~member.has_stop_ahead()
+        is_due = is_due & ~member.has_stop_ahead()
         is_steady, self._has_settled = ir.variable(ir.FALSE), ir.variable(ir.FALSE)
         with ir.when(is_due & ir.equal(self._longest.get(), math.inf), ir.Likelihood.RARE):
             is_steady.set(self._is_near_a_root(weights))
         with ir.when(is_steady.get(), ir.Likelihood.RARE):
-            self._longest.set(1 / self._rate_of_instability())
-            self._unstable_point.set(member.y)
-            self._has_settled.set(ir.equal(self._longest.get(), math.inf))
+            change, per_size = self._disturbance()
+            top, bottom = self._range_of_rates(change.get(), per_size)
+            self._near_since.set(ir.minimum(attempt.begin, self._near_since.get()))
+            waited = attempt.begin - self._near_since.get()
+            with ir.when(self._has_relaxed(weights, bottom * (_SLOWEST / _NEUTRAL), waited)):
+                self._longest.set(1 / self._rate_of_instability(change, per_size, top, bottom))
+                self._unstable_point.set(member.y)
+                self._near_since.set(math.inf)
+                self._has_settled.set(ir.equal(self._longest.get(), math.inf))
         is_accepted = attempt.is_accepted & (attempt.size <= 1.5 * self._longest.get())
         return Verdict(replace(attempt, is_accepted=is_accepted), self._longest.get())
 
     def restart(self, before: Vector) -> None:
         self._has_settled.set(False)
         self._quiet.set(0)
+        self._near_since.set(math.inf)
         self._longest.set(math.inf)
 
     def accept(self, attempt: Attempt) -> None:
@@ -117,6 +130,36 @@ class SettlingGuard(Guard):
             floor.set(noise.reduce(ir.maximum, member.zero + real.tiny))
         return is_near.get()
 
+    def _has_relaxed(self, weights: Sequence[Vector], shift: ir.Node, waited: ir.Node) -> ir.Node:
+        """Whether the slow modes have, whose rates the rounding of fast terms may hide.
+
+        With so small a shift, Newton's step shows them, but also rounding errors in the totals.
+        Each product with J (J - shift)⁻¹ takes over a digit off those, and spares the modes.
+        """
+        member, stepper = self._member, self._stepper
+        assert member.slope is not None
+        factors = stepper.factor(member.t, member.x, shift)
+        rates = self._system.states_in(member.slope.get())
+        steps = [VectorVariable(factors.solve(each.computed())) for each in rates]
+        size, lag = ir.variable(member.zero), ir.variable(member.zero)
+        left, more = ir.variable(member.zero + 1), ir.variable(shift > 0)
+        with ir.repeat_while(more, trips=2):
+            size.set(_norm([each.get() for each in steps], weights))
+            lags = [factors.solve(self._times_mass(each.get())).computed() for each in steps]
+            lag.set(_norm(lags, weights))
+            for each, own in zip(steps, lags, strict=True):
+                each.set(each.get().plus(-shift, own))
+            least = ir.maximum(stepper.tolerances.rtol, shift.type.eps)
+            more.set((size.get() > 1) & (left.get() > least))
+            left.set(left.get() * (2 / _SLOWEST))
+        return (size.get() <= 1) | (waited * size.get() >= _RELAXATIONS * lag.get())
+
+    def _times_mass(self, y: Vector) -> Vector:
+        n = self._system.states
+        if rest := self._system.width - n:
+            y = Vector.joined([y, Vector.filled(rest, self._member.zero)])
+        return self._stepper.mass.times(y)[:n].computed()
+
     def _terms(self, sizes: Vector) -> Vector:
         """About |J| times these sizes."""
         member, system = self._member, self._system
@@ -141,12 +184,8 @@ class SettlingGuard(Guard):
         jacobian.on_breakdown = self._stepper.jacobian.on_breakdown
         return jacobian
 
-    def _rate_of_instability(self) -> ir.Node:
-        """About the modulus of an eigenvalue with a positive real part, or 0 if there is none.
-
-        The Cayley transform (s - J)⁻¹ (s + J) enlarges just those modes, whatever the shift s, and
-        most for s near their modulus. It is applied to a disturbance for a ladder of shifts.
-        """
+    def _disturbance(self) -> tuple[VectorVariable, Vector]:
+        """A change of about the size of each state, and the reciprocals of those sizes."""
         member, n, zero = self._member, self._system.states, self._member.zero
         assert member.slope is not None
         greatest = member.y.map(abs).reduce(ir.maximum, zero)
@@ -159,8 +198,17 @@ class SettlingGuard(Guard):
             return select(is_inert, 0, by * (abs(y) + floor))
 
         others = self._first.get(), member.slope.get()[:n], self._pattern(zero)
-        change = VectorVariable(member.y.map(disturbed, *others))
-        top, bottom = self._range_of_rates(change.get(), weights)
+        return VectorVariable(member.y.map(disturbed, *others)), weights
+
+    def _rate_of_instability(
+        self, change: VectorVariable, weights: Vector, top: ir.Node, bottom: ir.Node
+    ) -> ir.Node:
+        """About the modulus of an eigenvalue with a positive real part, or 0 if there is none.
+
+        The Cayley transform (s - J)⁻¹ (s + J) enlarges just those modes, whatever the shift s, and
+        most for s near their modulus. It is applied to a disturbance for a ladder of shifts.
+        """
+        zero = self._member.zero
         rate, peak, sweep = ir.variable(zero), ir.variable(zero), ir.variable(0, ir.I32)
         more = ir.variable(bottom > 0)
         with ir.repeat_while(more, trips=1):
@@ -182,7 +230,7 @@ class SettlingGuard(Guard):
         number: ir.Node,
     ) -> tuple[ir.Node, ir.Node]:
         """The disturbance's size after it, and the shift with which that grew most."""
-        member, stepper, n = self._member, self._stepper, self._system.states
+        member, stepper = self._member, self._stepper
         shift, size = ir.variable(top), ir.variable(_norm([change.get()], [weights]))
         most, strongest, more = ir.variable(member.zero), ir.variable(top), ir.variable(ir.TRUE)
         with ir.repeat_while(more, trips=16):
@@ -191,10 +239,7 @@ class SettlingGuard(Guard):
             # Far above every rate, implicit Euler steps remove only what breaks the constraints.
             kept = select(s < top, 1, member.zero)
             with ir.loop(0, ir.const(_SOLVES, ir.I32) << ir.maximum(number - 1, 0), trips=_SOLVES):
-                whole = change.get()
-                if rest := self._system.width - n:
-                    whole = Vector.joined([whole, Vector.filled(rest, member.zero)])
-                found = factors.solve((stepper.mass.times(whole)[:n] * s).computed())
+                found = factors.solve((self._times_mass(change.get()) * s).computed())
                 change.set((found * (1 + kept)).plus(-kept, change.get()))
             size.set(_norm([change.get()], [weights]))
             is_strongest = ~(size.get() <= most.get() * before)
