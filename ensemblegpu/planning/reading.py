@@ -393,7 +393,7 @@ def form(problem: Problem) -> Hashable:
     shapes = ((name, tuple(c.values.shape[1:]), c.values.dtype) for name, c in columns)
     before = ((name, x.shape, x.dtype) for name, x in (problem._settles_with or {}).items())
     start = y0, problem._settles_with is None, *before, math.isinf(problem.t_span[1])
-    return start, problem.sweep.plain, *shapes
+    return start, problem.sweep.plain, tuple(shapes)
 
 
 def functions_of(problem: Problem, options: Options) -> list[Callable[..., Any]]:

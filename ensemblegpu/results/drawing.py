@@ -40,7 +40,7 @@ def axes(ax: Any) -> Any:
 def panels(ax: Any, series: Sequence[np.ndarray], *, share_x: bool = True) -> list[Panel]:
     """The caller's axes, for all series or one for each; or new ones, for each size of series."""
     if np.iterable(ax):
-        if len(given := np.ravel(ax)) != len(series):
+        if len(given := np.ravel(np.array(ax, object))) != len(series):
             raise ValueError(
                 f"ax holds {len(given)} axes, and there are {len(series)} things to draw: give one "
                 "for each, or one for all"

@@ -53,7 +53,8 @@ class Quantities:
         if isinstance(key, int):
             return Series(self.states[key], self._y[:, :, key])
         name, index = self._items[key]
-        return Series(key, on_host(self.solution.outputs[name])[(..., *index)])
+        item: tuple[Any, ...] = (..., *index)
+        return Series(key, on_host(self.solution.outputs[name])[item])
 
     def of_members(self, key: Key) -> Series:
         """One number for each member. That of a failed member is NaN, unless it is a diagnostic."""
