@@ -10,7 +10,7 @@ from .errors import BackendError, EnsembleError, ModelError, SolverError, Solver
 from .events import Event, StepEvent, TimedEvent
 from .fusion import elementwise
 from .gradients import vjp
-from .problem import ODEProblem, RootProblem, SDEProblem, SteadyState
+from .problem import DDEProblem, JumpProblem, ODEProblem, RootProblem, SDEProblem, SteadyState
 from .running.tallying import ensemble_statistics
 from .solution import Solution
 from .solving import compile_solver, kernel_source, solve_ensemble, steady_state
@@ -21,9 +21,11 @@ from .table import Table
 
 __all__ = [
     "BackendError",
+    "DDEProblem",
     "EnsembleError",
     "Event",
     "Integral",
+    "JumpProblem",
     "Max",
     "Mean",
     "Min",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import reprlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, Self
@@ -11,7 +9,8 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from .arguments import checks as check
-from .arguments.adapters import without_time
+from .arguments import fields
+from .arguments.adapters import taking_past, without_time
 from .arguments.hints import belong_to, explaining, unknown_keyword
 from .arguments.labels import UNLABELLED, Fields, Names, axis_names, named_items, order_of
 from .arguments.tables import read_only
@@ -21,20 +20,6 @@ from .frontend.inputs.names import part_of
 from .support.dynamo import untraced
 from .support.warning import warn
 from .sweep import Sweep, as_sweep
-
-
-def _span(t_span: Any) -> tuple[float, float]:
-    try:
-        t0, t1 = t_span
-    except (TypeError, ValueError):
-        raise ValueError(
-            "t_span must be two times (t0, t1), and comes before y0. Output times go in "
-            'solve_ensemble\'s t_eval, and spans that differ in sweep={"t_span[1]": ...}'
-        ) from None
-    span = check.real_number("t_span", t0), check.real_number("t_span", t1)
-    if not math.isfinite(span[0] if math.isinf(span[1]) else span[1] - span[0]):
-        raise ValueError(f"t_span must be finite, or have only an infinite end, not {span}")
-    return span
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,55 +43,6 @@ class SteadyState:
         object.__setattr__(self, "inputs", copies)
 
 
-def _initial_state(y0: Any) -> np.ndarray | Callable[..., Any]:
-    if callable(y0):
-        return y0
-    given = check.numeric_array("y0", named_items("y0", y0)[0])
-    if given.ndim > 1:
-        raise ValueError(
-            f"y0 must be one-dimensional, not of shape {given.shape}. For many initial states give "
-            'one here and all of them as sweep={"y0": ...}; for a matrix, flatten it'
-        )
-    if given.size == 0:
-        raise ValueError("y0 must hold at least one state")
-    return read_only(np.array(given, np.complex128 if given.dtype.kind == "c" else float, ndmin=1))
-
-
-def _arguments(args: Any) -> tuple[Any, ...]:
-    if args is None:
-        return ()
-    if not isinstance(args, tuple | list | np.ndarray) or getattr(args, "ndim", 1) == 0:
-        shown = reprlib.repr(args)
-        raise TypeError(f"args must be a tuple: for one argument write args=({shown},)")
-    return tuple(args)
-
-
-def _mass_matrix(matrix: Any) -> Any:
-    if matrix is None:
-        return None
-    if callable(matrix):
-        raise TypeError("mass_matrix must be a constant matrix: solve for y' in the model instead")
-    is_sparse = hasattr(matrix, "tocsr")
-    matrix = matrix if is_sparse else check.numeric_array("mass_matrix", matrix)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"mass_matrix must be a square matrix, not of shape {matrix.shape}")
-    copy = (matrix.tocsr() if is_sparse else matrix) * 1.0
-    if not np.isfinite(read_only(copy.data if is_sparse else copy)).all():
-        raise ValueError("mass_matrix must be finite")
-    return copy
-
-
-def _state_names(names: Any) -> tuple[str, ...] | None:
-    if names is None:
-        return None
-    listed = tuple(names) if np.iterable(names) and not isinstance(names, str) else None
-    if listed is None or not all(isinstance(name, str) for name in listed):
-        raise TypeError(f"state_names must be a sequence of strings, not {names!r}")
-    if len(set(listed)) < len(listed):
-        raise ValueError(f"state_names must all differ: {listed}")
-    return listed
-
-
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name != "self"}
 
@@ -114,7 +50,7 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
 def _misplaced(name: str) -> str:
     """Why a problem's constructor does not take this keyword."""
     if kinds := [each.__name__ for each in Problem.__subclasses__() if name in each._FIELDS]:
-        return f"only an {' or '.join(kinds)} takes {name}"
+        return f"only {'an' if kinds[0][0] in 'OS' else 'a'} {' or '.join(kinds)} takes {name}"
     return unknown_keyword(name, [*Problem._FIELDS])
 
 
@@ -140,18 +76,18 @@ class Problem:
     # The labels of y0, and of the mass matrix's rows and columns, in the order that they have now.
     _labels: Mapping[tuple[str, int], Names] = {}
 
-    # How each argument is checked and kept.
+    # How each argument is checked and kept. A kind's own begin with its model.
     _FIELDS: ClassVar[dict[str, Callable[[Any], Any]]] = {
-        "t_span": _span,
-        "y0": _initial_state,
-        "args": _arguments,
+        "t_span": fields.span,
+        "y0": fields.initial_state,
+        "args": fields.arguments,
         "sweep": as_sweep,
         "events": as_events,
         "tstops": lambda times: read_only(
             np.unique(check.times("tstops", () if times is None else times))
         ),
         "tfirst": bool,
-        "state_names": _state_names,
+        "state_names": fields.state_names,
     }
 
     def replace(self, **changes: Any) -> Self:
@@ -176,38 +112,44 @@ class Problem:
         return copy
 
     @untraced
-    def _assign(self, **fields: Any) -> None:
-        if "y0" in fields:
-            is_settled = isinstance(y0 := fields["y0"], SteadyState)
+    def _assign(self, **given: Any) -> None:
+        if "y0" in given:
+            is_settled = isinstance(y0 := given["y0"], SteadyState)
             vars(self)["_settles_with"] = y0.inputs if is_settled else None
-            fields["y0"] = y0.guess if is_settled else y0
-        for name, value in fields.items():
+            given["y0"] = y0.guess if is_settled else y0
+        for name, value in given.items():
             if name not in self._FIELDS:
                 raise TypeError(
                     f"{type(self).__name__} has no {name!r}; it has {', '.join(self._FIELDS)}. "
                     "The model's inputs go in args or sweep, and options in solve_ensemble"
                 )
             vars(self)[name] = self._FIELDS[name](value)
-        is_plain = type(fields.get("y0")) in UNLABELLED and fields.get("mass_matrix") is None
+        is_plain = type(given.get("y0")) in UNLABELLED and all(
+            given.get(name) is None for name in ("mass_matrix", "history")
+        )
         if self._labels or not is_plain:
-            self._match_states(fields)
-        if self.sweep.labels is not None and "sweep" in fields:
+            self._match_states(given)
+        if self.sweep.labels is not None and "sweep" in given:
             self._warn_of_an_index_that_is_an_input(self.sweep.labels.index)
         for name, labels in self.sweep.item_names.items():
             if name == "y0":
-                order = self._order("sweep['y0']", labels, is_strict="sweep" in fields)
+                order = self._order("sweep['y0']", labels, is_strict="sweep" in given)
             else:
                 order = self._order_of_fields(name, labels)
             vars(self)["sweep"] = self.sweep._reordered(name, order or [])
 
     def _match_states(self, given: Mapping[str, Any]) -> None:
         """Put a labelled y0 and mass matrix in the order of the states."""
-        if "fun" in given or "drift" in given:  # The old model's order says nothing of the new.
+        if next(iter(self._FIELDS)) in given:  # The old model's order says nothing of the new.
             vars(self)["_labels"] = {k: v for k, v in self._labels.items() if k[0] not in given}
-        for name, axis in ("y0", 0), ("mass_matrix", 0), ("mass_matrix", 1):
+        for name, axis in ("y0", 0), ("history", 0), ("mass_matrix", 0), ("mass_matrix", 1):
             labels, value = self._labels.get((name, axis)), given.get(name)
             if name in given:
-                labels = named_items(name, value)[1] if name == "y0" else axis_names(value, axis)
+                labels = (
+                    axis_names(value, axis)
+                    if name == "mass_matrix"
+                    else named_items(name, value)[1]
+                )
             elif labels is None:
                 continue
             others = {key: each for key, each in self._labels.items() if key != (name, axis)}
@@ -245,7 +187,9 @@ class Problem:
     def _order_of_result(self, role: str, returned: Sequence[tuple[Any, ...]]) -> list[int] | None:
         """Where each state is in a function's result, given the labels that it returns."""
         named = [labels for labels in returned if all(isinstance(x, str) for x in labels)]
-        first, *others = [self._order(role, each, role == "y0") for each in named] or [None]
+        first, *others = [self._order(role, each, role in ("y0", "history")) for each in named] or [
+            None
+        ]
         if any(order != first for order in others):
             raise ValueError(f"{role} returns labels in different orders: use one order")
         return first
@@ -255,10 +199,10 @@ class Problem:
         root, steps = self._input(name)
         if root is None:
             return None
-        fields = axis_names(part_of(root.value, steps), 0) or ()
-        if len(fields) != len(labels) or set(fields).isdisjoint(labels):
+        own = axis_names(part_of(root.value, steps), 0) or ()
+        if len(own) != len(labels) or set(own).isdisjoint(labels):
             return None
-        return order_of(f"sweep[{name!r}]", labels, fields, "its fields")
+        return order_of(f"sweep[{name!r}]", labels, own, "its fields")
 
     def _warn_of_an_index_that_is_an_input(self, index: Any) -> None:
         """`groupby` and `set_index` move a column to where it is no longer swept."""
@@ -291,7 +235,7 @@ class Problem:
     @property
     def _functions(self) -> list[Callable[..., Any]]:
         """The user's functions, the model first."""
-        found = [self._model, getattr(self, "diffusion", None), self.y0]
+        found = [self._model, *map(vars(self).get, ("diffusion", "history")), self.y0]
         for event in self.events:
             found += (
                 event._schedule.functions if isinstance(event, TimedEvent) else [event.condition]
@@ -307,7 +251,7 @@ class Problem:
 
     @property
     def _model(self) -> Callable[..., Any]:
-        return vars(self).get("fun") or vars(self)["drift"]
+        return vars(self)[next(iter(self._FIELDS))]  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         model = getattr(self._model, "__wrapped__", self._model)
@@ -344,7 +288,7 @@ class ODEProblem(Problem):
     _FIELDS: ClassVar = {
         "fun": lambda fun: check.function("fun", fun),
         **Problem._FIELDS,
-        "mass_matrix": _mass_matrix,
+        "mass_matrix": fields.mass_matrix,
     }
 
     @explaining(_misplaced, "ODEProblem takes fun, t_span, y0, a tuple of args and then keywords")
@@ -413,6 +357,120 @@ class SDEProblem(Problem):
         state_names: Sequence[str] | None = None,
     ) -> None:
         self._assign(**_given(locals()))
+
+
+class DDEProblem(Problem):
+    """An ensemble of the delay equations y' = fun(t, y, past, *args).
+
+    The other arguments are those of `ODEProblem`. An event's function, an output or a summary is
+    given `past` too if it has a keyword-only parameter of that name.
+
+    Args:
+        fun: The model, in which `past(s)` is the state at any time s up to t.
+        t_span: The first and last time. It runs forward.
+        history: The state before the start: a sequence, or a function `history(t, *args)`.
+        y0: The state at the start, if that is not the history's.
+    """
+
+    fun: Callable[..., Any]
+    history: np.ndarray | Callable[..., Any]
+    # Without one, `y0` is the history itself.
+    _has_own_y0: bool
+
+    _KIND = "dde"
+    _FIELDS: ClassVar = {
+        "fun": lambda fun: check.function("fun", fun, "(t, y, past, *args)"),
+        "history": lambda history: fields.initial_state(history, "history"),
+        **{name: rule for name, rule in Problem._FIELDS.items() if name != "tfirst"},
+    }
+
+    @explaining(
+        _misplaced, "DDEProblem takes fun, t_span, history, a tuple of args and then keywords"
+    )
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        t_span: Sequence[float],
+        history: Any,
+        args: Sequence[Any] = (),
+        *,
+        y0: Any = None,
+        sweep: Any = None,
+        events: Any = (),
+        tstops: Any = (),
+        state_names: Sequence[str] | None = None,
+    ) -> None:
+        given = _given(locals())
+        vars(self)["tfirst"] = True
+        self._assign(**given)
+
+    def _assign(self, **given: Any) -> None:
+        if "y0" in given:
+            vars(self)["_has_own_y0"] = given["y0"] is not None
+        if not self._has_own_y0 and given.keys() & {"y0", "history"}:
+            given["y0"] = given.get("history", vars(self).get("history"))
+        super()._assign(**given)
+
+    @property
+    def _model(self) -> Callable[..., Any]:
+        from .frontend.library.past import recall
+
+        return taking_past(self.fun, recall)
+
+
+class JumpProblem(Problem):
+    """An ensemble of jump processes: reaction j adds `changes[j]` to y, at the rate `rates(...)[j]`.
+
+    The other arguments are those of `ODEProblem`.
+
+    Args:
+        rates: `rates(t, y, *args)` returns one for each of the m reactions.
+        changes: An `(m, n)` table of whole numbers, dense or sparse.
+        t_span: The first and last time. It runs forward.
+        y0: The counts at the start: a sequence, or a function `y0(*args)`.
+        paths: Paths for each row of the sweep. Member `i * paths + j` is path j of row i.
+    """
+
+    rates: Callable[..., Any]
+    changes: Any
+
+    _KIND, _IS_RANDOM = "jump", True
+    _FIELDS: ClassVar = {
+        "rates": lambda rates: check.function("rates", rates),
+        "changes": fields.changes,
+        **{k: rule for k, rule in Problem._FIELDS.items() if k not in ("tfirst", "tstops")},
+        "paths": SDEProblem._FIELDS["paths"],
+    }
+    # The labels of the table's rows and columns.
+    _reactions: Names | None
+    _columns: Names | None
+
+    @explaining(
+        _misplaced,
+        "JumpProblem takes rates, changes, t_span, y0, a tuple of args and then keywords",
+    )
+    def __init__(
+        self,
+        rates: Callable[..., Any],
+        changes: Any,
+        t_span: Sequence[float],
+        y0: Any,
+        args: Sequence[Any] = (),
+        *,
+        sweep: Any = None,
+        paths: int = 1,
+        events: Any = (),
+        state_names: Sequence[str] | None = None,
+    ) -> None:
+        given = _given(locals())
+        vars(self).update(tstops=np.zeros(0), tfirst=True)
+        self._assign(**given)
+
+    def _assign(self, **given: Any) -> None:
+        if "changes" in given:
+            table = given["changes"]
+            vars(self).update(_columns=axis_names(table, 1), _reactions=axis_names(table, 0))
+        super()._assign(**given)
 
 
 class RootProblem(Problem):

@@ -49,7 +49,7 @@ def solve_ensemble(
     atol: Any = None,
     first_step: float | None = None,
     max_step: float = math.inf,
-    max_steps: int = 100_000,
+    max_steps: int | None = None,
     t_eval: Any = None,
     seed: int | None = None,
     outputs: Mapping[str, Any] | None = None,
@@ -73,20 +73,22 @@ def solve_ensemble(
         problem: An `ODEProblem`, `SDEProblem`, `DDEProblem`, `JumpProblem` or `RootProblem`.
         method: A name in any letter case. The default, None or `"auto"`, is `"Tsit5"`, with
             `"Rodas5P"` for a mass matrix and for each member whose adaptive steps prove stiff.
-            For an SDE it is `"EulerMaruyama"`. A named method never switches.
+            For an SDE it is `"EulerMaruyama"`, and for jumps `"Gillespie"`. A named method never
+            switches.
         backend: `"cuda"`, `"rocm"`, `"opencl"`, `"cpu"`, or `"auto"` for the first of these that
             has a GPU for the dtype. A named backend never falls back.
         device: An index, a part of a name, an entry of `devices()`, a list of those, or `"all"`.
         dtype: `"float64"` or `"float32"`. Times are float64 in either.
         dt: Take fixed steps on the grid t0 + k dt. Without it each member adapts its own.
         rtol: The relative tolerance, one number or one a state. By default it is 1e-6, or 1e-4 in
-            float32.
+            float32. For `"TauLeaping"` it is the share by which a count may change in a leap, 0.03.
         atol: The absolute tolerance, one number or one a state. By default it follows each value:
             1e-9 (1e-6 in float32) times its greatest size so far, with sizes above 1 taken as 1.
         first_step: The length of the first adaptive step. By default it is estimated.
         max_step: The longest adaptive step.
-        max_steps: The most adaptive steps that a member may attempt. Those that a stop, a timed
-            event, a switch in time or `max_step` cuts short may be a thousand times as many.
+        max_steps: The most adaptive steps that a member may attempt: by default 100,000, or 10⁹ for
+            jumps. Those that a stop, a timed event, a switch in time or `max_step` cuts short may
+            be a thousand times as many.
         t_eval: Times at which to keep the state and the outputs: a sequence, one for each row of
             the sweep, or a function of `*args`. They do not change the steps.
         outputs: By name, each a state's index or name, or a function `g(t, y, *args)`.
@@ -251,7 +253,7 @@ class Solver:
 
 def _form(problem: Problem) -> Hashable:
     """One reading serves the swept names in any order, and floats from a list or from an array."""
-    y0, plain, *columns = cast(tuple[Any, ...], form(problem))
+    y0, plain, columns = cast(tuple[Any, ...], form(problem))
     return y0, frozenset(
         (name, shape, dtype, name in plain and dtype.kind != "f") for name, shape, dtype in columns
     )

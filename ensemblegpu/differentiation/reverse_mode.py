@@ -128,7 +128,8 @@ def reversible(plan: Plan, cells: Sequence[Cell]) -> list[Cell]:
     Where such switches coincide, no transpose exists. And padding would spoil the whole gradient.
     """
     spec, values = plan.translation.reading.spec, plan.values.shared | plan.values.per_member
-    if spec.method.capabilities.solves == "root":  # Its derivatives cost one linear solve each.
+    # A root's derivatives cost one linear solve each, and a ring of the past has no transpose.
+    if spec.method.capabilities.solves == "root" or spec.history:
         return []
     computed = (x.function for own in spec.schedules.values() for x in (own.times, own.values) if x)
     functions = [each for each in computed if _reads_nan(each, values)]

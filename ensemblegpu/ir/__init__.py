@@ -66,6 +66,7 @@ from .core.nodes import (
     Node,
     Operand,
     Origin,
+    Placeholder,
     Shaped,
     Signature,
     Type,

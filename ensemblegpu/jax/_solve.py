@@ -13,7 +13,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from ..differentiation.frameworks import TRACKED_OPTION, Call, join, pullback_arguments
-from ..problem import Problem, SDEProblem
+from ..problem import Problem
 from ..solution import Solution
 from . import _pytrees  # noqa: F401
 from ._callbacks import call_for_each_item, is_traced, shape_and_dtype
@@ -57,7 +57,7 @@ def _seed(seed: Any, problem: Problem) -> Any:
             f"seed must be one integer, not {seed.dtype} of shape {seed.shape}. "
             "From a key, pass seed=jax.random.bits(key)"
         )
-    if seed is None and isinstance(problem, SDEProblem) and shards() > 1:
+    if seed is None and problem._IS_RANDOM and shards() > 1:
         raise ValueError(
             "a seed of None is drawn once, so every shard would have the same noise: give each its "
             "own, as in seed=1234 + jax.lax.axis_index(name)"

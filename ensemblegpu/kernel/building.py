@@ -6,6 +6,7 @@ from importlib import import_module
 
 from .. import ir
 from .driver import assemble, finished
+from .inputs import bind_inputs
 from .linear.jacobian import LARGEST_UNROLLED_LU
 from .model.system import is_inlined
 from .spec import Spec
@@ -14,8 +15,10 @@ from .vectors import unrolling
 
 
 def build_kernel(spec: Spec) -> ir.Kernel:
-    module, name = FAMILIES[spec.method.family].driver.rsplit(".", 1)
-    driver = getattr(import_module(f"{__package__}.{module}"), name)
+    path = "delays.driver.DelayDriver" if spec.history else FAMILIES[spec.method.family].driver
+    module, name = path.rsplit(".", 1)
+    kind = getattr(import_module(f"{__package__}.{module}"), name)
     is_large = spec.method.capabilities.stiff and not is_inlined(spec.rhs)
     with unrolling(sparingly=is_large and spec.states > LARGEST_UNROLLED_LU):
-        return finished(assemble(driver, spec)[0], spec)
+        kernel, driver = assemble(kind, spec)
+        return finished(driver.bound(bind_inputs(kernel, dict(spec.bindings))))

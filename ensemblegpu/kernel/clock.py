@@ -112,8 +112,8 @@ class Clock:
         """The time in the type of `STORED_TIME`."""
         if self.real is ir.F64:
             return self.time(offset)
-        high, low = _exact_sum(self._origin[0], self.direction * offset)
-        inside = _float64_bits(_exact_sum(high, low + self._origin[1]))
+        high, low = exact_sum(self._origin[0], self.direction * offset)
+        inside = _float64_bits(exact_sum(high, low + self._origin[1]))
         return ir.select(offset >= self.end, _float64_bits(self._t1), inside)
 
     @property
@@ -181,7 +181,7 @@ def _difference(a: Time, b: Time) -> ir.Node:
     return high if len(a) == 1 else high + (a[1] - b[1])
 
 
-def _exact_sum(a: ir.Node, b: ir.Node) -> tuple[ir.Node, ir.Node]:
+def exact_sum(a: ir.Node, b: ir.Node) -> tuple[ir.Node, ir.Node]:
     """The rounded sum and its rounding error (Knuth's two-sum)."""
     total = a + b
     b_share = total - a

@@ -6,10 +6,11 @@ A part that a solve does not ask for emits no code.
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,26 +19,26 @@ from ..ir.core.launch import Output
 from ..status import Status
 from .clock import STORED_TIME, Clock
 from .control.adaptive import AdaptiveController
-from .control.controller import FastPath
+from .control.controller import Controller, FastPath
 from .control.fixed import FixedController
 from .control.segments import find_segments
 from .events import records
-from .events.firing import Events, Roots
+from .events.firing import Events, Impulse, Roots
 from .events.group import Group
 from .events.grouping import grouped
-from .inputs import bind_inputs
 from .member import Member
+from .model.model import Model
 from .model.system import System
 from .observers.extrema import Extremum
 from .observers.integrals import Integral, with_integrands
 from .observers.noisy_extrema import NoisyExtremum
-from .observers.observer import End, Jump, Observer
+from .observers.observer import End, Jump, Listener, Observer
 from .observers.sampling import Sampler
 from .results import with_tangents, write, write_row
 from .sensitivities.tangents import Tangents
 from .spec import HandOver, Spec
 from .start import initial_state
-from .steppers.stepper import stepper_class
+from .steppers.stepper import Stepper, stepper_class
 from .steps import Advance, Attempt
 from .switches.crossing import Switches
 from .switches.modes import Modes
@@ -51,14 +52,21 @@ OBSERVERS: tuple[type[Observer], ...] = (Sampler, Extremum, NoisyExtremum, Integ
 _MOST_BREAKDOWNS = 16
 
 
-class Drives(Protocol):
+class Drives(ABC):
     """Made in a kernel's `setup`; each of `start`, `step` and `finish` emits that section."""
 
-    @property
-    def running(self) -> ir.Variable: ...
+    running: ir.Variable
+
+    @abstractmethod
     def start(self) -> None: ...
+    @abstractmethod
     def step(self) -> None: ...
+    @abstractmethod
     def finish(self) -> None: ...
+
+    def bound(self, kernel: ir.Kernel) -> ir.Kernel:
+        """A kernel whose inputs are bound, after any last pass of the driver's own."""
+        return kernel
 
 
 AnyDriver = TypeVar("AnyDriver", bound=Drives)
@@ -78,9 +86,8 @@ def outputs(spec: Spec, times: int, directions: int) -> dict[str, Output]:
     return found
 
 
-def finished(kernel: ir.Kernel, spec: Spec, scratch: Collection[str] = ()) -> ir.Kernel:
-    """The kernel as a backend takes it. `scratch` names buffers with layouts of their own."""
-    kernel = bind_inputs(kernel, dict(spec.bindings))
+def finished(kernel: ir.Kernel, scratch: Collection[str] = ()) -> ir.Kernel:
+    """A bound kernel as a backend takes it. `scratch` names buffers with layouts of their own."""
     ir.share_arrays(kernel)
     bodies = [function.body for function in ir.callees(*kernel.blocks)]
     stores = (node.args for node in ir.walk(*kernel.blocks, *bodies) if node.op is ir.Op.STORE)
@@ -101,13 +108,19 @@ def assemble(kind: Callable[[Spec], AnyDriver], spec: Spec) -> tuple[ir.Kernel, 
     return builder.kernel("solve"), driver
 
 
-class Driver:
-    """That of differential equations."""
+class Driver(Drives):
+    """That of differential equations. Those of jumps and delays replace some of its parts.
 
-    def __init__(self, spec: Spec, make_system: Callable[..., System] = System) -> None:
+    Args:
+        rhs: That of x, if it has more than the states and the integrals.
+    """
+
+    def __init__(
+        self, spec: Spec, make_system: Callable[..., System] = System, rhs: Model | None = None
+    ) -> None:
         self.spec = spec
         self.clock = Clock(spec.real, has_grid=not spec.adaptive)
-        self._rhs = with_integrands(spec.rhs, spec.summaries)
+        self._rhs = rhs or with_integrands(spec.rhs, spec.summaries)
         mass_matrix, model = _mass_matrix(spec, self._rhs.width), self._rhs
         self._modes = self._sliding = None
         if spec.locates_switches and (modes := Modes(spec, self._rhs)).size:
@@ -125,24 +138,21 @@ class Driver:
             stratonovich=spec.stratonovich,
         )
         self.system.time_window = self.clock.limits
-        family = stepper_class(spec.method)
         tolerances = Tolerances(self.system, has_rtol_by_state=spec.has_rtol_by_state)
-        self.stepper = family(spec.method, self.system, tolerances, adaptive=spec.adaptive)
-
-    @property
-    def running(self) -> ir.Variable:
-        return self.member.running
+        self.stepper = self._make_stepper(tolerances)
 
     def start(self) -> None:
         spec = self._modes.held_spec() if self._modes else self.spec
         z, failed = initial_state(spec, self.system)
         member = self.member = Member(self.stepper, self.clock, z)
+        self.running = member.running
         tangents = Tangents(member, can_terminate=any(event.terminal for event in spec.events))
         member.fail_if(failed, Status.MODEL_ERROR)
         unsettled = Status.NOT_FINITE if spec.start_cells is None else Status.NO_CONVERGENCE
         member.fail_if(~member.x.is_finite(), unsettled)
         self.stepper.start()
-        observers = [each for kind in OBSERVERS for each in kind.all_of(spec, member, tangents)]
+        observers = self._make_listeners(member, tangents)
+        observers += [each for kind in OBSERVERS for each in kind.all_of(spec, member, tangents)]
         for sampler in (each for each in observers if isinstance(each, Sampler)):
             sampler.audience = observers
         surfaces = self.switches = None
@@ -173,8 +183,7 @@ class Driver:
         for observer in observers:
             observer.on_jump(Jump.STATE, shifts)
             observer.on_jump(Jump.MODEL, shifts)
-        controller = AdaptiveController if spec.adaptive else FixedController
-        self.controller = controller(spec, member, self._stop)
+        self.controller = self._make_controller(spec)
 
     def step(self) -> None:
         """Attempt a step toward the next stop, and accept or reject it."""
@@ -193,13 +202,14 @@ class Driver:
     def accept(self, attempt: Attempt) -> None:
         """Move to the step's first root or switch, or its end. Fire what is due, and restart."""
         advance, roots = self.events.locate(attempt)
+        impulse = self._impulse_after(advance)
         for observer in self.observers:
             observer.cover(advance)
         self._move(advance, roots)
         for observer in self.observers:
             observer.on_arrival()
         has_landed = advance.offset >= self._stop if self.segments else ir.FALSE
-        has_fired = self.events.fire(advance, roots, has_landed)
+        has_fired = self.events.fire(advance, roots, has_landed, impulse)
         if self.segments and self.switches:  # Crossing a switch may have taken it to the stop.
             has_landed = self.member.s.get() >= self._stop
         with ir.when((has_landed | has_fired) & self.member.running.get()):
@@ -214,7 +224,7 @@ class Driver:
         self.controller.accept(attempt, advance.theta)
 
     def finish(self) -> None:
-        if self.spec.adaptive:
+        if self.controller.has_stalled is not ir.FALSE:
             self.events.fire_at_edge(self.controller.has_stalled)
         if self.spec.is_endless:
             self._fail_if_unstopped()
@@ -222,7 +232,8 @@ class Driver:
         end = End(self.tangents.at_moving_time(shifts), shifts)
         self.events.finish()
         for observer in self.observers:
-            observer.finish(end)
+            if isinstance(observer, Observer):
+                observer.finish(end)
         y, *tangents = self.system.states_in(end.z)
         write_row("y_final", ir.MEMBER, y, tangents)
         write("t_final", self.clock.stored(member.s.get()), shifts)
@@ -232,6 +243,21 @@ class Driver:
             may_be_why = ~member.is_sound & (breakdowns.get() > 0)
             member.status.set(ir.select(may_be_why, HandOver.PIVOTING, member.status.get()))
         write("status", ir.cast(member.status.get(), ir.I8))
+
+    def _make_stepper(self, tolerances: Tolerances) -> Stepper:
+        family = stepper_class(self.spec.method)
+        return family(self.spec.method, self.system, tolerances, adaptive=self.spec.adaptive)
+
+    def _make_listeners(self, member: Member, tangents: Tangents) -> list[Listener]:
+        """Those that hear of everything before the observers do."""
+        return []
+
+    def _make_controller(self, spec: Spec) -> Controller:
+        kind = AdaptiveController if spec.adaptive else FixedController
+        return kind(spec, self.member, self._stop)
+
+    def _impulse_after(self, advance: Advance) -> Impulse | None:
+        return None
 
     def _fail_if_unstopped(self) -> None:
         member, clock = self.member, self.clock

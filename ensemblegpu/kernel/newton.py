@@ -13,6 +13,7 @@ from .. import ir
 from ..ir import Op, select
 from ..status import Status
 from .clock import STORED_TIME
+from .driver import Drives
 from .linear.factors import Factors
 from .linear.jacobian import Jacobian
 from .model.system import System
@@ -34,7 +35,7 @@ _FAR = 16
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class NewtonDriver:
+class NewtonDriver(Drives):
     """A pass of the kernel's loop factors the Jacobian, and tries steps along one correction."""
 
     def __init__(self, spec: Spec) -> None:

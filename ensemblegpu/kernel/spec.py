@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Literal
@@ -26,10 +26,17 @@ class HandOver(IntEnum):
     SLIDING = -101
     EXPLICIT = -102
     PIVOTING = -103
+    LONG_RING = -104
+    LONGER_RING = -105
+    LONGEST_RING = -106
 
 
 # The hand-overs that a member has been through.
 Route = frozenset[HandOver]
+
+# How many steps a delay equation's ring keeps, at first and after each of these hand-overs.
+RINGS = (2**8, 2**12, 2**16, 2**20)
+_LONGER_RINGS = (HandOver.LONG_RING, HandOver.LONGER_RING, HandOver.LONGEST_RING)
 
 
 def is_stiff_route(route: Route) -> bool:
@@ -69,6 +76,7 @@ class EventSpec:
         kind: What fires it: a root of `condition`, a time, or `condition` holding after a step.
         terminal: The firing at which the member stops, or 0.
         on_jump: It also fires where another event's affect carries its condition across zero.
+        recalls: Its condition reads the past.
     """
 
     kind: Literal["root", "timed", "step"]
@@ -80,6 +88,7 @@ class EventSpec:
     record: int
     on_jump: bool = True
     keeps_last: bool = False
+    recalls: bool = False
 
     @property
     def times(self) -> Model | None:
@@ -105,12 +114,25 @@ class SummarySpec:
 
 
 @dataclass(frozen=True)
+class ReactionSpec:
+    """`changes` is a `csr_array` with a row for each of the `rates`."""
+
+    rates: Model
+    changes: Any
+    has_dt: bool
+
+
+@dataclass(frozen=True)
 class Spec:
     """A problem as IR, and the options that change the code.
 
     Attributes:
         rhs: f(t, y). Complex states are interleaved, here and in the other models.
         mass_matrix: A `csr_array` with no zeros or repeats stored, or None.
+        reactions: Those of a jump process, whose `rhs` is zero.
+        history: The state before the start, a model of the time alone. The other models then read
+            the past by calls of an `ir.Placeholder`.
+        ring: How many of its steps are kept for that.
         initial: Computes y0, in place of the input `y0`.
         swept_states: The items of y0 that come from inputs `y0_{i}` of their own.
         follows_scale: The absolute tolerance follows each item's size, as no `atol` was given.
@@ -134,6 +156,9 @@ class Spec:
     noise_shape: tuple[int, ...] = ()
     stratonovich: bool = False
     mass_matrix: Any = None
+    reactions: ReactionSpec | None = None
+    history: Model | None = None
+    ring: int = RINGS[0]
     initial: Model | None = None
     swept_states: tuple[int, ...] = ()
     follows_scale: bool = False
@@ -167,10 +192,16 @@ class Spec:
     def models(self) -> list[Model]:
         """All the user's functions."""
         found = [self.rhs, self.diffusion, self.initial, *self.outputs]
+        found += [self.history, self.reactions and self.reactions.rates]
         found += [x for each in self.events for x in (each.condition, each.affect)]
         found += [each.model for each in self.summaries] + [each.model for each in self.sums]
         found += [x for each in self.schedules.values() for x in (each.times, each.values)]
         return [x for x in found if x]
+
+    def with_models(self, change: Callable[[Model], Model], **others: Any) -> Spec:
+        """With `change(model)` in the place of each, and other fields replaced."""
+        found: Spec = replace(_with_models(self, change), **others)
+        return found
 
     @property
     def schedules(self) -> dict[str, ScheduleSpec]:
@@ -188,7 +219,11 @@ class Spec:
     def hands_over(self) -> bool:
         """Whether its kernel may end a member with a `HandOver`."""
         may_slide = self.locates_switches and not self.slides
-        return self.detects_stiffness or may_slide or self.has_fixed_pivots
+        return self.detects_stiffness or may_slide or self.has_fixed_pivots or bool(self.history)
+
+    @property
+    def longer_ring(self) -> HandOver | None:
+        return dict(zip(RINGS, _LONGER_RINGS, strict=False)).get(self.ring)
 
     @property
     def has_fixed_pivots(self) -> bool:
@@ -209,6 +244,7 @@ class Spec:
             detects_stiffness=self.detects_stiffness and HandOver.STIFF not in route,
             slides=self.slides or HandOver.SLIDING in route,
             pivots=self.pivots or HandOver.PIVOTING in route,
+            ring=RINGS[len(route.intersection(_LONGER_RINGS))],
             bindings=(*self.bindings, (MEMBER_INDEX, Binding("rows", 1))),
         )
 
@@ -217,7 +253,15 @@ class Spec:
         return _hashable(self)
 
 
-_SPECS = Spec, EventSpec, SummarySpec, SumSpec, ScheduleSpec
+_SPECS = Spec, EventSpec, SummarySpec, SumSpec, ScheduleSpec, ReactionSpec
+
+
+def _with_models(value: Any, change: Callable[[Model], Model]) -> Any:
+    if isinstance(value, _SPECS):
+        return type(value)(*(_with_models(each, change) for each in vars(value).values()))
+    if type(value) is tuple:
+        return tuple(_with_models(each, change) for each in value)
+    return change(value) if isinstance(value, Model) else value
 
 
 def _hashable(value: Any) -> Hashable:

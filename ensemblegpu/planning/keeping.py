@@ -66,8 +66,7 @@ class _Remains:
         reader, problem = reading.reader, reading.problem
         self.inputs, self.textures = reader.inputs, reader.textures
         self._relied = reader._inputs.relied
-        self._recipe = problem.args, functions_of(problem, options), reader._inputs.swept
-        self._differentiated = options.sensitivities
+        self._recipe = problem, options, reader._inputs.swept
         self._at_home = reader.rebind(problem.args)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,9 +80,11 @@ class _Remains:
         """None unless the args, and the variables that are named, are here as they were there."""
         if self._at_home is None:
             return None
-        packing = Inputs(*self._recipe, self._differentiated)
+        problem, options, swept = self._recipe
+        functions = functions_of(problem, options)
+        packing = Inputs(problem.args, functions, swept, options.sensitivities)
         packing.buffers, packing.relied = self.inputs, self._relied
-        here = packing.rebind(self._recipe[0])
+        here = packing.rebind(problem.args)
         return packing if here is not None and _are_equal(here, self._at_home) else None
 
 

@@ -27,7 +27,16 @@ from ..summaries import Sum, Summary, check_observed
 from ..support.warning import warn
 
 _DEFAULT_TOLERANCES = {ir.F64: (1e-6, 1e-9), ir.F32: (1e-4, 1e-6)}
-_DEFAULT_METHODS = {"ode": EXPLICIT_METHOD, "sde": "EulerMaruyama", "root": "Newton"}
+_DEFAULT_METHODS = {
+    "ode": EXPLICIT_METHOD,
+    "dde": EXPLICIT_METHOD,
+    "sde": "EulerMaruyama",
+    "jump": "Gillespie",
+    "root": "Newton",
+}
+_DEFAULT_STEPS, _DEFAULT_JUMPS = 10**5, 10**9
+# The share by which a count may change in a leap. With dt it only keeps counts from running out.
+_LEAP_SHARE, _LEAP_SHARE_WITH_DT = 0.03, 0.3
 _REALS = {"float64": ir.F64, "float32": ir.F32}
 _MOST_STEPS = 2**31 - 2
 
@@ -45,7 +54,7 @@ class Options:
     atol: Any = None
     first_step: Any = None
     max_step: Any = math.inf
-    max_steps: Any = 100_000
+    max_steps: Any = None
     t_eval: Any = None
     seed: Any = None
     outputs: Any = None
@@ -65,6 +74,8 @@ class Options:
     joins_outputs: bool = False
     settles: bool = False
     rtol_by_state: Any = None
+    leap: float | None = None
+    leap_share: float = 0
 
     @staticmethod
     def parse(
@@ -85,11 +96,15 @@ class Options:
             )
         found = _method(problem, None if is_automatic else method, is_stiff=settles)
         options = Options(found, **given, settles=settles)
-        options.is_automatic = is_automatic and options.dt is None
+        if problem._KIND == "jump":
+            options._check_jumps()
+        else:
+            options.is_automatic = is_automatic and options.dt is None
         if problem._KIND == "root":
             _check_timeless(given)
         options._check_steps()
         options._check_tolerances(problem)
+        options.follows_scale &= problem._KIND != "jump"
         _check_not_a_count(options.t_eval, problem)
         options._check_results()
         options._check_running()
@@ -103,7 +118,29 @@ class Options:
     def real(self) -> ir.Type:
         return _REALS[self.dtype]
 
+    def _check_jumps(self) -> None:
+        """Leaps have a `dt` and an `rtol` of their own. What is left is for rates that vary."""
+        self.max_steps = _DEFAULT_JUMPS if self.max_steps is None else self.max_steps
+        if not self.method.capabilities.leaps:
+            if self.dt is not None:
+                raise ValueError(
+                    f"{self.method.name} steps from one reaction to the next, and takes no dt: "
+                    'leave it out, or use method="TauLeaping"'
+                )
+            return
+        self.leap_share = _LEAP_SHARE
+        if self.dt is not None:
+            if self.rtol is not None:
+                raise ValueError("dt and rtol each set the length of the leaps: give one of them")
+            self.leap, self.leap_share = check.positive("dt", self.dt), _LEAP_SHARE_WITH_DT
+        elif self.rtol is not None:
+            self.leap_share = check.positive("rtol", self.rtol)
+            if self.leap_share > _LEAP_SHARE_WITH_DT:
+                raise ValueError(f"rtol must be at most {_LEAP_SHARE_WITH_DT} for leaps")
+        self.dt = self.rtol = None
+
     def _check_steps(self) -> None:
+        self.max_steps = _DEFAULT_STEPS if self.max_steps is None else self.max_steps
         self.dtype = _dtype_name(self.dtype)
         self.max_step = check.positive("max_step", self.max_step, finite=False)
         self.max_steps = min(check.whole_number("max_steps", self.max_steps, 1), _MOST_STEPS)
@@ -202,6 +239,7 @@ class Options:
 
 
 _DERIVED = {"method", "follows_scale", "is_automatic", "joins_outputs", "settles", "rtol_by_state"}
+_DERIVED |= {"leap", "leap_share"}
 _NAMES = {field.name for field in fields(Options)} - _DERIVED
 belong_to("the solve: give it to solve_ensemble", {*_NAMES, "method"})
 
@@ -251,11 +289,12 @@ def _method(problem: Problem, name: str | None, *, is_stiff: bool) -> Method:
     if name in NAMES:
         raise ValueError(f"{name!r} is a backend and no method: write backend={name!r}")
     method = find_method(name)
-    if method.capabilities.solves != problem._KIND:
+    solves = "ode" if problem._KIND == "dde" else problem._KIND
+    if method.capabilities.solves != solves:
         kind = type(problem).__name__
         raise ValueError(
             f"method {method.name!r} does not solve {'an' if kind[0] in 'OS' else 'a'} {kind}: "
-            f"use one of {', '.join(each.name for each in methods_for(problem._KIND))}"
+            f"use one of {', '.join(each.name for each in methods_for(solves))}"
         )
     if is_stiff and not method.capabilities.stiff:
         raise ValueError(f"no steps of {method.name!r} are long enough to settle: leave out method")

@@ -53,7 +53,12 @@ class Translation:
         names = (*options.sensitivities, *differentiated)
         # A texture unit gives no derivative, so a member that needs one stays explicit.
         textures = textures and not names and options.method.capabilities.textures
-        textures = textures and problem._settles_with is None
+        textures = textures and problem._settles_with is None and problem._KIND != "dde"
+        if names and problem._KIND == "jump":
+            raise ValueError(
+                "a jump process has no derivatives, since its path changes only in jumps. Compare "
+                "the means of nearby rows of a sweep, or differentiate the rate equations"
+            )
         self.options = options
         self.is_compared = False
         read = partial(Reading, options=options, differentiated=names, textures=textures)

@@ -12,20 +12,21 @@ from typing import Any
 import numpy as np
 
 from .. import ir
-from ..arguments.adapters import taking_value
+from ..arguments.adapters import naming_past, taking_value, without_state
 from ..arguments.schedules import Schedule
 from ..errors import ModelError
 from ..events import AnyEvent, Event, TimedEvent
 from ..frontend import ModelReader
 from ..frontend.inputs.padding import padded_with_infinity
-from ..kernel.clock import NEVER
+from ..kernel.clock import NEVER, read_time
 from ..kernel.model.model import Model
-from ..kernel.spec import EventSpec, ScheduleSpec, Spec, SummarySpec, SumSpec
+from ..kernel.spec import EventSpec, ScheduleSpec, SummarySpec, SumSpec
 from ..kernel.vectors import Chain, Vector
-from ..problem import Problem, SDEProblem
+from ..problem import DDEProblem, Problem
 from ..summaries import Sum, Summary
 from ..support.device_arrays import to_numpy
 from ..support.warning import warn
+from .equations import equations_of, of_time_alone
 from .options import Options
 from .start import is_start_name, sources, state_named
 
@@ -45,6 +46,7 @@ class Reading:
         outputs: For each name, its shape, and whether it is complex.
         times: How many times of `t_eval` a member's results have room for.
         schedules: By the names of their inputs.
+        history: A delay equation's, if it is a function.
         rounded: The constants that the spec's type has lost, as the model has them.
     """
 
@@ -70,22 +72,20 @@ class Reading:
         )
         self._traced: list[Any] = []
         self._example_values: dict[Any, np.ndarray] = {}
+        self.history = None
+        if callable(history := getattr(problem, "history", None)):
+            self.history = self._read(without_state(history), "history", states=1)
         self._initial = self._read_start()
         width = self.width = 2 if self.is_complex else 1
-        role = "drift" if isinstance(problem, SDEProblem) else "fun"
         self.summaries: dict[str, str] = dict.fromkeys(options.summaries, "")
         self.outputs: dict[str, tuple[tuple[int, ...], bool]] = {}
         self.schedules: dict[str, Schedule] = {}
         alone = [i for i, name in sorted(self.swept_states.items()) if name != "y0"]
-        self.spec = Spec(
-            options.method,
-            self._state_like(problem._model, role, tfirst=problem.tfirst),
-            adaptive=options.dt is None,
-            mass_matrix=self._mass_matrix(),
+        self.spec = replace(
+            equations_of(self, problem, options),
             initial=self._initial,
             swept_states=tuple(width * i + part for i in alone for part in range(width)),
             follows_scale=options.follows_scale,
-            locates_switches=options.dt is None,
             detects_stiffness=options.detects_stiffness,
             is_endless=options.settles or math.isinf(problem.t_span[1]),
             settles=options.settles,
@@ -96,8 +96,6 @@ class Reading:
             sums=self._sums(options.summaries),
         )
         self._add_t_eval(options)
-        if isinstance(problem, SDEProblem):
-            self.spec = self._with_noise(problem)
         if differentiated:
             self.spec = self.spec.for_derivatives()
         self.key = self.spec.key()
@@ -125,7 +123,12 @@ class Reading:
             samples += [(t0, y, own), (t0 + 0.37 * (t1 - t0), 1.1 * y + 0.01, own)]
         for traced in self._traced:
             value = self._example_values.get(traced, ())
-            self.reader.check(traced, [(t, np.r_[y, value], own) for t, y, own in samples])
+            points = [(t, np.r_[y, value], own) for t, y, own in samples]
+            if traced is self.history:
+                points = [
+                    (2 * samples[k & ~1][0] - t, [0], x) for k, (t, _, x) in enumerate(points)
+                ]
+            self.reader.check(traced, points)
 
     def _read(self, function: Callable[..., Any], role: str, **how: Any) -> Any:
         traced = self.reader.read(function, role=role, **how)
@@ -135,15 +138,17 @@ class Reading:
     def _read_start(self) -> Model | None:
         """Settle how many states there are and if they are complex; give any function for them."""
         y0, rows, traced = self.problem.y0, self.example_rows, None
+        is_history = isinstance(self.problem, DDEProblem) and not self.problem._has_own_y0
+        role = "history" if is_history else "y0"
         if not callable(y0):
             self.states, self.is_complex = y0.size, y0.dtype.kind == "c"
         elif "y0" in rows:
             self.states, self.is_complex = rows["y0"].size, False
         else:
-            traced = self._read(y0, "y0", states=None)
+            traced = self.history if is_history else self._read(y0, "y0", states=None)
             if len(traced.shape) > 1 or 0 in traced.shape:
                 raise ValueError(
-                    f"y0 must return a one-dimensional state, not shape {traced.shape}"
+                    f"{role} must return a one-dimensional state, not shape {traced.shape}"
                 )
             self.states, self.is_complex = int(np.prod(traced.shape)), traced.is_complex
         self.swept_states = sources(rows, "y0", self.states, self.problem.state_names)
@@ -159,13 +164,24 @@ class Reading:
         names = self.problem.state_names
         if names is not None and len(names) != self.states:
             raise ValueError(f"state_names has {len(names)} names, but y0 has {self.states} states")
-        return traced and self._as_state(traced, "y0")
+        if traced is None or not is_history:
+            return traced and self.as_state(traced, "y0")
+        history = of_time_alone(self.as_state(traced, role))
 
-    def _of_state(
+        def at_start() -> list[ir.Node]:
+            return ir.inline(history.function, read_time(self.real, "t0", 0)[0])
+
+        return Model(ir.function("y0", [], at_start))
+
+    def of_state(
         self, function: Callable[..., Any], role: str, value: np.ndarray | None = None, **how: Any
     ) -> Any:
         """With an example of a `value`, its items follow the states, and are given last."""
         how["complex_state"] = self.is_complex
+        if isinstance(self.problem, DDEProblem) and role != "fun":
+            from ..frontend.library.past import recall
+
+            function = naming_past(function, recall)
         if value is None:
             return self._read(function, role, states=self.states, **how)
         wrapped = taking_value(function, role, self.problem.args, self.states, value.shape)
@@ -182,10 +198,10 @@ class Reading:
         )
         return replace(traced, function=real_value.function)
 
-    def _state_like(self, function: Callable[..., Any], role: str, **how: Any) -> Model:
-        return self._as_state(self._of_state(function, role, expect=self.states, **how), role)
+    def state_like(self, function: Callable[..., Any], role: str, **how: Any) -> Model:
+        return self.as_state(self.of_state(function, role, expect=self.states, **how), role)
 
-    def _as_state(self, traced: Any, role: str) -> Model:
+    def as_state(self, traced: Any, role: str) -> Model:
         if traced.labels and (order := self.problem._order_of_result(role, traced.labels)):
             width = 2 if traced.is_complex else 1
             picks = np.add.outer(width * np.array(order), range(width)).ravel()
@@ -203,39 +219,17 @@ class Reading:
         )
 
     def _number(self, function: Callable[..., Any], role: str, value: Any = None) -> Any:
-        traced = self._of_state(function, role, value, expect=1)
+        traced = self.of_state(function, role, value, expect=1)
         if traced.is_complex:
             raise ValueError(f"{role} must return a real number: take abs(), .real or .imag")
         return traced
-
-    def _mass_matrix(self) -> Any:
-        given = getattr(self.problem, "mass_matrix", None)
-        if given is None and self.problem._KIND != "root":
-            return None
-        from scipy import sparse
-
-        if given is None:  # Every equation is a constraint.
-            return sparse.csr_array((self.states * self.width,) * 2)
-        if given.shape[0] != self.states:
-            raise ValueError(
-                f"mass_matrix has shape {given.shape}, but y0 has {self.states} states"
-            )
-        if given.dtype.kind == "c" and not self.is_complex:
-            raise ValueError("mass_matrix is complex, so y0 must be complex too")
-        matrix = sparse.csr_array(given.astype(complex if self.is_complex else float))
-        if self.is_complex:
-            parts = (matrix.real, [[1, 0], [0, 1]]), (matrix.imag, [[0, -1], [1, 0]])
-            matrix = sparse.csr_array(sum(sparse.kron(*each, "csr") for each in parts))
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
-        return matrix
 
     def _event(self, k: int, event: AnyEvent) -> EventSpec:
         role = f"events[{k}]"
         schedule = value = None
         if isinstance(event, TimedEvent):
             schedule, value = self._schedule(f"times{k}", event._schedule, f"{role}.")
-        affect = event.affect and self._state_like(event.affect, f"{role}.affect", value=value)
+        affect = event.affect and self.state_like(event.affect, f"{role}.affect", value=value)
         firing = int(event.terminal), event.record
         spec = EventSpec(
             "timed", None, schedule, affect, 0, *firing, keeps_last=event.keep == "last"
@@ -243,6 +237,8 @@ class Reading:
         if isinstance(event, TimedEvent):
             return spec
         condition = self._number(event.condition, f"{role}.condition")
+        callees = ir.callees(condition.function.body)
+        spec = replace(spec, recalls=any(isinstance(x, ir.Placeholder) for x in callees))
         if not isinstance(event, Event):
             return replace(spec, kind="step", condition=Model(condition.function))
         if condition.is_bool:
@@ -311,7 +307,7 @@ class Reading:
         if not callable(g):
             self.outputs[name] = (), self.is_complex
             return self._state(g, role)
-        traced = self._of_state(g, role)
+        traced = self.of_state(g, role)
         if 0 in traced.shape:
             raise ValueError(f"{role} must return at least one number")
         self.outputs[name] = traced.shape, traced.is_complex
@@ -366,25 +362,6 @@ class Reading:
             "state", self.real, [size], lambda t, y: ([y[i] for i in items], ir.FALSE)
         )
 
-    def _with_noise(self, problem: SDEProblem) -> Spec:
-        from ..kernel.steppers.stochastic import check_noise
-
-        n = self.states
-        traced = self._of_state(problem.diffusion, "diffusion", tfirst=problem.tfirst)
-        shape = (1,) if traced.shape == () and n == 1 else traced.shape
-        if not 1 <= len(shape) <= 2 or shape[0] != n or 0 in shape:
-            raise ValueError(
-                f"diffusion must return shape ({n},) for diagonal noise, or ({n}, m) for m Wiener "
-                f"processes, not {traced.shape}"
-            )
-        diffusion = self._as_state(traced, "diffusion")
-        if self.is_complex:
-            diffusion = diffusion.mapped(lambda values: _real_noise(values, shape))
-            shape = (2 * n, shape[-1])
-        check_noise(self.spec.method, diffusion, shape)
-        stratonovich = problem.interpretation == "stratonovich"
-        return replace(self.spec, diffusion=diffusion, noise_shape=shape, stratonovich=stratonovich)
-
 
 def form(problem: Problem) -> Hashable:
     """What a reading depends on, beside the functions and `args`."""
@@ -420,12 +397,3 @@ def _example_rows(problem: Problem, row: int) -> dict[str, np.ndarray]:
         some = to_numpy(values[index : index + 1])
         rows[name] = some[0, ...] if len(some) else np.ones(some.shape[1:], some.dtype)
     return rows
-
-
-def _real_noise(values: Vector, shape: tuple[int, ...]) -> Vector:
-    """A complex diffusion as a real matrix: each state's two parts share its real noise."""
-    n, m = shape[0], shape[-1]
-    if len(shape) == 2:
-        return values.taken(np.arange(values.size).reshape(n, m, 2).transpose(0, 2, 1).ravel())
-    rows = np.arange(2 * n)
-    return values.summed_at(rows * m + rows // 2, 2 * n * m)

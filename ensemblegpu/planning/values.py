@@ -53,11 +53,17 @@ class Values:
         self.bindings: dict[str, Binding] = {}
         self._spare_arguments = _MOST_ARGUMENTS
         # An infinite tolerance leaves a state out of the norm, as a huge one does.
-        self._add_shared("atol", self._by_item("atol", np.minimum(options.atol, 1e30)))
+        self._add_shared(
+            "atol", self._by_item("atol", np.minimum(options.atol, 1e30), options.rtol)
+        )
+        if options.method.capabilities.leaps:
+            self.shared["leap_share"] = options.leap_share
+            self.shared["max_step"] = min(options.max_step, options.leap or math.inf)
+        if isinstance(history := getattr(reading.problem, "history", None), np.ndarray):
+            self._add_shared("history", self._as_states(history[None]).ravel())
         if options.rtol_by_state is not None:
-            self._add_shared(
-                "rtols", self._by_item("rtol", np.maximum(options.rtol_by_state, options.rtol))
-            )
+            rtols = np.maximum(options.rtol_by_state, options.rtol)
+            self._add_shared("rtols", self._by_item("rtol", rtols, options.rtol))
         self._add_times("tstops", reading.problem.tstops)
         for name, schedule in reading.schedules.items():
             self._add_schedule(name, schedule)
@@ -151,8 +157,8 @@ class Values:
     def span_of(self, row: int) -> list[float]:
         return [float(end.values[row // end.repeat % len(end.values)]) for end in self._ends]
 
-    def _by_item(self, name: str, given: np.ndarray) -> np.ndarray:
-        """A tolerance for each item of x."""
+    def _by_item(self, name: str, given: np.ndarray, of_hazard: float) -> np.ndarray:
+        """A tolerance for each item of x, which in a jump process may end with a hazard."""
         reading = self._reading
         if given.size != 1 and given.size != reading.states:
             raise ValueError(f"{name} has {given.size} values, but y0 has {reading.states} states")
@@ -160,7 +166,7 @@ class Values:
         each = np.full(reading.spec.states + integrals, given.min())
         if given.size > 1:
             each[: reading.spec.states] = np.repeat(given, reading.width)
-        return each
+        return np.r_[each, of_hazard] if reading.spec.reactions else each
 
     def _split(self, times: np.ndarray) -> np.ndarray:
         if self._reading.real is ir.F64:
@@ -218,17 +224,18 @@ class Values:
             values, repeat = self._problem.sweep._columns[name]
             self._add_column(buffer, Column(convert(values), repeat))
 
+    def _as_states(self, rows: Any) -> Any:
+        return _as_reals(to_numpy(rows).astype(complex)) if self._reading.is_complex else rows
+
     def _add_initial_state(self) -> None:
-        reading, y0 = self._reading, self._problem.y0
-
-        def as_states(rows: Any) -> Any:
-            return _as_reals(to_numpy(rows).astype(complex)) if reading.is_complex else rows
-
+        reading, y0, as_states = self._reading, self._problem.y0, self._as_states
         if "y0" in reading.swept_states.values():
             self._add_named("y0", "y0", as_states)
             return
         if not callable(y0):
             self._add_shared("y0", as_states(y0[None]).ravel())
+            if reading.spec.reactions:
+                _check_counts(y0, reading)
         for i, name in reading.swept_states.items():
             for part in range(reading.width):
                 self._add_named(
@@ -274,6 +281,12 @@ class Values:
                 "t_span must be finite, unless steps adapt and a terminal event ends each "
                 "member. Give a time past any such event, or use steady_state"
             )
+        if self._problem._KIND in ("dde", "jump"):
+            is_by_row = (
+                self._problem.sweep.axes is None or self._ends[0].repeat == self._ends[1].repeat
+            )
+            if (stops < starts).any() if is_by_row else stops.min() < starts.max():
+                raise ValueError(f"t_span must run forward in a {type(self._problem).__name__}")
         if not any(name in self._problem.sweep for name in self._reading.swept_ends.values()):
             t0, t1 = float(starts[0]), float(stops[0])
             longest, farthest = abs(t1 - t0), max(abs(t0), abs(t1))
@@ -300,6 +313,13 @@ class Values:
                     f"{resolution:g} in a span of length {longest:g}: measure time from its "
                     f"start{in_double}"
                 )
+
+
+def _check_counts(y0: np.ndarray, reading: Reading) -> None:
+    assert reading.spec.reactions is not None
+    counts = np.setdiff1d(reading.spec.reactions.changes.indices, list(reading.swept_states))
+    if len(parts := counts[y0[counts] != np.rint(y0[counts])]):
+        raise ValueError(f"y0[{parts[0]}] is {y0[parts[0]]:g}, but a count must be a whole number")
 
 
 def rows_of(schedule: Schedule, problem: Problem) -> np.ndarray:
@@ -336,6 +356,7 @@ def _reads_time(reading: Reading) -> bool:
     ):
         return True
     models = [spec.rhs, spec.diffusion, *(summary.model for summary in spec.summaries)]
+    models += [spec.reactions and spec.reactions.rates]
     models += [model for event in spec.events for model in (event.condition, event.affect)]
     return any(model.reads_time for model in models if model)
 

@@ -12,6 +12,7 @@ from ..errors import SolverError
 from ..kernel.analysis.decisions import find_decisions
 from ..kernel.analysis.obstacles import place_of
 from ..kernel.analysis.surfaces import with_signs
+from ..kernel.spec import RINGS
 from ..planning.plan import Plan
 from ..problem import Problem
 from ..solution import Solution
@@ -31,6 +32,17 @@ _REMEDIES = {
     Status.NO_CONVERGENCE: "Lower dt or leave it out; for a DAE, start nearer its constraints",
     Status.NOT_FINISHED: "The device's driver cut the kernel short: try another device or backend",
     Status.UNSTABLE: "dt is too long for the method to be stable: lower it",
+}
+
+_OF_KINDS = {
+    ("jump", Status.MAX_STEPS): "It needs more than max_steps (now {options.max_steps:,}), or the "
+    'population explodes. End it with a terminal event, raise max_steps, or use method="TauLeaping"',
+    ("jump", Status.MODEL_ERROR): "A rate was negative, the model raised, a count was not whole at "
+    "the start or reached 2**{digits} (the most that {options.dtype} holds exactly), or with leaps "
+    "became negative: call rates in Python with that member's t_final, y_final and inputs",
+    ("dde", Status.MODEL_ERROR): "The model asked for the future, or for a past of over "
+    f"{RINGS[-1]:,} steps, or it or the history raised: see what times it gives to past at that "
+    "member's t_final and y_final",
 }
 
 
@@ -100,6 +112,8 @@ def _describe(problem: Problem, member: int, time: float) -> str:
 
 def _remedy(code: Status, plan: Plan) -> str:
     options, schedules = plan.options, plan.translation.reading.spec.schedules.values()
+    if (own := _OF_KINDS.get((plan.problem._KIND, code))) is not None:
+        return own.format(options=options, digits=int(1 - np.log2(options.real.eps)))
     if code is Status.MAX_STEPS:
         return _remedy_for_many_steps(plan)
     if code is Status.NO_CONVERGENCE and plan.problem._KIND == "root":
@@ -121,7 +135,7 @@ def _remedy(code: Status, plan: Plan) -> str:
         return f"{_REMEDIES[code]}, or leave it out"
     if code is Status.STEP_TOO_SMALL and options.atol.min() == 0:
         return f"{_REMEDIES[code]}. No step meets atol=0 for a state that passes through zero"
-    if code is Status.ZENO and options.method.capabilities.stochastic:
+    if code is Status.ZENO and plan.problem._KIND == "sde":
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
     remedy = _REMEDIES[code]
     if options.dtype == "float32" and code in (Status.STEP_TOO_SMALL, Status.NOT_FINITE):

@@ -34,6 +34,10 @@ current = _active.get
 _lock = threading.RLock()
 
 
+def is_reading() -> bool:
+    return _active.get(None) is not None
+
+
 def exclusively() -> threading.RLock:
     """Held to look at the user's objects, which change for a moment while a function rehearses."""
     return _lock

@@ -105,7 +105,9 @@ class Builder:
                 node = simplify(op, type, args)
             if node is not None:
                 return node
-        node = self._shared[key] = self.append(_of_items(op, type, args))
+        node = self.append(_of_items(op, type, args))
+        if not (isinstance(args[0], Memory) and args[0].is_volatile):
+            self._shared[key] = node
         return node
 
     def structural(

@@ -84,9 +84,10 @@ def argument(name: str, type: Type) -> Node:
     return _named.setdefault((Op.ARGUMENT, name, type), Node(Op.ARGUMENT, type, (), name))
 
 
-def buffer(name: str, type: Type, *, writable: bool = False) -> Memory:
+def buffer(name: str, type: Type, *, writable: bool = False, volatile: bool = False) -> Memory:
     """A flat device array that is given at launch. No two members write the same item."""
     memory = Memory(Op.BUFFER, type, name, writable=writable)
+    memory.is_volatile = volatile
     return cast(Memory, _named.setdefault((Op.BUFFER, name, type, writable), memory))
 
 

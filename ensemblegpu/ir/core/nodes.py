@@ -243,9 +243,10 @@ class Memory(Node):
 
     Attributes:
         data: What a buffer holds, if the kernel itself provides that.
+        is_volatile: Two reads of it are never taken for one. A later pass says what they give.
     """
 
-    __slots__ = ("data", "size", "writable")
+    __slots__ = ("data", "is_volatile", "size", "writable")
     __iter__ = None
 
     def __init__(
@@ -254,6 +255,7 @@ class Memory(Node):
         super().__init__(op, type, (), attr)
         self.size = size
         self.writable = writable
+        self.is_volatile = False
         self.data: np.ndarray | None = None
 
     def __getitem__(self, index: Node | int) -> Node:
@@ -322,6 +324,10 @@ class Function:
     def leaves(self) -> list[Node]:
         """The leaves other than constants that it or its callees use, in order of first use."""
         return _leaves(self.blocks, self.results)
+
+
+class Placeholder(Function):
+    """One whose calls a later pass replaces. Its body only lets the caller be tried until then."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from ... import ir
 from ...ir.autodiff.activity import zeros
 from ...status import Status
 from ..driver import finished
+from ..inputs import bind_inputs
 from ..results import write
 from ..spec import HandOver, Spec
 from ..vectors import unrolling
@@ -50,7 +51,8 @@ def build_adjoint(spec: Spec, weighed: Sequence[str], limits: Limits) -> Adjoint
             with builder.finish():
                 sweep.finish()
     tape, checkpoints = sweep.tape.widths | sweep.accepted.widths, sweep.checkpoints.widths
-    return Adjoint(finished(builder.kernel("adjoint"), spec, tape | checkpoints), tape, checkpoints)
+    kernel = bind_inputs(builder.kernel("adjoint"), dict(spec.bindings))
+    return Adjoint(finished(kernel, tape | checkpoints), tape, checkpoints)
 
 
 class _Sweep:

@@ -47,14 +47,17 @@ class Decision(NamedTuple):
     upstream: Collection[Node]
 
 
-def find_decisions(function: ir.Function, known: Collection[Node] = ()) -> list[Decision]:
+def find_decisions(
+    function: ir.Function, known: Collection[Node] = (), *, states_move: bool = True
+) -> list[Decision]:
     """Those of a model's function that has no calls, in order, but for the `known` ones.
 
     They are those at which it may jump, and the corners that may open a window for a step to miss.
     """
     if not any(jumping_operands(x) or x.op in _CORNERS for x in ir.walk(function.body)):
         return []
-    graph, marks = Dependence(function, function.params), continuity_of(function)
+    graph = Dependence(function, function.params if states_move else function.params[:1])
+    marks = continuity_of(function)
 
     def is_open(node: Node) -> bool:
         return marks[node] is Continuity.UNKNOWN and node not in known

@@ -57,10 +57,12 @@ class AdaptiveController(Controller):
     It reads the arguments `first_step` (0 to choose it), `max_step` and `max_steps`.
     """
 
+    guards = GUARDS
+
     def __init__(self, spec: Spec, member: Member, stop: ir.Node) -> None:
         super().__init__(spec, member, stop)
         self._least, self._budget = LeastStep(member), Budget(member, self.max_steps)
-        self._guards = [each for kind in GUARDS for each in kind.all_of(spec, member, self._least)]
+        self._guards = [x for kind in self.guards for x in kind.all_of(spec, member, self._least)]
         method, real = member.stepper.method, member.clock.real
         # How the ideal step goes with the square of the error.
         self._exponent = 0.5 / (min(method.order, method.error_order or method.order) + 1)

@@ -10,7 +10,7 @@ from ..clock import Timeline
 from ..member import Member
 from ..model.model import Model
 from ..observers.integrals import window_offsets
-from ..observers.observer import Jump, Observer
+from ..observers.observer import Jump, Listener
 from ..sensitivities.moving_switches import MovingSwitches, moves
 from ..sensitivities.tangents import Corner, Shifts, Tangents
 from ..spec import Spec
@@ -23,7 +23,8 @@ def switching_functions(spec: Spec, extended: Model) -> list[ir.Function]:
     """Those on whose switches in time the steps land. `extended` is from `with_integrands`."""
     extrema = [summary.model for summary in spec.summaries if summary.is_extremum]
     conditions = [event.condition for event in spec.events if event.kind == "root"]
-    return [model.function for model in (extended, spec.diffusion, *extrema, *conditions) if model]
+    rates = spec.reactions and spec.reactions.rates
+    return [x.function for x in (extended, spec.diffusion, rates, *extrema, *conditions) if x]
 
 
 def find_segments(
@@ -32,7 +33,7 @@ def find_segments(
     member: Member,
     tangents: Tangents,
     next_event: NextEvent | None,
-    observers: Sequence[Observer],
+    observers: Sequence[Listener],
 ) -> Segments | None:
     """None if there can be no stop before the end of the span."""
 
@@ -116,7 +117,7 @@ class Segments:
         with self._member.jumping():
             self.enter()
 
-    def cross(self, observers: Sequence[Observer]) -> None:
+    def cross(self, observers: Sequence[Listener]) -> None:
         """Go from the stop on which the member stands into the next segment."""
         shifts, have_parted = self._tangents.still, ir.FALSE
         if self._moving is not None:

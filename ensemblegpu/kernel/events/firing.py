@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
+from typing import NamedTuple
 
 from ... import ir
 from ...ir import Op
 from ...status import Status
 from ..member import Member
 from ..model.model import Model
-from ..observers.observer import Jump, Observer
+from ..observers.observer import Jump, Listener
 from ..roots import Crossing
 from ..sensitivities.tangents import Shifts, Tangents
 from ..steps import Advance, Attempt
@@ -56,6 +57,13 @@ class Roots:
         return Crossing(*crossing), status
 
 
+class Impulse(NamedTuple):
+    """A jump in the state that is no event's, such as a reaction, and whether it is due."""
+
+    is_due: ir.Node
+    apply: Callable[[], None]
+
+
 class Events:
     """Declared in the kernel's `start`. Within a loop over a group, that stands for one event."""
 
@@ -64,7 +72,7 @@ class Events:
         member: Member,
         tangents: Tangents,
         groups: Sequence[Group],
-        observers: Sequence[Observer],
+        observers: Sequence[Listener],
         switches: Switches | None,
     ) -> None:
         self._member, self._tangents, self._groups = member, tangents, groups
@@ -169,8 +177,10 @@ class Events:
             is_early, scans, lambda x: is_first(_theta_of(x)), switch, is_at_switch
         )
 
-    def fire(self, advance: Advance, roots: Roots, has_landed: ir.Node) -> ir.Node:
-        """Cross any switch, fire what is due there, and give whether anything may have jumped."""
+    def fire(
+        self, advance: Advance, roots: Roots, has_landed: ir.Node, impulse: Impulse | None
+    ) -> ir.Node:
+        """Cross any switch, apply any impulse, and fire what is due. Give if any may have been."""
         member = self._member
         holding: dict[Group, Kept] = {}
 
@@ -181,18 +191,23 @@ class Events:
         is_due = roots.is_early | roots.is_at_switch | _any(self._stepwise, holds)
         if self.timed:
             is_due = is_due | has_landed
+        if impulse:
+            is_due = is_due | impulse.is_due
         with ir.when(is_due):
-            instant = Instant(self._tangents.still)
+            instant, can_jump = Instant(self._tangents.still), bool(self._switches or impulse)
             for group in each(self._stepwise):
                 instant.admit(group, holding[group]()[0], self._tangents.still)
-            arrivals = {x: self._arrive(x, advance, roots, instant) for x in each(self.roots)}
+            arrivals = {
+                x: self._arrive(x, advance, roots, instant, can_jump) for x in each(self.roots)
+            }
             if self._switches and roots.switch:
                 with ir.when(roots.is_at_switch & member.is_sound):
                     instant.note_cause(self._switches.cross(advance, roots.switch))
-                    for group in each(self.roots):
-                        instant.look(group, self.roots[group], is_kick=False)
-                    for group in each(self._stepwise):
-                        instant.is_pending[group].set(self._stepwise[group].holds())
+                    self._look_again(instant)
+            if impulse:
+                with ir.when(impulse.is_due & member.is_sound):
+                    impulse.apply()
+                    self._look_again(instant)
             self._fire_all(instant)
             with ir.when(member.running.get()):
                 for group in each(self.roots):
@@ -238,7 +253,15 @@ class Events:
             z = trigger.confine(attempt.step, self._member.clock.time(attempt.offset(theta)), z)
         return z
 
-    def _arrive(self, group: Group, advance: Advance, roots: Roots, instant: Instant) -> Kept:
+    def _look_again(self, instant: Instant) -> None:
+        for group in each(self.roots):
+            instant.look(group, self.roots[group], is_kick=False)
+        for group in each(self._stepwise):
+            instant.is_pending[group].set(self._stepwise[group].holds())
+
+    def _arrive(
+        self, group: Group, advance: Advance, roots: Roots, instant: Instant, can_jump: bool
+    ) -> Kept:
         """Admit a root event to the instant. Keep whether it fires, and its condition till then."""
         member, trigger, (crossing, status) = self._member, self.roots[group], roots.of(group)
         is_first = roots.is_first(crossing)
@@ -247,7 +270,7 @@ class Events:
         # Rounding can carry a condition over a root that its own scan put later.
         is_over = (crossing.since <= advance.theta) & (crossing.side * before <= 0)
         fires = crossing.found & (is_first | is_over)
-        is_watched = self._switches or _can_be_kicked(group, self._groups)
+        is_watched = can_jump or _can_be_kicked(group, self._groups)
         shifts = trigger.arrive(fires)
         instant.admit(group, fires, shifts, trigger.off_surface(before) if is_watched else None)
         return group.keep(fires, before)

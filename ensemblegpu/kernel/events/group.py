@@ -78,7 +78,7 @@ class Group:
         """Values that a loop should not compute for all its events. They are zero where skipped."""
         if not self.is_looped:
             return compute()
-        with _block_ahead() as declared, ir.when(is_needed):
+        with block_ahead() as declared, ir.when(is_needed):
             values, variables = compute(), {}
             for value in (x for x in values if not ir.is_const(x)):
                 with ir.active_builder.get().nested(declared):
@@ -171,7 +171,7 @@ def _taking_turn(
 @contextmanager
 def _loop(count: Index) -> Iterator[tuple[ir.Node, ir.Block]]:
     """A loop, and a block that goes before it. What all passes would compute alike goes there."""
-    with _block_ahead() as before:
+    with block_ahead() as before:
         with ir.loop(0, count) as index:
             yield index, before
         varying, body = {index}, []
@@ -185,7 +185,7 @@ def _loop(count: Index) -> Iterator[tuple[ir.Node, ir.Block]]:
 
 
 @contextmanager
-def _block_ahead() -> Iterator[ir.Block]:
+def block_ahead() -> Iterator[ir.Block]:
     """A block that goes ahead of the code emitted meanwhile, to declare what that comes to need."""
     block = ir.active_builder.get().block
     position = len(block)

@@ -38,7 +38,7 @@ def _with_their_like(events: tuple[EventSpec, ...]) -> dict[int, Numbers]:
 
 def _likeness(event: EventSpec, others_have_affects: bool) -> Hashable:
     """What decides the code around an event's models."""
-    if event.schedule and (event.schedule.by_row or event.schedule.items):
+    if event.recalls or (event.schedule and (event.schedule.by_row or event.schedule.items)):
         return object()
     if event.condition is None:
         # Computed times are padded to the longest of their group.

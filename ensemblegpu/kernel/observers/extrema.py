@@ -155,8 +155,9 @@ class Extremum(Observer):
                 with ir.when((edge >= earliest) & (edge < theta - margin)):
                     self._offer(attempt.offset(edge), interpolant.at(ir.maximum(edge, 0)))
             first, last = ir.maximum(edges[0], 0), ir.minimum(edges[1], theta)
-        with ir.when(first < last):
-            self._offer_turning_points(attempt, first, last, interpolant)
+        if not self._member.stepper.holds_still:
+            with ir.when(first < last):
+                self._offer_turning_points(attempt, first, last, interpolant)
 
     def finish(self, end: End) -> None:
         # No step starts from the last state, though a window may open or a switch lie there.

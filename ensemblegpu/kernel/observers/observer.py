@@ -30,8 +30,8 @@ class End(NamedTuple):
     shifts: Shifts
 
 
-class Observer(ABC):
-    """Turns a trajectory into results. It may fail the member, but never changes its steps.
+class Listener:
+    """Hears of all that happens to a member. It may fail the member, but never changes its steps.
 
     It is made in the kernel's `start`, where it declares its variables. Each hook emits code at one
     place in the driver, and by default none.
@@ -44,6 +44,36 @@ class Observer(ABC):
     sees_every_step = False
     shares_interpolant = False
 
+    def next_offset(self) -> ir.Node | None:
+        """The offset up to which it has nothing to do. None if it never has."""
+        return None
+
+    def begin(self) -> None:
+        """The member has its first state, or has failed to. No event has fired yet."""
+
+    def on_output(self, advance: Advance, theta: ir.Node, z: Vector) -> None:
+        """An output has been drawn within the step that it is about to `cover`."""
+
+    def cover(self, advance: Advance) -> None:
+        """The member is about to take this step."""
+
+    def on_arrival(self) -> None:
+        """The member has taken the step, and the events at its end have not fired yet."""
+
+    def before_jump(self, shifts: Shifts, corner: Corner | None = None) -> None:
+        """The member stands at a moment that moves so, and something is about to jump."""
+
+    def on_jump(self, jump: Jump, shifts: Shifts) -> None:
+        """It has jumped."""
+
+    def on_switch(self, shifts: Shifts, old: Vector, new: Vector) -> None:
+        """The model has, as these modes have changed."""
+        self.on_jump(Jump.MODEL, shifts)
+
+
+class Observer(Listener, ABC):
+    """Turns a trajectory into results."""
+
     @classmethod
     @abstractmethod
     def outputs(cls, spec: Spec, times: int, directions: int) -> dict[str, Output]:
@@ -53,28 +83,6 @@ class Observer(ABC):
     @abstractmethod
     def all_of(cls, spec: Spec, member: Member, tangents: Tangents) -> Sequence[Observer]:
         """Those of this kind that the spec asks for."""
-
-    def next_offset(self) -> ir.Node | None:
-        """The offset up to which it has nothing to do. None if it never has."""
-        return None
-
-    def begin(self) -> None:  # noqa: B027
-        """The member has its first state, or has failed to. No event has fired yet."""
-
-    def on_output(self, advance: Advance, theta: ir.Node, z: Vector) -> None:  # noqa: B027
-        """An output has been drawn within the step that it is about to `cover`."""
-
-    def cover(self, advance: Advance) -> None:  # noqa: B027
-        """The member is about to take this step."""
-
-    def on_arrival(self) -> None:  # noqa: B027
-        """The member has taken the step, and the events at its end have not fired yet."""
-
-    def before_jump(self, shifts: Shifts, corner: Corner | None = None) -> None:  # noqa: B027
-        """The member stands at a moment that moves so, and something is about to jump."""
-
-    def on_jump(self, jump: Jump, shifts: Shifts) -> None:  # noqa: B027
-        """It has jumped."""
 
     @abstractmethod
     def finish(self, end: End) -> None:

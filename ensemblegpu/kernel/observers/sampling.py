@@ -18,7 +18,7 @@ from ..sensitivities.tangents import Tangents
 from ..spec import ScheduleSpec, Spec
 from ..steps import Advance
 from ..vectors import Vector
-from .observer import End, Observer
+from .observer import End, Listener, Observer
 
 
 class _Reader(ABC):
@@ -115,7 +115,7 @@ class Sampler(Observer):
 
     def __init__(self, spec: Spec, member: Member, tangents: Tangents) -> None:
         self._member, self._tangents, self._settles = member, tangents, spec.settles
-        self.audience: Sequence[Observer] = ()
+        self.audience: Sequence[Listener] = ()
         self._readers: list[_Reader] = [_Saver(member, tangents, spec)] if spec.t_eval else []
         self._readers += [_Sum(member, tangents, spec, k) for k in range(len(spec.sums))]
 

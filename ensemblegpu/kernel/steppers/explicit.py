@@ -22,6 +22,8 @@ class _Stage(NamedTuple):
 class ExplicitRungeKutta(Stepper):
     """k_i = f(t + c_i h, y + h sum_j a_ij k_j), and the new state is y + h sum_i b_i k_i."""
 
+    centre = 0.5
+
     def attempt(self, start: Point, h: ir.Node, cell: Cell | None) -> Step:
         assert start.slope is not None
         table = self.method.coefficients
@@ -77,7 +79,7 @@ class ExplicitRungeKutta(Stepper):
         for power, weights in enumerate(zip(*map(_centred, table["weights"]), strict=True)):
             total = weighted_sum(weights[1:], changes, None if power else k[0])
             coefficients.append((total * h).computed())
-        return Interpolant(coefficients, centre=0.5)
+        return Interpolant(coefficients, self.centre)
 
 
 def _centred(powers: Sequence[Fraction]) -> list[Fraction]:

@@ -28,11 +28,12 @@ class Capabilities:
     """What a family of methods can do. Planning asks these, and never a family's name.
 
     Attributes:
-        solves: The kind of problem: `"ode"`, `"sde"` or `"root"`.
+        solves: The kind of problem: `"ode"`, with or without delays, `"sde"`, `"jump"` or `"root"`.
         stochastic: It draws random numbers.
         stiff: It is stable on stiff problems, and its stages are solved to `rtol` and `atol`.
         mass_matrix: It takes one, singular or not.
         textures: It needs no derivative of the model, which a texture unit could not give.
+        leaps: It fires many reactions at once.
     """
 
     solves: str = "ode"
@@ -40,6 +41,7 @@ class Capabilities:
     stiff: bool = False
     mass_matrix: bool = False
     textures: bool = False
+    leaps: bool = False
 
 
 class Family(NamedTuple):
@@ -56,6 +58,10 @@ FAMILIES = {
     "esdirk": Family("esdirk.Esdirk", Capabilities(stiff=True, mass_matrix=True)),
     "stochastic": Family("stochastic.Stochastic", Capabilities("sde", stochastic=True)),
     "newton": Family("", Capabilities("root", stiff=True), "newton.NewtonDriver"),
+    "direct": Family("", Capabilities("jump", stochastic=True), "jumps.driver.JumpDriver"),
+    "leaping": Family(
+        "", Capabilities("jump", stochastic=True, leaps=True), "jumps.driver.JumpDriver"
+    ),
 }
 
 
@@ -90,6 +96,8 @@ class Method:
 # Those that have a driver of their own, and no coefficients.
 _UNTABULATED = [
     Method("Newton", "newton", 2, 1, (), "Deuflhard, Newton Methods (2004)", {}, {}, {}, ""),
+    Method("Gillespie", "direct", 1, 1, ("SSA",), "Gillespie (1977)", {}, {}, {}, ""),
+    Method("TauLeaping", "leaping", 2, 1, (), "Hu, Li and Min (2011)", {}, {}, {}, ""),
 ]
 
 
@@ -159,7 +167,7 @@ def _unknown(name: str) -> str:
     if name.lower() in _NEAREST:
         nearest, purpose = _NEAREST[name.lower()]
         return f"method {name!r} is SciPy's and is not offered. Use {nearest!r}, {purpose}."
-    names = {method.name.lower(): method.name for method in all_methods()}
+    names = {method.name.lower(): method.name for method in (*all_methods(), *_UNTABULATED)}
     close = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.4)
     guess = f" Did you mean {names[close[0]]!r}?" if close else ""
     return f"unknown method {name!r}.{guess} The methods are {', '.join(names.values())}."

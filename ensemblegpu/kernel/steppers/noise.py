@@ -82,17 +82,31 @@ def exponential(real: ir.Type, cell: ir.Node, draw: ir.Node, stream: ir.Node) ->
     # No member's number reaches the top 20 bits. The first of them keeps these from the normals.
     high = ir.cast(member >> 32, ir.U32) | (stream << 12) | (1 << 31)
     word = philox((ir.cast(member, ir.U32), ir.cast(cell, ir.U32), high, draw), SEED)[0]
-    return 0.5 * _minus_two_log(abs(ir.op(Op.FMA, _signed(word, real), 2.0**-31, 2.0**-32)))
+    return exponential_of(word, real)
+
+
+def words(cell: ir.Node, position: ir.Node) -> list[ir.Node]:
+    """Four random uint32 of this member's, for an int32 `cell` and a uint32 `position`."""
+    member = FIRST_MEMBER + ir.MEMBER
+    low, high = ir.cast(member, ir.U32), ir.cast(member >> 32, ir.U32)
+    # The member sits in the words that are multiplied first, so that four of the twenty
+    # products are the same in every cell and leave the loop.
+    return philox((low, ir.cast(cell, ir.U32), high, position), SEED)
+
+
+def uniform_of(word: ir.Node, real: ir.Type) -> ir.Node:
+    """In (0, 1]. Small values keep all their bits in float32 too."""
+    return abs(ir.op(Op.FMA, _signed(word, real), 2.0**-31, 2.0**-32))
+
+
+def exponential_of(word: ir.Node, real: ir.Type) -> ir.Node:
+    return 0.5 * _minus_two_log(uniform_of(word, real))
 
 
 @cache
 def _block_function(real: ir.Type) -> ir.Function:
     def block(cell: ir.Node, position: ir.Node) -> list[ir.Node]:
-        member = FIRST_MEMBER + ir.MEMBER
-        low, high = ir.cast(member, ir.U32), ir.cast(member >> 32, ir.U32)
-        # The member sits in the words that are multiplied first, so that four of the twenty
-        # products are the same in every cell and leave the loop.
-        a, b, c, d = philox((low, ir.cast(cell, ir.U32), high, position), SEED)
+        a, b, c, d = words(cell, position)
         return [*box_muller(a, b, real), *box_muller(c, d, real)]
 
     return ir.function("normals", [ir.I32, ir.U32], block)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from importlib import import_module
+from math import comb
 from typing import NamedTuple, Protocol
 
 from ... import ir
@@ -14,7 +15,7 @@ from ...ir import Op
 from ..model.model import Model
 from ..model.system import System
 from ..tolerances import Tolerances
-from ..vectors import Vector
+from ..vectors import Vector, weighted_sum
 from .methods import FAMILIES, Method
 
 
@@ -94,6 +95,15 @@ class Interpolant:
         value = _horner(slopes, u) * 2
         return value.plus(theta, _horner(bends, u)) if bends else value
 
+    def up_to(self, end: ir.Node) -> Interpolant:
+        """That of the part of the step before this theta."""
+        (start, *bracket), scale, found = self.coefficients, end, []
+        for k in range(len(bracket)):
+            weights = (comb(j, k) * (-self.centre) ** (j - k) for j in range(k, len(bracket)))
+            found.append((weighted_sum(weights, bracket[k:]) * scale).computed())
+            scale = scale * end
+        return Interpolant([start, *found])
+
 
 def _horner(coefficients: Sequence[Vector], u: ir.Node) -> Vector:
     value = coefficients[-1]
@@ -169,11 +179,14 @@ class Stepper(ABC):
     Attributes:
         iterates: It finds some of z by an iteration, whose end depends on z.
         sees_every_step: No run of fixed steps may go past the driver.
+        holds_still: Within a step, no state changes, and no function of the user's.
+        centre: That of its interpolants.
         breakdowns: How often fixed pivots have failed it, if it has such.
     """
 
     carries_slope = True
-    has_constraints = iterates = sees_every_step = False
+    has_constraints = iterates = sees_every_step = holds_still = False
+    centre = 0.0
     breakdowns: ir.Variable | None = None
 
     def __init__(

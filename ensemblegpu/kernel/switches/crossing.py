@@ -13,7 +13,7 @@ from ...ir import Node, Op, select
 from ...status import Status
 from ..analysis.decisions import Decision
 from ..member import Member
-from ..observers.observer import Jump, Observer
+from ..observers.observer import Listener
 from ..sensitivities.tangents import Shifts, Tangents
 from ..spec import HandOver
 from ..steppers.stepper import Interpolant
@@ -61,7 +61,7 @@ class Switches:
         tangents: Tangents,
         modes: Modes,
         surfaces: Surfaces,
-        observers: Sequence[Observer],
+        observers: Sequence[Listener],
     ) -> None:
         self._member, self._tangents, self._observers = member, tangents, observers
         self._modes, self._surfaces = modes, surfaces
@@ -105,7 +105,7 @@ class Switches:
         if group.shifts:
             self._tangents.complete_reset(member.z.get(), group.shifts)
         for observer in self._observers:
-            observer.on_jump(Jump.MODEL, group.shifts)
+            observer.on_switch(group.shifts, old, surfaces.modes.get())
 
         is_timed = ~self._any(group.members, lambda each: not each.is_timed)
         self.was_a_knot.set(is_timed | self._any(group.members, lambda each: each.is_rounding))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -48,12 +48,13 @@ class Part:
 
     slots: slice
 
-    def __init__(self, model: Model, *, is_in_segment: bool, has_stops: bool) -> None:
+    def __init__(self, spec: Spec, model: Model, *, is_in_segment: bool, has_stops: bool) -> None:
         self.model, self.is_in_segment = model, is_in_segment
         self._function = comparing_unclamped(with_signs(ir.without_calls(model.function)))
-        self.decisions = find_decisions(self._function)
+        find = partial(find_decisions, self._function, states_move=spec.reactions is None)
+        self.decisions = find()
         if has_stops and any(each.is_timed for each in self.decisions):
-            self.decisions = find_decisions(self._function, in_closed_form(self._function))
+            self.decisions = find(in_closed_form(self._function))
         self.size = sum(each.slots for each in self.decisions)
 
     def held(self, t: Node, x: Vector, modes: Vector) -> Evaluation:
@@ -154,17 +155,17 @@ class Modes:
 
     def __init__(self, spec: Spec, rhs: Model) -> None:
         self._spec, self.real, self.width = spec, spec.real, rhs.width
-        self.of_rhs = Part(rhs, is_in_segment=True, has_stops=True)
+        self.of_rhs = Part(spec, rhs, is_in_segment=True, has_stops=True)
         parts = [self.of_rhs]
         for summary in spec.summaries:
             if summary.is_extremum:
-                parts.append(Part(summary.model, is_in_segment=True, has_stops=True))
+                parts.append(Part(spec, summary.model, is_in_segment=True, has_stops=True))
         for event in spec.events:
             is_located = event.kind == "root" or (bool(event.terminal) and spec.adaptive)
             if event.condition is not None and is_located:
                 # A root finder sees a jump in time, but not how it moves with the inputs.
                 has_stops = event.kind == "root" and not spec.directions
-                parts.append(Part(event.condition, is_in_segment=False, has_stops=has_stops))
+                parts.append(Part(spec, event.condition, is_in_segment=False, has_stops=has_stops))
         self._parts = [part for part in parts if part.size]
         self.size, self.of_rhs.slots = 0, slice(0, 0)
         for part in self._parts:

@@ -105,6 +105,12 @@ class Callback:
             else:
                 self._body.append(node)
                 inner.update(ir.walk([node]))
+        if any(isinstance(each, ir.Placeholder) for each in ir.callees(self._body)):
+            refuse(
+                "the function that is passed here calls past",
+                "For a distributed delay, sum over fixed nodes, such as those of NumPy's leggauss."
+                " Otherwise call past beforehand",
+            )
         used = [*(arg for node in ir.walk(self._body) for arg in node.args), *self._results]
         self._outer = [x for x in dict.fromkeys(used) if x not in inner and x.op not in ir.LEAVES]
         if beside is not None:

@@ -1,0 +1,1 @@
+"""Delay equations: models that read the states that the member has had."""

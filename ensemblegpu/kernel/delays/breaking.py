@@ -1,0 +1,94 @@
+"""Breaking points: the times at which the solution or one of its derivatives jumps.
+
+A point's *order* is that of the first derivative to jump. When a recalled time crosses it, the
+model jumps in that derivative, which makes a point of the next order.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ... import ir
+from ...ir import Node, select
+from ..member import Member
+from ..observers.observer import Jump, Listener
+from ..sensitivities.tangents import Shifts
+from ..switches.modes import Modes
+from ..vectors import Vector, indices
+from .recall import is_choice_of_piece
+from .ring import Count, Edge, Ring
+
+# Points within this many nudges of the clock are one.
+_SAME_NUDGES = 16
+# With k delays, a jump leads to (k + q choose q) points up to the order q. Past this many, the
+# higher orders are left to the error control.
+_MOST_DESCENDANTS = 2000
+_SMOOTH = 1000
+
+
+class BreakingPoints(Listener):
+    def __init__(self, member: Member, ring: Ring, modes: Modes | None, still: Shifts) -> None:
+        self._member, self._ring = member, ring
+        decisions = modes.of_rhs.decisions if modes else []
+        are_pieces = [is_choice_of_piece(each.node, ring) for each in decisions]
+        self._is_delay = np.repeat(are_pieces, [each.slots for each in decisions])
+        # A sensitivity in a delay has one derivative fewer.
+        highest, delays = member.stepper.method.order + bool(still), int(self._is_delay.sum())
+        counts = (math.comb(delays + q, q) for q in range(2, highest + 1))
+        self._followed = 1 + sum(count <= _MOST_DESCENDANTS for count in counts)
+        ring.start(member.t, member.z.get())
+        self._append(ir.const(0, ir.I32), still)
+
+    def on_jump(self, jump: Jump, shifts: Shifts) -> None:
+        self._note(ir.const(jump is Jump.MODEL, ir.I32), shifts)
+        if jump is Jump.STATE:
+            self._ring.propose(self._member.t, self._member.zero + 1, [self._member.z.get()])
+
+    def on_switch(self, shifts: Shifts, old: Vector, new: Vector) -> None:
+        ring, order = self._ring, ir.variable(_SMOOTH, ir.I32)
+        if not (size := len(self._is_delay)):
+            return
+        is_delay = Vector.constant(self._is_delay, ring.real)
+        for k in indices(size):
+            with ir.when((moved := abs(new[k] - old[k])) > 0):
+                is_crossing = (is_delay[k] > 0) & ir.equal(moved, 1)
+                point = ir.cast(select(is_crossing, ir.maximum(new[k], old[k]), 0), ir.I32)
+                crossed = select(is_crossing, ring.marks[2 * ring.slot_of(point) + 1], 0)
+                order.set(ir.minimum(crossed + 1, order.get()))
+        self._note(order.get(), shifts)
+
+    def _note(self, order: Node, shifts: Shifts) -> None:
+        ring, member = self._ring, self._member
+        with ir.when(order < self._followed):
+            slot = ring.slot_of(ring.counts[Count.POINTS] - 1)
+            gap = member.t - ring.points[slot * ring.blocks]
+            has_entries = ring.counts[Count.ENTRIES] > ring.counts[Count.LAST_FIRST]
+            is_apart = has_entries & (gap > _SAME_NUDGES * member.clock.nudge(member.s.get()))
+            with ir.when(is_apart):
+                self._append(order, shifts)
+            with ir.otherwise():
+                # Any steps since then belong to neither side.
+                ring.counts[Count.ENTRIES] = ring.counts[Count.LAST_FIRST]
+                with ir.when(order <= ring.marks[2 * slot + 1]):
+                    self._describe(slot, order, shifts)
+            ring.edges[Edge.FRONTIER] = member.t
+            ring.lose_cursors()
+
+    def _append(self, order: Node, shifts: Shifts) -> None:
+        ring, count = self._ring, self._ring.counts[Count.POINTS]
+        slot = ring.slot_of(count)
+        ring.points[slot * ring.blocks] = self._member.t
+        ring.marks[2 * slot] = ring.counts[Count.LAST_FIRST] = ring.counts[Count.ENTRIES]
+        ring.counts[Count.POINTS] = count + 1
+        ring.edges[Edge.SCALE] = (
+            self._member.clock.span / ir.cast(count + 1, ring.real) + ring.real.tiny
+        )
+        self._describe(slot, order, shifts)
+
+    def _describe(self, slot: Node, order: Node, shifts: Shifts) -> None:
+        ring = self._ring
+        ring.marks[2 * slot + 1] = order
+        for d, shift in enumerate(shifts):
+            ring.points[slot * ring.blocks + (1 + d)] = shift

@@ -1,0 +1,161 @@
+"""Puts a reading of the ring or of the history in the place of each `past(s)`.
+
+The piece in which s lies is the whole part of a function of s that is a whole number at each
+breaking point. That rounding gets a mode like any other, so a step sees one smooth piece, ends
+where s leaves it, and carries the sensitivities across.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cache
+from typing import Any
+
+from ... import ir
+from ...ir import Node, Op
+from ..analysis.dependence import Dependence
+from ..analysis.slots import is_unbounded
+from ..model.directions import Directions
+from ..model.model import Model
+from ..spec import Spec
+from ..vectors import Vector, VectorVariable
+from .ring import Ring
+
+# In units of a gauge. So a step passes over at most four entries, and no pulse of the past.
+_PER_ENTRY = 1 / 3
+# A time may be ahead by this many rounding errors, or if it depends on the state, tolerances.
+_AHEAD = 16
+
+
+def with_recall(spec: Spec) -> tuple[Spec, Ring]:
+    assert spec.history is not None
+    flat = {x: ir.without_calls(x.function, but=ir.Placeholder) for x in spec.models}
+    wanted = {x: found for x in flat if (found := _wanted(flat[x], spec.states))}
+    kept = sorted({i for each in wanted.values() for items in each.values() for i in items})
+    ring, history = Ring(spec, kept or [0]), spec.history
+
+    @cache
+    def spliced(model: Model) -> Model:
+        if model not in wanted:
+            return model
+        function = flat[model]
+
+        def body(*params: Node) -> list[Node]:
+            splicer = _Splicer(ring, history, function, wanted[model], params[0])
+            *values, failed = splicer.inline(function, params)
+            return [*values, failed | splicer.failed.get()]
+
+        return Model(ir.function(function.name, function.signature, body))
+
+    directions = _RecalledDirections(spec.directions.cells, inner=spec.directions, ring=ring)
+    return spec.with_models(spliced, directions=directions), ring
+
+
+def is_choice_of_piece(node: Node, ring: Ring) -> bool:
+    if node.op is not Op.FLOOR or node.args[0].op is not Op.FMA:
+        return False
+    return any(x.op is Op.READ and x.args[0] in ring.questions for x in node.args[0].args)
+
+
+def _is_recall(node: Node) -> bool:
+    return node.op is Op.CALL and isinstance(node.attr, ir.Placeholder)
+
+
+def _wanted(function: ir.Function, states: int) -> dict[Node, set[int]]:
+    """For each time that is recalled, the states that are used. A long state comes in an array."""
+    found: defaultdict[Node, set[int]] = defaultdict(set)
+    for node in ir.walk(function.body):
+        if node.op is Op.RESULT and _is_recall(node.args[0]):
+            found[node.args[0].args[0]].add(node.attr)
+        elif _is_recall(node) and len(node.args) > 1:
+            found[node.args[0]].update(range(states))
+    return found
+
+
+class _Splicer(ir.Rewriter):
+    def __init__(
+        self, ring: Ring, history: Model, old: ir.Function, wanted: dict[Node, set[int]], t: Node
+    ) -> None:
+        super().__init__()
+        self._ring, self._history, self._wanted, self._t = ring, history, wanted, t
+        recalled = [x for x in ir.walk(old.body) if x.args and _is_recall(x.args[0])]
+        self._graph = Dependence(old, [*old.params[1:], *recalled])
+        self._known: dict[Node, Vector] = {}
+        self.failed = ir.variable(ir.FALSE)
+
+    def block(self, nodes: Iterable[Node]) -> None:
+        outer = dict(self._known)
+        super().block(nodes)
+        self._known = outer
+
+    def node(self, old: Node, args: list[Any]) -> Any:
+        if not _is_recall(old):
+            return super().node(old, args)
+        time, items = old.args[0], sorted(self._wanted[old.args[0]])
+        if time not in self._known:
+            self._forbid_future(args[0], of_state=time in self._graph.varying)
+            has_mode = not is_unbounded(self._graph.loops[old])
+            self._known[time] = self._recall(args[0], None if args[1:] else items, has_mode)
+        if args[1:]:
+            return self._known[time].store(args[1])
+        return dict(zip(items, self._known[time], strict=True))
+
+    def _forbid_future(self, s: Node, *, of_state: bool) -> None:
+        share = ir.argument("rtol", s.type) if of_state else s.type.eps
+        self.failed.set(self.failed.get() | ~(s - self._t <= _AHEAD * share * abs(self._t)))
+
+    def _recall(self, s: Node, items: Sequence[int] | None, has_mode: bool) -> Vector:
+        ring, site, real, key = self._ring, self._ring.sites, s.type, ir.bits_of(s)
+        ring.sites += 1
+        if has_mode:
+            anchor, slope = (ring.ask(each, site, real, key) for each in ("anchor", "slope"))
+            nearest = ir.cast(ring.ask("nearest", site, ir.I32, key), real)
+            piece = ir.cast(ir.op(Op.FLOOR, ir.op(Op.FMA, s - anchor, slope, nearest)), ir.I32)
+        else:
+            piece = ring.ask("piece", site, ir.I32, key)
+        size = len(ring.kept) if items is None else len(items)
+        found = VectorVariable(Vector.filled(size, ir.const(0, real)))
+        with ir.when(piece < 0):
+            values, failed = self._history(s)
+            found.set(
+                values if items is None else Vector.unrolled([values[i] for i in items], real)
+            )
+            self.failed.set(self.failed.get() | failed)
+        with ir.otherwise():
+            entry = ring.ask("entry", site, ir.I32, key)
+            both = (ir.cast(piece, ir.I64) << 32) | (ir.cast(entry, ir.I64) & 0xFFFFFFFF)
+            answer = ring.ask("place", site, ir.I32, both)
+            self.failed.set(self.failed.get() | (answer < 0))
+            place = ir.maximum(answer, 0)
+            # The guard watches only a gauge that is seen to move with the time.
+            gauge = ir.op(Op.FMA, s, 0, ir.cast(entry, real) * _PER_ENTRY)
+            theta = ir.op(Op.GAUGE, ring.theta(ring.timing, place, s), gauge)
+            positions = items and ring.kept.searchsorted(items).tolist()
+            found.set(ring.path(ring.terms, place, positions).at(theta))
+        return found.get()
+
+
+@dataclass(frozen=True)
+class _RecalledDirections(Directions):
+    """The ring holds the tangents of its coefficients, and the shifts of its breaking points."""
+
+    _: KW_ONLY
+    inner: Directions
+    ring: Ring
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def seed(self, direction: int, buffer: Node, index: Node) -> Node | None:
+        ring = self.ring
+        if buffer is ring.terms:
+            return ring.tangents[index + (direction + 1) * len(ring.kept)]
+        question, site = ring.questions.get(buffer, ("", 0))
+        if question == "anchor":
+            return ring.ask(f"shift{direction}", site, ring.real, index)
+        return self.inner.seed(direction, buffer, index)
+
+    def size(self, direction: int, real: ir.Type) -> Node:
+        return self.inner.size(direction, real)

@@ -1,0 +1,1 @@
+"""Jump processes: states that stand still between reactions."""
