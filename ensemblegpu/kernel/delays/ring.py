@@ -76,7 +76,7 @@ class Ring:
 
     @property
     def sizes(self) -> dict[ir.Memory, int]:
-        """Each place in the models that recalls, a *site*, has two cursors: see `binding`."""
+        """Each place in the models that recalls, a *site*, has two cursors: see `searching`."""
         return {
             self.entries: (self.capacity + 1) * self.stride,
             self.points: self.room * self.blocks,
