@@ -130,7 +130,8 @@ class _Splicer(ir.Rewriter):
             self.failed.set(self.failed.get() | (answer < 0))
             place = ir.maximum(answer, 0)
             # The guard watches only a gauge that is seen to move with the time.
-            gauge = ir.op(Op.FMA, s, 0, ir.cast(entry, real) * _PER_ENTRY)
+            passed = ir.cast(entry, real) + ring.ask("fraction", site, real, key)
+            gauge = ir.op(Op.FMA, s, 0, passed * _PER_ENTRY)
             theta = ir.op(Op.GAUGE, ring.theta(ring.timing, place, s), gauge)
             positions = items and ring.kept.searchsorted(items).tolist()
             found.set(ring.path(ring.terms, place, positions).at(theta))

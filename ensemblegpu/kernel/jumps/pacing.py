@@ -40,7 +40,9 @@ class Timer:
         """The end and the size of a step for which there is this much room before the stop."""
         s, self.has_waited = self._member.s.get(), wait < room
         due = ir.maximum(wait + self.lag.get(), 0)
-        end = ir.select(self.has_waited, ir.minimum(s + due, stop), stop)
+        # A jump must not round onto the stop, where the rest of the time would be lost.
+        last = ir.maximum(stop - stop.type.eps * abs(stop), s)
+        end = ir.select(self.has_waited, ir.minimum(s + due, last), stop)
         lag = ir.select(self.has_waited, (wait - (end - s)) + self.lag.get(), 0)
         self.lag.set(ir.select(is_accepted, lag, self.lag.get()))
         return end, ir.minimum(wait, room)
