@@ -19,7 +19,7 @@ from .frontend.inputs.names import Names as Inputs
 from .frontend.inputs.names import part_of
 from .support.dynamo import untraced
 from .support.warning import warn
-from .sweep import Sweep, as_sweep
+from .sweep import Sweep, as_sweep, updated
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +96,12 @@ class Problem:
         vars(copy).update(vars(self))
         copy._assign(**changes)
         return copy
+
+    def _updated_sweep(self, old: Sweep, given: Any, t_eval: Any, summaries: Any) -> Sweep:
+        """The sweep of one call that gives `given`, and has these options."""
+        timed = [*self.events, *(summaries.values() if isinstance(summaries, Mapping) else ())]
+        schedules = [t_eval, *(getattr(each, "_schedule", None) for each in timed)]
+        return updated(old, given, self._identify, schedules)
 
     def _with_shared(self, values: Mapping[str, Any]) -> Self:
         """A copy in which the named inputs have these values, in every member."""

@@ -28,7 +28,6 @@ from .running.scheduler import Scheduler, placed
 from .solution import Solution
 from .summaries import Sum, Summary
 from .support.dynamo import untraced
-from .sweep import updated
 
 
 @untraced
@@ -219,7 +218,8 @@ class Solver:
     def _plan(self, given: dict[str, Any], sweep: Any, seed: Any, ranks: Ranks | None) -> Plan:
         changes = {name: value for name, value in given.items() if value is not None}
         if sweep is not None:
-            changes["sweep"] = updated(self._problem.sweep, sweep, self._problem._identify)
+            timed = self._options.t_eval, self._options.summaries
+            changes["sweep"] = self._problem._updated_sweep(self._problem.sweep, sweep, *timed)
         problem = self._problem.replace(**changes)
         chosen = self._seed if seed is None else parse_seed(seed)
         if ranks is not None:

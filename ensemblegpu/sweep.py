@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -12,6 +13,8 @@ import numpy as np
 from .arguments import checks as check
 from .arguments.bare import require_bare
 from .arguments.labels import Names, RowLabels, are_same, positions
+from .arguments.ragged import as_rows, is_grouped
+from .arguments.schedules import Schedule
 from .arguments.tables import columns_of, is_plain_column, read_column, read_only
 from .support.device_arrays import to_numpy
 from .support.dynamo import untraced
@@ -263,17 +266,24 @@ def _order(index: Any, own: Any, first: str, second: str) -> np.ndarray | None:
     return None if (np.diff(order) > 0).all() else order
 
 
-def updated(old: Sweep, given: Any, identify: Callable[[str], Hashable]) -> Sweep:
+def updated(
+    old: Sweep, given: Any, identify: Callable[[str], Hashable], schedules: Iterable[Any]
+) -> Sweep:
     """The sweep of one call that gives `given`, of a problem that has `old`.
 
     Some of the old names replace those columns. All of them, or none, replace the sweep.
-    `identify` is equal for two names of one input.
+    `identify` is equal for two names of one input. If any of the solve's `schedules` is matched to
+    the rows by label, as many new rows with no labels take the old ones.
     """
     new = as_sweep(given)
     kept = [name for name in old if name not in new]
     if len(kept) == len(old) > 1:
         _require_same_spelling(old, new, identify)
     if len(kept) in (0, len(old)):
+        is_bare = new.labels is None and new.axes is None and new.rows == old.rows
+        if is_bare and old.labels is not None and any(map(_has_labels, schedules)):
+            new = copy.copy(new)
+            new.labels = old.labels
         return new
     if unknown := [name for name in new if name not in old]:
         raise ValueError(
@@ -298,6 +308,12 @@ def updated(old: Sweep, given: Any, identify: Callable[[str], Hashable]) -> Swee
             item_names[name] = source.item_names[name]
     labels, plain = old.labels or new.labels, new.plain | old.plain.intersection(kept)
     return Sweep(columns, old.rows, labels=labels, item_names=item_names, plain=plain)
+
+
+def _has_labels(times: Any) -> bool:
+    if isinstance(times, Schedule):
+        return times._rows.labels is not None
+    return is_grouped(times) or (as_rows(times) or (None, None))[1] is not None
 
 
 def _require_same_spelling(old: Sweep, new: Sweep, identify: Callable[[str], Hashable]) -> None:

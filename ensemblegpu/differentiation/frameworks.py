@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..arguments.labels import are_same, axis_labels
+from ..arguments.ragged import is_grouped
 from ..frontend.inputs.names import Names
 from ..frontend.values.frameworks import of_module
 from ..planning.options import Options
 from ..problem import Problem
 from ..solution import Solution
-from ..sweep import Sweep, as_sweep, updated
+from ..sweep import Sweep, as_sweep
 
 # Each takes what was found, and how the framework makes a constant of it.
 TRACKED_OPTION = (
@@ -64,7 +65,7 @@ class Call:
             old = _without(problem.sweep, shared)
             is_plain = isinstance(sweep, Sweep) or not (isinstance(sweep, Mapping) and sweep)
             problem = problem.replace(
-                sweep=updated(old, sweep, problem._identify) if is_plain else old
+                sweep=problem._updated_sweep(old, sweep, *_timed(options)) if is_plain else old
             )
             sweep = None if is_plain else sweep
         sweep = sweep or {}
@@ -94,7 +95,7 @@ class Call:
         if not swept:
             return self.problem._with_shared(shared)
         given = as_sweep(swept)
-        sweep = updated(self.problem.sweep, given, self.problem._identify)
+        sweep = self.problem._updated_sweep(self.problem.sweep, given, *_timed(self.options))
         # Row i of a gradient belongs to row i of the sweep, so an array's rows must not move.
         if given.labels and sweep.labels and not are_same(given.labels.index, sweep.labels.index):
             for name in (name for name, x in swept.items() if axis_labels(x, 0) is None):
@@ -103,6 +104,10 @@ class Call:
                     f"sweep[{name!r}] has no labels to tell which it follows: reindex the Series"
                 )
         return self.problem.replace(sweep=sweep)._with_shared(shared)
+
+
+def _timed(options: dict[str, Any]) -> tuple[Any, Any]:
+    return options.get("t_eval"), options.get("summaries")
 
 
 def _functions(problem: Problem, options: dict[str, Any]) -> list[Any]:
@@ -115,7 +120,7 @@ def listed(x: Any) -> Any:
     """A generator, a `ParameterList` or the like as a list, in which tracked values are found."""
     if isinstance(x, list | tuple | str | bytes | range | set | frozenset | Mapping):
         return x
-    is_array = hasattr(x, "shape") or hasattr(x, "__array__")
+    is_array = hasattr(x, "shape") or hasattr(x, "__array__") or is_grouped(x)
     return list(x) if isinstance(x, Iterable) and not is_array else x
 
 

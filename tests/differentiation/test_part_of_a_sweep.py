@@ -45,6 +45,21 @@ def test_all_names_replace_the_sweep_whether_swept_or_shared(differentiate):
         assert_allclose(differentiate(TABLE, K[:1], **inputs)[1], 2 * np.exp(-K[:1]), 1e-6)
 
 
+@pytest.mark.parametrize("where", ["events", "t_eval", "summaries"])
+def test_new_columns_without_labels_keep_each_rows_schedule(differentiate, where):
+    pd = pytest.importorskip("pandas")
+    times = pd.Series([0.25, 0.5, 0.75], ["a", "b", "c"]).groupby(level=0)
+    problem, options = RELAXATION.replace(sweep=pd.DataFrame({"k": 1.0}, ["c", "a", "b"])), {}
+    if where == "events":
+        problem = problem.replace(events=eg.TimedEvent(times, record=1))
+    else:
+        options[where] = times if where == "t_eval" else {"t": eg.Sum(lambda t, *_: t, times)}
+    solver = eg.compile_solver(problem, backend="cpu", **options)
+    for found in solver(sweep={"k": K[:3]}), differentiate(problem, K[:3], **options)[0]:
+        each = [*found.t_events, *found.summaries.values(), found.t][0]
+        assert_allclose(np.ravel(each.tolist()), [0.75, 0.25, 0.5])
+
+
 def test_other_rows_and_new_names_are_refused(differentiate):
     with pytest.raises(ValueError, match="sweep has 2 rows"):
         differentiate(TABLE, K[:2])
