@@ -21,6 +21,8 @@ nav:
       - Switches and narrow features: switches.md
       - Events: events.md
       - Summaries: summaries.md
+      - Studies with real data: studies.md
+      - Steady states and roots: steady-states.md
       - Tables and measured data: tables.md
       - Stochastic equations: sde.md
   - Differentiate:
