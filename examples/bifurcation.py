@@ -21,16 +21,17 @@ peak = eg.Event(
     lambda t, state, a, b, c: rossler(t, state, a, b, c)[0],
     direction=-1,
     terminal=TRANSIENT + PEAKS,
-    record=TRANSIENT + PEAKS,
+    record=PEAKS,
+    keep="last",
 )
 c = np.linspace(2.5, 6.2, MEMBERS)
 problem = eg.ODEProblem(
-    rossler, (0, 1e4), [1, 1, 0], args=(0.2, 0.2, 5.7), sweep={"c": c}, events=[peak]
+    rossler, (0, np.inf), [1, 1, 0], args=(0.2, 0.2, 5.7), sweep={"c": c}, events=[peak]
 )
 solution = eg.solve_ensemble(problem)
 print(solution)
 
-peaks = solution.y_events[0][:, TRANSIENT:, 0]
+peaks = solution.y_events[0][..., 0]
 figure, ax = plt.subplots(figsize=(8, 5), layout="constrained")
 ax.plot(np.repeat(c, PEAKS), peaks.ravel(), ",", color="black", alpha=0.3)
 ax.set(xlabel="c", ylabel="peaks of x", title="The Rössler system")

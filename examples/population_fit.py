@@ -59,7 +59,7 @@ problem = eg.ODEProblem(
 results = {"outputs": {"concentration": concentration}, "save_states": False}
 solver = eg.compile_solver(problem, t_eval=samples["time"], sensitivities=NAMES, **results)
 # Laid out as the outputs are: a row for each subject, padded with NaN.
-measured = samples["measured"].apply(lambda x: x.reset_index(drop=True)).unstack().to_numpy()
+measured = pd.DataFrame(group.to_numpy() for _, group in samples["measured"]).to_numpy()
 
 # Gauss-Newton for all subjects at once, in the logarithms, with the population as the prior.
 fitted = np.tile(TYPICAL, (SUBJECTS, 1))
@@ -77,12 +77,12 @@ for name, error in zip(NAMES, np.median(abs(fitted / truth - 1), axis=0), strict
     print(f"{name}: the median subject's estimate is {error:.1%} from the truth")
 
 figure, (courses, recovery) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-times = np.linspace(*problem.t_span, 300)
+times = np.linspace(*problem.t_span, 600)
 curves = eg.solve_ensemble(problem.replace(sweep=subjects), t_eval=times, **results)
 curves[:4].plot(ax=courses).set(xlabel="hours", ylabel="concentration (mg/L)")
 for row in range(4):
     courses.plot(solution.t[row], measured[row], "o", color=f"C{row}", markersize=4)
-recovery.loglog(truth[:, 1], subjects["clearance"], ".", markersize=2)
-recovery.axline((1, 1), (10, 10), color="black", linewidth=0.8)
+recovery.plot(truth[:, 1], subjects["clearance"], ".", markersize=2)
+recovery.axline((3, 3), slope=1, color="black", linewidth=0.8)
 recovery.set(xlabel="true clearance (L/h)", ylabel="fitted clearance (L/h)")
 figure.savefig("population_fit.png", dpi=150)
