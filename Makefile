@@ -84,6 +84,8 @@ $(READY)-peers: $(READY)-gpu
 	-$(INSTALL) --group heyoka-peer --only-binary :all:
 	-$(INSTALL) --group cantera-peer --only-binary :all:
 	-$(INSTALL) --group roadrunner-peer --only-binary :all:
+	-$(INSTALL) --group rebop-peer --only-binary :all:
+	-$(INSTALL) --group jitcdde-peer
 	-$(INSTALL) numbalsoda
 	-$(INSTALL) --group mpi
 	-$(if $(filter cuda12,$(GPU)),,$(INSTALL) --group compilers)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from . import large_models, models, references, stiff_models
-from .references import NETWORK_PROBES, PROBES, REACTION_ROWS
+from .references import MEASUREMENTS, NETWORK_PROBES, PROBES, REACTION_ROWS, VILAR_PATHS
 from .stiff_models import ATMOSPHERE, HYDROGEN, METHANE
 
 
@@ -329,6 +329,96 @@ def _stiff_cold(case: Case) -> Case:
     )
 
 
+def _drug_rates(n: int) -> dict:
+    absorption, elimination = _random().uniform([0.5, 0.1], [2, 0.4], (n, 2)).T
+    return {"absorption": absorption, "elimination": elimination}
+
+
+def _subjects(n: int) -> dict:
+    return _drug_rates(n) | {"times": np.sort(_random().uniform(0, 23, (n, 5)))}
+
+
+def _orbits(n: int) -> dict:
+    mean, eccentricity = _random().uniform(0, [2 * np.pi, 0.9], (n, 2)).T
+    return {"mean": mean, "eccentricity": eccentricity}
+
+
+_LIKELIHOOD = Case(
+    "likelihood",
+    f"An oral dose's log-likelihood at {MEASUREMENTS} times, two rates swept; Tsit5, rtol=1e-6",
+    models.oral,
+    {"absorption": 1.0, "elimination": 0.2},
+    _drug_rates,
+    y0=(1.0, 0.0),
+    t_span=(0.0, 24.0),
+    options=_tolerances(1e-6, 1e-9),
+    sizes=(2**17, 2**21),
+    reference=references.likelihoods,
+)
+_STUDIES = [
+    _LIKELIHOOD,
+    replace(
+        _LIKELIHOOD,
+        name="own-samples",
+        description="The same model, in a compiled solver; each subject has five sampling times of "
+        "its own, and the first has `longest`",
+        sweep=_subjects,
+        sizes=(2000, 2000),
+        reference=references.samples,
+    ),
+    Case(
+        "kepler",
+        "Kepler's equation for eccentricities up to 0.9, from the mean anomaly; rtol=atol=1e-8",
+        models.kepler,
+        {"mean": 1.0, "eccentricity": 0.5},
+        _orbits,
+        y0=(0.0,),
+        options=_tolerances(1e-8, 1e-8, "Newton"),
+        sizes=(10**6, 10**7),
+        reference=references.anomalies,
+        noise=lambda n: 1e-14,
+        wrong_above=1e-8,
+    ),
+    _binding(
+        40,
+        (512, 2**14),
+        name="binding-steady",
+        description="The steady states of `binding-100` with 40 species; rtol=1e-6, atol=1e-10",
+        options=_tolerances(1e-6, 1e-10, "Rodas5P") | {"threads": 1},
+        reference=references.binding_steady_states,
+        noise=lambda n: 5e-10,
+    ),
+]
+_JUMPS_AND_DELAYS = [
+    Case(
+        "vilar",
+        "Vilar's oscillator, 9 species and 16 reactions, 201 outputs to t=200; Gillespie's method",
+        models.vilar,
+        sweep=lambda n: {},
+        y0=(1.0, 1.0, *[0.0] * 7),
+        t_span=(0.0, 200.0),
+        options={"method": "Gillespie", "t_eval": np.linspace(0, 200, 201), "threads": 1},
+        sizes=(VILAR_PATHS, 2**15),
+        reference=references.vilar_counts,
+        observe=references.mean_counts,
+        distinct=VILAR_PATHS,
+        scale=0.0,
+        noise=lambda n: 0.5 / min(n, VILAR_PATHS) ** 0.5,
+        wrong_above=0.01,
+    ),
+    Case(
+        "mackey-glass",
+        "Mackey and Glass's equation, τ=17, the gain swept over [0.15, 0.25], to t=300; rtol=3e-9",
+        models.mackey_glass,
+        {"gain": 0.2},
+        lambda n: {"gain": np.linspace(0.15, 0.25, n)},
+        y0=(1.2,),
+        t_span=(0.0, 300.0),
+        options=_tolerances(3e-9, 3e-9) | {"threads": 1},
+        sizes=(2**12, 2**18),
+        reference=references.mackey_glass,
+    ),
+]
 _METHANE = _ignition("methane", "gri30.yaml", METHANE, (128, 2**14))
 _STIFF = [
     _ignition("hydrogen", "h2o2.yaml", HYDROGEN, (1024, 2**17)),
@@ -507,6 +597,8 @@ _ALL = [
         scale=1.0,
     ),
     *map(_stiff_cold, _STIFF),
+    *_STUDIES,
+    *_JUMPS_AND_DELAYS,
     _lorenz(
         "first-solve", "`lorenz-adaptive` in a new process, import included", sizes=(2**10,) * 2
     ),

@@ -122,6 +122,83 @@ def relaxation(t, y, rate, source):
     return source - rate * y
 
 
+def oral(t, y, absorption, elimination):
+    gut, body = y
+    return -absorption * gut, absorption * gut - elimination * body
+
+
+def oral_exact(t, absorption, elimination):
+    """What is in the body after a dose of 1."""
+    decays = np.exp(-elimination * t) - np.exp(-absorption * t)
+    return absorption / (absorption - elimination) * decays
+
+
+def measurements(count):
+    """Times, and what was measured at them."""
+    times = np.linspace(0, 24, count + 1)[1:]
+    return times, oral_exact(times, 1.0, 0.2) + np.random.default_rng(0).normal(0, 0.05, count)
+
+
+def log_likelihood(t, y, absorption, elimination, measured):
+    return -0.5 * ((y[1] - measured) / 0.05) ** 2
+
+
+def kepler(anomaly, mean, eccentricity):
+    return anomaly - eccentricity * np.sin(anomaly) - mean
+
+
+# The circadian oscillator of Vilar, Kueh, Barkai and Leibler (PNAS 99, 2002): the genes of an
+# activator A and a repressor R, free or bound by A; their messengers; and the complex C.
+VILAR_SPECIES = "Da", "Dr", "Ba", "Br", "Ma", "Mr", "A", "R", "C"
+VILAR_REACTIONS = [
+    (rate, reactants.split(), products.split())
+    for rate, reactants, products in [
+        (1.0, "Da A", "Ba"),
+        (1.0, "Dr A", "Br"),
+        (50.0, "Ba", "Da A"),
+        (100.0, "Br", "Dr A"),
+        (50.0, "Da", "Da Ma"),
+        (0.01, "Dr", "Dr Mr"),
+        (500.0, "Ba", "Ba Ma"),
+        (50.0, "Br", "Br Mr"),
+        (50.0, "Ma", "Ma A"),
+        (5.0, "Mr", "Mr R"),
+        (2.0, "A R", "C"),
+        (1.0, "C", "R"),
+        (10.0, "Ma", ""),
+        (0.5, "Mr", ""),
+        (1.0, "A", ""),
+        (0.2, "R", ""),
+    ]
+]
+VILAR_CHANGES = [
+    [products.count(name) - reactants.count(name) for name in VILAR_SPECIES]
+    for _, reactants, products in VILAR_REACTIONS
+]
+
+
+def vilar(t, y):
+    """The rates of `VILAR_REACTIONS`."""
+    Da, Dr, Ba, Br, Ma, Mr, A, R, C = y
+    return (
+        *(Da * A, Dr * A, 50 * Ba, 100 * Br),
+        *(50 * Da, 0.01 * Dr, 500 * Ba, 50 * Br),
+        *(50 * Ma, 5 * Mr, 2 * A * R, C),
+        *(10 * Ma, 0.5 * Mr, A, 0.2 * R),
+    )
+
+
+DELAY = 17.0
+
+
+def blood_cells(now, before, gain):
+    return gain * before / (1 + before**10) - 0.1 * now
+
+
+def mackey_glass(t, y, past, gain):
+    return blood_cells(y, past(t - DELAY), gain)
+
+
 def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 

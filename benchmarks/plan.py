@@ -38,6 +38,7 @@ _WIDE = {"scales": _RANGE, "gpu_scales": (2**-15, 2**-10, 2**-5, 1)}
 _CPU_ONLY = {"gpu_scales": ()}
 _GPU_ONLY = {"scales": (), "gpu_scales": (1,)}
 SENSITIVITY_COUNTS = (1, 2, 3, 5, 8, 12, 20)
+MANY_TIMES = 1000
 
 
 def _search(case, methods, loosest, tightest, variant=None, **placement):
@@ -241,6 +242,25 @@ WORKLOADS = {
     "stiff-cold": [
         *(Entry(f"{case}-cold", OURS, process="new") for case in STIFF_MODELS),
         Entry("ignition-textbook-cold", OURS, process="new", minor=True),
+    ],
+    "studies": [
+        # Peak memory only grows, so the sums have a process to themselves.
+        Entry("likelihood", OURS, {"mode": "Sum"}, process="sums"),
+        Entry("likelihood", OURS, {"mode": "Sum", "times": MANY_TIMES}, process="sums"),
+        Entry("likelihood", OURS, {"mode": "t_eval"}),
+        *(Entry("own-samples", OURS, {"longest": k}) for k in (5, 100)),
+        *(Entry("kepler", contender) for contender in (OURS, "optimistix")),
+        Entry("binding-steady", OURS, **_ALONE),
+        *_search("binding-steady", ["Rodas5P"], 2, 5.5, **_ONE_THREAD),
+        Entry("binding-steady", "roadrunner", {}, (1 / 4,), **_ONE_THREAD),
+    ],
+    "jumps-and-delays": [
+        Entry("vilar", OURS, **_ALONE),
+        Entry("vilar", "numba", {}, (1 / 4,), **_ONE_THREAD),
+        Entry("vilar", "rebop", {}, (1 / 16,), **_ONE_THREAD),
+        Entry("mackey-glass", OURS, **_ALONE),
+        *_search("mackey-glass", ["Tsit5", "Vern7"], 6, 10, **_ONE_THREAD),
+        Entry("mackey-glass", "jitcdde", {}, (1 / 32,), **_ONE_THREAD),
     ],
     "first-solve": [
         Entry("first-solve", OURS, {"cache": "empty"}, process="first"),

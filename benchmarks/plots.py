@@ -1,5 +1,7 @@
 """Plots of time against the ensemble's size, and of work against precision."""
 
+from itertools import cycle
+
 from matplotlib.figure import Figure
 
 from .cases import CASES
@@ -8,7 +10,7 @@ from .tables import own_settings
 from .targets import per_member
 
 _PALETTE = "red black blue green purple brown teal orange hotpink olive gray deepskyblue navy peru"
-_COLORS = dict(zip(CONTENDERS, _PALETTE.split(), strict=False))
+_COLORS = dict(zip(CONTENDERS, cycle([*_PALETTE.split(), "gold", "lime", "tan", "indigo"])))
 _STYLES = "o-", "s--", "D:", "^-."
 
 

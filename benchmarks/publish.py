@@ -6,7 +6,7 @@ from pathlib import Path
 from . import tables
 from .cases import CASES
 from .plan import CARD_THREADS
-from .references import NETWORK_PROBES, PROBES
+from .references import NETWORK_PROBES, PROBES, VILAR_PATHS
 from .results import Results
 from .runner import ROOT
 from .targets import ERROR_ALLOWANCE
@@ -100,6 +100,15 @@ _METHOD = f"""\
   the faster of Cantera's dense and sparse solvers counts. The error of an ignition delay is
   relative, against Cantera at rtol=1e-12. That of a network's states is over {NETWORK_PROBES}
   members at all outputs, with 0.001 in place of the 1 above.
+- **Studies** (`--workload studies`). The solve with `t_eval` only stores the states, and the
+  likelihood that would follow from them is not timed. optimistix takes Newton's steps, and is told
+  that its Jacobian is diagonal. For steady states, both sides run on one thread. roadrunner makes a
+  rough solve to t=1000 before its `steadyState`, which otherwise fails or finds negative amounts.
+  Errors below 1e-9 count as equal there, since the reference is little better.
+- **Jumps and delays** (`--workload jumps-and-delays`) run on one thread. The error for `vilar` is
+  that of each species' mean over the paths and the times, sampling noise included. Its reference is
+  {VILAR_PATHS} other paths of the Numba code. That of `mackey-glass` is SciPy's, by the method of
+  steps. JiTCDDE compiles its model once, with the gain as a control parameter.
 - **The FMA peak** is measured in the case's precision and on its threads.
 - **The CPU targets** were set for AVX2, and those of the array models for AVX-512. A GPU has only
   those that its table shows.

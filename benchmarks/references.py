@@ -6,6 +6,7 @@ Each function takes a case and an ensemble's size, and returns what `Case.observ
 import functools
 import hashlib
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 PROBES, NETWORK_PROBES = 32, 4
 REACTION_ROWS = 3 * 4**5
+MEASUREMENTS, VILAR_PATHS = 50, 256
 _TINY_STEP = 1e-30  # for derivatives by the complex step
 _HERE = Path(__file__).parent
 # Those of the headline cases, so that a short run spends its time on measuring.
@@ -28,7 +30,7 @@ STORED = _HERE / "stored_references.npz"
 @functools.cache
 def _cache_folder():
     names = "models", "large_models", "stiff_models", "cases", "references"
-    names += ("contenders/cantera_reactor",)
+    names += "contenders/cantera_reactor", "contenders/numba_by_hand"
     sources = b"".join((_HERE / f"{name}.py").read_bytes() for name in names)
     return _HERE.parent / "build" / "references" / hashlib.sha256(sources).hexdigest()[:12]
 
@@ -123,6 +125,61 @@ def binding_gradient(case: "Case", n: int) -> np.ndarray:
         return (above - below) / (2 * h)
 
     return np.array([[slope(k, d) for d in rate_directions(case)] for k in case.inputs(n)["k"]])
+
+
+def binding_steady_states(case: "Case", n: int) -> np.ndarray:
+    """By a solve that lasts for hundreds of the slowest time constant."""
+    long = replace(case, t_span=(0.0, 1e6))
+    return np.array([_binding(long, k)[-1] for k in case.inputs(n)["k"]])
+
+
+def likelihoods(case: "Case", n: int) -> np.ndarray:
+    times, measured = models.measurements(MEASUREMENTS)
+    rates = [x[:, None] for x in case.inputs(n).values()]
+    body = models.oral_exact(times, *rates)
+    return models.log_likelihood(times, (None, body), *rates, measured).sum(axis=1)
+
+
+def samples(case: "Case", n: int) -> np.ndarray:
+    inputs = case.inputs(n)
+    return models.oral_exact(inputs["times"], *(inputs[name][:, None] for name in case.args))
+
+
+def anomalies(case: "Case", n: int) -> np.ndarray:
+    from scipy.optimize import brentq
+
+    return np.array(
+        [[brentq(case.model, -1, 8, args, xtol=1e-16)] for _, _, args in case.members(n)]
+    )
+
+
+def mean_counts(states: np.ndarray) -> np.ndarray:
+    """Over the paths and the times."""
+    return states.mean(axis=(0, 1), dtype=float)
+
+
+def vilar_counts(case: "Case", n: int) -> np.ndarray:
+    """There is no closed form: the hand-written simulation, with a seed of its own."""
+    from .contenders.numba_by_hand import gillespie
+
+    return mean_counts(gillespie(case, n, seed=1))
+
+
+def mackey_glass(case: "Case", n: int) -> np.ndarray:
+    """By the method of steps, with all members as one system."""
+    from scipy.integrate import solve_ivp
+
+    def rhs(t: float, y: np.ndarray, past: Callable) -> np.ndarray:
+        return case.model(t, y, past, gains)
+
+    gains, y = case.inputs(n)["gain"], np.full(n, case.y0[0])
+    past, (first, last) = lambda t, history=y: history, case.t_span
+    for start in np.arange(first, last, models.DELAY):
+        span = start, min(start + models.DELAY, last)
+        options = {"args": (past,), "rtol": 1e-13, "atol": 1e-14, "dense_output": True}
+        piece = solve_ivp(rhs, span, y, "DOP853", **options)
+        past, y = piece.sol, piece.y[:, -1]
+    return y[:, None]
 
 
 def neuron(case, n):

@@ -16,6 +16,7 @@ from .contenders import GPU_BACKENDS, OURS
 _PACKAGES = (
     *("numpy", "scipy", "llvmlite", "pyopencl", "cupy-cuda12x", "cupy-cuda13x", "cupy-rocm-7-0"),
     *("jax", "diffrax", "torch", "torchdiffeq", "torchode", "numba", "numbalsoda", "heyoka"),
+    *("optimistix", "rebop", "jitcdde"),
     *("cantera", "libroadrunner", "mpi4py", "nvidia-cuda-nvrtc"),
 )
 

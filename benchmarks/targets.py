@@ -7,7 +7,7 @@ from functools import partial
 
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
-from .plan import ARRAY_MODELS, COUNTED, STIFF_MODELS
+from .plan import ARRAY_MODELS, COUNTED, MANY_TIMES, STIFF_MODELS
 from .results import Results
 
 ERROR_ALLOWANCE = 2
@@ -339,6 +339,30 @@ def _stiff_targets() -> Iterator[Target]:
         yield Target(f"{case}-cold", "first call", measure, "≤", seconds, unit=" s")
 
 
+def _sum_memory(results: Results) -> tuple[float, str]:
+    records = (results.largest("likelihood", mode="Sum", **x) for x in ({"times": MANY_TIMES}, {}))
+    return _quotient(*(record["peak_bytes"] for record in records), show=_megabytes)
+
+
+def _study_targets() -> Iterator[Target]:
+    yield _cost(
+        "likelihood", "time of a `Sum` over `t_eval`", 1, {"mode": "Sum"}, {"mode": "t_eval"}
+    )
+    yield Target(
+        "likelihood", f"peak memory at {MANY_TIMES:,} times over 50", _sum_memory, "≤", 1.1
+    )
+    figure = "time with one subject of 100 samples over none"
+    yield _cost("own-samples", figure, 1.5, {"longest": 100}, {"longest": 5})
+    yield _versus("kepler", "optimistix", 10)
+    yield _versus("binding-steady", "roadrunner", 10)
+
+
+def _jump_and_delay_targets() -> Iterator[Target]:
+    yield _versus("vilar", "rebop", 10)
+    yield _versus("vilar", "numba", 3)
+    yield _versus("mackey-glass", "jitcdde", 50, best_method=True)
+
+
 def _gradient_targets():
     plain, forward = {"mode": "plain"}, {"mode": "forward"}
     for case, k, variant in [
@@ -398,6 +422,8 @@ TARGETS = [
     *_model_targets(),
     *_array_targets(),
     *_stiff_targets(),
+    *_study_targets(),
+    *_jump_and_delay_targets(),
     *_gradient_targets(),
     *_code_targets(),
     *_overhead_targets(),

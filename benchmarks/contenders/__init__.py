@@ -33,6 +33,9 @@ CONTENDERS = {
     "scipy": Contender("scipy_loop", "SciPy loop"),
     "cantera": Contender("cantera_reactor", "Cantera"),
     "roadrunner": Contender("roadrunner_loop", "roadrunner"),
+    "optimistix": Contender("specialists.optimistix_vmap", "optimistix", on_gpu=True),
+    "rebop": Contender("specialists.rebop_loop", "rebop"),
+    "jitcdde": Contender("specialists.jitcdde_loop", "JiTCDDE"),
     "fma": Contender("fma_peak", "FMA peak"),
     "gpu-code": Contender("gpu_code", "GPU code", on_gpu=True),
 }

@@ -18,7 +18,7 @@ _inline = numba.njit(forceinline=True, **_FAST)
 _CHUNK = 64  # members differ in cost, so threads take them from a queue
 
 _models = models.with_namespace(np)
-for _name in ("lorenz", "membrane", "gate", "m_rates", "h_rates", "n_rates"):
+for _name in ("lorenz", "membrane", "gate", "m_rates", "h_rates", "n_rates", "vilar"):
     setattr(_models, _name, _inline(getattr(_models, _name)))
 _pieces = _inline(neuron_pieces)
 
@@ -208,7 +208,42 @@ def _stochastic(case, n, noise):
     return call
 
 
+_VILAR_CHANGES = np.array(models.VILAR_CHANGES, float)
+
+
+@_jit
+def _vilar(y0, times, paths, generator):
+    counts, sums = np.empty((paths, len(times), len(y0))), np.empty(len(_VILAR_CHANGES))
+    for path in range(paths):
+        Da, Dr, Ba, Br, Ma, Mr, A, R, C = y0
+        t, saved = times[0], 0
+        while saved < len(times):
+            y, total = (Da, Dr, Ba, Br, Ma, Mr, A, R, C), 0.0
+            for j, rate in enumerate(_models.vilar(t, y)):
+                total += rate
+                sums[j] = total
+            t += generator.standard_exponential() / total
+            while saved < len(times) and times[saved] < t:
+                counts[path, saved] = y
+                saved += 1
+            # Counting has no branch to mispredict.
+            level, fired = generator.random() * total, 0
+            for j in range(15):
+                fired += sums[j] <= level
+            d = _VILAR_CHANGES[fired]
+            Da, Dr, Ba, Br, Ma = Da + d[0], Dr + d[1], Ba + d[2], Br + d[3], Ma + d[4]
+            Mr, A, R, C = Mr + d[5], A + d[6], R + d[7], C + d[8]
+    return counts
+
+
+def gillespie(case, n, seed=0):
+    """The direct method for Vilar's oscillator, on one thread."""
+    return _vilar(case.y0, case.options["t_eval"], n, np.random.default_rng(seed))
+
+
 def prepare(case, n, backend, noise=None):
+    if case.model is models.vilar:
+        return Trial(functools.partial(gillespie, case, n))
     if case.diffusion is not None:
         return Trial(_stochastic(case, n, noise))
     if case.build is large_models.heat_by_loop:

@@ -199,7 +199,58 @@ def _mpi(case, n, options, ranks):
     return Trial(trial.call, trial.answer, repeats=12, silent=world.rank > 0)
 
 
+def _likelihood(case: Case, n: int, options: dict, mode: str, times: int | None = None) -> Trial:
+    t, measured = models.measurements(times or references.MEASUREMENTS)
+    solve = functools.partial(eg.solve_ensemble, problem_of(case, n), **options)
+
+    def from_states(solution: eg.Solution) -> np.ndarray:
+        y = np.moveaxis(solution.y, -1, 0)
+        return models.log_likelihood(t, y, *case.args.values(), measured).sum(axis=1)
+
+    if mode == "t_eval":
+        return Trial(lambda: solve(t_eval=t), from_states)
+    summaries = {"sum": eg.Sum(models.log_likelihood, t, values=measured)}
+    return Trial(lambda: solve(summaries=summaries).summaries["sum"], None if times else _host)
+
+
+def _own_samples(case: Case, n: int, options: dict, longest: int) -> Trial:
+    sweep = case.inputs(n)
+    first, *others = sweep.pop("times")
+    t_eval = [np.r_[first, np.linspace(first[-1], case.t_span[1], longest - len(first))], *others]
+    problem = eg.ODEProblem(case.model, case.t_span, case.y0, sweep=sweep)
+    solver = eg.compile_solver(
+        problem, t_eval=t_eval, outputs={"body": 1}, save_states=False, **options
+    )
+    return Trial(solver, lambda solution: solution.outputs["body"][:, : len(first)])
+
+
+def _kepler(case: Case, n: int, options: dict) -> Trial:
+    problem = eg.RootProblem(case.model, lambda mean, eccentricity: mean, sweep=case.inputs(n))
+    return Trial(lambda: eg.solve_ensemble(problem, **options), _final_states, _attempts)
+
+
+def _steady(case: Case, n: int, options: dict) -> Trial:
+    problem = problem_of(case, n)
+    return Trial(lambda: eg.steady_state(problem, **options), _final_states, _attempts)
+
+
+def _jumps(case: Case, n: int, options: dict) -> Trial:
+    problem = eg.JumpProblem(case.model, models.VILAR_CHANGES, case.t_span, case.y0, paths=n)
+    return Trial(lambda: eg.solve_ensemble(problem, seed=0, **options), lambda x: x.y, _attempts)
+
+
+def _delays(case: Case, n: int, options: dict) -> Trial:
+    problem = eg.DDEProblem(case.model, case.t_span, case.y0, sweep=case.inputs(n))
+    return Trial(lambda: eg.solve_ensemble(problem, **options), _final_states, _attempts)
+
+
 _SPECIAL = {
+    "likelihood": _likelihood,
+    "own-samples": _own_samples,
+    "kepler": _kepler,
+    "binding-steady": _steady,
+    "vilar": _jumps,
+    "mackey-glass": _delays,
     "lorenz-gradient": _gradient,
     "network": _gradient,
     "network-fixed": _gradient,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import roadrunner
 
+from ..references import binding_steady_states
 from ..stiff_models import wiring
 from . import Trial
 
@@ -68,7 +69,27 @@ def network_solver(n: int, times: np.ndarray, rtol: float, atol: float) -> Calla
     return lambda rates: np.array([states(k) for k in rates])
 
 
+def steady_solver(n: int) -> Callable:
+    """From each member's rates to its steady state."""
+    runner = roadrunner.RoadRunner(sbml(n))
+    runner.integrator.relative_tolerance, runner.integrator.absolute_tolerance = 1e-2, 1e-6
+
+    def state(k: np.ndarray) -> np.ndarray:
+        runner.reset()
+        runner.model.setGlobalParameterValues(k.ravel())
+        # From the start itself, Newton's method fails or finds negative amounts.
+        runner.simulate(0, 1000, 2)
+        runner.steadyState()
+        return runner.model.getFloatingSpeciesAmounts()
+
+    return lambda rates: np.array([state(k) for k in rates])
+
+
 def prepare(case: "Case", n: int, backend: str) -> Trial:
-    solve = network_solver(case.model_size, *(case.options[x] for x in ("t_eval", "rtol", "atol")))
+    if case.reference is binding_steady_states:
+        solve = steady_solver(case.model_size)
+    else:
+        options = (case.options[x] for x in ("t_eval", "rtol", "atol"))
+        solve = network_solver(case.model_size, *options)
     rates = case.inputs(n)["k"]
     return Trial(lambda: solve(rates))

@@ -39,6 +39,7 @@ def test_our_side_of_every_workload(tmp_path):
         (["numba", "torch"], ["linear-sde", "hm-lstm"]),
         (["jax", "arrays", "numba", "fma"], ["arrays"]),
         (["cantera", "roadrunner"], ["stiff"]),
+        (["optimistix", "roadrunner"], ["studies"]),
     ],
     ids=lambda names: names[0],
 )
@@ -173,6 +174,29 @@ def test_the_stiff_targets_follow_from_their_cases():
         ("≥ 4×", "5×", "met"),
         ("≤ 2×", "2.5×", "MISSED"),
         ("≤ 6 s", "9 s", "MISSED"),
+    ]
+
+
+def test_the_targets_of_studies_jumps_and_delays_follow_from_their_cases():
+    def timed(case, contender, seconds, error=1e-7, megabytes=100, **rest):
+        figures = {"case": case, "peak_bytes": megabytes * 1e6}
+        return record(contender, seconds, error, **rest) | figures
+
+    results = made_up(
+        timed("likelihood", OURS, 1.0, mode="Sum"),
+        timed("likelihood", OURS, 9.0, megabytes=150, mode="Sum", times=plan.MANY_TIMES),
+        timed("likelihood", OURS, 2.0, mode="t_eval"),
+        timed("vilar", OURS, 1.0, 0.02),
+        timed("vilar", "rebop", 1.2, 0.001, n=100),
+        timed("mackey-glass", OURS, 0.1, method="Vern7", rtol=1e-7),
+        timed("mackey-glass", OURS, 0.01, 1e-5, method="Vern7", rtol=1e-6),
+        timed("mackey-glass", "jitcdde", 4.0),
+    )
+    assert [row[2:5] for row in targets.evaluate(results)] == [
+        ("≤ 1×", "0.5×", "met"),
+        ("≤ 1.1×", "1.5×", "MISSED"),
+        ("≥ 10×", "12×", "met"),
+        ("≥ 50×", "40×", "MISSED"),
     ]
 
 

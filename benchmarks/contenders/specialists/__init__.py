@@ -1,0 +1,1 @@
+"""Peers for one kind of problem each: roots, jumps and delays."""
