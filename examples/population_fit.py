@@ -59,7 +59,9 @@ problem = eg.ODEProblem(
 results = {"outputs": {"concentration": concentration}, "save_states": False}
 solver = eg.compile_solver(problem, t_eval=samples["time"], sensitivities=NAMES, **results)
 # Laid out as the outputs are: a row for each subject, padded with NaN.
-measured = pd.DataFrame(group.to_numpy() for _, group in samples["measured"]).to_numpy()
+is_sample = ~np.isnan(solver().t)
+measured = np.full(is_sample.shape, np.nan)
+measured[is_sample] = table["measured"].dropna()  # The table is in order of subject.
 
 # Gauss-Newton for all subjects at once, in the logarithms, with the population as the prior.
 fitted = np.tile(TYPICAL, (SUBJECTS, 1))

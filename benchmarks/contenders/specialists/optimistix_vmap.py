@@ -25,7 +25,7 @@ def prepare(case: Case, n: int, backend: str) -> Trial:
             mean,
             (mean, eccentricity),
             throw=False,
-            # Each step is then a division, and no call of LAPACK.
+            # Each step's linear solve is then a division.
             tags=frozenset({lineax.diagonal_tag}),
         ).value
 
