@@ -12,7 +12,7 @@ import numpy as np
 
 from .arguments import checks as check
 from .arguments.bare import require_bare
-from .arguments.labels import Names, RowLabels, are_same, positions
+from .arguments.labels import Names, RowLabels, are_same, is_made_up, positions
 from .arguments.ragged import as_rows, is_grouped
 from .arguments.schedules import Schedule
 from .arguments.tables import columns_of, is_plain_column, read_column, read_only
@@ -213,6 +213,7 @@ def as_sweep(sweep: Any) -> Sweep:
             indices[name] = own
         if items:
             item_names[name] = items
+    _fill_groups(arrays, indices, [name for name in indices if is_grouped(given[name])])
     lengths = {len(values) for values in arrays.values()}
     if len(lengths) > 1:
         found = ", ".join(f"{name!r} has {len(values)}" for name, values in arrays.items())
@@ -235,6 +236,19 @@ def as_sweep(sweep: Any) -> Sweep:
 
 def _plain(columns: Mapping[str, Any]) -> Iterator[str]:
     return (name for name, column in columns.items() if is_plain_column(column))
+
+
+def _fill_groups(arrays: dict[str, Any], indices: dict[str, Any], grouped: list[str]) -> None:
+    """A long table has no group for a row with nothing to list, which gets only padding."""
+    index = next((each for name, each in indices.items() if name not in grouped), None)
+    if index is None or is_made_up(index):
+        return
+    for name in grouped:
+        values, own = arrays[name], indices[name]
+        if len(own) < len(index) and own.isin(index).all():
+            padding = np.full((1, *values.shape[1:]), np.nan, np.result_type(values, np.float32))
+            arrays[name] = read_only(np.concatenate([values, padding])[own.get_indexer(index)])
+            indices[name] = index
 
 
 def _align(arrays: dict[str, Any], indices: dict[str, Any]) -> Any:

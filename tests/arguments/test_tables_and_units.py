@@ -59,6 +59,23 @@ def test_an_index_that_is_named_as_an_input_is_warned_of():
         solved(frame.groupby("b").first())
 
 
+def test_a_row_with_no_group_gets_only_padding():
+    pd = pytest.importorskip("pandas")
+    amounts = pd.Series([1, 2, 4]).groupby(["a", "c", "a"])
+    weights = pd.Series([10.0, 20.0, 30.0, 40.0], ["c", "b", "a", "c"])
+
+    def solve(weights):
+        def infusion(t, y, amounts, weight):
+            return weight + np.nansum(amounts)
+
+        sweep = {"amounts": amounts, "weight": weights}
+        return eg.solve_ensemble(eg.ODEProblem(infusion, (0, 1), [0], sweep=sweep), backend="cpu")
+
+    np.testing.assert_allclose(solve(weights).y_final[:, 0], [12, 20, 35, 42])
+    with pytest.raises(ValueError, match="same length"):
+        solve(weights.drop("a"))
+
+
 def test_polars_frames():
     pl = pytest.importorskip("polars")
     assert_solves(frame := pl.DataFrame(COLUMNS))
