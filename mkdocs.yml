@@ -25,6 +25,8 @@ nav:
       - Steady states and roots: steady-states.md
       - Tables and measured data: tables.md
       - Stochastic equations: sde.md
+      - Jump processes: jumps.md
+      - Delay equations: delays.md
   - Differentiate:
       - Sensitivities: sensitivities.md
       - Gradients: gradients.md

@@ -425,7 +425,7 @@ class DDEProblem(Problem):
 
 
 class JumpProblem(Problem):
-    """An ensemble of jump processes: reaction j adds `changes[j]` to y, at the rate `rates(...)[j]`.
+    """An ensemble of jump processes, in which reaction j adds `changes[j]` to y at its rate.
 
     The other arguments are those of `ODEProblem`.
 

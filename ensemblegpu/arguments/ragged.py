@@ -26,6 +26,14 @@ def groups_of(given: Any) -> tuple[list[Any], Any]:
     return groups, index.set_names(given.size().index.names) if keys else index
 
 
+def is_resorted(given: Any) -> bool:
+    """Whether these are groups that do not come in the order in which their table has them."""
+    if not is_grouped(given):
+        return False
+    numbers = given.ngroup().dropna().unique()
+    return bool((numbers[1:] < numbers[:-1]).any())
+
+
 def as_rows(given: Any) -> tuple[Any, Any] | None:
     """A list of sequences or an array of rows, and any labels. None if it has only one axis."""
     if is_grouped(given):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import checks as check
 from .labels import is_made_up
-from .ragged import as_rows
+from .ragged import as_rows, is_resorted
 
 # A kernel counts the three floats of each time with an int32.
 _MOST_NUMBERS = 2**29
@@ -66,7 +67,7 @@ class Schedule:
         self.values: np.ndarray | None = None
         times, values = (list(x) if hasattr(x, "__next__") else x for x in (times, values))
         rows = None if self.times_of else _read_rows(name, times)
-        self.by_row = rows is not None
+        self.by_row, self._is_resorted = rows is not None, is_resorted(times)
         self._rows = rows or _one_row(name, () if self.times_of else times)
         if self._rows.items.ndim > 1:
             raise ValueError(f"{name} must be one sequence of times, or one for each row")
@@ -172,7 +173,18 @@ class Schedule:
                 "sequence for each row, which may be empty, or one for all. To match them by "
                 "label, give the sweep an index, as with set_index"
             )
+        if labels is not None and self._is_order_in_doubt(labels):
+            raise ValueError(
+                f"{self.name} has rows in the order {_first(labels)}, and the sweep has no index "
+                f"to show that its own are in that order too. {_TO_MATCH}"
+            )
         return np.arange(rows)
+
+    def _is_order_in_doubt(self, labels: Any) -> bool:
+        """Labels that number the rows tell their order. `groupby` sorts any others as text."""
+        if labels.dtype.kind in "iu" and labels.max() - labels.min() == len(labels) - 1:
+            return not labels.is_monotonic_increasing
+        return self._is_resorted
 
     def spans(self, order: np.ndarray) -> np.ndarray:
         """For those rows: where the times begin, how many there are, and where the values begin."""
@@ -196,6 +208,26 @@ class Schedule:
         return np.r_[rows.items, np.nan][np.where(columns < lengths, starts + columns, -1)]
 
 
+def require_one_order(schedules: Iterable[Schedule], index: Any) -> None:
+    """With no index, all go by position, so those that have labels must agree in them."""
+    if index is not None and not is_made_up(index):
+        return
+    labelled = [(x.name, x._rows.labels) for x in schedules if x._rows.labels is not None]
+    for (name, labels), (other, own) in pairwise(labelled):
+        if len(labels) == len(own) and not labels.equals(own):
+            raise ValueError(
+                f"{name} has the rows {_first(labels)}, and {other} {_first(own)}. {_TO_MATCH}"
+            )
+
+
+def _first(labels: Any) -> str:
+    return ", ".join(map(str, labels[:3])) + ", ..." * (len(labels) > 3)
+
+
+_TO_MATCH = (
+    "To match them by label, give the sweep an index, as with set_index. To go by position, give "
+    "plain lists"
+)
 _BROADCAST = "repeat the times with np.broadcast_to(times, (rows, len(times)))"
 
 

@@ -108,7 +108,8 @@ def read_column(name: Any, given: Any) -> tuple[Any, Any, Names | None]:
         return _kept(given, is_new=False), None, None
     index, items = axis_labels(given, 0), axis_names(given, 1)
     if is_grouped(given):
-        given, index = groups_of(given)
+        groups, index = groups_of(given)
+        given = [check.numeric_array(label, each) for each in groups]  # Their labels name no items.
     if hasattr(given, "__next__") or _holds_objects(given):
         given = list(given)
     if isinstance(given, list | tuple) and not set(map(type, given)).issubset(_PLAIN_ROWS):

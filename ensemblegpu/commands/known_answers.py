@@ -13,7 +13,7 @@ import numpy as np
 
 from ..events import Event
 from ..gradients import vjp
-from ..problem import ODEProblem, SDEProblem
+from ..problem import DDEProblem, JumpProblem, ODEProblem, SDEProblem
 from ..solving import solve_ensemble
 from ..summaries import Integral, Min
 from ..table import Table
@@ -83,6 +83,25 @@ def noise(**options: Any) -> Findings:
     yield "same paths in batches on the CPU", _error(walks, again), _limit(options)
 
 
+def jumps(**options: Any) -> Findings:
+    paths, mean = 20_001, -10 * np.expm1(-1)
+    problem = JumpProblem(lambda t, y: [10, y[0]], [[1], [-1]], (0, 1), [0], paths=paths)
+    counts = solve_ensemble(problem, seed=1, **options).y_final.astype(float)
+    # They are Poisson's, and each limit is five standard errors.
+    yield "mean of a jump process", _error(counts.mean(), mean), 5 / (mean * paths) ** 0.5
+    yield "variance of a jump process", _error(counts.var(), mean), 5 * (2.2 / paths) ** 0.5
+
+
+def delays(**options: Any) -> Findings:
+    problem = DDEProblem(lambda t, y, past, k: k * past(t - 1), (0, 3), [1], sweep={"k": _RATES})
+    exact = 1 + 3 * _RATES + 2 * _RATES**2 + _RATES**3 / 6
+    yield (
+        "delayed solve",
+        _error(solve_ensemble(problem, **options).y_final[:, 0], exact),
+        _limit(options),
+    )
+
+
 def events(**options: Any) -> Findings:
     bounce = Event(lambda t, y, g: y[0], lambda t, y, g: [y[0], -0.5 * y[1]], terminal=2)
     problem = ODEProblem(
@@ -113,6 +132,8 @@ CHECKS: tuple[Callable[..., Findings], ...] = (
     fixed_steps,
     stiff_steps,
     noise,
+    jumps,
+    delays,
     events,
     gradients,
 )

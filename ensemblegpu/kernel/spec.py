@@ -189,10 +189,13 @@ class Spec:
         return self.rhs.width
 
     @property
+    def rates(self) -> Model | None:
+        return self.reactions.rates if self.reactions else None
+
+    @property
     def models(self) -> list[Model]:
         """All the user's functions."""
-        found = [self.rhs, self.diffusion, self.initial, *self.outputs]
-        found += [self.history, self.reactions and self.reactions.rates]
+        found = [self.rhs, self.diffusion, self.rates, self.history, self.initial, *self.outputs]
         found += [x for each in self.events for x in (each.condition, each.affect)]
         found += [each.model for each in self.summaries] + [each.model for each in self.sums]
         found += [x for each in self.schedules.values() for x in (each.times, each.values)]

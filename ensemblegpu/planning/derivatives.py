@@ -11,7 +11,12 @@ import numpy as np
 
 from .. import ir
 from ..frontend.inputs.names import Names, part_of
-from ..kernel.analysis.obstacles import find_bisection, find_moving_jump, place_of
+from ..kernel.analysis.obstacles import (
+    find_bisection,
+    find_moving_jump,
+    find_untracked_recall,
+    place_of,
+)
 from ..kernel.model.directions import ChosenDirections, Directions
 from ..problem import Problem
 from ..support.warning import warn
@@ -164,6 +169,11 @@ def _refuse_if_hidden(reading: Reading, inputs: Mapping[str, Located]) -> None:
                 f"the derivatives are not known: {place_of(node)} narrows a bracket, as "
                 "a bisection does, and what that finds has no slope. End the iteration with a step "
                 "of Newton's method, or make the unknown an algebraic state with a mass_matrix"
+            )
+        if spec.history and (node := find_untracked_recall(model.function)) is not None:
+            raise ValueError(
+                f"the derivatives are not known: {place_of(node)} calls past in a loop of unknown "
+                "length, whose breaking points are not followed. Give the loop a fixed length"
             )
         if spec.diffusion and (node := find_moving_jump(model.function, buffers)) is not None:
             raise ValueError(

@@ -44,13 +44,13 @@ def equations_of(reading: Reading, problem: Problem, options: Options) -> Spec:
 
 def _history(reading: Reading, problem: DDEProblem) -> Model:
     real, size = reading.real, reading.states * reading.width
-    traced = reading.history
-    states = int(np.prod(traced.shape if traced else np.shape(problem.history)))
+    traced, constant = reading.history, np.asarray(problem.history)
+    states = int(np.prod((traced or constant).shape))
     if states != reading.states:
         raise ValueError(f"history has {states} states, but y0 has {reading.states}")
     if traced:
         return of_time_alone(reading.as_state(traced, "history"))
-    if np.iscomplexobj(problem.history) and not reading.is_complex:
+    if np.iscomplexobj(constant) and not reading.is_complex:
         raise ValueError("history is complex, so y0 must be complex too")
     given = Vector(size, real, ir.buffer("history", real).__getitem__)
     return Model.define("history", real, [], lambda t: (given, ir.FALSE))

@@ -72,7 +72,7 @@ class Reading:
         )
         self._traced: list[Any] = []
         self._example_values: dict[Any, np.ndarray] = {}
-        self.history = None
+        self.history: Any = None
         if callable(history := getattr(problem, "history", None)):
             self.history = self._read(without_state(history), "history", states=1)
         self._initial = self._read_start()

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import ir
 from ..arguments import checks as check
-from ..arguments.schedules import Schedule
+from ..arguments.schedules import Schedule, require_one_order
 from ..kernel.clock import NEVER, split_times
 from ..kernel.events.grouping import grouped
 from ..kernel.inputs import Binding
@@ -99,6 +99,7 @@ class Values:
                 values._add_named(buffer, each.swept, lambda rows, f=derive: f(to_numpy(rows)))
         for name, schedule in self._reading.schedules.items():
             if schedule.by_row:
+                require_one_order(self._reading.schedules.values(), _index_of(problem))
                 values._add_column(
                     f"{name}_span", Column(schedule.spans(rows_of(schedule, problem)))
                 )
@@ -324,8 +325,11 @@ def _check_counts(y0: np.ndarray, reading: Reading) -> None:
 
 def rows_of(schedule: Schedule, problem: Problem) -> np.ndarray:
     """The schedule's row for each of the sweep's."""
-    labels = problem.sweep.labels
-    return schedule.order_for(problem.sweep.rows, None if labels is None else labels.index)
+    return schedule.order_for(problem.sweep.rows, _index_of(problem))
+
+
+def _index_of(problem: Problem) -> Any:
+    return None if problem.sweep.labels is None else problem.sweep.labels.index
 
 
 def _check_t_eval(t_eval: Schedule, t0: float, t1: float) -> None:
@@ -356,7 +360,7 @@ def _reads_time(reading: Reading) -> bool:
     ):
         return True
     models = [spec.rhs, spec.diffusion, *(summary.model for summary in spec.summaries)]
-    models += [spec.reactions and spec.reactions.rates]
+    models.append(spec.rates)
     models += [model for event in spec.events for model in (event.condition, event.affect)]
     return any(model.reads_time for model in models if model)
 

@@ -321,7 +321,7 @@ def _start(spec: Spec) -> ir.Function:
 def _functions(spec: Spec) -> Iterator[tuple[str, str, ir.Function]]:
     """Each with its name, and the kind of value that it gives."""
     found = [("the model", "rate", spec.rhs), ("the diffusion", "noise", spec.diffusion)]
-    found += [("the model", "number", spec.reactions and spec.reactions.rates)]
+    found += [("the model", "number", spec.rates)]
     for k, event in enumerate(spec.events):
         found += [
             (f"events[{k}].condition", "sign", event.condition),

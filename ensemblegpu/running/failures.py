@@ -36,7 +36,7 @@ _REMEDIES = {
 
 _OF_KINDS = {
     ("jump", Status.MAX_STEPS): "It needs more than max_steps (now {options.max_steps:,}), or the "
-    'population explodes. End it with a terminal event, raise max_steps, or use method="TauLeaping"',
+    'population explodes. End it with a terminal event, raise max_steps, or use "TauLeaping"',
     ("jump", Status.MODEL_ERROR): "A rate was negative, the model raised, a count was not whole at "
     "the start or reached 2**{digits} (the most that {options.dtype} holds exactly), or with leaps "
     "became negative: call rates in Python with that member's t_final, y_final and inputs",

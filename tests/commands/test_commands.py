@@ -37,7 +37,7 @@ def test_the_selftest_passes(capsys):
     status = main(["selftest", "--backend", "cpu"])
     output = capsys.readouterr().out
     assert status == 0, output
-    assert output.count("\n  ok ") == 14 and "numpy " in output and "FAILED" not in output
+    assert output.count("\n  ok ") == 17 and "numpy " in output and "FAILED" not in output
 
 
 @pytest.mark.parametrize("spoil", [1.001, float("nan")])

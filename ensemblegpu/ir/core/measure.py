@@ -10,8 +10,13 @@ from .nodes import Block, Likelihood, Node, walk
 from .operations import OPERATIONS
 from .ops import LOOPS, Op
 
+# A volatile read stands for a search.
+_VOLATILE_COST = 24
+
 
 def _own_cost(node: Node) -> int:
+    if node.op is Op.READ and node.args[0].is_volatile:  # type: ignore[attr-defined]
+        return _VOLATILE_COST
     operation = OPERATIONS.get(node.op)
     return 1 if operation is None else operation.cost
 

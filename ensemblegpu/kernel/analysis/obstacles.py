@@ -11,6 +11,7 @@ from ...ir.core.continuity import Continuity, continuity_of
 from .decisions import deciding_nodes, find_decisions, tests_in
 from .dependence import Dependence
 from .iterations import iterative
+from .slots import is_unbounded
 from .surfaces import is_continuous_at, with_signs
 from .switches import in_closed_form
 
@@ -64,3 +65,11 @@ def _has_mirror(graph: Dependence, choice: Node) -> bool:
     test, a, b = choice.args
     others = (x for x in graph.users[test] if x.op is Op.SELECT and x.type.is_float)
     return any((x.args[2] is a) != (x.args[1] is b) for x in others)
+
+
+def find_untracked_recall(function: ir.Function) -> ir.Node | None:
+    """A call of `past` that has no mode, since it is made an unknown number of times."""
+    graph = Dependence(ir.without_calls(function, but=ir.Placeholder), ())
+    return next(
+        (x for x in graph.nodes if x.op is ir.Op.CALL and is_unbounded(graph.loops[x])), None
+    )

@@ -23,8 +23,7 @@ def switching_functions(spec: Spec, extended: Model) -> list[ir.Function]:
     """Those on whose switches in time the steps land. `extended` is from `with_integrands`."""
     extrema = [summary.model for summary in spec.summaries if summary.is_extremum]
     conditions = [event.condition for event in spec.events if event.kind == "root"]
-    rates = spec.reactions and spec.reactions.rates
-    return [x.function for x in (extended, spec.diffusion, rates, *extrema, *conditions) if x]
+    return [x.function for x in (extended, spec.diffusion, spec.rates, *extrema, *conditions) if x]
 
 
 def find_segments(

@@ -11,6 +11,7 @@ from ...ir import Node, Op, select
 from .ring import Edge, Ring
 from .searching import Bracket, Searches
 
+
 def bind_ring(kernel: ir.Kernel, ring: Ring) -> ir.Kernel:
     return _Binder(ring, kernel.start).kernel(kernel)
 
@@ -37,7 +38,7 @@ class _Binder(ir.Rewriter):
         outer, sizes = self._arrays, self._ring.sizes
         if self._recalls(old) and old not in self._functions:
 
-            def body(*params: Node) -> list[Node]:
+            def body(*params: Any) -> list[Node]:
                 self._arrays = dict(zip(sizes, params[len(old.params) :], strict=True))
                 return self.inline(old, params[: len(old.params)])
 

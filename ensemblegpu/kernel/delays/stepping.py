@@ -43,7 +43,7 @@ class Recalling(Stepper):
 
     def attempt(self, start: Point, h: Node, cell: Cell | None) -> Step:
         assert start.slope is not None
-        ring, family, zero = self.ring, super(), ir.const(0, h.type)
+        ring, zero = self.ring, ir.const(0, h.type)
         is_near = h * ring.entries[ring.place_of_proposal + 1] <= _LONGEST_GUESS
         with ir.when(~(self._has_guess.get() & is_near)):
             ring.propose(start.t, h, [start.z] if self.is_stiff else [start.z, start.slope * h])
@@ -53,7 +53,7 @@ class Recalling(Stepper):
         held: dict[Vector, VectorVariable] = {}
         with block_ahead() as declared, ir.repeat_while(again, trips=1):
             ring.counts[Count.OVERLAPS] = 0
-            step = family.attempt(start, h, cell)  # type: ignore[safe-super]
+            step = super().attempt(start, h, cell)  # type: ignore[safe-super]
             path = step.interpolant()
             again.set(False)
             converged.set(step.converged)

@@ -122,5 +122,5 @@ class Network:
             return
         edges = ir.table(np.r_[changes.indptr, changes.nnz], ir.I32)
         with ir.loop(ir.gather(edges, row), ir.gather(edges, row + 1), trips=3) as k:
-            i = ir.gather(ir.table(np.r_[changes.indices, 0], ir.I32), k)
-            z.put(i, z.get()[i] + ir.gather(ir.table(np.r_[changes.data, 0], real), k))
+            state = ir.gather(ir.table(np.r_[changes.indices, 0], ir.I32), k)
+            z.put(state, z.get()[state] + ir.gather(ir.table(np.r_[changes.data, 0], real), k))

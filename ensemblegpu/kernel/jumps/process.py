@@ -38,7 +38,7 @@ class Process(ABC):
 
     @abstractmethod
     def jump(self, advance: Advance, has_waited: Node) -> tuple[Node, Callable[[], None]]:
-        """Whether the counts change where the member is about to go, and what changes them there."""
+        """Whether the counts change where the member is about to go, and what changes them."""
 
     def _fire(self, rates: Rates) -> Node:
         """One reaction. Gives the hazard of the next."""

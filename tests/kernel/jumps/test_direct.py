@@ -189,7 +189,7 @@ def test_an_explosion_is_given_up_early():
 
 def test_a_labelled_table_is_matched_to_the_states():
     table = pd.DataFrame({"b": [1], "a": [-1]})
-    found = solve(lambda t, y: [y[0]], table, 99, [3, 0], problem={"state_names": "a b".split()})
+    found = solve(lambda t, y: [y[0]], table, 99, [3, 0], problem={"state_names": ["a", "b"]})
     assert (found.y_final == [0, 3]).all()
 
 

@@ -248,3 +248,18 @@ def test_a_state_goes_by_its_name():
     solution = eg.solve_ensemble(problem, **options)
     assert_allclose(solution.summaries["top"], K)
     assert_allclose(solution.sensitivities["y0[c]"].y_final[:, 0], np.exp(-4 * K), rtol=1e-4)
+
+
+def test_groups_whose_order_is_in_doubt_need_an_index():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"id": ["s9", "s10"], "t": [0.25, 0.5]})
+    sweep = pd.DataFrame({"k": [1.0, 2.0]})
+    problem = eg.ODEProblem(lambda t, y, k: -k * y, (0, 1), [1], sweep=sweep)
+    with pytest.raises(ValueError, match="order s10, s9, and the sweep has no index"):
+        eg.solve_ensemble(problem, t_eval=table.groupby("id").t, backend="cpu")
+    forward, backward = (each.groupby("id", sort=False).t for each in (table, table[::-1]))
+    with pytest.raises(ValueError, match="give the sweep an index"):
+        eg.solve_ensemble(problem, t_eval=forward, summaries={"s": eg.Sum(0, backward)})
+    labelled = problem.replace(sweep=sweep.set_index(table.id))
+    for each, times in (problem, forward), (labelled, backward):
+        assert eg.solve_ensemble(each, t_eval=times, backend="cpu").t.tolist() == [[0.25], [0.5]]
