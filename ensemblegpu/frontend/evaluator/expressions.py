@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ... import ir
+from ...arguments import adapters
 from ..values.constants import concrete, plain
 from ..values.frameworks import adopted
 from ..values.numbering import is_long
@@ -61,8 +62,9 @@ def unsupported(node: ast.AST, frame: Frame) -> Any:
 
 
 def locate(node: Any, frame: Frame) -> None:
-    builder = frame.trace.builder
-    builder.origin = ir.Origin(frame.definition.file, node.lineno, frame.definition.name)
+    definition = frame.definition
+    if definition.file != adapters.__file__:  # An error belongs to the function that is adapted.
+        frame.trace.builder.origin = ir.Origin(definition.file, node.lineno, definition.name)
 
 
 def _binary(node: Any, frame: Frame) -> Any:

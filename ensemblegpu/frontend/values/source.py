@@ -76,7 +76,8 @@ class Definition:
 
 
 def origin_of(function: Any) -> ir.Origin | None:
-    code = getattr(function, "__code__", None)
+    is_adapter = hasattr(function, "further_arguments")
+    code = getattr(function.__wrapped__ if is_adapter else function, "__code__", None)
     return code and ir.Origin(code.co_filename, code.co_firstlineno, code.co_name)
 
 

@@ -200,7 +200,7 @@ def test_derivatives_agree_with_finite_differences(method):
 
 def test_a_loop_of_unknown_length_is_solved_but_not_differentiated():
     def fun(t, y, past, n, k=1.0):
-        return -sum(k * past(t - 1 - 10 * i) for i in range(n))
+        return -sum(k * past(t - 1 - 10 * i)[0] for i in range(n))
 
     options = {"problem": {"y0": [1], "sweep": {"n": [1, 3]}}}
     assert_allclose(solve(fun, (0, 3), [0], **options).y_final, impulse(3), atol=1e-4)
@@ -228,7 +228,10 @@ def integrated(t, y, past):
         ({"y0": [1, 2]}, "history has 1 states, but y0 has 2"),
         ({"history": np.ones((5, 1))}, "give a function history"),
         ({"t_span": (1, 0)}, "must run forward"),
-        ({"fun": lambda t, y, past: past(t - np.arange(2))}, "takes one time"),
+        (
+            {"fun": lambda t, y, past: past(t - np.arange(2))},
+            "test_delays.py, line .* takes one time",
+        ),
         ({"fun": integrated}, "distributed delay"),
     ],
 )
