@@ -12,22 +12,42 @@ from ..steppers.noise import box_muller, exponential_of, uniform_of, words
 _LEAST_NORMAL = 16
 
 
-def for_reaction(real: ir.Type, number: Node) -> tuple[list[Node], Node]:
-    """A uniform in [0, 1) that chooses this reaction, and the hazard until the next.
+class Stream:
+    """Those of single reactions, from xoshiro128++ (Blackman and Vigna, 2021), seeded by Philox.
 
-    The uniform has at least 48 bits, so that a rare reaction gets its share. In float32 it is the
-    sum of two parts.
+    They are needed only in order, and Philox would cost as much as the rest of a small reaction.
     """
-    first, second, third, _ = words(number, ir.const(0, ir.U32))
 
-    def leading(word: Node, bits: int) -> Node:
-        return ir.cast(ir.bitcast(word >> (32 - bits), ir.I32), real)
+    def __init__(self, real: ir.Type) -> None:
+        self._real = real
+        first, *rest = words(ir.const(0, ir.I32), ir.const(0, ir.U32))
+        self._state = list(map(ir.variable, (first | 1, *rest)))  # It must not be all zeros.
 
-    if real is ir.F32:
-        uniform = [leading(second, 24) * 2.0**-24, leading(third, 24) * 2.0**-48]
-    else:
-        uniform = [ir.op(Op.FMA, leading(third, 22), 2.0**-53, leading(second, 31) * 2.0**-31)]
-    return uniform, exponential_of(first, real)
+    def exponential(self) -> Node:
+        return exponential_of(self._word(), self._real)
+
+    def uniform(self) -> list[Node]:
+        """In [0, 1), with at least 48 bits, so that a rare reaction gets its share.
+
+        In float32 it is the sum of two parts.
+        """
+        if self._real is ir.F32:
+            return [self._bits(24) * 2.0**-24, self._bits(24) * 2.0**-48]
+        return [ir.op(Op.FMA, self._bits(22), 2.0**-53, self._bits(31) * 2.0**-31)]
+
+    def _bits(self, count: int) -> Node:
+        return ir.cast(ir.bitcast(self._word() >> (32 - count), ir.I32), self._real)
+
+    def _word(self) -> Node:
+        a, b, c, d = (each.get() for each in self._state)
+        state = a ^ (d ^ b), b ^ (c ^ a), (c ^ a) ^ (b << 9), _rotated(d ^ b, 11)
+        for variable, word in zip(self._state, state, strict=True):
+            variable.set(word)
+        return _rotated(a + d, 7) + a
+
+
+def _rotated(word: Node, by: int) -> Node:
+    return (word << by) | (word >> (32 - by))
 
 
 def poisson(mean: Node, number: Node, position: Node) -> Node:

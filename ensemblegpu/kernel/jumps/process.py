@@ -10,7 +10,7 @@ from ...ir import Node
 from ..member import Member
 from ..steppers.stepper import Interpolant, Step
 from ..steps import Advance
-from . import draws
+from .draws import Stream
 from .network import Network, Rates
 
 
@@ -23,8 +23,8 @@ class Process(ABC):
 
     def __init__(self, member: Member, network: Network, *, varies: bool) -> None:
         self._member, self._network, self._varies = member, network, varies
-        self._fired = ir.variable(0, ir.I32)
-        self._hazard = ir.variable(draws.for_reaction(member.clock.real, self._fired.get())[1])
+        self._stream = Stream(member.clock.real)
+        self._hazard = ir.variable(self._stream.exponential())
 
     @abstractmethod
     def wait(self, room: Node, accrued: Interpolant | None) -> Node:
@@ -42,7 +42,5 @@ class Process(ABC):
 
     def _fire(self, rates: Rates) -> Node:
         """One reaction. Gives the hazard of the next."""
-        self._fired.set(self._fired.get() + 1)
-        uniform, hazard = draws.for_reaction(rates.total.type, self._fired.get())
-        self._network.fire_one(rates, uniform)
-        return hazard
+        self._network.fire_one(rates, self._stream.uniform())
+        return self._stream.exponential()
