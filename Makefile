@@ -86,6 +86,7 @@ $(READY)-peers: $(READY)-gpu
 	-$(INSTALL) --group roadrunner-peer --only-binary :all:
 	-$(INSTALL) --group rebop-peer --only-binary :all:
 	-$(INSTALL) --group jitcdde-peer
+	-$(INSTALL) --group bngsim-peer --only-binary :all:
 	-$(INSTALL) numbalsoda
 	-$(INSTALL) --group mpi
 	-$(if $(filter cuda12,$(GPU)),,$(INSTALL) --group compilers)

@@ -13,7 +13,7 @@ import numpy as np
 
 import ensemblegpu as eg
 
-from . import plan, results, runner, tables
+from . import plan, published_models, results, runner, tables
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
 from .models import relaxation
@@ -60,6 +60,7 @@ def _parser():
     )
     add("--sizes", nargs="+", type=int, default=(), metavar="N", help="in place of each case's own")
     add("--model-size", type=int, metavar="N", help="the argument of each array model's builder")
+    add("--sbml", type=Path, metavar="FOLDER", help="your copy of the models of the workload sbml")
     add("--no-search", action="store_true", help="skip our ladders of methods and tolerances")
     add("--rounds", type=int, default=1, help="repeat everything, and keep each least time")
     add("--limit", type=float, default=120, metavar="SECONDS", help="for each measurement")
@@ -99,7 +100,9 @@ def main(arguments=None):
         parser.error(f"{path} holds results from {kept.name}, not from {run.name}")
     kept.merge(run)
 
-    names = options.workload or list(plan.WORKLOADS)
+    names = options.workload or [x for x in plan.WORKLOADS if x != "sbml" or options.sbml]
+    if options.sbml:
+        os.environ[published_models.FOLDER] = str(options.sbml.resolve())
     contenders = options.peers + ([] if options.peers_only else [OURS, "gpu-code"])
     search = not options.no_search
     tasks = plan.tasks(

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from . import large_models, models, references, stiff_models
+from . import large_models, models, published_models, references, stiff_models
 from .references import MEASUREMENTS, NETWORK_PROBES, PROBES, REACTION_ROWS, VILAR_PATHS
 from .stiff_models import ATMOSPHERE, HYDROGEN, METHANE
 
@@ -419,6 +419,32 @@ _JUMPS_AND_DELAYS = [
         reference=references.mackey_glass,
     ),
 ]
+
+
+def _published(name: str, file: str, species: int, end: int, scale: float, sizes: tuple) -> Case:
+    """`scale` is a small concentration, in the model's own units."""
+    options = _tolerances(1e-6, 1e-6 * scale, "Rodas5P")
+    return Case(
+        f"sbml-{name}",
+        f"`{file}.xml`, {species} species, each rate constant varied over a factor of two; all "
+        f"concentrations at 51 times to t={end}, rtol=1e-6, atol={options['atol']:g}",
+        t_span=(0.0, float(end)),
+        options=options | {"threads": 1, "t_eval": np.linspace(0, end, 51)},
+        sizes=sizes,
+        reference=references.published_states,
+        observe=lambda answer: answer[:NETWORK_PROBES],
+        distinct=NETWORK_PROBES,
+        scale=scale,
+        wrong_above=1e-2,
+        load=partial(published_models.load, file),
+    )
+
+
+_PUBLISHED = [
+    _published("bachmann", "Bachmann_MSB2011", 25, 360, 1e-3, (2048, 2**16)),
+    _published("salazar", "SalazarCavazos_MBoC2020", 75, 300, 1.0, (512, 2**14)),
+    _published("chen", "Chen_MSB2009", 500, 7200, 1.0, (128, 2**12)),
+]
 _METHANE = _ignition("methane", "gri30.yaml", METHANE, (128, 2**14))
 _STIFF = [
     _ignition("hydrogen", "h2o2.yaml", HYDROGEN, (1024, 2**17)),
@@ -599,6 +625,8 @@ _ALL = [
     *map(_stiff_cold, _STIFF),
     *_STUDIES,
     *_JUMPS_AND_DELAYS,
+    *_PUBLISHED,
+    *map(_stiff_cold, _PUBLISHED),
     _lorenz(
         "first-solve", "`lorenz-adaptive` in a new process, import included", sizes=(2**10,) * 2
     ),

@@ -104,6 +104,8 @@ STIFF_MODELS = {
     "binding-100": ("roadrunner", 1 / 4),
     "binding-300": ("roadrunner", 1 / 16),
 }
+# For each published SBML model, the share of the members that its peers solve.
+SBML_MODELS = {"sbml-bachmann": 1 / 8, "sbml-salazar": 1 / 16, "sbml-chen": 1 / 32}
 # On so small a simulated card, a few thousand members are many to a thread.
 CARD_THREADS = 256
 # The calls that it counts. Each of the last one's 16 batches is eight times what the card holds.
@@ -261,6 +263,18 @@ WORKLOADS = {
         Entry("mackey-glass", OURS, **_ALONE),
         *_search("mackey-glass", ["Tsit5", "Vern7"], 6, 10, **_ONE_THREAD),
         Entry("mackey-glass", "jitcdde", {}, (1 / 32,), **_ONE_THREAD),
+    ],
+    "sbml": [
+        entry
+        for case, share in SBML_MODELS.items()
+        for entry in (
+            Entry(case, OURS, **_ALONE),
+            *_search(case, ["Rodas5P"], 3, 5.5, **_ONE_THREAD),
+            Entry(case, "roadrunner", {}, (share,), **_ONE_THREAD),
+            Entry(case, "bngsim", {"codegen": False}, (share,), **_ONE_THREAD),
+            Entry(case, "bngsim", {"codegen": True}, (share,), **_ONE_THREAD),
+            Entry(f"{case}-cold", OURS, process="new"),
+        )
     ],
     "first-solve": [
         Entry("first-solve", OURS, {"cache": "empty"}, process="first"),

@@ -30,7 +30,7 @@ STORED = _HERE / "stored_references.npz"
 @functools.cache
 def _cache_folder():
     names = "models", "large_models", "stiff_models", "cases", "references"
-    names += "contenders/cantera_reactor", "contenders/numba_by_hand"
+    names += "contenders/cantera_reactor", "contenders/numba_by_hand", "published_models"
     sources = b"".join((_HERE / f"{name}.py").read_bytes() for name in names)
     return _HERE.parent / "build" / "references" / hashlib.sha256(sources).hexdigest()[:12]
 
@@ -110,6 +110,13 @@ def _binding(case: "Case", k: np.ndarray) -> np.ndarray:
 
 def binding_states(case: "Case", n: int) -> np.ndarray:
     return np.array([_binding(case, k) for k in case.inputs(n)["k"]])
+
+
+def published_states(case: "Case", n: int) -> np.ndarray:
+    from .contenders.roadrunner_loop import published_solver
+
+    atol = case.scale * 1e-12
+    return published_solver(case.model, case.options["t_eval"], 1e-11, atol)(case.inputs(n))
 
 
 def rate_directions(case: "Case") -> np.ndarray:

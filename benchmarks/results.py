@@ -17,7 +17,7 @@ _PACKAGES = (
     *("numpy", "scipy", "llvmlite", "pyopencl", "cupy-cuda12x", "cupy-cuda13x", "cupy-rocm-7-0"),
     *("jax", "diffrax", "torch", "torchdiffeq", "torchode", "numba", "numbalsoda", "heyoka"),
     *("optimistix", "rebop", "jitcdde"),
-    *("cantera", "libroadrunner", "mpi4py", "nvidia-cuda-nvrtc"),
+    *("cantera", "libroadrunner", "bngsim", "python-libsbml", "mpi4py", "nvidia-cuda-nvrtc"),
 )
 
 

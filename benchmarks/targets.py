@@ -7,7 +7,7 @@ from functools import partial
 
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
-from .plan import ARRAY_MODELS, COUNTED, MANY_TIMES, STIFF_MODELS
+from .plan import ARRAY_MODELS, COUNTED, MANY_TIMES, SBML_MODELS, STIFF_MODELS
 from .results import Results
 
 ERROR_ALLOWANCE = 2
@@ -363,6 +363,14 @@ def _jump_and_delay_targets() -> Iterator[Target]:
     yield _versus("mackey-glass", "jitcdde", 50, best_method=True)
 
 
+def _sbml_targets() -> Iterator[Target]:
+    bounds = zip(SBML_MODELS, (10, 15, 20), (None, None, 10), strict=True)
+    for case, speed, seconds in bounds:
+        yield from (_versus(case, peer, speed) for peer in ("roadrunner", "bngsim"))
+        measure = partial(_first_call, case=f"{case}-cold")
+        yield Target(f"{case}-cold", "first call, from the file", measure, "≤", seconds, unit=" s")
+
+
 def _gradient_targets():
     plain, forward = {"mode": "plain"}, {"mode": "forward"}
     for case, k, variant in [
@@ -424,6 +432,7 @@ TARGETS = [
     *_stiff_targets(),
     *_study_targets(),
     *_jump_and_delay_targets(),
+    *_sbml_targets(),
     *_gradient_targets(),
     *_code_targets(),
     *_overhead_targets(),

@@ -7,11 +7,12 @@ from .arguments.hints import hint_for_function
 from .backends import devices
 from .batches import solve_batches
 from .errors import BackendError, EnsembleError, ModelError, SolverError, SolverWarning
-from .events import Event, StepEvent, TimedEvent
+from .events import Event, StepEvent, TimedEvent, TriggeredEvent
 from .fusion import elementwise
 from .gradients import vjp
 from .problem import DDEProblem, JumpProblem, ODEProblem, RootProblem, SDEProblem, SteadyState
 from .running.tallying import ensemble_statistics
+from .sbml import SBMLModel, read_sbml
 from .solution import Solution
 from .solving import compile_solver, kernel_source, solve_ensemble, steady_state
 from .status import Status
@@ -32,6 +33,7 @@ __all__ = [
     "ModelError",
     "ODEProblem",
     "RootProblem",
+    "SBMLModel",
     "SDEProblem",
     "Solution",
     "SolverError",
@@ -44,12 +46,14 @@ __all__ = [
     "TimeOfMax",
     "TimeOfMin",
     "TimedEvent",
+    "TriggeredEvent",
     "compile_solver",
     "devices",
     "elementwise",
     "ensemble_statistics",
     "grid",
     "kernel_source",
+    "read_sbml",
     "sample",
     "solve_batches",
     "solve_ensemble",

@@ -44,7 +44,7 @@ def solve_batches(
             plan = Plan(keep_inputs(translation), problem, parsed.seed)
             if (start := check.whole_number("start", start, 0)) > plan.size:
                 raise ValueError(f"start={start} is past the end: there are {plan.size:,} members")
-            if start and options.get("seed") is None and problem._IS_RANDOM:
+            if start and options.get("seed") is None and problem._is_seeded:
                 warn("with no seed the noise is drawn afresh: to resume, give the solution.seed")
             plan.check_model()
         scheduler = Scheduler(ranks, plan, "solve_batches", start=start)

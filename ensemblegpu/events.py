@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .arguments import checks as check
 from .arguments.schedules import Schedule
+
+_NO_AFFECT = "values are given to an affect(t, y, *args, value), and there is none"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class TimedEvent:
 
     def __post_init__(self) -> None:
         if self.values is not None and self.affect is None:
-            raise TypeError("values are given to an affect(t, y, *args, value), and there is none")
+            raise TypeError(_NO_AFFECT)
         schedule = Schedule("times", self.times, self.values)
         object.__setattr__(self, "_schedule", schedule)
         if not (schedule.by_row or schedule.times_of):
@@ -104,7 +106,64 @@ class StepEvent:
         _check_firing(self)
 
 
-AnyEvent = Event | TimedEvent | StepEvent
+@dataclass(frozen=True, eq=False)
+class TriggeredEvent:
+    """Fires where `condition` turns from false to true, or some time after that.
+
+    All such events are looked at again after each firing, so they may set each other off.
+
+    Args:
+        condition: `condition(t, y, *args)` returns true or false.
+        affect: `affect(t, y, *args)` returns the state to carry on from.
+        delay: The time from the turn to the firing: a number, or `delay(t, y, *args)` at the turn.
+        values: `values(t, y, *args)` returns a number or a vector at the turn, which `affect` is
+            given last.
+        priority: A number, or `priority(t, y, *args)`. Of the firings that are due, the highest
+            goes first, and the seed decides among equals. Those with none go last, oldest first.
+        persistent: False to cancel a pending firing if the condition turns false again.
+        at_start: Also fire if the condition is true at the start.
+        max_pending: How many of its firings there is room to keep waiting.
+        terminal: True to stop at the first firing, or k to stop at the k-th.
+        record: How many firings to keep in `t_events` and `y_events`.
+    """
+
+    condition: Callable[..., Any]
+    affect: Callable[..., Any] | None = None
+    _: KW_ONLY
+    delay: float | Callable[..., Any] = 0
+    values: Callable[..., Any] | None = None
+    priority: float | Callable[..., Any] | None = None
+    persistent: bool = True
+    at_start: bool = False
+    max_pending: int = 16
+    terminal: bool | int = False
+    record: int = 8
+    keep: ClassVar[str] = "first"
+
+    def __post_init__(self) -> None:
+        check.function("condition", self.condition)
+        if not callable(self.delay) and not check.real_number("delay", self.delay) >= 0:
+            raise ValueError(f"delay must not be negative or NaN, but is {self.delay}")
+        is_number = self.priority is not None and not callable(self.priority)
+        if is_number and np.isnan(check.real_number("priority", self.priority)):
+            raise ValueError("priority must not be NaN")
+        if self.values is not None:
+            check.function("values", self.values)
+            if self.affect is None:
+                raise TypeError(_NO_AFFECT)
+        check.one_of("persistent", self.persistent, (True, False))
+        check.one_of("at_start", self.at_start, (True, False))
+        room = check.whole_number("max_pending", self.max_pending, 1)
+        object.__setattr__(self, "max_pending", room)
+        _check_firing(self)
+
+
+AnyEvent = Event | TimedEvent | StepEvent | TriggeredEvent
+
+
+def draws_lots(events: Iterable[AnyEvent]) -> bool:
+    """Whether two of them may tie in priority."""
+    return sum(isinstance(x, TriggeredEvent) and x.priority is not None for x in events) > 1
 
 
 def _check_firing(event: AnyEvent) -> None:
@@ -130,7 +189,8 @@ def _as_event(k: int, event: Any) -> AnyEvent:
         return event
     if not callable(event):
         raise TypeError(
-            f"events[{k}] must be an Event, TimedEvent, StepEvent or a function, not {event!r}"
+            f"events[{k}] must be an Event, TimedEvent, TriggeredEvent, StepEvent or a function, "
+            f"not {event!r}"
         )
     direction, terminal = getattr(event, "direction", 0), getattr(event, "terminal", False)
     return Event(event, direction=direction, terminal=terminal or False)

@@ -14,7 +14,7 @@ from .arguments.adapters import taking_past, without_time
 from .arguments.hints import belong_to, explaining, unknown_keyword
 from .arguments.labels import UNLABELLED, Fields, Names, axis_names, named_items, order_of
 from .arguments.tables import read_only
-from .events import AnyEvent, TimedEvent, as_events
+from .events import AnyEvent, TimedEvent, TriggeredEvent, as_events, draws_lots
 from .frontend.inputs.names import Names as Inputs
 from .frontend.inputs.names import part_of
 from .support.dynamo import untraced
@@ -71,6 +71,8 @@ class Problem:
     _IS_RANDOM: ClassVar[bool] = False
     # If y0 was given as a `SteadyState`, its inputs. `y0` is then its guess.
     _settles_with: Mapping[str, np.ndarray] | None = None
+    # Of "y0" and "t_span", those that name an entry of a dict in args, as an id in SBML may.
+    _taken_names: frozenset[str] = frozenset()
     # Named inputs that have one new value for all members.
     _shared: Mapping[str, np.ndarray] = {}
     # The labels of y0, and of the mass matrix's rows and columns, in the order that they have now.
@@ -110,7 +112,7 @@ class Problem:
         copy = self.replace()
         checked = {
             name: self._by_state("shared['y0']", x)
-            if name == "y0"
+            if name == "y0" and name not in self._taken_names
             else check.numeric_array(f"shared[{name!r}]", x)
             for name, x in values.items()
         }
@@ -247,7 +249,13 @@ class Problem:
                 event._schedule.functions if isinstance(event, TimedEvent) else [event.condition]
             )
             found.append(event.affect)
+            if isinstance(event, TriggeredEvent):
+                found += [event.delay, event.values, event.priority]
         return [each for each in found if callable(each)]
+
+    @property
+    def _is_seeded(self) -> bool:
+        return self._IS_RANDOM or draws_lots(self.events)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"problems are immutable: use problem.replace({name}=...)")
@@ -280,7 +288,7 @@ class ODEProblem(Problem):
         args: Further arguments of every user function.
         sweep: The inputs that vary, by name: a mapping of equally long arrays, a table (pandas,
             Arrow, Polars or a structured array), a `grid` or a `sample`. Host arrays are copied.
-        events: `Event`s, `TimedEvent`s, `StepEvent`s or SciPy's event functions.
+        events: `Event`s, `TimedEvent`s, `TriggeredEvent`s, `StepEvent`s or SciPy's event functions.
         tstops: Times that every member steps on exactly.
         mass_matrix: The constant M of M y' = fun(t, y), for stiff methods. It may be sparse, and
             singular.

@@ -33,6 +33,7 @@ CONTENDERS = {
     "scipy": Contender("scipy_loop", "SciPy loop"),
     "cantera": Contender("cantera_reactor", "Cantera"),
     "roadrunner": Contender("roadrunner_loop", "roadrunner"),
+    "bngsim": Contender("specialists.bngsim_batch", "bngsim"),
     "optimistix": Contender("specialists.optimistix_vmap", "optimistix", on_gpu=True),
     "rebop": Contender("specialists.rebop_loop", "rebop"),
     "jitcdde": Contender("specialists.jitcdde_loop", "JiTCDDE"),

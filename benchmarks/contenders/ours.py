@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -244,6 +245,25 @@ def _delays(case: Case, n: int, options: dict) -> Trial:
     return Trial(lambda: eg.solve_ensemble(problem, **options), _final_states, _attempts)
 
 
+def _published(case: Case, n: int, options: dict) -> Trial:
+    """A cold call reads the file too."""
+    sweep, labels = case.inputs(n), [f"[{name}]" for name in case.model.species]
+
+    def solver() -> Callable:
+        model = eg.read_sbml(case.model.path)
+        problem, outputs = model.problem(case.t_span, sweep=sweep), model.outputs(labels)
+        return functools.partial(
+            eg.solve_ensemble, problem, outputs=outputs, save_states=False, **options
+        )
+
+    def answer(solution: eg.Solution) -> np.ndarray:
+        return np.stack([_host(solution.outputs[label]) for label in labels], axis=-1)
+
+    if case.name.endswith("-cold"):
+        return Trial(lambda: solver()(), answer, lambda _: {"states": len(labels)}, repeats=0)
+    return Trial(solver(), answer, _attempts)
+
+
 _SPECIAL = {
     "likelihood": _likelihood,
     "own-samples": _own_samples,
@@ -261,6 +281,7 @@ _SPECIAL = {
     "first-solve": _first_solve,
     "compile-time": _compile_time,
     **{name: _cold for name in CASES if name.endswith("-cold")},
+    **{name: _published for name in CASES if name.startswith("sbml-")},
     "call-overhead": _overhead,
     "growth": _growth,
     "statistics": _statistics,

@@ -1,11 +1,13 @@
 """roadrunner: the network is loaded once from SBML, then reset and simulated for each member."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import roadrunner
 
+from ..published_models import Published
 from ..references import binding_steady_states
 from ..stiff_models import wiring
 from . import Trial
@@ -69,6 +71,23 @@ def network_solver(n: int, times: np.ndarray, rtol: float, atol: float) -> Calla
     return lambda rates: np.array([states(k) for k in rates])
 
 
+def published_solver(model: Published, times: np.ndarray, rtol: float, atol: float) -> Callable:
+    """From a sweep of the rates to each member's concentrations at `times`."""
+    runner = roadrunner.RoadRunner(model.path)
+    runner.integrator.relative_tolerance, runner.integrator.absolute_tolerance = rtol, atol
+    runner.integrator.maximum_num_steps = 10**6
+    runner.timeCourseSelections = [f"[{name}]" for name in model.species]
+    ids = runner.model.getGlobalParameterIds()
+    places = np.array([ids.index(name) for name in model.rates], np.int32)
+
+    def states(rates: np.ndarray) -> np.ndarray:
+        runner.reset()
+        runner.model.setGlobalParameterValues(places, rates)
+        return np.array(runner.simulate(times[0], times[-1], len(times)))
+
+    return lambda sweep: np.array([states(row) for row in np.stack([*sweep.values()], axis=1)])
+
+
 def steady_solver(n: int) -> Callable:
     """From each member's rates to its steady state."""
     runner = roadrunner.RoadRunner(sbml(n))
@@ -86,6 +105,9 @@ def steady_solver(n: int) -> Callable:
 
 
 def prepare(case: "Case", n: int, backend: str) -> Trial:
+    if isinstance(case.model, Published):
+        settings, sweep = (case.options[x] for x in ("t_eval", "rtol", "atol")), case.inputs(n)
+        return Trial(partial(published_solver(case.model, *settings), sweep))
     if case.reference is binding_steady_states:
         solve = steady_solver(case.model_size)
     else:

@@ -131,6 +131,8 @@ def reversible(plan: Plan, cells: Sequence[Cell]) -> list[Cell]:
     # A root's derivatives cost one linear solve each, and a ring of the past has no transpose.
     if spec.method.capabilities.solves == "root" or spec.history:
         return []
+    if any(event.trigger for event in spec.events):  # Pending firings have no place on the tape.
+        return []
     computed = (x.function for own in spec.schedules.values() for x in (own.times, own.values) if x)
     functions = [each for each in computed if _reads_nan(each, values)]
     extended = with_integrands(spec.rhs, spec.summaries)

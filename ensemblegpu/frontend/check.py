@@ -71,7 +71,7 @@ def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:
                 readings.append((t, y, operands, found[:-1]))
         results: list[tuple[Any, ...]] = []
         with Rehearsal(traced.trace, buffers, sets_variables=own is None) as rehearsal:
-            function, *args = rehearsal.open()
+            function, *args = rehearsal.open(traced.keys)
             # The first point comes again at the end, to show what the calls have left behind.
             for t, y, *reading in readings + readings[:1]:
                 try:

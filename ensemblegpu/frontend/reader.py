@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -24,6 +26,7 @@ from .evaluator.objects import own_array
 from .inputs.buffers import Inputs
 from .inputs.names import Found, leading_names
 from .inputs.packing import Input, Location
+from .inputs.plain import essence, keys_read
 from .library.pandas import Series
 from .memory import after_calls
 from .values.constants import sources
@@ -102,6 +105,7 @@ class Traced:
     call: Call
     trace: Trace
     labels: tuple[tuple[Any, ...], ...] = ()
+    keys: frozenset[str] | None = None
 
 
 def _evaluate(target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]) -> Any:
@@ -166,6 +170,12 @@ def _package(value: Any) -> str:
     return package_of(type(value))
 
 
+@functools.lru_cache(maxsize=4)
+def _readings(*setting: Hashable) -> dict[Hashable, tuple[Traced, frozenset[Any]]]:
+    """What has been read of plain functions in this setting, each with the cells it relies on."""
+    return {}
+
+
 class ModelReader:
     """Reads the user's functions, which share `args` and the named inputs.
 
@@ -190,6 +200,9 @@ class ModelReader:
         self._functions, self._model, self._tfirst = functions, functions[0], tfirst
         with exclusively():
             self._inputs = Inputs(args, functions, swept, differentiated)
+        self._unspecialised, self._memory = self._inputs.specialisation, None
+        if self._inputs.of_one_dict:
+            self._memory = _readings(self._inputs.of_one_dict, real, textures, gauges)
         self._read: list[Traced] = []
         self._calls_to_settle: dict[Traced, int] = {}
         self._has_warned = False
@@ -245,7 +258,7 @@ class ModelReader:
         """`role` names the function in messages, and `expect` is how many values it must return."""
         target = Call(function, states, complex_state, tfirst)
         try:
-            traced = self._with_any_arrays(target, self._real, self._use_textures)
+            traced = self._recalled(target)
         except (TooLarge, NoDerivative):
             raise
         except ModelError as error:
@@ -258,16 +271,33 @@ class ModelReader:
                 f"{role} must return {expect} value{'s' * (expect != 1)}, but returns {size}."
                 f"{self._order_hint(target, expect)}"
             )
-        pairs = [
-            (traced, traced),
-            *(x for old in self._read for x in ((traced, old), (old, traced))),
-        ]
+        others = [x for x in self._read if traced.trace.lasting_writes or x.trace.lasting_writes]
+        pairs = [(traced, traced), *(x for old in others for x in ((traced, old), (old, traced)))]
         for writer, reader in pairs:
             if writer.trace.lasting_writes:
                 self._refuse_memory(writer, reader)
         self._warn(traced, role)
         self._read.append(traced)
         return traced
+
+    def _recalled(self, target: Call) -> Traced:
+        """A plain function is read only once with the same inputs."""
+        inputs, before = self._inputs, self._inputs.specialisation
+        key = self._memory is not None and not inputs.fixed and essence(target.function)
+        if self._memory is None or not key:
+            return self._with_any_arrays(target, self._real, self._use_textures)
+        key = key, target.states, target.complex_state, target.tfirst
+        if key not in self._memory:
+            traced = self._with_any_arrays(target, self._real, self._use_textures)
+            is_plain = not (traced.trace.lasting_writes or inputs.observed or inputs.textures)
+            if is_plain and inputs.specialisation == before == self._unspecialised:
+                self._memory[key] = traced, frozenset(inputs.relied)
+            return traced
+        traced, relied = self._memory[key]
+        inputs.relied |= relied
+        trace = copy.copy(traced.trace)
+        trace.inputs, trace.roots = inputs, (target.function, inputs.args[0].value)
+        return replace(traced, call=target, trace=trace)
 
     def _warn(self, traced: Traced, role: str) -> None:
         dropped = traced.trace.dropped
@@ -423,13 +453,16 @@ class ModelReader:
 
     def _trace(self, trace: Trace, target: Call) -> Traced:
         params = target.parameters()
-        values, shape, kind = self._run(trace, target, params, self._inputs.bind())
+        keys = None
+        if self._memory is not None and essence(target.function):
+            keys = keys_read(target.function, 0 if target.states is None else 2)
+        values, shape, kind = self._run(trace, target, params, self._inputs.bind(keys))
         results = (*values, trace.failed)
         body = [*trace.reads.values(), *trace.builder.block]
         remove_dead_code([body], results)
         function = narrowed(ir.Function("model", params, body, results))
         labels = tuple(trace.result_labels)
-        return Traced(function, shape, kind is COMPLEX, kind is BOOL, target, trace, labels)
+        return Traced(function, shape, kind is COMPLEX, kind is BOOL, target, trace, labels, keys)
 
     def _run(
         self, trace: Trace, target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]

@@ -9,7 +9,7 @@ import sys
 import threading
 import types
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ class Rehearsal(contextlib.ExitStack):
         self.lent: dict[int, Any] = {}
         self._in_place = sets_variables or bool(trace.lasting_writes or trace.dropped)
 
-    def open(self) -> list[Any]:
+    def open(self, keys: Iterable[str] | None) -> list[Any]:
         """Make all ready, and return the function and its arguments."""
         trace = self._trace
         self.enter_context(exclusively())
@@ -64,7 +64,7 @@ class Rehearsal(contextlib.ExitStack):
         self.enter_context(warnings.catch_warnings(record=True))
         warnings.simplefilter("ignore")
         self._keep_what_is_written()
-        function, args = trace.roots[0], [self._real(part) for part in trace.inputs.args]
+        function, args = trace.roots[0], [self._real(part) for part in trace.inputs.args_with(keys)]
         for root, part in trace.inputs.others if self._sets_variables else ():
             value = self._real(part)
             for owner in root.owners:

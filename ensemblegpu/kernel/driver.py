@@ -179,6 +179,7 @@ class Driver(Drives):
         events.begin()
         if segments and events.timed:
             segments.enter_again()
+        self._stop_for_agenda(ir.const(self.spec.stops_for_triggers, ir.BOOL))
         member.restart()
         for observer in observers:
             observer.on_jump(Jump.STATE, shifts)
@@ -216,10 +217,14 @@ class Driver(Drives):
             if self.segments:
                 with ir.when(has_landed):
                     self.segments.cross(self.observers)
+            self._stop_for_agenda(has_landed)
             self.member.restart()
             self.controller.restart(advance.z)
         if self.switches:
-            self.controller.excuse(roots.is_at_switch & self.switches.was_a_knot.get())
+            is_excused = self.switches.was_a_knot.get()
+            if self.events.agenda:  # Such events often keep time, as `t - last >= period` does.
+                is_excused = is_excused | self.events.agenda.has_fired.get()
+            self.controller.excuse(roots.is_at_switch & is_excused)
             self.switches.carry_on()
         self.controller.accept(attempt, advance.theta)
 
@@ -280,6 +285,12 @@ class Driver(Drives):
     @property
     def _stop(self) -> ir.Node:
         return self.segments.stop.get() if self.segments else self.clock.end
+
+    def _stop_for_agenda(self, has_entered: ir.Node) -> None:
+        """`has_entered` says whether a segment begins here."""
+        if self.segments and (agenda := self.events.agenda):
+            may_turn = self.stepper.has_constraints or self.spec.stops_for_triggers
+            self.segments.stop.set(agenda.next_stop(self._stop, has_entered if may_turn else None))
 
     def _move(self, advance: Advance, roots: Roots) -> None:
         """Where a stiff step is cut, its state and its velocity each need a correction."""

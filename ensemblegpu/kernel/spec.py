@@ -69,17 +69,35 @@ class SumSpec:
 
 
 @dataclass(frozen=True)
+class TriggerSpec:
+    """What follows when a condition turns true. Its models take `(t, y)`.
+
+    Attributes:
+        values: Computed at once, for the affect to take.
+        room: How many of its firings may be pending.
+    """
+
+    delay: Model | None
+    values: Model | None
+    priority: Model | None
+    persistent: bool
+    at_start: bool
+    room: int
+
+
+@dataclass(frozen=True)
 class EventSpec:
     """One event. Its models take `(t, y)`, and the affect then any value of the schedule.
 
     Attributes:
-        kind: What fires it: a root of `condition`, a time, or `condition` holding after a step.
+        kind: What fires it: a root of `condition`, a time, `condition` holding after a step, or
+            `condition` turning true.
         terminal: The firing at which the member stops, or 0.
         on_jump: It also fires where another event's affect carries its condition across zero.
         recalls: Its condition reads the past.
     """
 
-    kind: Literal["root", "timed", "step"]
+    kind: Literal["root", "timed", "step", "triggered"]
     condition: Model | None
     schedule: ScheduleSpec | None
     affect: Model | None
@@ -89,10 +107,18 @@ class EventSpec:
     on_jump: bool = True
     keeps_last: bool = False
     recalls: bool = False
+    trigger: TriggerSpec | None = None
 
     @property
     def times(self) -> Model | None:
         return self.schedule.times if self.schedule else None
+
+    @property
+    def models(self) -> dict[str, Model]:
+        """Those that take the state, by the names that the user knows."""
+        found = {"condition": self.condition, "affect": self.affect}
+        found |= vars(self.trigger) if self.trigger else {}
+        return {name: x for name, x in found.items() if isinstance(x, Model)}
 
 
 @dataclass(frozen=True)
@@ -196,7 +222,7 @@ class Spec:
     def models(self) -> list[Model]:
         """All the user's functions."""
         found = [self.rhs, self.diffusion, self.rates, self.history, self.initial, *self.outputs]
-        found += [x for each in self.events for x in (each.condition, each.affect)]
+        found += [x for each in self.events for x in each.models.values()]
         found += [each.model for each in self.summaries] + [each.model for each in self.sums]
         found += [x for each in self.schedules.values() for x in (each.times, each.values)]
         return [x for x in found if x]
@@ -212,6 +238,11 @@ class Spec:
         found = {f"times{k}": event.schedule for k, event in enumerate(self.events)}
         found |= {f"sum_times{k}": each.schedule for k, each in enumerate(self.sums)}
         return {name: x for name, x in (found | {"t_eval": self.t_eval}).items() if x}
+
+    @property
+    def stops_for_triggers(self) -> bool:
+        """Whether a trigger's switches in time are stops. Modes would slow every jump down."""
+        return self.reactions is not None
 
     @property
     def is_sampled(self) -> bool:
@@ -256,7 +287,7 @@ class Spec:
         return _hashable(self)
 
 
-_SPECS = Spec, EventSpec, SummarySpec, SumSpec, ScheduleSpec, ReactionSpec
+_SPECS = Spec, EventSpec, TriggerSpec, SummarySpec, SumSpec, ScheduleSpec, ReactionSpec
 
 
 def _with_models(value: Any, change: Callable[[Model], Model]) -> Any:

@@ -64,7 +64,7 @@ def parts_of(problem: Problem, functions: Sequence[Any], names: Sequence[str]) -
     found, inputs = [], Names(functions, problem.args) if names else None
     for name in names:
         value = None
-        if inputs and not is_start_name(name) and name not in problem.sweep:
+        if inputs and not is_start_name(name, problem) and name not in problem.sweep:
             root, steps = inputs.resolve(name)
             value = part_of(root.value, steps)
         is_whole = isinstance(value, dict) or dataclasses.is_dataclass(value)
@@ -125,7 +125,7 @@ def group(reading: Reading, cells: Sequence[Cell]) -> list[Group]:
 
 
 def _locate(reading: Reading, name: str) -> Located:
-    if not is_start_name(name):
+    if not is_start_name(name, reading.problem):
         location = reading.reader.locate(name)
         return Located(location.shape, location.cells)
     if ends := items_named(name, "t_span", 2):
@@ -148,8 +148,9 @@ def _refuse_if_undefined(reading: Reading, name: str, cells: Sequence[Cell]) -> 
     for k, event in enumerate(spec.events):
         if event.kind == "step":
             refuse(f"events[{k}] is a StepEvent, whose condition has no root to move. Use an Event")
-        if spec.diffusion and event.kind == "root":
-            refuse(f"events[{k}] is an Event, and a noisy path's crossing time has no derivative")
+        if spec.diffusion and event.kind != "timed":
+            kind = "a TriggeredEvent" if event.trigger else "an Event"
+            refuse(f"events[{k}] is {kind}, and a noisy path's crossing time has no derivative")
     if spec.diffusion:
         for schedule in spec.schedules.values():
             if schedule.times and _depends(schedule.times.function, cells):

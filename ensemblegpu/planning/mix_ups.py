@@ -51,7 +51,9 @@ def _states_by_name(problem: Problem) -> Guesses:
 
 def _rows_that_are_arrays(problem: Problem) -> Guesses:
     first = _first_row(problem)
-    suspects = [name for name, row in first.items() if row.ndim > 1 and not is_start_name(name)]
+    suspects = [
+        name for name, row in first.items() if row.ndim > 1 and not is_start_name(name, problem)
+    ]
     for names in _alone_and_together(suspects):
         sweep = first | {name: np.resize(first[name], 1) for name in names}
         shape = tuple(problem.sweep._columns[names[0]].values.shape)

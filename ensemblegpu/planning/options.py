@@ -72,6 +72,7 @@ class Options:
     follows_scale: bool = False
     is_automatic: bool = False
     joins_outputs: bool = False
+    is_seeded: bool = False
     settles: bool = False
     rtol_by_state: Any = None
     leap: float | None = None
@@ -95,7 +96,7 @@ class Options:
                 "RootProblem to solve_ensemble"
             )
         found = _method(problem, None if is_automatic else method, is_stiff=settles)
-        options = Options(found, **given, settles=settles)
+        options = Options(found, **given, settles=settles, is_seeded=problem._is_seeded)
         if problem._KIND == "jump":
             options._check_jumps()
         else:
@@ -239,7 +240,7 @@ class Options:
 
 
 _DERIVED = {"method", "follows_scale", "is_automatic", "joins_outputs", "settles", "rtol_by_state"}
-_DERIVED |= {"leap", "leap_share"}
+_DERIVED |= {"leap", "leap_share", "is_seeded"}
 _NAMES = {field.name for field in fields(Options)} - _DERIVED
 belong_to("the solve: give it to solve_ensemble", {*_NAMES, "method"})
 

@@ -95,7 +95,7 @@ class Plan:
         seed: int | None,
         inputs: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        if seed is None and problem._IS_RANDOM:
+        if seed is None and problem._is_seeded:
             seed = secrets.randbits(63)
         problem = with_settling_inputs(problem)
         self.translation = translation

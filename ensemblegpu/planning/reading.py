@@ -15,12 +15,13 @@ from .. import ir
 from ..arguments.adapters import naming_past, taking_value, without_state
 from ..arguments.schedules import Schedule
 from ..errors import ModelError
-from ..events import AnyEvent, Event, TimedEvent
+from ..events import AnyEvent, Event, TimedEvent, TriggeredEvent
 from ..frontend import ModelReader
 from ..frontend.inputs.padding import padded_with_infinity
+from ..kernel.analysis.moments import with_lasting_moments
 from ..kernel.clock import NEVER, read_time
 from ..kernel.model.model import Model
-from ..kernel.spec import EventSpec, ScheduleSpec, SummarySpec, SumSpec
+from ..kernel.spec import EventSpec, ScheduleSpec, SummarySpec, SumSpec, TriggerSpec
 from ..kernel.vectors import Chain, Vector
 from ..problem import DDEProblem, Problem
 from ..summaries import Sum, Summary
@@ -64,9 +65,9 @@ class Reading:
             swept={
                 name: row.tolist() if name in problem.sweep.plain else row
                 for name, row in self.example_rows.items()
-                if not is_start_name(name)
+                if not is_start_name(name, problem)
             },
-            differentiated=[name for name in differentiated if not is_start_name(name)],
+            differentiated=[name for name in differentiated if not is_start_name(name, problem)],
             textures=textures,
             gauges=options.dt is None,
         )
@@ -96,12 +97,12 @@ class Reading:
             sums=self._sums(options.summaries),
         )
         self._add_t_eval(options)
-        if differentiated:
+        if differentiated or any(event.trigger for event in self.spec.events):
             self.spec = self.spec.for_derivatives()
         self.key = self.spec.key()
         self.rounded = tuple(x for traced in self._traced for x in traced.trace.builder.rounded)
         if problem._KIND == "root" and any(
-            is_start_name(x) and "span" in x for x in (*self.example_rows, *differentiated)
+            is_start_name(x, problem) and "span" in x for x in (*self.example_rows, *differentiated)
         ):
             raise ValueError("a RootProblem has no t_span to sweep or differentiate in")
         for name in self.reader.unread():
@@ -112,12 +113,14 @@ class Reading:
         samples = []
         for row in sorted({0, problem.sweep.rows - 1}) if problem.sweep.rows else ():
             values = _example_rows(problem, row)
-            y0 = values.get("y0", problem.y0)
+            y0 = values.get("y0", problem.y0) if is_start_name("y0", problem) else problem.y0
             y = np.zeros(self.states, complex if self.is_complex else float)
             y[:] = 0.75 if callable(y0) else y0
             for i, name in self.swept_states.items():
                 y[i] = y[i] if name == "y0" else values[name]
-            own = {name: value for name, value in values.items() if not is_start_name(name)}
+            own = {
+                name: value for name, value in values.items() if not is_start_name(name, problem)
+            }
             t0, t1 = spans(row)
             t1 = t1 if abs(t1) < NEVER[self.real] else t0 + math.copysign(1, t1)
             samples += [(t0, y, own), (t0 + 0.37 * (t1 - t0), 1.1 * y + 0.01, own)]
@@ -137,7 +140,8 @@ class Reading:
 
     def _read_start(self) -> Model | None:
         """Settle how many states there are and if they are complex; give any function for them."""
-        y0, rows, traced = self.problem.y0, self.example_rows, None
+        rows = {k: x for k, x in self.example_rows.items() if is_start_name(k, self.problem)}
+        y0, traced = self.problem.y0, None
         is_history = isinstance(self.problem, DDEProblem) and not self.problem._has_own_y0
         role = "history" if is_history else "y0"
         if not callable(y0):
@@ -229,6 +233,9 @@ class Reading:
         schedule = value = None
         if isinstance(event, TimedEvent):
             schedule, value = self._schedule(f"times{k}", event._schedule, f"{role}.")
+        trigger = None
+        if isinstance(event, TriggeredEvent):
+            trigger, value = self._trigger(event, role)
         affect = event.affect and self.state_like(event.affect, f"{role}.affect", value=value)
         firing = int(event.terminal), event.record
         spec = EventSpec(
@@ -239,6 +246,14 @@ class Reading:
         condition = self._number(event.condition, f"{role}.condition")
         callees = ir.callees(condition.function.body)
         spec = replace(spec, recalls=any(isinstance(x, ir.Placeholder) for x in callees))
+        if trigger:
+            if not condition.is_bool:
+                raise ValueError(
+                    f"{role}.condition returns a number, but a TriggeredEvent needs true or false: "
+                    "write y[0] > 1 for y[0] - 1, or use an Event"
+                )
+            test = Model(with_lasting_moments(condition.function))
+            return replace(spec, kind="triggered", condition=test, trigger=trigger)
         if not isinstance(event, Event):
             return replace(spec, kind="step", condition=Model(condition.function))
         if condition.is_bool:
@@ -248,6 +263,26 @@ class Reading:
             )
         spec = replace(spec, direction=int(np.sign(event.direction)), on_jump=event.on_jump)
         return replace(spec, kind="root", condition=Model(condition.function))
+
+    def _trigger(self, event: TriggeredEvent, role: str) -> tuple[TriggerSpec, np.ndarray | None]:
+        """Its spec, and an example of its values if it has any."""
+
+        def number(name: str, usual: float | None) -> Model | None:
+            if callable(given := getattr(event, name)):
+                return Model(self._number(given, f"{role}.{name}").function)
+            if given == usual:
+                return None
+            constant = [ir.const(float(given), self.real)], ir.FALSE
+            return Model.define(name, self.real, [self.states * self.width], lambda *_: constant)
+
+        values = example = None
+        if event.values:
+            traced = self.of_state(event.values, f"{role}.values")
+            if traced.is_complex or len(traced.shape) > 1 or 0 in traced.shape:
+                raise ValueError(f"{role}.values must return a real number or vector")
+            values, example = Model(traced.function), np.full(traced.shape, 0.75)
+        models = number("delay", 0), values, number("priority", None)
+        return TriggerSpec(*models, event.persistent, event.at_start, event.max_pending), example
 
     def _schedule(
         self, name: str, schedule: Schedule, prefix: str

@@ -29,14 +29,14 @@ def with_settling_inputs(problem: Problem) -> Problem:
         return problem
     if problem._KIND not in ("ode", "sde"):
         raise ValueError(f"a {type(problem).__name__} cannot start from a SteadyState")
-    if "y0" in problem.sweep or "y0" in problem._shared:
+    if "y0" in (*problem.sweep, *problem._shared) and is_start_name("y0", problem):
         raise ValueError(
             '"y0" would take the place of the whole steady state. To vary the guess, make it a '
             'function of *args; to change one state afterwards, name it, as in "y0[0]"'
         )
     own = {}
     for name, before in problem._settles_with.items():
-        if is_start_name(name):
+        if is_start_name(name, problem):
             raise ValueError(f"{name!r} is no input of the model's: put it in the guess")
         if _spelling(problem, name) is None:
             root, steps = problem._resolved(name)
@@ -51,7 +51,7 @@ def with_settling_inputs(problem: Problem) -> Problem:
 def _spelling(problem: Problem, name: str) -> str | None:
     """The name under which an input is swept or shared, if it is."""
     names, wanted = [*problem.sweep, *problem._shared], problem._identify(name)
-    for other in (each for each in names if not is_start_name(each)):
+    for other in (each for each in names if not is_start_name(each, problem)):
         if (key := problem._identify(other)) == wanted:
             return other
         if all(a == b for a, b in zip(key, wanted, strict=False)):

@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
+from ..problem import Problem
+
 _ITEM = re.compile(r"(y0|t_span)\s*\[(.+)\]", re.DOTALL)
 
 
-def is_start_name(name: str) -> bool:
-    return name in ("y0", "t_span") or _ITEM.fullmatch(name) is not None
+def is_start_name(name: str, problem: Problem) -> bool:
+    if name in ("y0", "t_span"):
+        return name not in problem._taken_names
+    return _ITEM.fullmatch(name) is not None
 
 
 def state_named(name: str, names: Sequence[str] | None, asker: str) -> int:

@@ -361,7 +361,7 @@ def _reads_time(reading: Reading) -> bool:
         return True
     models = [spec.rhs, spec.diffusion, *(summary.model for summary in spec.summaries)]
     models.append(spec.rates)
-    models += [model for event in spec.events for model in (event.condition, event.affect)]
+    models += [model for event in spec.events for model in event.models.values()]
     return any(model.reads_time for model in models if model)
 
 

@@ -328,6 +328,8 @@ def _functions(spec: Spec) -> Iterator[tuple[str, str, ir.Function]]:
             (f"events[{k}].affect", "state", event.affect),
             (f"events[{k}].times", "time", event.times),
         ]
+        others = (x for x in event.models.items() if x[0] not in ("condition", "affect"))
+        found += [(f"events[{k}].{name}", "number", model) for name, model in others]
     found += [("a summary", "number", summary.model) for summary in spec.summaries]
     found += [("a summary", "number", each.model) for each in spec.sums]
     found += [("an output", "number", model) for model in spec.outputs]

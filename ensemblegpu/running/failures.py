@@ -135,6 +135,11 @@ def _remedy(code: Status, plan: Plan) -> str:
         return f"{_REMEDIES[code]}, or leave it out"
     if code is Status.STEP_TOO_SMALL and options.atol.min() == 0:
         return f"{_REMEDIES[code]}. No step meets atol=0 for a state that passes through zero"
+    if code is Status.ZENO and any(x.trigger for x in plan.translation.reading.spec.events):
+        return (
+            "Events set each other off without end, or more firings of a TriggeredEvent are "
+            "waiting than its max_pending has room for"
+        )
     if code is Status.ZENO and plan.problem._KIND == "sde":
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
     remedy = _REMEDIES[code]

@@ -49,8 +49,7 @@ def placed(options: Options, ranks: Ranks) -> Options:
         (found,) = backends.survey([best.backend])
         offered = [each for each in found.devices if each.name == best.name]
         device = offered[ranks.local_rank % len(offered)]
-    is_noisy = options.method.capabilities.stochastic
-    seed = ranks.common_seed if options.seed is None and is_noisy else options.seed
+    seed = ranks.common_seed if options.seed is None and options.is_seeded else options.seed
     progress = ranks.rank == 0 and options.progress
     return replace(options, device=device, threads=threads, seed=seed, progress=progress)
 

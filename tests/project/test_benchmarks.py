@@ -26,6 +26,7 @@ def tiny_run(folder, *arguments):
 def test_our_side_of_every_workload(tmp_path):
     results = tiny_run(tmp_path, "--peers")
     minor = {"network-fixed", "binding-3000", "ignition-textbook-cold"}
+    minor |= {name for name in CASES if name.startswith("sbml-")}  # They need the user's files.
     assert {record["case"] for record in results.records} == set(CASES) - minor
     assert results.machine["cores"] >= 1 and "numpy" in results.versions
     assert {"ball", "gpu-code", "mpi"} <= {row[0] for row in targets.evaluate(results)}

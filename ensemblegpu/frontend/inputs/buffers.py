@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..evaluator.frames import cell_table
 from ..values.storage import side_table, stand_in
 from ..values.trace import NoDerivative, current, refuse
 from .packing import MOST_SYMBOLIC, NUMBERS, Input, Packing, flattened, resolve_names
-from .parts import Cell
+from .parts import Cell, NumberPart, Part, RecordPart
 
 
 def _picked(held: Input, index: int) -> np.ndarray:
@@ -47,10 +48,31 @@ class Inputs(Packing):
             cell: name for name in differentiated for cell in self.locate(name, True).cells
         }
 
-    def bind(self) -> tuple[Any, ...]:
+    @cached_property
+    def of_one_dict(self) -> Hashable | None:
+        """If the inputs are a dict of floats, all about them that a reading may depend on."""
+        part = self.args[0] if len(self.args) == 1 and not self.others else None
+        if not isinstance(part, RecordPart) or type(part.value) is not dict:
+            return None
+        entries = part.parts.items()
+        if not all(type(x) is NumberPart and isinstance(x.value, float) for _, x in entries):
+            return None
+        cells = tuple((key, x.cell, x.numpy) for key, x in entries)  # type: ignore[attr-defined]
+        return cells, np.array(self._numbers).tobytes(), frozenset(self._differentiated)
+
+    @property
+    def specialisation(self) -> tuple[int, ...]:
+        """It changes when a reading adds data, or takes more than an exponent for a constant."""
+        return tuple(map(len, (self.buffers, self.textures, self.fixed, self.observed)))
+
+    def args_with(self, keys: Iterable[str] | None) -> Sequence[Part]:
+        """`keys` are the only entries that a function reads, if the inputs are `of_one_dict`."""
+        return self.args if keys is None else [cast(RecordPart, self.args[0]).only(sorted(keys))]
+
+    def bind(self, keys: Iterable[str] | None = None) -> tuple[Any, ...]:
         """Put the inputs in place in the current trace, and return the arguments."""
         made = current().bound
-        args = tuple([part.symbolic(self.fixed, made) for part in self.args])
+        args = tuple([part.symbolic(self.fixed, made) for part in self.args_with(keys)])
         for root, part in self.others:
             value = part.symbolic(self.fixed, made)
             for owner in root.owners:

@@ -20,6 +20,7 @@ from ..values.source import code_objects
 from ..values.symbolic import MISSING
 
 _DRIVERS_NAMES = ("y0", "t_span[0]", "t_span[1]")
+_MOST_LISTED = 60
 
 
 class Root(NamedTuple):
@@ -130,13 +131,17 @@ def leading_names(function: Any) -> tuple[str, ...]:
     return _signature(function, 0).positional[:2]
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def _reads(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The globals that some code reads, and every name that it may use as an attribute."""
     codes = list(code_objects(code))
     loads = (op for each in codes for op in dis.get_instructions(each))
     variables = dict.fromkeys(op.argval for op in loads if op.opname == "LOAD_GLOBAL")
     return tuple(variables), tuple(dict.fromkeys(name for each in codes for name in each.co_names))
+
+
+def globals_of(code: types.CodeType) -> tuple[str, ...]:
+    return _reads(code)[0]
 
 
 def _variables(functions: Sequence[Any], args: tuple[Any, ...]) -> Iterator[Root]:
@@ -229,6 +234,8 @@ class Names:
         if not isinstance(name, str):
             raise TypeError(f"an input is named by a string, not by {name!r}")
         head, *steps = parse(name)
+        if (position := self._holder_of_key(name, head)) is not None:
+            return self._argument(position), (name,)
         positional = self._model.positional
         if head == "args" and steps and type(steps[0]) is int:
             position = steps[0] + len(self._args) * (steps[0] < 0)
@@ -242,6 +249,23 @@ class Names:
             return Root("self", None, (), self._model.instance), tuple(steps)
         root = self._parameter(head) or self._variable(head, name)
         return root, tuple(steps)
+
+    def _holder_of_key(self, name: str, head: str) -> int | None:
+        """The dict in args that has this very key, unless a parameter or a variable is meant."""
+        found = [i for i, each in enumerate(self._args) if isinstance(each, dict) and name in each]
+        if not found or (head == "self" and self._model.instance is not None):
+            return None
+        # A keyword-only `past` is given by the solver.
+        if (root := self._parameter(head)) and (head, root.kind) != ("past", "default"):
+            return None
+        if any(_is_data(root.value) for root in self._variables.get(head, ())):
+            return None
+        if len(found) > 1:
+            raise ValueError(
+                f"the name {name!r} is ambiguous: it is a key of args[{found[0]}] and of"
+                f" args[{found[1]}]. Write args[{found[0]}][{name!r}]"
+            )
+        return found[0]
 
     def _argument(self, position: int) -> Root:
         value = self._args[position] if position < len(self._args) else MISSING
@@ -277,9 +301,11 @@ class Names:
             candidates = self._candidates()
             close = difflib.get_close_matches(name, candidates, 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
+            listed = ", ".join(candidates[:_MOST_LISTED]) + ", ..." * (
+                len(candidates) > _MOST_LISTED
+            )
             raise ValueError(
-                f"the model has no input named {name!r}.{hint} Its inputs are:"
-                f" {', '.join(candidates)}"
+                f"the model has no input named {name!r}.{hint} Its inputs are: {listed}"
             )
         # One value that several modules have imported is one input.
         if all(root.kind == "entry" and root.value is roots[0].value for root in roots):
@@ -336,6 +362,7 @@ class Names:
         model = self._model
         names = [*model.positional, *model.keywords]
         names += [f"args[{i}]" for i in range(len(self._args))]
+        names += [k for x in self._args if isinstance(x, dict) for k in x if isinstance(k, str)]
         if model.instance is not None:
             attributes = {**vars(type(model.instance)), **getattr(model.instance, "__dict__", {})}
             if not of_module(model.instance):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -190,6 +190,12 @@ class RecordPart(Part):
         self.parts: dict[Any, Part] = {}
         # The members that a module keeps in registers of its own, which need no stand-in.
         self.registered: set[Any] = set()
+
+    def only(self, keys: Iterable[Any]) -> RecordPart:
+        """For a function that reads no other entries."""
+        found = RecordPart(self.value)
+        found.parts = {key: self.parts[key] for key in keys if key in self.parts}
+        return found
 
     def symbolic(self, fixed: Container[Cell], made: dict[int, Any]) -> Any:
         if id(self) not in made:

@@ -135,7 +135,10 @@ def code_objects(code: CodeType) -> Iterator[CodeType]:
 
 
 @functools.lru_cache(maxsize=32)
-def _parsed(text: str) -> tuple[list[Any], list[CodeType]]:
+def _parsed(text: str) -> tuple[dict[str, list[Any]], dict[str, list[CodeType]]]:
+    """The syntax trees of its functions and their code, by name."""
+    functions: dict[str, list[Any]] = {}
+    compiled: dict[str, list[CodeType]] = {}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -143,10 +146,13 @@ def _parsed(text: str) -> tuple[list[Any], list[CodeType]]:
             flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
             module = compile(text, "<source>", "exec", flags, dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):
-        return [], []
+        return functions, compiled
     _mangle_private_names(tree)
-    functions = [n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda)]
-    return functions, list(code_objects(module))
+    for node in (n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda)):
+        functions.setdefault(getattr(node, "name", "<lambda>"), []).append(node)
+    for code in code_objects(module):
+        compiled.setdefault(code.co_name, []).append(code)
+    return functions, compiled
 
 
 def _meaning(code: CodeType, ignored_lines: set[int]) -> set[tuple[Any, ...]]:
@@ -180,9 +186,8 @@ def _find(code: CodeType, text: str) -> Definition | None:
     functions, compiled = _parsed(text)
     candidates = [
         node
-        for node in functions
-        if getattr(node, "name", "<lambda>") == code.co_name
-        and min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
+        for node in functions.get(code.co_name, ())
+        if min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
         == code.co_firstlineno
     ]
     if code.co_name == "<lambda>" and len(candidates) > 1:
@@ -191,9 +196,7 @@ def _find(code: CodeType, text: str) -> Definition | None:
         return None
     # The walk is breadth first, so the innermost lambda is the last.
     node = candidates[-1]
-    twins = [
-        c for c in compiled if (c.co_name, c.co_firstlineno) == (code.co_name, code.co_firstlineno)
-    ]
+    twins = [c for c in compiled.get(code.co_name, ()) if c.co_firstlineno == code.co_firstlineno]
     if code not in twins:
         # Test runners rewrite assertions.
         rewritten = any("@py" in name for c in code_objects(code) for name in c.co_names)

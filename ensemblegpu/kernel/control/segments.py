@@ -22,7 +22,8 @@ NextEvent = Callable[[ir.Node, ir.Node], ir.Node]
 def switching_functions(spec: Spec, extended: Model) -> list[ir.Function]:
     """Those on whose switches in time the steps land. `extended` is from `with_integrands`."""
     extrema = [summary.model for summary in spec.summaries if summary.is_extremum]
-    conditions = [event.condition for event in spec.events if event.kind == "root"]
+    kinds = ("root", "triggered") if spec.stops_for_triggers else ("root",)
+    conditions = [event.condition for event in spec.events if event.kind in kinds]
     return [x.function for x in (extended, spec.diffusion, spec.rates, *extrema, *conditions) if x]
 
 
@@ -52,7 +53,7 @@ def find_segments(
         if summary.is_extremum and summary.windowed
         for edge in window_offsets(member.clock, k, summary)
     ]
-    if next_switch or next_event or edges or spec.has_tstops:
+    if next_switch or next_event or edges or spec.has_tstops or any(x.trigger for x in spec.events):
         return Segments(member, tangents, next_switch, moving, spec.has_tstops, next_event, edges)
     return None
 

@@ -21,10 +21,10 @@ from ..steps import Advance, Attempt
 from ..switches.crossing import Switches
 from ..switches.scanning import Switch
 from ..vectors import Vector, VectorVariable
+from .agenda import Agenda, merged_affect
 from .group import Group, Kept, each, in_order, only_those
 from .holding import StepTrigger
 from .instant import Instant
-from .merging import Merged
 from .noisy import NoisyTrigger
 from .records import Records
 from .timed import TimeTrigger
@@ -79,12 +79,14 @@ class Events:
         self._observers, self._switches = observers, switches
         self._records = {group: Records(member, tangents, group) for group in each(groups)}
         self._pile = ir.variable(0, ir.I32)
-        self._affect = cache(lambda group: Merged(group, [x.affect for x in group.specs], None))
+        self._affect = cache(partial(merged_affect, states=member.system.states))
         self.roots: dict[Group, RootTrigger] = {}
         self.timed: dict[Group, TimeTrigger] = {}
         self._stepwise: dict[Group, StepTrigger] = {}
         resets = any(spec.affect for group in groups for spec in group.specs)
-        for group in each(groups):
+        triggered = next((group for group in groups if group.kind == "triggered"), None)
+        self.agenda = triggered and Agenda(member, tangents, triggered)
+        for group in each(x for x in groups if x is not triggered):
             if group.kind == "timed":
                 self.timed[group] = TimeTrigger(member, group)
             elif group.kind == "root":
@@ -97,7 +99,7 @@ class Events:
     def sees_every_step(self) -> bool:
         """Whether any event can fire in a step that no stop and no simple bound gives away."""
         are_bounded = all(trigger.is_boundable for trigger in self.roots.values())
-        return bool(self._stepwise) or not are_bounded or self._switches is not None
+        return bool(self._stepwise or self.agenda) or not are_bounded or self._switches is not None
 
     def next_stop(self, s: ir.Node, stop: ir.Node) -> ir.Node:
         """The first time of an event after the offset `s`, if that is before `stop`."""
@@ -111,10 +113,16 @@ class Events:
         """Fire what is timed for the start."""
         member, still = self._member, self._tangents.still
         instant = Instant(still)
-        for group in each(x for x in self.roots if _can_be_kicked(x, self.timed)):
+        early = [*self.timed]
+        if self.agenda:
+            self.agenda.begin()
+            instant.note_cause(self._tangents.shifts_of_span("t0"))
+            early += [self.agenda.group] * bool(self.timed or self.agenda.fires_at_start)
+        for group in each(x for x in self.roots if _can_be_kicked(x, early)):
             value, _ = self.roots[group].evaluate(member.t, member.z.get())
             instant.admit(group, ir.FALSE, still, value)
-        self._fire_all(instant)
+        if early:
+            self._fire_all(instant)
         for trigger in self.roots.values():
             trigger.begin()
 
@@ -193,6 +201,10 @@ class Events:
             is_due = is_due | has_landed
         if impulse:
             is_due = is_due | impulse.is_due
+        if self.agenda:
+            is_due = is_due | self.agenda.is_due()
+            self.agenda.now.set(advance.offset)
+            self.agenda.has_fired.set(False)
         with ir.when(is_due):
             instant, can_jump = Instant(self._tangents.still), bool(self._switches or impulse)
             for group in each(self._stepwise):
@@ -233,7 +245,7 @@ class Events:
         """
         member, still = self._member, self._tangents.still
         is_open = ir.variable(has_stalled)
-        untimed = (group for group in self._groups if group not in self.timed)
+        untimed = (group for group in self._groups if group.kind in ("root", "step"))
         for group in in_order([x for x in untimed if any(spec.terminal for spec in x.specs)]):
             terminals, trigger = [spec.terminal for spec in group.specs], self.roots.get(group)
             with group.where(terminals), ir.when(is_open.get(), ir.Likelihood.RARE):
@@ -281,14 +293,18 @@ class Events:
         kicked = [group for group in instant.watched if _can_be_kicked(group, self._groups)]
         due = [x for x in self._groups if x in self.timed or x in instant.is_pending]
         again = ir.variable(ir.TRUE)
-        with ir.repeat_while(again, trips=1) if kicked else nullcontext():
+        agenda = self.agenda
+        with ir.repeat_while(again, trips=1) if kicked or (agenda and due) else nullcontext():
+            if agenda:
+                agenda.run(instant, partial(self._fire_one, agenda.group))
             for group in only_those(due, partial(self._is_due, instant)):
                 if group in self.timed:
                     self._fire_timed(group, instant)
                 else:
                     with ir.when(instant.is_pending[group].get() & member.is_sound):
-                        self._fire_one(group, instant.take(group), instant)
+                        self._fire_one(group, instant.take(group), instant=instant)
             found = _any(kicked, lambda x: instant.look(x, self.roots[x], is_kick=True))
+            found = found | agenda.has_turned() if agenda and due else found
             again.set(found & member.is_sound)
 
     def _watch_for_pile(self, advance: Advance, roots: Roots) -> None:
@@ -309,18 +325,23 @@ class Events:
 
         def fire() -> None:
             with ir.when(member.is_sound):
-                self._fire_one(group, trigger.shifts(), instant)
+                self._fire_one(group, trigger.shifts(), trigger.value(), instant)
 
         s = member.s.get()
         trigger.timeline.consume(s + clock.slack(s), fire, inclusive=True)
 
-    def _fire_one(self, group: Group, shifts: Shifts, instant: Instant | None = None) -> None:
+    def _fire_one(
+        self,
+        group: Group,
+        shifts: Shifts,
+        value: Sequence[Vector] = (),
+        instant: Instant | None = None,
+    ) -> None:
         member, count = self._member, self._records[group].count.get()
         self._records[group].add(shifts)
         if any(affects := [spec.affect for spec in group.specs]):
             with group.where(affects):
-                value = self.timed[group].value() if group in self.timed else []
-                self._reset(self._affect(group).model, shifts, value)
+                self._reset(self._affect(group), shifts, value)
                 if instant is not None:
                     instant.note_cause(shifts)
         if any(terminals := [spec.terminal for spec in group.specs]):

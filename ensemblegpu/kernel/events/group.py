@@ -95,6 +95,10 @@ class Group:
             total.set(ir.op(op, value(), total.get()))
         return total.get()
 
+    def turn_to(self, place: ir.Node) -> None:
+        """Speak of an event that is chosen as the kernel runs."""
+        self._at(ir.clamp(place, 0, self.size - 1), [])
+
     def _at(self, place: ir.Node, arrays: ir.Block) -> Group:
         self.place, self._arrays = place if self.is_looped else 0, arrays
         return self

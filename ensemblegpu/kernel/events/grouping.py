@@ -20,9 +20,12 @@ Numbers = tuple[int, ...]
 
 def grouped(events: tuple[EventSpec, ...]) -> dict[int, Numbers]:
     """The numbers of each group's events, in rising order. The first is the group's name."""
-    if len(events) <= MOST_UNGROUPED:
-        return {k: (k,) for k in range(len(events))}
-    return _with_their_like(events)
+    if len(events) > MOST_UNGROUPED:
+        return _with_their_like(events)
+    # Triggered events take turns in an order that is known only as the kernel runs.
+    triggered = tuple(k for k, event in enumerate(events) if event.trigger)
+    groups = (triggered if event.trigger else (k,) for k, event in enumerate(events))
+    return {numbers[0]: numbers for numbers in groups}
 
 
 @lru_cache(maxsize=8)
@@ -38,6 +41,8 @@ def _with_their_like(events: tuple[EventSpec, ...]) -> dict[int, Numbers]:
 
 def _likeness(event: EventSpec, others_have_affects: bool) -> Hashable:
     """What decides the code around an event's models."""
+    if event.trigger:
+        return event.kind
     if event.recalls or (event.schedule and (event.schedule.by_row or event.schedule.items)):
         return object()
     if event.condition is None:

@@ -38,6 +38,10 @@ class Instant:
             moved = self._moved[group] = [group.variable(shift) for shift in shifts]
             self._shifts[group] = lambda: [shift.get() for shift in moved]
 
+    @property
+    def cause(self) -> Shifts:
+        return Shifts(variable.get() for variable in self._cause)
+
     def note_cause(self, shifts: Shifts) -> None:
         """Something has jumped at a time that moves so. What it sets off moves with it."""
         for variable, shift in zip(self._cause, shifts, strict=True):

@@ -43,13 +43,23 @@ class Part:
 
     Attributes:
         is_in_segment: It sees the time as the model does, within the segment. A condition does not.
+        heeds_ties: A comparison whose sides are or were equal is decided again. An affect that
+            moves a threshold up to its state must turn a trigger's `>` false, however near it was.
         slots: Where its modes are among the member's.
     """
 
     slots: slice
 
-    def __init__(self, spec: Spec, model: Model, *, is_in_segment: bool, has_stops: bool) -> None:
-        self.model, self.is_in_segment = model, is_in_segment
+    def __init__(
+        self,
+        spec: Spec,
+        model: Model,
+        *,
+        is_in_segment: bool,
+        has_stops: bool,
+        heeds_ties: bool = False,
+    ) -> None:
+        self.model, self.is_in_segment, self.heeds_ties = model, is_in_segment, heeds_ties
         self._function = comparing_unclamped(with_signs(ir.without_calls(model.function)))
         find = partial(find_decisions, self._function, states_move=spec.reactions is None)
         self.decisions = find()
@@ -101,12 +111,15 @@ class Part:
             rows = modes[own], unmet[0] if before is None else before[own], *unmet
             slots[each.node] = Slots(*rows, shape=each.node.shape, wraps=each.wraps)
         staircases = {each.node for each in self.decisions if each.is_staircase}
-        return _Copier(slots, staircases, decides=before is not None)
+        return _Copier(slots, staircases, decides=before is not None, heeds_ties=self.heeds_ties)
 
 
 class _Copier(ir.Rewriter):
-    def __init__(self, slots: dict[Node, Slots], staircases: set[Node], *, decides: bool) -> None:
+    def __init__(
+        self, slots: dict[Node, Slots], staircases: set[Node], *, decides: bool, heeds_ties: bool
+    ) -> None:
         super().__init__()
+        self._heeds_ties = heeds_ties
         self.slots, self._staircases, self._decides = slots, staircases, decides
 
     def node(self, old: Node, args: list[Any]) -> Any:
@@ -125,6 +138,8 @@ class _Copier(ir.Rewriter):
         if self._decides:
             margin, noise = (ir.cast(x, given.type) for x in rules.margin(old.op, args, mode))
             stays = ir.equal(mode, mode) & (abs(margin - slots.get(_BEFORE)) <= JUMP * noise)
+            if self._heeds_ties and old.op in ir.ORDERINGS:
+                stays = stays & ir.unequal(*args) & ir.unequal(slots.get(_BEFORE), 0)
             fresh = select(ir.is_finite(now), now, math.inf)
             mode = select(stays | ir.equal(mode, math.inf), mode, fresh)
         is_held, is_unset = ir.is_finite(mode), ir.unequal(mode, mode)
@@ -162,7 +177,10 @@ class Modes:
                 parts.append(Part(spec, summary.model, is_in_segment=True, has_stops=True))
         for event in spec.events:
             is_located = event.kind == "root" or (bool(event.terminal) and spec.adaptive)
-            if event.condition is not None and is_located:
+            if event.condition and event.trigger:
+                how = {"has_stops": spec.stops_for_triggers, "heeds_ties": True}
+                parts.append(Part(spec, event.condition, is_in_segment=False, **how))
+            elif event.condition and is_located:
                 # A root finder sees a jump in time, but not how it moves with the inputs.
                 has_stops = event.kind == "root" and not spec.directions
                 parts.append(Part(spec, event.condition, is_in_segment=False, has_stops=has_stops))
@@ -185,7 +203,7 @@ class Modes:
         spec = self._spec
         events = [
             replace(each, condition=self.held(each.condition))
-            if each.kind == "root" and each.condition
+            if each.kind in ("root", "triggered") and each.condition
             else each
             for each in spec.events
         ]
