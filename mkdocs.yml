@@ -27,6 +27,7 @@ nav:
       - Stochastic equations: sde.md
       - Jump processes: jumps.md
       - Delay equations: delays.md
+      - SBML models: sbml.md
   - Differentiate:
       - Sensitivities: sensitivities.md
       - Gradients: gradients.md

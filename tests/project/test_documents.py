@@ -1,6 +1,7 @@
 """The code in the manual and in the examples runs."""
 
 import re
+import shutil
 import textwrap
 
 import pytest
@@ -38,6 +39,7 @@ def skip_unless_installed(code):
         "to_dataframe(": "pandas",
         "to_xarray(": "xarray",
         "plot": "matplotlib",
+        "read_sbml(": "libsbml",
     }.items():
         if use in code:
             skip_without(name)
@@ -49,6 +51,7 @@ def test_a_pages_blocks_run(page, tmp_path):
     skip_unless_installed(code)
     script = tmp_path / f"{page.stem}_page.py"
     script.write_text(code, encoding="utf-8")
+    shutil.copy(ROOT / "examples" / "signalling.xml", tmp_path)
     python(script, cwd=tmp_path)
 
 
