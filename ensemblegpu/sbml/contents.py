@@ -174,7 +174,9 @@ class _Reader:
                 "is marked as fast, and fast reactions are not simulated. Give it a high rate"
             )
         if law is None:
-            raise place.error("has no kinetic law. Give it one, or delete it")
+            if reaction.getNumReactants() or reaction.getNumProducts():
+                raise place.error("has no kinetic law. Give it one, or delete it")
+            return Reaction(place, 0.0, {}, is_reversible=False)
         local = {}
         for each in map(law.getParameter, range(law.getNumParameters())):
             name = local[each.getId()] = f"{reaction.getId()}.{each.getId()}"

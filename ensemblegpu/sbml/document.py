@@ -37,8 +37,9 @@ def read_document(path: Path) -> Any:
     if document.getLevel() == 1:
         if not document.setLevelAndVersion(2, 4, False):
             _raise_errors(document, place, libsbml)
-        for parameter in document.getModel().getListOfParameters():
-            parameter.setConstant(False)  # Level 1 does not say, and any may be a rule's unknown.
+        model = document.getModel()
+        for each in (*model.getListOfParameters(), *model.getListOfSpecies()):
+            each.setConstant(False)  # Level 1 does not say, and any may be a rule's unknown.
     # Units, ontologies and advice on style do not change what is simulated.
     for category in ("UNITS_CONSISTENCY", "SBO_CONSISTENCY", "MODELING_PRACTICE"):
         document.setConsistencyChecks(getattr(libsbml, f"LIBSBML_CAT_{category}"), False)
