@@ -100,10 +100,10 @@ _METHOD = f"""\
   the faster of Cantera's dense and sparse solvers counts. The error of an ignition delay is
   relative, against Cantera at rtol=1e-12. That of a network's states is over {NETWORK_PROBES}
   members at all outputs, with 0.001 in place of the 1 above.
-- **SBML models** (`--workload sbml --sbml FOLDER`) need your own copy of Benchmark-Models-PEtab. Each
-  side runs on one thread and reads the file once, which only a `-cold` case times. bngsim counts
-  with the faster of its compiled and interpreted models. The error is over {NETWORK_PROBES} members
-  at all outputs, against roadrunner at rtol=1e-11.
+- **SBML models** (`--workload sbml --sbml FOLDER`) need your own copy of Benchmark-Models-PEtab.
+  Each side runs on one thread and reads the file once, which only a `-cold` case times. bngsim
+  counts with the faster of its compiled and interpreted models. The error is over {NETWORK_PROBES}
+  members at all outputs, against roadrunner at rtol=1e-11.
 - **Studies** (`--workload studies`). The solve with `t_eval` only stores the states, and the
   likelihood that would follow from them is not timed. optimistix takes Newton's steps, and is told
   that its Jacobian is diagonal. For steady states, both sides run on one thread. roadrunner makes a

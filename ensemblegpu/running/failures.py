@@ -137,8 +137,8 @@ def _remedy(code: Status, plan: Plan) -> str:
         return f"{_REMEDIES[code]}. No step meets atol=0 for a state that passes through zero"
     if code is Status.ZENO and any(x.trigger for x in plan.translation.reading.spec.events):
         return (
-            "Events set each other off without end, or more firings of a TriggeredEvent are "
-            "waiting than its max_pending has room for"
+            "Events pile up or set each other off without end, or more firings of a TriggeredEvent "
+            "are waiting than its max_pending has room for"
         )
     if code is Status.ZENO and plan.problem._KIND == "sde":
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"

@@ -82,7 +82,7 @@ def solved(formula: Formula, label: str) -> Formula | None:
         elif operator == "times":
             value = apply("divide", value, apply("times", *rest))
         elif operator == "divide" and k == 0:
-            value = scaled(*rest, value)
+            value = scaled(rest[0], value)
         else:
             return None
     return value

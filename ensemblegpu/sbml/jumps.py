@@ -25,7 +25,7 @@ def write_reactions(
     equations = script.equations
     _refuse_the_continuous(equations)
     counts = equations.stoichiometry
-    formulas = [count for count in counts.values() if not isinstance(count, float)]
+    formulas: list[Formula] = [count for count in counts.values() if not isinstance(count, float)]
     numbers = dict(zip(formulas, evaluate(formulas), strict=True))
     names = {name: k for k, name in enumerate(equations.contents.reactions)}
     rates: list[Formula] = [*names] or [0.0]

@@ -50,20 +50,20 @@ class Inputs(Packing):
 
     @cached_property
     def of_one_dict(self) -> Hashable | None:
-        """If the inputs are a dict of floats, all about them that a reading may depend on."""
+        """If the inputs are a dict of numbers, all about them that a reading may depend on."""
         part = self.args[0] if len(self.args) == 1 and not self.others else None
         if not isinstance(part, RecordPart) or type(part.value) is not dict:
             return None
-        entries = part.parts.items()
-        if not all(type(x) is NumberPart and isinstance(x.value, float) for _, x in entries):
+        entries = [(key, x) for key, x in part.parts.items() if isinstance(x, NumberPart)]
+        if len(entries) < len(part.value):
             return None
-        cells = tuple((key, x.cell, x.numpy) for key, x in entries)  # type: ignore[attr-defined]
+        cells = tuple((key, x.cell, x.kind, type(x.value)) for key, x in entries)
         return cells, np.array(self._numbers).tobytes(), frozenset(self._differentiated)
 
     @property
     def specialisation(self) -> tuple[int, ...]:
         """It changes when a reading adds data, or takes more than an exponent for a constant."""
-        return tuple(map(len, (self.buffers, self.textures, self.fixed, self.observed)))
+        return len(self.buffers), len(self.textures), len(self.fixed), len(self.observed)
 
     def args_with(self, keys: Iterable[str] | None) -> Sequence[Part]:
         """`keys` are the only entries that a function reads, if the inputs are `of_one_dict`."""

@@ -27,6 +27,9 @@ from .pending import Pending
 _SAME_TIME = 8
 # Events that set each other off so often in one instant are taken never to end.
 _LONGEST_CASCADE = 2**16
+# Firings pile up if their gaps have shrunk so often in a row, to this share. Soon after, rounding
+# would keep the condition from turning false, and a bouncing ball would sink through its floor.
+_SHRINKINGS, _SHRUNK = 8, {ir.F32: 1e-3, ir.F64: 1e-6}
 # Keeps the lots from the member's other random numbers.
 _STREAM = 2**19 - 1
 
@@ -58,6 +61,8 @@ class Agenda:
         )
         self._held = ir.array(member.clock.real, group.size)
         self._earliest = ir.variable(member.zero + math.inf)
+        self._last, self._shrinkings = ir.variable(member.s.get()), ir.variable(0, ir.I32)
+        self._gap, self._widest = ir.variable(member.zero), ir.variable(member.zero)
         self._draws = ir.variable(0, ir.I32)
         self.now, self.has_fired = ir.variable(member.s.get()), ir.variable(ir.FALSE)
 
@@ -116,11 +121,23 @@ class Agenda:
                 fire(shifts, value)
                 instant.note_cause(shifts)
                 self.has_fired.set(True)
+                self._watch_for_pile()
             rounds.set(rounds.get() + 1)
             member.fail_if(rounds.get() > _LONGEST_CASCADE, Status.ZENO)
             again.set(is_found & member.is_sound)
         if self._delay:
             self._earliest.set(pending.earliest())
+
+    def _watch_for_pile(self) -> None:
+        member, s = self._member, self._member.s.get()
+        with ir.when((gap := s - self._last.get()) > 0):
+            has_shrunk = gap < self._gap.get()
+            self._shrinkings.set(ir.select(has_shrunk, self._shrinkings.get() + 1, 0))
+            self._widest.set(ir.select(has_shrunk, self._widest.get(), gap))
+            self._last.set(s)
+            self._gap.set(gap)
+            is_tiny = gap < _SHRUNK[gap.type] * self._widest.get()
+            member.fail_if(is_tiny & (self._shrinkings.get() >= _SHRINKINGS), Status.ZENO)
 
     @property
     def _horizon(self) -> ir.Node:

@@ -139,6 +139,19 @@ def test_a_constraint_that_jumps_in_time_turns_a_condition():
     np.testing.assert_allclose(solve(problem).y_final, [[3, 1]])
 
 
+def test_bounces_that_pile_up_end_the_member_on_its_floor():
+    bounce = TriggeredEvent(
+        lambda t, y, floor: y[0] < floor, lambda t, y, _: y * [1, -0.5], record=0
+    )
+    sweep = {"floor": [0.0, 1.0], "y0[0]": [0.5, 1.5]}
+    problem = eg.ODEProblem(
+        lambda t, y, floor: [y[1], -1], (0, 9), [0, 0], sweep=sweep, events=bounce
+    )
+    solution = solve(problem, on_failure="ignore")
+    assert (solution.status == Status.ZENO).all()
+    np.testing.assert_allclose(solution.t_final, 3, 1e-5)
+
+
 def test_in_a_jump_process():
     events = [
         TriggeredEvent(lambda t, y: y[0] >= 5, lambda t, y: [0, y[1] + 1], record=0),
