@@ -74,7 +74,9 @@ def network_solver(n: int, times: np.ndarray, rtol: float, atol: float) -> Calla
 def published_solver(model: Published, times: np.ndarray, rtol: float, atol: float) -> Callable:
     """From a sweep of the rates to each member's concentrations at `times`."""
     runner = roadrunner.RoadRunner(model.path)
-    runner.integrator.relative_tolerance, runner.integrator.absolute_tolerance = rtol, atol
+    runner.integrator.relative_tolerance = rtol
+    # One number would be multiplied by each initial amount, and lose the species that run out.
+    runner.integrator.absolute_tolerance = [atol] * runner.model.getNumFloatingSpecies()
     runner.integrator.maximum_num_steps = 10**6
     runner.timeCourseSelections = [f"[{name}]" for name in model.species]
     ids = runner.model.getGlobalParameterIds()

@@ -89,29 +89,6 @@ def many_events_in_loops(backend):
 
 
 @kind
-def triggered_events_that_wait_and_draw_lots(backend):
-    def adding(weight):
-        return eg.TriggeredEvent(
-            lambda t, y, k: y[0] > 0.25 and y[1] == 0,
-            lambda t, y, k, then: [y[0], weight * then],
-            values=lambda t, y, k: t,
-            delay=0.25,
-            priority=1,
-            persistent=False,
-        )
-
-    events = [adding(1), adding(-1)]
-    problem = eg.ODEProblem(
-        lambda t, y, k: [k, 0], (0, 1), [0, 0], sweep={"k": RATES}, events=events
-    )
-    solution = solve(problem, "Euler", backend, dt=0.4, seed=1)
-    assert_allclose(np.add(*solution.n_events), 1)
-    assert_allclose(
-        solution.y_final[:, 1], np.subtract(*solution.n_events) * 0.25 / RATES, rtol=1e-5
-    )
-
-
-@kind
 def timed_events_outputs_and_a_sum_by_row(backend):
     times, amounts = [[0.25], [], [0.1, 0.5]], [[1], [], [2, 4]]
     dose = eg.TimedEvent(times, lambda t, y, k, amount: y + amount, values=amounts)

@@ -14,7 +14,7 @@ from ensemblegpu.kernel.building import build_kernel
 from ensemblegpu.kernel.inputs import Binding
 from ensemblegpu.kernel.model.directions import ChosenDirections, Directions
 from ensemblegpu.kernel.model.model import Model
-from ensemblegpu.kernel.spec import EventSpec, Spec, SummarySpec
+from ensemblegpu.kernel.spec import EventSpec, Spec, SummarySpec, TriggerSpec
 from ensemblegpu.kernel.steppers.methods import find_method, parse_method
 
 
@@ -76,6 +76,7 @@ CHANGES = {
         "terminal": [2],
         "on_jump": [False],
         "record": [3],
+        "trigger": [TriggerSpec(x, None, None, True, False, 4) for x in (None, OTHER)],
     },
     SummarySpec: {"kind": ["mean"], "model": [OTHER], "windowed": [True], "timed": [True]},
 }
