@@ -123,6 +123,7 @@ class TriggeredEvent:
         persistent: False to cancel a pending firing if the condition turns false again.
         at_start: Also fire if the condition is true at the start.
         max_pending: How many of its firings there is room to keep waiting.
+        allow_zeno: Go on past firings that pile up, once rounding has ended them.
         terminal: True to stop at the first firing, or k to stop at the k-th.
         record: How many firings to keep in `t_events` and `y_events`.
     """
@@ -136,6 +137,7 @@ class TriggeredEvent:
     persistent: bool = True
     at_start: bool = False
     max_pending: int = 16
+    allow_zeno: bool = False
     terminal: bool | int = False
     record: int = 8
     keep: ClassVar[str] = "first"
@@ -151,8 +153,8 @@ class TriggeredEvent:
             check.function("values", self.values)
             if self.affect is None:
                 raise TypeError(_NO_AFFECT)
-        check.one_of("persistent", self.persistent, (True, False))
-        check.one_of("at_start", self.at_start, (True, False))
+        for name in ("persistent", "at_start", "allow_zeno"):
+            check.one_of(name, getattr(self, name), (True, False))
         room = check.whole_number("max_pending", self.max_pending, 1)
         object.__setattr__(self, "max_pending", room)
         _check_firing(self)

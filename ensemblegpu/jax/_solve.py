@@ -57,7 +57,7 @@ def _seed(seed: Any, problem: Problem) -> Any:
             f"seed must be one integer, not {seed.dtype} of shape {seed.shape}. "
             "From a key, pass seed=jax.random.bits(key)"
         )
-    if seed is None and problem._IS_RANDOM and shards() > 1:
+    if seed is None and problem._is_seeded and shards() > 1:
         raise ValueError(
             "a seed of None is drawn once, so every shard would have the same noise: give each its "
             "own, as in seed=1234 + jax.lax.axis_index(name)"

@@ -83,6 +83,7 @@ class TriggerSpec:
     persistent: bool
     at_start: bool
     room: int
+    allows_zeno: bool = False
 
 
 @dataclass(frozen=True)

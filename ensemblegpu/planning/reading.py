@@ -282,7 +282,8 @@ class Reading:
                 raise ValueError(f"{role}.values must return a real number or vector")
             values, example = Model(traced.function), np.full(traced.shape, 0.75)
         models = number("delay", 0), values, number("priority", None)
-        return TriggerSpec(*models, event.persistent, event.at_start, event.max_pending), example
+        options = event.persistent, event.at_start, event.max_pending, event.allow_zeno
+        return TriggerSpec(*models, *options), example
 
     def _schedule(
         self, name: str, schedule: Schedule, prefix: str

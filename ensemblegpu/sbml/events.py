@@ -40,6 +40,7 @@ def _written(script: Script, event: Event, name: str, room: int) -> WrittenEvent
         "persistent": event.persistent,
         "at_start": not event.initial_value,
         "max_pending": _PENDING if event.delay is None else room,
+        "allow_zeno": True,  # Other simulators do, and the SBML Test Suite expects it.
         "record": 0,
     }
     for role, formula in ("delay", event.delay), ("priority", event.priority):

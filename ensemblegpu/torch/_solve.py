@@ -54,7 +54,7 @@ def solve(
         shared: By name, tensors that give an input one new value for all members.
     """
     options = {name: _plain_option(name, option) for name, option in options.items()}
-    if problem._IS_RANDOM and options.get("seed") is None:
+    if problem._is_seeded and options.get("seed") is None:
         # PyTorch restores its own generator when it runs a checkpointed function again.
         options["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
     call, values = Call.of(problem, method, sweep, shared, options, _is_parameter)

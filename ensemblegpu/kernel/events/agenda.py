@@ -121,7 +121,9 @@ class Agenda:
                 fire(shifts, value)
                 instant.note_cause(shifts)
                 self.has_fired.set(True)
-                self._watch_for_pile()
+                if any(watched := [not spec.allows_zeno for spec in self._specs]):
+                    with self.group.where(watched):
+                        self._watch_for_pile()
             rounds.set(rounds.get() + 1)
             member.fail_if(rounds.get() > _LONGEST_CASCADE, Status.ZENO)
             again.set(is_found & member.is_sound)

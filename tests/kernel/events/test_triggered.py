@@ -1,5 +1,7 @@
 """Events that fire where a condition turns true: their times, their order and their derivatives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -150,6 +152,8 @@ def test_bounces_that_pile_up_end_the_member_on_its_floor():
     solution = solve(problem, on_failure="ignore")
     assert (solution.status == Status.ZENO).all()
     np.testing.assert_allclose(solution.t_final, 3, 1e-5)
+    sunk = solve(problem.replace(events=replace(bounce, allow_zeno=True)))
+    np.testing.assert_allclose(sunk.y_final[:, 1], -6, 1e-5)
 
 
 def test_in_a_jump_process():
