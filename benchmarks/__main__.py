@@ -13,10 +13,11 @@ import numpy as np
 
 import ensemblegpu as eg
 
-from . import plan, published_models, results, runner, tables
+from . import plan, results, runner, tables
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
 from .models import relaxation
+from .sbml import published_models
 
 _QUICK_SECONDS = 420
 

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from . import large_models, models, published_models, references, stiff_models
+from . import large_models, models, references, stiff_models
 from .references import MEASUREMENTS, NETWORK_PROBES, PROBES, REACTION_ROWS, VILAR_PATHS
+from .sbml import published_models
 from .stiff_models import ATMOSPHERE, HYDROGEN, METHANE
 
 

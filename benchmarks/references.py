@@ -30,7 +30,7 @@ STORED = _HERE / "stored_references.npz"
 @functools.cache
 def _cache_folder():
     names = "models", "large_models", "stiff_models", "cases", "references"
-    names += "contenders/cantera_reactor", "contenders/numba_by_hand", "published_models"
+    names += "contenders/cantera_reactor", "contenders/numba_by_hand", "sbml/published_models"
     sources = b"".join((_HERE / f"{name}.py").read_bytes() for name in names)
     return _HERE.parent / "build" / "references" / hashlib.sha256(sources).hexdigest()[:12]
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import roadrunner
 
-from ..published_models import Published
 from ..references import binding_steady_states
+from ..sbml.published_models import Published
 from ..stiff_models import wiring
 from . import Trial
 

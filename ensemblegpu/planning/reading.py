@@ -281,9 +281,9 @@ class Reading:
             if traced.is_complex or len(traced.shape) > 1 or 0 in traced.shape:
                 raise ValueError(f"{role}.values must return a real number or vector")
             values, example = Model(traced.function), np.full(traced.shape, 0.75)
-        models = number("delay", 0), values, number("priority", None)
+        delay, priority = number("delay", 0), number("priority", None)
         options = event.persistent, event.at_start, event.max_pending, event.allow_zeno
-        return TriggerSpec(*models, *options), example
+        return TriggerSpec(delay, values, priority, *options), example
 
     def _schedule(
         self, name: str, schedule: Schedule, prefix: str

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ensemblegpu as eg
-from benchmarks import sbml_suite
+from benchmarks.sbml import suite
 from ensemblegpu.sbml import files
 
 from .writing import (
@@ -152,5 +152,5 @@ def test_the_runner_of_the_suite_tells_right_from_wrong(tmp_path, capsys):
             "results.csv": f"time,S\n{rows}",
         }.items():
             (case / f"{name}-{suffix}").write_text(text, encoding="utf-8")
-    assert sbml_suite.main([str(tmp_path), "--backend", "cpu"]) == 1
+    assert suite.main([str(tmp_path), "--backend", "cpu"]) == 1
     assert "semantic: 1 right, 0 refused, 1 wrong, 0 crashed" in capsys.readouterr().out

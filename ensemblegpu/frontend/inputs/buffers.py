@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, cast
@@ -49,7 +49,7 @@ class Inputs(Packing):
         }
 
     @cached_property
-    def of_one_dict(self) -> Hashable | None:
+    def of_one_dict(self) -> tuple[Any, ...] | None:
         """If the inputs are a dict of numbers, all about them that a reading may depend on."""
         part = self.args[0] if len(self.args) == 1 and not self.others else None
         if not isinstance(part, RecordPart) or type(part.value) is not dict:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .contenders import Unavailable
+from ..contenders import Unavailable
 
 # Tells the processes that measure where the folder is.
 FOLDER = "ENSEMBLEGPU_BENCHMARK_SBML"

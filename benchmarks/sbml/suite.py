@@ -105,7 +105,7 @@ def outcome(case: Path, file: Path, backend: str) -> tuple[str, str]:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.sbml_suite", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sbml.suite", description=__doc__)
     add = parser.add_argument
     add("folder", type=Path, help="holds semantic/ and stochastic/, or is one of those")
     add("--backend", default="auto", choices=["auto", "cpu", "cuda", "rocm", "opencl"])

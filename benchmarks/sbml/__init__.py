@@ -1,0 +1,1 @@
+"""SBML: the conformance suite, and published models. Neither is part of the project."""
