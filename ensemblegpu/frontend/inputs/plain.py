@@ -7,6 +7,7 @@ function is given only the entries that it names, and what was read of it is rem
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import types
 from collections.abc import Hashable
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..values.source import definition_of, is_users
+from ..values.source import code_objects, definition_of, is_users
 from .names import globals_of
 
 _LIBRARIES = ("numpy", "math")
@@ -33,6 +34,8 @@ def essence(function: Any, depth: int = 0) -> Hashable | None:
     if function.__closure__ or function.__kwdefaults__ or {*map(type, defaults)} - {float}:
         return None
     code, namespace = function.__code__, function.__globals__
+    if _imports(code):
+        return None
     found: list[Hashable] = [code, code.co_filename, *map(float.hex, defaults)]
     for name in globals_of(code):
         value = namespace.get(name)
@@ -47,6 +50,11 @@ def essence(function: Any, depth: int = 0) -> Hashable | None:
         else:
             return None
     return tuple(found)
+
+
+@functools.lru_cache(maxsize=4096)
+def _imports(code: types.CodeType) -> bool:
+    return any(x.opname == "IMPORT_NAME" for each in code_objects(code) for x in dis.Bytecode(each))
 
 
 def keys_read(function: Any, leading: int) -> frozenset[str] | None:

@@ -1,5 +1,8 @@
 """The keys of a dict in args as names of inputs, and plain functions that are read only once."""
 
+import sys
+import types
+
 import numpy as np
 import pytest
 
@@ -55,3 +58,19 @@ def test_a_function_that_reaches_what_may_change_unseen_is_not_plain():
     assert essence(growth) is not None
     for function in (lambda: TABLE["scale"], lambda: table["scale"], lambda x=table: x, lambda: eg):
         assert essence(function) is None
+
+
+def importing(t, y, p):
+    import settings_of_a_test
+
+    return [p["a"] * settings_of_a_test.RATE]
+
+
+def test_a_module_that_is_imported_within_the_model_is_read_again(monkeypatch):
+    monkeypatch.setitem(
+        sys.modules, "settings_of_a_test", module := types.ModuleType("settings_of_a_test")
+    )
+    problem = eg.ODEProblem(importing, (0, 1), [0], args=({"a": 2.0},))
+    for rate in 1.0, 3.0:
+        module.RATE = rate
+        assert np.isclose(eg.solve_ensemble(problem, backend="cpu").y_final.item(), 2 * rate)
