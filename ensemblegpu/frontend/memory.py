@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -52,13 +53,21 @@ def after_calls(writer: Run, calls: int, reader: Run) -> tuple[bool, bool]:
 
 
 class _Case(ir.Rewriter):
-    """Copies the calls for one case: some nodes have given values, and some pairs are unequal."""
+    """Copies the calls for one case: some nodes have given values, and some pairs are unequal.
+
+    A number that the case decides, such as a count of calls, may be any other after more calls. So
+    nothing is concluded from its value: it has a stand-in, which is the same in all cases.
+    """
 
     def __init__(
-        self, given: dict[ir.Node, ir.Node], keys: set[ir.Node], unequal: list[set[ir.Node]]
+        self,
+        given: dict[ir.Node, ir.Node],
+        keys: set[ir.Node],
+        unequal: list[set[ir.Node]],
+        stand_in: Callable[[ir.Node], ir.Node],
     ) -> None:
         super().__init__()
-        self._given, self._keys, self._unequal = given, keys, unequal
+        self._given, self._keys, self._unequal, self._stand_in = given, keys, unequal, stand_in
 
     def value(self, old: ir.Node) -> Any:
         return self._given.get(old, self.new.get(old, old))
@@ -71,6 +80,13 @@ class _Case(ir.Rewriter):
             # What the cache held before the solve is for single instants.
             if (is_key and any(map(ir.is_const, args))) or set(args) in self._unequal:
                 return ir.const(old.op is Op.NE, ir.BOOL)
+        if old.op is not Op.SELECT:
+            args = [
+                self._stand_in(x)
+                if x is not own and ir.is_const(x) and x.type is not ir.BOOL
+                else x
+                for x, own in zip(args, old.args, strict=True)
+            ]
         return super().node(old, args)
 
 
@@ -92,11 +108,12 @@ def _is_a_cache(
     if not 0 < len(compared) <= ir.MOST_UNROLLED:
         return False
     cases = [(compared, presets), *(({}, [*presets, {*pair}]) for pair in compared.items())]
-    found = set()
+    found, stand_in = set(), functools.cache(lambda x: ir.parameter(ir.signature_of(x)))
     with ir.Builder().active():
         calls = itertools.product((ir.FALSE, ir.TRUE), repeat=len(flags))
         for (same, unequal), made in itertools.product(cases, calls):
-            copy = _Case(same | dict(zip(flags, made, strict=True)), {*compared.values()}, unequal)
+            given = same | dict(zip(flags, made, strict=True))
+            copy = _Case(given, {*compared.values()}, unequal, stand_in)
             copy.block(block)
             found.add(tuple(map(copy.value, results)))
     return len(found) == 1

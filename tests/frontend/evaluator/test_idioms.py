@@ -116,6 +116,24 @@ def test_values_cached_on_the_time(name, last):
     assert_same_as_python(getattr(Cached(last), name))
 
 
+@pytest.mark.parametrize("is_dict", [False, True])
+def test_a_cache_may_not_count_the_times_that_it_has_seen(is_dict):
+    seen, last, count = {}, None, 0
+
+    def model(t, y):
+        nonlocal last, count
+        if is_dict:
+            if t not in seen:
+                seen[t] = np.sin(t)
+            return y * seen[t] * (len(seen) > 50)
+        if t != last:
+            last, count = t, count + 1
+        return y * (count > 50)
+
+    with pytest.raises(eg.ModelError, match="carries memory"):
+        Model(model, 1)
+
+
 def decides_by_text(t, y):
     scale = 1.0
     if f"{t:.0f}" == "1":
