@@ -134,9 +134,8 @@ def _real_result(
     def run(convert: Callable[[Any], Any], args: list[Any]) -> np.ndarray:
         point: tuple[Any, ...] = ()
         if target.states is not None:
-            state = _state(traced, y)
-            state = convert(state[None] if target.is_batched else state)
-            point = (convert(np.float64(t)), state) if target.tfirst else (state, convert(float(t)))
+            time, state = np.float64(t) if target.tfirst else float(t), _state(traced, y)
+            point = target.arranged(convert(time), convert(state[(None,) * target.batch_axes]))
         result = function(*point, *args)
         kind = complex if traced.is_complex else float
         return flattened(np.array(_numbers(result) if used else result, kind))
@@ -193,11 +192,18 @@ def _require_close(
                 is_lost &= ~np.isfinite(shaken)
         i = wrong[0]
         detail = f"its result {i} is {expected[i]:.17g} in Python and {values[i]:.17g} compiled"
-    raise ModelError(
-        located(
-            _origin(traced),
-            f"the compiled model would not match the real one: {detail}. Either it carries memory"
-            " between calls, which should be made a state, or it uses a feature in a way that is"
-            " not understood.",
-        )
+    origin = _origin(traced)
+    cause = (
+        "Either it carries memory between calls, which should be made a state, or it uses a feature"
+        " in a way that is not understood."
     )
+    if traced.trace.iterated:
+        *_, origin = traced.trace.iterated.values()
+        cause = (
+            f"The likely cause is {' or '.join(f'`{x}`' for x in traced.trace.iterated)}, which a"
+            " kernel takes to full precision, and SciPy only to its tolerances. Tighten those, the"
+            " absolute one too. Start nearer to the root that you need, or mark an integrand's"
+            " peaks and jumps with `points`."
+        )
+    message = f"the compiled model would not match the real one: {detail}. {cause}"
+    raise ModelError(located(origin, message))

@@ -73,7 +73,8 @@ class Call:
 
     Attributes:
         framework: The one whose arrays `t` and `y` are, if they are not NumPy's.
-        is_batched: `y` is one row of a matrix, as a module may expect.
+        batch_axes: How many axes of length 1 come before that of `y`, as a module may expect.
+        requires_grad: `t` and `y` are tensors in which PyTorch's autograd can differentiate.
     """
 
     function: Callable[..., Any]
@@ -81,7 +82,14 @@ class Call:
     complex_state: bool
     tfirst: bool
     framework: Framework | None = None
-    is_batched: bool = False
+    batch_axes: int = 0
+    requires_grad: bool = False
+
+    def arranged(self, t: Any, y: Any) -> tuple[Any, ...]:
+        """The function's leading arguments, real or computed."""
+        if self.requires_grad:
+            t, y = t.requires_grad_(), y.requires_grad_()
+        return (t, y) if self.tfirst else (y, t)
 
     def parameters(self) -> tuple[ir.Node, ...]:
         trace, items = current(), (self.states or 0) * (2 if self.complex_state else 1)
@@ -123,8 +131,8 @@ def _evaluate(target: Call, params: Sequence[ir.Node], args: tuple[Any, ...]) ->
     point: tuple[Any, ...] = (Scalar(params[0], REAL, None, target.tfirst), y)
     if framework := target.framework:
         current().has_tensors = True
-        point = tuple(map(framework.holding, (point[0], y[None] if target.is_batched else y)))
-    return call(target.function, *point[:: 1 if target.tfirst else -1], *args)
+        point = tuple(map(framework.holding, (point[0], y[(None,) * target.batch_axes])))
+    return call(target.function, *target.arranged(*point), *args)
 
 
 def _flatten(result: Any) -> tuple[list[ir.Node], tuple[int, ...], Kind]:
@@ -369,16 +377,23 @@ class ModelReader:
 
     def _with_any_arrays(self, target: Call, real: ir.Type, use_textures: bool) -> Traced:
         """Read a function with NumPy's `t` and `y`, or else with those of a framework it uses."""
-        errors: list[tuple[bool, int, ModelError]] = []
+        errors: list[tuple[int, bool, ModelError]] = []
+
+        def meant() -> ModelError:
+            """The error of the way that got farthest."""
+            return max(errors, key=lambda error: error[:2])[2]
+
         for each in self._ways_to_call(target):
+            is_rare = each.requires_grad or each.batch_axes > 1
+            if is_rare and not isinstance(meant(), AlwaysRaises):
+                continue  # The model did not raise, so another way to call it would not help.
             try:
                 return self._specialised(each, real, use_textures)
             except (TooLarge, NoDerivative):
                 raise
             except ModelError as error:
-                errors.append((not isinstance(error, AlwaysRaises), self._calls_made, error))
-        # The way that got farthest is the one that was meant.
-        raise max(errors, key=lambda error: error[1::-1])[2]
+                errors.append((self._calls_made, not isinstance(error, AlwaysRaises), error))
+        raise meant()
 
     def _ways_to_call(self, target: Call) -> Iterator[Call]:
         own = None if target.states is None else of_module(target.function)
@@ -393,8 +408,9 @@ class ModelReader:
             if own
             else [x for x in frameworks() if not x.packages.isdisjoint(map(_package, held))]
         )
-        for is_batched in (False, True):
-            yield from (replace(target, framework=x, is_batched=is_batched) for x in used)
+        for axes, flag in ((0, False), (1, False), (0, True), (1, True), (2, False)):
+            for x in (x for x in used if x.has_autograd or not flag):
+                yield replace(target, framework=x, batch_axes=axes, requires_grad=flag)
         if own:
             yield target
 

@@ -309,8 +309,12 @@ def _try_except(node: ast.Try, frame: Frame) -> None:
 def _refuse_numpys_errors(caught: Any) -> None:
     """NumPy's overflow or invalid value never raises in a kernel, whatever NumPy has been told."""
     kinds = caught if isinstance(caught, tuple) else (caught,)
-    is_raised = issubclass(FloatingPointError, caught) and "raise" in np.geterr().values()
-    if is_raised or RuntimeWarning in kinds or Warning in kinds:
+    is_raised = current().numpy_raises or "raise" in np.geterr().values()
+    if (
+        (is_raised and issubclass(FloatingPointError, caught))
+        or RuntimeWarning in kinds
+        or Warning in kinds
+    ):
         refuse("NumPy's floating-point errors cannot be caught", "Test the values with `if`")
 
 
@@ -323,10 +327,15 @@ def _without_with(node: ast.With, frame: Frame) -> list[ast.stmt]:
             clause = ast.ExceptHandler(ast.Tuple(manager.args), None, [])
             body = [ast.copy_location(ast.Try(body, [clause], [], []), node)]
             continue
-        raises = any(getattr(n, "value", None) == "raise" for n in ast.walk(manager))
         is_ignored = maker in (np.errstate, warnings.catch_warnings) or is_ignored_manager(maker)
-        if not is_ignored or item.optional_vars or raises:
+        if not is_ignored or item.optional_vars:
             unsupported(node, frame)
+        if maker is np.errstate and isinstance(manager, ast.Call):
+            modes = (evaluate(each.value, frame) for each in manager.keywords)
+            if any(type(mode) is not str or mode == "raise" for mode in modes):
+                current().numpy_raises = True
+                for catcher in current().catchers:
+                    _refuse_numpys_errors(catcher.caught)
     return body
 
 

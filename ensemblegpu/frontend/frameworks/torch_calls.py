@@ -6,6 +6,7 @@ They are caught below autograd, so a derivative that the model takes arrives as 
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -17,6 +18,7 @@ from torch import _decomp, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 from ...support.device_arrays import to_numpy
 from ..arrays.making import asarray
@@ -305,6 +307,7 @@ class _Torch(Framework):
     name = "PyTorch"
     packages = frozenset({"torch"})
     managers = (torch.no_grad, torch.enable_grad, torch.set_grad_enabled, torch.inference_mode)
+    has_autograd = True
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)
@@ -427,6 +430,13 @@ def _of_floats(*data: Any) -> Any:
         return TORCH.call(torch.zeros, *data or (0,))
     (numbers,) = data
     return _made(numbers, torch.float64, shares=False)
+
+
+@implements(checkpoint, always=True)
+def _checkpoint(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """It changes only what PyTorch keeps in memory."""
+    own = {"preserve_rng_state", *inspect.signature(checkpoint).parameters}
+    return call(function, *args, **{name: x for name, x in kwargs.items() if name not in own})
 
 
 implements(torch.tensor, always=True)(functools.partial(_made, shares=False))

@@ -30,11 +30,13 @@ class Framework:
     Attributes:
         packages: The framework, and the libraries that are written in it.
         managers: The context managers that change no value, so that a `with` is just its body.
+        has_autograd: A model can differentiate only in arrays on which `requires_grad_` was called.
     """
 
     name: str
     packages: frozenset[str]
     managers: tuple[Any, ...]
+    has_autograd = False
 
     def is_array(self, value: Any) -> bool:
         raise NotImplementedError

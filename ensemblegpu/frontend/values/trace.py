@@ -206,6 +206,7 @@ class Trace:
         counters: The values of counted IR loops as integers, with their least and greatest.
         windows: The masks of the slices whose bounds are computed and a constant distance apart.
         cautions: What the user is warned of, each with its place.
+        iterated: The name of each quadrature or root finder that is compiled, with its place.
         decisions: Every condition that a branch or loop was taken on.
         complex_powers: By node, the powers of Python's floats, each with the condition that it is
             complex there.
@@ -216,6 +217,7 @@ class Trace:
         adopted: By `id`, each of their arrays, and what the model holds in its place.
         origins: The places from which they were called.
         has_tensors: The time and the state are given as a framework's arrays.
+        numpy_raises: The function has told NumPy to raise its floating-point errors.
         has_gaps: Some list or dict has an entry that exists on some paths only.
     """
 
@@ -269,6 +271,8 @@ class Trace:
         self.reads: dict[tuple[str, int], ir.Node] = {}
         self.windows: set[tuple[ir.Node, ...]] = set()
         self.cautions: dict[str, ir.Origin | None] = {}
+        self.iterated: dict[str, ir.Origin | None] = {}
+        self.numpy_raises = False
         self.decisions: list[ir.Node] = []
         self.functions: set[Any] = set()
         self.dropped: dict[str, ir.Origin | None] = {}

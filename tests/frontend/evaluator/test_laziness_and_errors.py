@@ -148,6 +148,23 @@ def test_an_error_that_numpy_is_told_to_raise_cannot_be_caught(caught):
         Model(model, 1)
 
 
+def test_a_model_may_tell_numpy_to_raise_if_it_catches_nothing():
+    def strict(function, y, mode="raise"):
+        with np.errstate(all=mode):
+            return function(y)
+
+    def guarded(function, y):
+        try:
+            return function(y)
+        except ArithmeticError:
+            return 0 * y
+
+    assert Model(lambda t, y: strict(np.sqrt, y), 1)(0.0, [4.0]) == 2
+    for outer, inner in ((strict, guarded), (guarded, strict)):
+        with pytest.raises(ModelError, match="cannot be caught"):
+            Model(lambda t, y, a=outer, b=inner: a(lambda x: b(np.sqrt, x), y), 1)
+
+
 @pytest.mark.parametrize(
     "ask", [math.isnan, np.imag, np.iscomplex, np.iscomplexobj, lambda x: x.imag]
 )

@@ -120,6 +120,31 @@ def eigenvalues(t, y):
     return torch.linalg.eigvals(torch.diag(y)).real
 
 
+def in_a_batch_of_rows(t, y):
+    return torch.sin(y[:, :, [1, 0, 3, 2]]) * t
+
+
+def differentiating_in_its_arguments(t, y):
+    in_time, in_state = torch.autograd.grad(torch.sin(t * y).sum(), (t, y))
+    return in_time + in_state
+
+
+def checkpointed(t, y):
+    return torch.utils.checkpoint.checkpoint(torch.mul, y, other=t, use_reentrant=False)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (in_a_batch_of_rows, lambda t, y: np.sin(y[[1, 0, 3, 2]]) * t),
+        (differentiating_in_its_arguments, lambda t, y: y @ np.cos(t * y) + t * np.cos(t * y)),
+        (checkpointed, lambda t, y: t * y),
+    ],
+)
+def test_other_ways_in_which_torchdiffeq_calls_a_model(function, exact):
+    assert_reads(function, exact)
+
+
 def masked(t, y):
     return y * torch.sum(y[y > 0])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,15 +27,17 @@ def method_of(*functions: Any) -> Callable[[Any], Any]:
     """Implement a library's function that calls back. On constants the real one still runs."""
 
     def register(run: Any) -> Any:
-        def compiled(*args: Any, **kwargs: Any) -> Any:
+        def compiled(name: str, /, *args: Any, **kwargs: Any) -> Any:
             if current().lanes:
                 raise ir.NotANumber("an iteration cannot be run for many lanes")
-            return run(*args, **kwargs)
+            origin, result = current().builder.origin, run(*args, **kwargs)
+            current().iterated[name] = origin
+            return result
 
         for function in functions:
             implements(function, always=True)(
                 lambda *args, function=function, **kwargs: run_or_else(
-                    compiled, function, args, kwargs
+                    functools.partial(compiled, function.__name__), function, args, kwargs
                 )
             )
         return run
