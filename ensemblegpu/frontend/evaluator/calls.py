@@ -349,12 +349,14 @@ def _unlocked(array: np.ndarray) -> np.ndarray:
 def _call_back(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Code that is run must get what the function has written into its result."""
     result = call(function, *args, **kwargs)
-    if not isinstance(result, np.ndarray | list) or live(result) is result:
+    is_written = isinstance(result, np.ndarray | list) and live(result) is not result
+    # A function that has a rule is run only on constants.
+    if not is_written and not find(current().native_call, load=False):
         return result
     known, value = specialised(result)
     if not known:
         _refuse_foreign(current().native_call)
-    return value.copy()
+    return value.copy() if is_written else value
 
 
 implements(_call_back, always=True)(_call_back)

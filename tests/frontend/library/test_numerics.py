@@ -12,6 +12,7 @@ import ensemblegpu as eg
 from ensemblegpu import ir
 
 from ...differentiation.common import vjp_by
+from ..harness import Model
 from .reading import Compiled, assert_agrees
 
 POINTS = [[0.7, 1.3], [2.0, 0.4]]
@@ -97,6 +98,40 @@ def test_integrals_and_their_derivatives(name):
 def test_a_corner_beside_the_end_of_a_panel_is_found():
     compiled = Compiled(lambda t, y: quad(lambda s: abs(s - y[0]), 0, 2), 1)
     assert compiled(0, [1.001]) == pytest.approx(1 + 1e-6, 1e-10)
+
+
+@pytest.mark.parametrize(("centre", "width"), [(0.57, 0.0065), (0.365, 0.0025), (0.411, 0.0038)])
+def test_a_peak_that_scipy_sees_is_seen(centre, width):
+    def peak(t, y):
+        return quad(lambda s: 1 + np.exp(-(((s - y[0]) / y[1]) ** 2)) / y[1], 0, 1)
+
+    assert Compiled(peak, 2)(0, [centre, width]) == pytest.approx(1 + math.pi**0.5, 1e-8)
+
+
+def test_an_integrand_that_seems_to_be_zero_is_looked_at_closely():
+    bump = Compiled(lambda t, y: quad(lambda s: max(0, y[1] ** 2 - (s - y[0]) ** 2), 0, 1), 2)
+    assert bump(0, [0.54, 0.01]) == pytest.approx(4e-6 / 3, 1e-7)
+    assert bump(0, [2.0, 0.01]) == 0
+
+
+def test_a_peak_that_is_seen_once_and_lost_fails_the_member():
+    spike = Compiled(lambda t, y: quad(lambda s: np.exp(-(((s - 0.5) / y[0]) ** 2)), 0, 1), 1)
+    assert spike(0, [1e-7]) is None
+
+
+def test_a_mismatch_with_scipys_own_tolerance_is_put_down_to_that():
+    def model(t, y):
+        return optimize.brentq(lambda x: x**3 - y[0], 0, 5, xtol=1e-2)
+
+    line, read = model.__code__.co_firstlineno + 1, Model(model, 1)
+    with pytest.raises(eg.ModelError, match=f"line {line},.*`brentq`.*Tighten"):
+        read.reader.check(read.traced, [(0.0, [1.5], {})])
+
+
+def test_what_is_refused_inside_fsolve_is_named(capfd):
+    with pytest.raises(eg.ModelError, match=r"line \d+.*`airy`"):
+        Model(lambda t, y: optimize.fsolve(lambda x: special.airy(x)[0] - y[0], 1.0), 1)
+    assert not capfd.readouterr().err
 
 
 def test_a_tiny_root_has_all_its_digits():
@@ -226,6 +261,7 @@ def test_hypergeometric_functions():
         slope = mpmath.diff(lambda h, truth=truth, y=y: truth(*(x + h for x in y)), 0)
         assert compiled.slope(0.0, y, [1] * len(y)) == pytest.approx(float(slope), 1e-7), y
     assert gauss(0.0, [0.5, 0.5, 1.5, 1.0]) == pytest.approx(math.pi / 2)
+    assert kummer(0.0, [2, 1, -600]) * math.exp(600) == pytest.approx(-599)
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (4, 2), (2, 3)])

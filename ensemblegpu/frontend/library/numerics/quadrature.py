@@ -1,7 +1,8 @@
 """Adaptive Gauss-Kronrod quadrature, in a loop that needs no memory for its panels.
 
-The range is mapped onto (0, 1), with a slope that vanishes at both ends, which takes away the usual
-singularities there. Panels are then taken from left to right, and halved until each is accurate.
+The range is mapped onto (0, 1). Panels are taken from left to right, and halved until each is
+accurate. The wide ones have QUADPACK's points, so a peak that SciPy sees is seen here too. In those
+near an end, the slope of the map falls to zero, which takes away the usual singularities.
 The derivative of the sum is the quadrature of the derivative, with a term for each jump that moves.
 """
 
@@ -24,6 +25,8 @@ _GAUSS_POINTS = 10
 _POINTS = 2 * _GAUSS_POINTS + 1
 # Panels, with those that are rejected. A jump takes about a hundred.
 _MOST_PANELS = 2000
+# The share of the range at each end in which the map is bent. It is a whole number of panels.
+_BENT = 1 / 8
 # Relative to the integral of the magnitude: the estimated error of one panel, and that of all.
 _TOLERANCES = {ir.F64: (1e-10, 1.5e-8), ir.F32: (2e-6, 1e-4)}
 _CORNERS = ir.EXTREMES | {Op.ABS}
@@ -56,17 +59,19 @@ class _Range:
         self._a = select(self._is_open[0], select(self._is_open[1], 0, b), a)
         self._b = select(self._is_open[1], self._a, b)
 
-    def at(self, u: Node) -> tuple[Node, Node]:
-        """The point, and the slope of the map."""
-        rest, length = 1 - u, self._b - self._a
-        left, right = u * u * (3 - 2 * u), rest * rest * (3 - 2 * rest)
+    def at(self, u: Node, is_narrow: Node = ir.TRUE) -> tuple[Node, Node]:
+        """The point, and the slope of the map. Only a panel that fits into the bend has it."""
+        gap, length = ir.minimum(u, 1 - u), self._b - self._a
+        is_bent = is_narrow & (gap < _BENT)
+        gap, rate = select(is_bent, gap * gap / _BENT, gap), select(is_bent, 2 * gap / _BENT, 1)
+        left, right = select(u < 0.5, gap, 1 - gap), select(u < 0.5, 1 - gap, gap)
         x, slope = select(u < 0.5, self._a + length * left, self._b - length * right), length
         for is_open, sign, near, far, turn in zip(
             self._is_open, self._signs, (left, right), (right, left), (-1, 1), strict=True
         ):
             x = select(is_open, x + sign * far / near, x)
             slope = select(is_open, slope + turn * sign / near / near, slope)
-        return x, slope * (6 * u * rest)
+        return x, slope * rate
 
 
 def _decisions(integrand: Callback) -> list[Node]:
@@ -134,14 +139,14 @@ def integral(integrand: Callback, a: Node, b: Node) -> tuple[list[Node], Node]:
 
     with marked(Continuity.SEAMLESS):
         span, is_empty = _Range(a, b), ir.equal(a, b)
-        totals, (start, error, size, first_size) = zeros(count), zeros(4)
+        totals, (start, error, size, most_seen) = zeros(count), zeros(4)
         width, panels = ir.variable(1, real), ir.variable(0, ir.I32)
         running, failed = ir.variable(wanted), ir.variable(ir.FALSE)
         with ir.repeat_while(running):
             low, step = start.get(), width.get()
             sums, excesses, (magnitude,) = zeros(count), zeros(count), zeros(1)
             with ir.loop(0, _POINTS) as i:
-                x, slope = span.at(low + step * rule[3 * i])
+                x, slope = span.at(low + step * rule[3 * i], step <= _BENT)
                 values, raises = integrand([x])
                 failed.set(failed.get() | (raises & ~is_empty))
                 for value, total, excess in zip(values, sums, excesses, strict=True):
@@ -151,8 +156,13 @@ def integral(integrand: Callback, a: Node, b: Node) -> tuple[list[Node], Node]:
                     magnitude.set(magnitude.get() + rule[3 * i + 1] * abs(term))
             own = reduce(Node.__add__, (abs(each.get()) for each in excesses))
             parts, scale = [each.get() for each in sums], size.get() + magnitude.get()
-            first_size.set(select(ir.equal(panels.get(), 0), scale, first_size.get()))
-            is_good = own <= local * ir.maximum(scale, first_size.get())
+            most_seen.set(ir.maximum(most_seen.get(), scale))
+            # If all has been zero so far, what matters lies between the points.
+            is_good = (most_seen.get() > 0) | (step <= _BENT) | is_empty
+            # At the first look, the faintest trace may be that of a peak.
+            is_good &= (
+                own <= select(step < 1, local, ir.const(4 * real.eps, real)) * most_seen.get()
+            )
             if decisions:
                 is_narrow, jumps = _jumps(integrand, decisions, span, low, step)
                 is_good &= is_narrow
@@ -169,7 +179,8 @@ def integral(integrand: Callback, a: Node, b: Node) -> tuple[list[Node], Node]:
             panels.set(panels.get() + 1)
             failed.set(failed.get() | ~ir.is_finite(own) | (panels.get() > _MOST_PANELS))
             running.set((start.get() < 1) & ~failed.get())
-        is_bad = sealed(failed.get() | (error.get() > overall * size.get()))
+        is_lost = size.get() < local * most_seen.get()
+        is_bad = sealed(failed.get() | is_lost | (error.get() > overall * size.get()))
         found = [total.get() for total in totals], ir.without_derivative(error.get())
     give_up(is_bad)
     return found

@@ -58,7 +58,10 @@ def _series(above: Sequence[Node], below: Sequence[Node], x: Node) -> _Sum:
 
 def hyp1f1(a: Node, b: Node, x: Node) -> tuple[Node, Node]:
     """Kummer's transformation keeps the terms positive, and DLMF 13.7.2 serves far to the left."""
-    is_left, is_far = x < 0, x < (-500 if x.type is ir.F64 else -60)
+    usual, underflows = (-500, -700) if x.type is ir.F64 else (-60, -85)
+    # The far series lacks a term in exp(x), which is all there is if the near series ends.
+    has_end = (b <= a) & ir.equal(b - a, op(Op.RINT, b - a))
+    is_left, is_far = x < 0, (x < underflows) | ((x < usual) & ~has_end)
     near = _series([select(is_left, b - a, a)], [b], select(is_far, 0, select(is_left, -x, x)))
     distance = select(is_far, -x, 1)
     far = _series([a, a - b + 1], [], select(is_far, 1 / distance, 0))
