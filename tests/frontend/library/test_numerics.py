@@ -195,6 +195,17 @@ def test_of_several_roots_scipys_is_found(finder):
     assert_agrees(model, points, atol=1e-11)
 
 
+@pytest.mark.parametrize(
+    ("equations", "guesses"),
+    [
+        (lambda x: x**3 - 3 * x - 0.25, [[0.96], [-0.9], [0.2]]),
+        (lambda x: [x @ x - 4, x[0] * x[1] - 1], [[-0.173, 0.3005], [-0.498, -0.434], [2.0, 0.1]]),
+    ],
+)
+def test_of_several_roots_minpacks_is_found(equations, guesses):
+    assert_agrees(lambda t, y: optimize.fsolve(equations, y), guesses, atol=1e-7)
+
+
 def test_a_bracket_without_a_root_raises_as_in_python():
     def model(t, y):
         try:

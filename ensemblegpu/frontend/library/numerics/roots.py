@@ -27,6 +27,8 @@ from .callbacks import Callback, numbers_in
 _MOST_PASSES = 300
 # MINPACK's bound on the first step, as a multiple of the guess.
 _FIRST_REACH = 100
+# MINPACK's steps are followed for so many unknowns, whose Jacobian they make dense, and passes.
+_MOST_FOLLOWED, _MOST_DOGLEGS = 8, 60
 
 
 def _all(conditions: Iterable[Node]) -> Node:
@@ -185,11 +187,78 @@ def from_guess(
         return _polished(function, roots, _slack(roots, guess), broken.get())
 
 
+def _dogleg(jacobian: np.ndarray, f: np.ndarray, radius: Node) -> np.ndarray:
+    """Newton's step or, if that is too long, a blend with steepest descent that has this length."""
+    newton, slope = -np.array(_solved(jacobian.T.tolist(), list(f))), f @ jacobian
+    size = _length(slope)
+    down = _times(-1 / size, slope)
+    stretch = _length(jacobian @ down)
+    corner = _times(ir.minimum(size / stretch / stretch, radius), down)
+    leg = newton - corner
+    a, b, c = leg @ leg, corner @ leg, ir.maximum(radius * radius - corner @ corner, 0)
+    blend = corner + _times((ir.op(Op.SQRT, b * b + a * c) - b) / a, leg)
+    return _chosen(_length(newton) <= radius, newton, blend)
+
+
+def _times(factor: Node, vector: np.ndarray) -> np.ndarray:
+    return np.array([factor * x for x in vector])
+
+
+def _chosen(condition: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.frompyfunc(lambda x, y: select(condition, x, y), 2, 1)(a, b)
+
+
+def _near_minpacks_root(function: Callback, guess: list[Node]) -> list[Node]:
+    """Takes the steps of Powell's hybrid method until they are small. Failing that, the guess."""
+    real, n, each = guess[0].type, len(guess), np.frompyfunc
+    zero, one = ir.const(0, real), ir.const(1, real)
+    # The point, the step to try, the residual, the scales of the unknowns, and the Jacobian.
+    held = np.array([[ir.variable(x) for x in row] for row in (guess, *[[zero] * n] * (n + 3))])
+    counts = [ir.variable(zero) for _ in range(4)]
+    flags = [ir.variable(x) for x in (ir.TRUE, ir.TRUE, ir.FALSE, current().predicate)]
+    with ir.repeat_while(flags[-1]):
+        state = each(ir.Variable.get, 1, 1)(held)
+        (x, step, f, scales), jacobian = state[:4], state[4:]
+        radius, misses, hits, passes, is_first, renews = (v.get() for v in (*counts, *flags[:2]))
+        (*values, raises), columns = function.linearised(list(x + step))
+        exact = np.array([[zero if v is None else v for v in own[:n]] for own in columns]).T
+        new, predicted, length = np.array(values), f + jacobian @ step, _length(scales * step)
+        shares = (_length(v) / _length(f) for v in (new, predicted))
+        gain, hoped = (1 - share * share for share in shares)
+        ratio = select(hoped > 0, gain / hoped, 0)
+        is_hit, is_taken = ratio >= 0.1, renews | (ratio >= 1e-4)
+        misses = select(renews, misses, select(is_hit, 0, misses + 1))
+        hits = select(renews, hits, select(is_hit, hits + 1, 0))
+        tried = select(is_first, ir.minimum(radius, length), radius)
+        grown = select((ratio >= 0.5) | (hits > 1), ir.maximum(tried, 2 * length), tried)
+        tried = select(is_hit, select(abs(ratio - 1) <= 0.1, 2 * length, grown), tried / 2)
+        # Broyden's update serves until two steps in a row have missed.
+        update = np.outer(new - predicted, _times(1 / (length * length), scales * scales * step))
+        jacobian = _chosen(renews, exact, jacobian + update)
+        x, f = _chosen(is_taken, x + step, x), _chosen(is_taken, new, f)
+        norms = np.array([_length(column) for column in exact.T])
+        norms = _chosen(is_first, np.array([select(v > 0, v, one) for v in norms]), norms)
+        scales = _chosen(renews, each(ir.maximum, 2, 1)(scales, norms), scales)
+        reach = _FIRST_REACH * select(_length(scales * x) > 0, _length(scales * x), one)
+        radius = select(renews, select(is_first, reach, radius), tried)
+        step = _dogleg(jacobian / scales, f, radius) / scales
+        is_near = _length(scales * step) <= 1e-4 * _length(scales * x)
+        is_near = is_near & is_hit & (gain > 0.9) | ir.equal(_length(f), 0)
+        is_first, renews = is_first & (renews | ~is_taken), ~renews & ir.equal(misses, 2)
+        goes_on = ~is_near & ~raises & ir.is_finite(_length(step)) & (passes < _MOST_DOGLEGS)
+        rows = np.vstack([x, _chosen(renews, np.full(n, zero), step), f, scales, jacobian])
+        now = (*rows.flat, radius, misses, hits, passes + 1, is_first, renews, is_near, goes_on)
+        for variable, value in zip((*held.flat, *counts, *flags), now, strict=True):
+            variable.set(value)
+    return [select(flags[2].get(), x.get(), old) for x, old in zip(held[0], guess, strict=True)]
+
+
 def of_system(function: Callback, guess: list[Node]) -> list[Node]:
     """By Newton's method, with each step halved until the residual falls."""
     real, wanted = guess[0].type, current().predicate
     with marked(Continuity.SEAMLESS):
-        xs, steps = [ir.variable(x) for x in guess], [ir.variable(0, real) for _ in guess]
+        start = _near_minpacks_root(function, guess) if len(guess) <= _MOST_FOLLOWED else guess
+        xs, steps = [ir.variable(x) for x in start], [ir.variable(0, real) for _ in guess]
         best, share = ir.variable(math.inf, real), ir.variable(1, real)
         running, passes = ir.variable(wanted), ir.variable(0, ir.I32)
         is_done = ir.variable(ir.FALSE)
