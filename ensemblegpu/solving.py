@@ -17,7 +17,7 @@ from .execution import Progress
 from .execution.progress import compiling
 from .execution.ranks import Ranks, ranks_of
 from .planning.keeping import for_travel, keep_inputs, require_same_model
-from .planning.options import Options, parse_seed, unknown_option
+from .planning.options import DEFAULT_STEPS, Options, parse_seed, unknown_option
 from .planning.plan import TEXTURE_BACKENDS, Plan, Translation, has_textures, make_plan
 from .planning.reading import form
 from .problem import Problem
@@ -48,7 +48,7 @@ def solve_ensemble(
     atol: Any = None,
     first_step: float | None = None,
     max_step: float = math.inf,
-    max_steps: int | None = None,
+    max_steps: int = DEFAULT_STEPS,
     t_eval: Any = None,
     seed: int | None = None,
     outputs: Mapping[str, Any] | None = None,

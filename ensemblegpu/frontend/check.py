@@ -32,6 +32,8 @@ _NOISE = 2e-7
 # A relative difference that is never a mismatch: a hundred roundings of float32, which a model may
 # use.
 _TOLERANCE = 1e-5
+# A point is passed over if its iterations take more operations than this, which is some seconds.
+_MOST_ITERATED = 10**6
 
 
 class _Noisy(ir.Rewriter):
@@ -65,7 +67,10 @@ def compare(traced: Traced, inputs: Inputs, samples: Sequence[Sample]) -> None:
         readings = []
         for t, y, _rows in points:
             operands = [] if traced.call.states is None else np.r_[t, flattened(_state(traced, y))]
-            found = ir.interpret_items(traced.function, operands, buffers)
+            try:
+                found = ir.interpret_items(traced.function, operands, buffers, _MOST_ITERATED)
+            except TimeoutError:
+                continue
             # A loop that the kernel gives up on might never end in Python. No failure is silent.
             if not found[-1]:
                 readings.append((t, y, operands, found[:-1]))

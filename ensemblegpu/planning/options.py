@@ -34,11 +34,17 @@ _DEFAULT_METHODS = {
     "jump": "Gillespie",
     "root": "Newton",
 }
-_DEFAULT_STEPS, _DEFAULT_JUMPS = 10**5, 10**9
 # The share by which a count may change in a leap. With dt it only keeps counts from running out.
 _LEAP_SHARE, _LEAP_SHARE_WITH_DT = 0.03, 0.3
 _REALS = {"float64": ir.F64, "float32": ir.F32}
 _MOST_STEPS = 2**31 - 2
+
+
+class _Default(int):
+    """A number that the user has not given."""
+
+
+DEFAULT_STEPS, _DEFAULT_JUMPS = _Default(100_000), 10**9
 
 
 @dataclass
@@ -54,7 +60,7 @@ class Options:
     atol: Any = None
     first_step: Any = None
     max_step: Any = math.inf
-    max_steps: Any = None
+    max_steps: Any = DEFAULT_STEPS
     t_eval: Any = None
     seed: Any = None
     outputs: Any = None
@@ -121,7 +127,7 @@ class Options:
 
     def _check_jumps(self) -> None:
         """Leaps have a `dt` and an `rtol` of their own. What is left is for rates that vary."""
-        self.max_steps = _DEFAULT_JUMPS if self.max_steps is None else self.max_steps
+        self.max_steps = _DEFAULT_JUMPS if isinstance(self.max_steps, _Default) else self.max_steps
         if not self.method.capabilities.leaps:
             if self.dt is not None:
                 raise ValueError(
@@ -141,7 +147,6 @@ class Options:
         self.dt = self.rtol = None
 
     def _check_steps(self) -> None:
-        self.max_steps = _DEFAULT_STEPS if self.max_steps is None else self.max_steps
         self.dtype = _dtype_name(self.dtype)
         self.max_step = check.positive("max_step", self.max_step, finite=False)
         self.max_steps = min(check.whole_number("max_steps", self.max_steps, 1), _MOST_STEPS)

@@ -15,25 +15,41 @@ from .operations import OPERATIONS, evaluate, evaluate_items
 from .ops import STRUCTURAL, Op
 
 
+class Allowance:
+    """How many more nodes may run within `while` loops. Past that, `TimeoutError` is raised."""
+
+    def __init__(self, nodes: float = math.inf) -> None:
+        self.left, self.depth = nodes, 0
+
+    def spend(self, nodes: int) -> None:
+        self.left -= nodes if self.depth else 0
+        if self.left < 0:
+            raise TimeoutError("a loop has run for too long")
+
+
 def interpret(
     function: Function,
     operands: Sequence[Any],
     arguments: Mapping[str, Any] | None = None,
     member: int = 0,
+    allowance: float = math.inf,
 ) -> list[Any]:
     """Call the function. `arguments` gives its leaves by name; arrays are written in place."""
     with np.errstate(all="ignore"):
-        return _Frame(arguments or {}, member).call(function, operands)
+        return _Frame(arguments or {}, member, Allowance(allowance)).call(function, operands)
 
 
 def interpret_items(
-    function: Function, items: Any, arguments: Mapping[str, Any] | None = None
+    function: Function,
+    items: Any,
+    arguments: Mapping[str, Any] | None = None,
+    allowance: float = math.inf,
 ) -> np.ndarray:
     """As `interpret`, from all the items of the operands to all those of the results, as floats."""
     items, params = np.asarray(items), function.params
     pieces = np.split(items, np.cumsum([param.count for param in params])[:-1]) if params else []
     operands = [piece.reshape(param.shape) for piece, param in zip(pieces, params, strict=True)]
-    results = interpret(function, operands, arguments)
+    results = interpret(function, operands, arguments, allowance=allowance)
     pairs = zip(results, function.results, strict=True)
     return np.concatenate([np.broadcast_to(x, old.shape).ravel() for x, old in pairs], dtype=float)
 
@@ -42,7 +58,7 @@ def interpret_kernel(kernel: Kernel, count: int, arguments: Mapping[str, Any]) -
     """Run members 0 to `count`, writing to the arrays among `arguments`."""
     with np.errstate(all="ignore"):
         for member in range(count):
-            frame = _Frame(arguments, member)
+            frame = _Frame(arguments, member, Allowance())
             frame.run(kernel.setup)
             frame.run(kernel.start)
             while kernel.running is not None and frame.values[kernel.running]:
@@ -51,7 +67,8 @@ def interpret_kernel(kernel: Kernel, count: int, arguments: Mapping[str, Any]) -
 
 
 class _Frame:
-    def __init__(self, arguments: Mapping[str, Any], member: int) -> None:
+    def __init__(self, arguments: Mapping[str, Any], member: int, allowance: Allowance) -> None:
+        self.allowance = allowance
         self.arguments = arguments
         self.member = member
         self.values: dict[Node, Any] = {}
@@ -64,6 +81,7 @@ class _Frame:
         return [self._value(result) for result in function.results]
 
     def run(self, block: Block) -> None:
+        self.allowance.spend(len(block))
         for node in block:
             self.values[node] = self._execute(node, [self._value(arg) for arg in node.args])
 
@@ -120,10 +138,12 @@ class _Frame:
                     self.values[node] = node.type.dtype.type(counter)
                     self.run(node.blocks[0])
             case Op.WHILE:
+                self.allowance.depth += 1
                 while self.values[node.args[0]]:
                     self.run(node.blocks[0])
+                self.allowance.depth -= 1
             case Op.CALL:
-                return _Frame(self.arguments, self.member).call(node.attr, args)
+                return _Frame(self.arguments, self.member, self.allowance).call(node.attr, args)
             case Op.CLAIM:
                 args[0][args[1]] += 1
                 return args[0][args[1]] - 1
