@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 from ... import ir
 from ...ir import Node, Op, select
-from .ring import Edge, Ring
+from .ring import Count, Edge, Ring
 from .searching import Bracket, Searches
 
 
@@ -63,12 +62,20 @@ class _Binder(ir.Rewriter):
         if question == "place":
             piece, entry = (ir.cast(x, ir.I32) for x in (args[1] >> 32, args[1]))
             return self._searches.place(self._arrays, piece, entry)
+        if question == "step":
+            return self._mean_length(Count.ENTRIES)
         time = ir.bitcast(args[1], self._ring.real)
         if question == "entry":
             return self._searches.entry(self._arrays, site, time)
         if question == "fraction":
             return self._searches.fraction(self._arrays, site, time)
         return self._about(question, site, time)
+
+    def _mean_length(self, count: Count) -> Node:
+        """That of the steps or the pieces so far."""
+        ring = self._ring
+        number = ir.maximum(self._arrays[ring.counts][count], 1)
+        return self._arrays[ring.edges][Edge.REACH] / ir.cast(number, ring.real)
 
     def _about(self, question: str, site: int, time: Node) -> Node:
         """The piece that holds the time, or something of its nearer breaking point."""
@@ -79,8 +86,9 @@ class _Binder(ir.Rewriter):
         is_upper = high - time < time - low
         nearest, anchor = select(is_upper, piece + 1, piece), select(is_upper, high, low)
         if question == "slope":
-            endless = 2 * (abs(time - anchor) + self._arrays[ring.edges][Edge.SCALE])
-            return 1 / select(high - low < math.inf, high - low, endless)
+            # Beside a point it is never so flat that adding the point's number would blur the time.
+            longest = 2 * (abs(time - anchor) + self._mean_length(Count.POINTS))
+            return 1 / ir.minimum(high - low, longest)
         if question.startswith("shift"):
             place = ring.slot_of(nearest) * ring.blocks + (1 + int(question.removeprefix("shift")))
             return self._arrays[ring.points][place]

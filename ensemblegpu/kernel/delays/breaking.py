@@ -25,7 +25,7 @@ _SAME_NUDGES = 16
 # With k delays, a jump leads to (k + q choose q) points up to the order q. Past this many, the
 # higher orders are left to the error control.
 _MOST_DESCENDANTS = 2000
-_SMOOTH = 1000
+_SMOOTH, _MOST_AT_ONCE = 1000, 64
 
 
 class BreakingPoints(Listener):
@@ -53,10 +53,15 @@ class BreakingPoints(Listener):
         is_delay = Vector.constant(self._is_delay, ring.real)
         for k in indices(size):
             with ir.when((moved := abs(new[k] - old[k])) > 0):
-                is_crossing = (is_delay[k] > 0) & ir.equal(moved, 1)
-                point = ir.cast(select(is_crossing, ir.maximum(new[k], old[k]), 0), ir.I32)
-                crossed = select(is_crossing, ring.marks[2 * ring.slot_of(point) + 1], 0)
-                order.set(ir.minimum(crossed + 1, order.get()))
+                # Points that all but coincide are crossed together.
+                is_crossing = (is_delay[k] > 0) & (moved <= _MOST_AT_ONCE)
+                order.set(select(is_crossing, order.get(), 1))
+                low, high = (
+                    ir.cast(select(is_crossing, pick(new[k], old[k]), 0), ir.I32) + 1
+                    for pick in (ir.minimum, ir.maximum)
+                )
+                with ir.loop(low, high, trips=1) as point:
+                    order.set(ir.minimum(ring.marks[2 * ring.slot_of(point) + 1] + 1, order.get()))
         self._note(order.get(), shifts)
 
     def _note(self, order: Node, shifts: Shifts) -> None:
@@ -82,9 +87,6 @@ class BreakingPoints(Listener):
         ring.points[slot * ring.blocks] = self._member.t
         ring.marks[2 * slot] = ring.counts[Count.LAST_FIRST] = ring.counts[Count.ENTRIES]
         ring.counts[Count.POINTS] = count + 1
-        ring.edges[Edge.SCALE] = (
-            self._member.clock.span / ir.cast(count + 1, ring.real) + ring.real.tiny
-        )
         self._describe(slot, order, shifts)
 
     def _describe(self, slot: Node, order: Node, shifts: Shifts) -> None:

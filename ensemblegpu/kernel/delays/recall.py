@@ -63,13 +63,24 @@ def _is_recall(node: Node) -> bool:
     return node.op is Op.CALL and isinstance(node.attr, ir.Placeholder)
 
 
+def _terms(x: Node) -> list[Node]:
+    """Those of a sum, without their signs."""
+    found: dict[Node, bool] = {}
+    pending = [x]
+    while pending:
+        if (node := pending.pop()) not in found:
+            found[node] = node.op in (Op.ADD, Op.SUB, Op.NEG)
+            pending += node.args if found[node] else ()
+    return [node for node, is_sum in found.items() if not is_sum]
+
+
 def _wanted(function: ir.Function, states: int) -> dict[Node, set[int]]:
     """For each time that is recalled, the states that are used. A long state comes in an array."""
     found: defaultdict[Node, set[int]] = defaultdict(set)
     for node in ir.walk(function.body):
         if node.op is Op.RESULT and _is_recall(node.args[0]):
             found[node.args[0].args[0]].add(node.attr)
-        elif _is_recall(node) and len(node.args) > 1:
+        elif _is_recall(node) and len(node.args) > 2:
             found[node.args[0]].update(range(states))
     return found
 
@@ -82,7 +93,7 @@ class _Splicer(ir.Rewriter):
         self._ring, self._history, self._wanted, self._t = ring, history, wanted, t
         recalled = [x for x in ir.walk(old.body) if x.args and _is_recall(x.args[0])]
         self._graph = Dependence(old, [*old.params[1:], *recalled])
-        self._known: dict[Node, Vector] = {}
+        self._known: dict[tuple[Node, Node], Vector] = {}
         self.failed = ir.variable(ir.FALSE)
 
     def block(self, nodes: Iterable[Node]) -> None:
@@ -93,20 +104,31 @@ class _Splicer(ir.Rewriter):
     def node(self, old: Node, args: list[Any]) -> Any:
         if not _is_recall(old):
             return super().node(old, args)
-        time, items = old.args[0], sorted(self._wanted[old.args[0]])
-        if time not in self._known:
-            self._forbid_future(args[0], of_state=time in self._graph.varying)
-            has_mode = not is_unbounded(self._graph.loops[old])
-            self._known[time] = self._recall(args[0], None if args[1:] else items, has_mode)
-        if args[1:]:
-            return self._known[time].store(args[1])
-        return dict(zip(items, self._known[time], strict=True))
+        (time, _, *is_long), (s, is_asked, *out) = old.args, args
+        items = sorted(self._wanted[time])
+        found = self._known.get((time, ir.TRUE)) or self._known.get((time, is_asked))
+        if found is None:
+            size = len(self._ring.kept) if is_long else len(items)
+            held = VectorVariable(Vector.filled(size, ir.const(0, s.type)))
+            with ir.when(is_asked):
+                self._forbid_future(time)
+                has_mode = not is_unbounded(self._graph.loops[old])
+                self._recall(s, None if is_long else items, has_mode, held)
+            found = self._known[time, is_asked] = held.get()
+        return found.store(*out) if out else dict(zip(items, found, strict=True))
 
-    def _forbid_future(self, s: Node, *, of_state: bool) -> None:
-        share = ir.argument("rtol", s.type) if of_state else s.type.eps
-        self.failed.set(self.failed.get() | ~(s - self._t <= _AHEAD * share * abs(self._t)))
+    def _forbid_future(self, time: Node) -> None:
+        """A vanishing delay may come out negative, by rounding and by the errors of the states."""
+        s = self.value(time)
+        leeway = s.type.eps * abs(self._t)
+        if terms := [abs(self.value(x)) for x in _terms(time) if x in self._graph.varying]:
+            step = self._ring.ask("step", self._ring.sites, s.type, ir.bits_of(s))
+            leeway = leeway + ir.argument("rtol", s.type) * sum(terms, step)
+        self.failed.set(self.failed.get() | ~(s - self._t <= _AHEAD * leeway))
 
-    def _recall(self, s: Node, items: Sequence[int] | None, has_mode: bool) -> Vector:
+    def _recall(
+        self, s: Node, items: Sequence[int] | None, has_mode: bool, found: VectorVariable
+    ) -> None:
         ring, site, real, key = self._ring, self._ring.sites, s.type, ir.bits_of(s)
         ring.sites += 1
         if has_mode:
@@ -115,8 +137,6 @@ class _Splicer(ir.Rewriter):
             piece = ir.cast(ir.op(Op.FLOOR, ir.op(Op.FMA, s - anchor, slope, nearest)), ir.I32)
         else:
             piece = ring.ask("piece", site, ir.I32, key)
-        size = len(ring.kept) if items is None else len(items)
-        found = VectorVariable(Vector.filled(size, ir.const(0, real)))
         with ir.when(piece < 0):
             values, failed = self._history(s)
             found.set(
@@ -135,7 +155,6 @@ class _Splicer(ir.Rewriter):
             theta = ir.op(Op.GAUGE, ring.theta(ring.timing, place, s), gauge)
             positions = items and ring.kept.searchsorted(items).tolist()
             found.set(ring.path(ring.terms, place, positions).at(theta))
-        return found.get()
 
 
 @dataclass(frozen=True)

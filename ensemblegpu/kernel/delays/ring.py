@@ -43,7 +43,8 @@ class Edge(enum.IntEnum):
     """The items of `Ring.edges`. Those of the cursors follow."""
 
     FRONTIER = 0  # Where the entries end.
-    SCALE = 1  # Stands for the length of a piece that has no end.
+    START = 1
+    REACH = 2  # The time from the start to the end of the step that is attempted.
 
 
 class Ring:
@@ -133,7 +134,8 @@ class Ring:
     def start(self, t: Node, z: Vector) -> None:
         for item in Count:
             self.counts[item] = 0
-        self.edges[Edge.FRONTIER] = t
+        self.edges[Edge.FRONTIER] = self.edges[Edge.START] = t
+        self.edges[Edge.REACH] = self.real.tiny / self.real.eps
         self.lose_cursors()
         self.propose(t, ir.const(1, self.real), [z])
 

@@ -12,7 +12,7 @@ from ..events.group import block_ahead
 from ..steppers.implicit import ImplicitStepper
 from ..steppers.stepper import Cell, Interpolant, Point, Step, Stepper
 from ..vectors import Chain, Vector, VectorVariable
-from .ring import Count, Ring
+from .ring import Count, Edge, Ring
 
 # The last interpolant is the first guess for a step that is at most this many times as long.
 _LONGEST_GUESS = 2
@@ -44,6 +44,7 @@ class Recalling(Stepper):
     def attempt(self, start: Point, h: Node, cell: Cell | None) -> Step:
         assert start.slope is not None
         ring, zero = self.ring, ir.const(0, h.type)
+        ring.edges[Edge.REACH] = (start.t - ring.edges[Edge.START]) + h
         is_near = h * ring.entries[ring.place_of_proposal + 1] <= _LONGEST_GUESS
         with ir.when(~(self._has_guess.get() & is_near)):
             ring.propose(start.t, h, [start.z] if self.is_stiff else [start.z, start.slope * h])
