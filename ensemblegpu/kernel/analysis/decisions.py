@@ -34,6 +34,7 @@ class Decision(NamedTuple):
         can_jump: It is no corner.
         is_rounding: It takes a whole part or a remainder.
         is_staircase: It is a rounding that steers no other decision and no index.
+        is_piece: It rounds what a search has found: the piece of the past in which a time lies.
         upstream: What varies and leads to any of the function's decisions.
     """
 
@@ -44,6 +45,7 @@ class Decision(NamedTuple):
     can_jump: bool
     is_rounding: bool
     is_staircase: bool
+    is_piece: bool
     upstream: Collection[Node]
 
 
@@ -101,11 +103,19 @@ def find_decisions(
             x in jumps,
             x.op in ROUNDINGS or x.op in (Op.CAST, Op.FMOD),
             x.op in ROUNDINGS and x not in steering,
+            _is_piece(x),
             upstream,
         )
         for x in graph.nodes
         if x in chosen
     ]
+
+
+def _is_piece(node: Node) -> bool:
+    if node.op is not Op.FLOOR or node.args[0].op is not Op.FMA:
+        return False
+    buffers = (x.args[0] for x in node.args[0].args if x.op is Op.READ)
+    return any(isinstance(x, ir.Memory) and x.is_volatile for x in buffers)
 
 
 class Corner(NamedTuple):

@@ -67,8 +67,8 @@ class _Binder(ir.Rewriter):
         time = ir.bitcast(args[1], self._ring.real)
         if question == "entry":
             return self._searches.entry(self._arrays, site, time)
-        if question == "fraction":
-            return self._searches.fraction(self._arrays, site, time)
+        if question == "effort":
+            return self._searches.effort(self._arrays, site, time)
         return self._about(question, site, time)
 
     def _mean_length(self, count: Count) -> Node:

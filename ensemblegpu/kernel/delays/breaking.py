@@ -17,7 +17,6 @@ from ..observers.observer import Jump, Listener
 from ..sensitivities.tangents import Shifts
 from ..switches.modes import Modes
 from ..vectors import Vector, indices
-from .recall import is_choice_of_piece
 from .ring import Count, Edge, Ring
 
 # Points within this many nudges of the clock are one.
@@ -32,7 +31,7 @@ class BreakingPoints(Listener):
     def __init__(self, member: Member, ring: Ring, modes: Modes | None, still: Shifts) -> None:
         self._member, self._ring = member, ring
         decisions = modes.of_rhs.decisions if modes else []
-        are_pieces = [is_choice_of_piece(each.node, ring) for each in decisions]
+        are_pieces = [each.is_piece for each in decisions]
         self._is_delay = np.repeat(are_pieces, [each.slots for each in decisions])
         # A sensitivity in a delay has one derivative fewer.
         highest, delays = member.stepper.method.order + bool(still), int(self._is_delay.sum())

@@ -23,8 +23,8 @@ from ..spec import Spec
 from ..vectors import Vector, VectorVariable
 from .ring import Ring
 
-# In units of a gauge. So a step passes over at most four entries, and no pulse of the past.
-_PER_ENTRY = 1 / 3
+# In units of a gauge. So a step passes over at most four that were needed, and no pulse of the past.
+_PER_EFFORT = 1 / 3
 # A time may be ahead by this many rounding errors, or if it depends on the state, tolerances.
 _AHEAD = 16
 
@@ -51,12 +51,6 @@ def with_recall(spec: Spec) -> tuple[Spec, Ring]:
 
     directions = _RecalledDirections(spec.directions.cells, inner=spec.directions, ring=ring)
     return spec.with_models(spliced, directions=directions), ring
-
-
-def is_choice_of_piece(node: Node, ring: Ring) -> bool:
-    if node.op is not Op.FLOOR or node.args[0].op is not Op.FMA:
-        return False
-    return any(x.op is Op.READ and x.args[0] in ring.questions for x in node.args[0].args)
 
 
 def _is_recall(node: Node) -> bool:
@@ -150,8 +144,7 @@ class _Splicer(ir.Rewriter):
             self.failed.set(self.failed.get() | (answer < 0))
             place = ir.maximum(answer, 0)
             # The guard watches only a gauge that is seen to move with the time.
-            passed = ir.cast(entry, real) + ring.ask("fraction", site, real, key)
-            gauge = ir.op(Op.FMA, s, 0, passed * _PER_ENTRY)
+            gauge = ir.op(Op.FMA, s, 0, ring.ask("effort", site, real, key) * _PER_EFFORT)
             theta = ir.op(Op.GAUGE, ring.theta(ring.timing, place, s), gauge)
             positions = items and ring.kept.searchsorted(items).tolist()
             found.set(ring.path(ring.terms, place, positions).at(theta))

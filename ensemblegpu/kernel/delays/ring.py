@@ -1,7 +1,8 @@
 """The member's past: the interpolants of its last steps, and the breaking points among them.
 
-An *entry* is one step's: its start, its reciprocal size, and the coefficients of the states that
-some model recalls, with their tangents. A *piece* lies between two breaking points, and within it
+An *entry* is one step's: its start, its reciprocal size, the coefficients of the states that some
+model recalls, with their tangents, and the *effort* so far, which is the number of steps that the
+error control alone would have needed. A *piece* lies between two breaking points, and within it
 the solution is smooth. The history is piece -1. Both are numbered from the start, and only the
 latest are kept. The step that is being attempted has an entry apart, the *proposal*.
 
@@ -45,6 +46,7 @@ class Edge(enum.IntEnum):
     FRONTIER = 0  # Where the entries end.
     START = 1
     REACH = 2  # The time from the start to the end of the step that is attempted.
+    EFFORT = 3  # That up to the frontier.
 
 
 class Ring:
@@ -61,7 +63,7 @@ class Ring:
         self.blocks = 1 + len(spec.directions)
         self._terms = 1 + len(spec.method.interpolant["weights"][0])
         self._centre, self._width = stepper_class(spec.method).centre, len(kept) * self.blocks
-        self.stride = 2 + self._terms * self._width
+        self.stride = 3 + self._terms * self._width
         self.entries, self.points, self.edges = (
             ir.buffer(f"past_{name}", spec.real, writable=True)
             for name in ("entries", "points", "edges")
@@ -136,6 +138,7 @@ class Ring:
             self.counts[item] = 0
         self.edges[Edge.FRONTIER] = self.edges[Edge.START] = t
         self.edges[Edge.REACH] = self.real.tiny / self.real.eps
+        self.edges[Edge.EFFORT] = 0
         self.lose_cursors()
         self.propose(t, ir.const(1, self.real), [z])
 
@@ -147,12 +150,14 @@ class Ring:
             term = self.picked(coefficients[j]) if j < len(coefficients) else zeros
             term.store(self.entries, place + 2 + j * self._width)
 
-    def commit(self, end: Node) -> None:
+    def commit(self, end: Node, effort: Node) -> None:
         """The proposal has been taken as far as this time."""
         count = self.counts[Count.ENTRIES]
         place = self.place_of(count)
-        for i in indices(self.stride):
+        for i in indices(self.stride - 1):
             self.entries[place + i] = self.entries[self.place_of_proposal + i]
+        self.entries[place + (self.stride - 1)] = self.edges[Edge.EFFORT]
+        self.edges[Edge.EFFORT] = self.edges[Edge.EFFORT] + effort
         self.counts[Count.ENTRIES], self.edges[Edge.FRONTIER] = count + 1, end
         self.counts[Count.OLDEST] = ir.maximum(self.counts[Count.OLDEST], count + 1 - self.capacity)
 

@@ -99,10 +99,19 @@ class Searches:
             self._seek(arrays, cursor, time, self._starts)
         return select(is_stored, cursor.get().number, times.stop)
 
-    def fraction(self, arrays: Arrays, site: int, time: Node) -> Node:
-        """How far the time is through the `entry` that has just been found for it."""
-        _, low, high = self._cursor(arrays, 2 * site).get()
-        return select(time < self._starts(arrays).beyond, 1 - (high - time) / (high - low), 0)
+    def effort(self, arrays: Arrays, site: int, time: Node) -> Node:
+        """That up to the time."""
+        ring, times = self._ring, self._starts(arrays)
+        self.entry(arrays, site, time)
+        number, low, high = self._cursor(arrays, 2 * site).get()
+        whole = arrays[ring.edges][Edge.EFFORT]
+        before, after = (
+            select(k < times.stop, arrays[ring.entries][ring.place_of(k) + (ring.stride - 1)], whole)
+            for k in (ir.maximum(number, times.oldest), number + 1)
+        )
+        return select(
+            time < times.beyond, after - (after - before) * (high - time) / (high - low), whole
+        )
 
     def place(self, arrays: Arrays, piece: Node, entry: Node) -> Node:
         """Where the piece's entry that is nearest to this one lies, or -1 if it is not kept."""

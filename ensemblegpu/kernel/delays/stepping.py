@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import ir
 from ...ir import Node
+from ..control.rough_powers import from_log, log_of_power
 from ..events.group import block_ahead
 from ..steppers.implicit import ImplicitStepper
 from ..steppers.stepper import Cell, Interpolant, Point, Step, Stepper
@@ -77,17 +78,33 @@ class Recalling(Stepper):
             return found.get(vector, vector)
 
         final = replace(path, coefficients=list(map(last, path.coefficients)))
+
+        def commit(theta: Node) -> None:
+            effort = self._effort(start.z, last(step.z), last(step.error))
+            ring.commit(start.t + theta * h, theta * effort)
+
         return Step(
             last(step.z),
             last(step.slope),
             lambda: final,
             last(step.error),
             converged.get(),
-            commit=lambda theta: ring.commit(start.t + theta * h),
+            commit=commit,
             rest=last(step.rest),
             samples=[Point(start.t + h, last(each.z), last(each.slope)) for each in step.samples],
             response=lambda change: self._response(start, h, change),
         )
+
+    def _effort(self, start: Vector, end: Vector, error: Vector | None) -> Node:
+        """The step as a share of the longest that its error would allow.
+
+        If every step counted as one, each short step would force more at each delay, without end.
+        """
+        if error is None or not self.adaptive:
+            return ir.const(1, start.type)
+        square = self.tolerances.squared_norm(error, self.tolerances.weights(end, start))
+        order = min(self.method.order, self.method.error_order or self.method.order)
+        return from_log(log_of_power(square, 0.5 / (order + 1)), start.type)
 
     def _response(self, start: Point, h: Node, change: Vector) -> Vector:
         """The step's own factors are not seen beyond its loop."""

@@ -202,12 +202,16 @@ class Switches:
         # A sliding motion ends with no jump, and a surface that is left from rest has no rate.
         is_steep = abs(rate) * attempt.size * scale > math.sqrt(real.eps)
         moves = (stays > 0) & is_steep & self._any(members, lambda each: each.can_jump)
-        return _Group(members, theta, self._shifts(members, first, rates, moves))
+        members, shifts = self._moving(members, first, rates, moves)
+        return _Group(members, theta, shifts)
 
-    def _shifts(self, members: Vector, first: Node, rates: Vector, moves: Node) -> Shifts:
+    def _moving(
+        self, members: Vector, first: Node, rates: Vector, moves: Node
+    ) -> tuple[Vector, Shifts]:
+        """Those of the members that move with the first, and how."""
         member, system = self._member, self._member.system
         if not system.directions:
-            return self._tangents.still
+            return members, self._tangents.still
         x, *tangents = member.z.get().split(system.width)
         operands = self._surfaces.operands(member.s.get(), x)
         whole, direct = (
@@ -225,9 +229,15 @@ class Switches:
                 own,
                 rates,
             )
+            if any(x.is_piece for x in self._modes.decisions):
+                # Delays that are multiples of each other meet by chance, and take their turns.
+                pieces = self._flags(lambda x: x.is_piece)
+                is_piece = self._item(pieces, first)
+                later = apart.map(lambda x, own, y=is_piece: x * ir.maximum(own, y), pieces)
+                members, apart = (members - later).computed(), apart - later
             member.fail_if(moves & (apart.reduce(ir.maximum, member.zero) > 0), Status.NOT_FINITE)
         rate = select(moves, self._item(rates, first), 1)
-        return Shifts(
+        return members, Shifts(
             select(moves, -self._item(each.computed(), first) / rate, 0) for each in whole
         )
 
