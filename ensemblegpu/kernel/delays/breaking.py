@@ -12,15 +12,18 @@ import numpy as np
 
 from ... import ir
 from ...ir import Node, select
+from ...status import Status
 from ..member import Member
 from ..observers.observer import Jump, Listener
-from ..sensitivities.tangents import Shifts
+from ..sensitivities.moving_switches import TOGETHER
+from ..sensitivities.tangents import Corner, Shifts
 from ..switches.modes import Modes
-from ..vectors import Vector, indices
+from ..vectors import Vector, VectorVariable, indices
 from .ring import Count, Edge, Ring
 
-# Points within this many nudges of the clock are one.
-_SAME_NUDGES = 16
+# Points within this many nudges of the clock are one. With sensitivities a point may be crossed as
+# late as a switch that coincides with a stop, and must still be the nearest then.
+_SAME_NUDGES, _SAME_REACHES = 16, 4
 # With k delays, a jump leads to (k + q choose q) points up to the order q. Past this many, the
 # higher orders are left to the error control.
 _MOST_DESCENDANTS = 2000
@@ -37,13 +40,22 @@ class BreakingPoints(Listener):
         highest, delays = member.stepper.method.order + bool(still), int(self._is_delay.sum())
         counts = (math.comb(delays + q, q) for q in range(2, highest + 1))
         self._followed = 1 + sum(count <= _MOST_DESCENDANTS for count in counts)
+        self._same = _SAME_REACHES * TOGETHER[ring.real] if still else _SAME_NUDGES
+        # The recalled states as they were before the last jump.
+        self._before = VectorVariable(self._recalled() * math.nan)
         ring.start(member.t, member.z.get())
         self._append(ir.const(0, ir.I32), still)
 
+    def before_jump(self, shifts: Shifts, corner: Corner | None = None) -> None:
+        self._before.set(self._recalled())
+
     def on_jump(self, jump: Jump, shifts: Shifts) -> None:
-        self._note(ir.const(jump is Jump.MODEL, ir.I32), shifts)
-        if jump is Jump.STATE:
-            self._ring.propose(self._member.t, self._member.zero + 1, [self._member.z.get()])
+        if jump is Jump.MODEL:
+            return self._note(ir.const(1, ir.I32), shifts)
+        member = self._member
+        changes = self._recalled().map(lambda a, b: ir.cast(ir.unequal(a, b), a.type), self._before.get())
+        self._note(ir.cast(changes.reduce(ir.maximum, member.zero) <= 0, ir.I32), shifts)
+        self._ring.propose(member.t, member.zero + 1, [member.z.get()])
 
     def on_switch(self, shifts: Shifts, old: Vector, new: Vector) -> None:
         ring, order = self._ring, ir.variable(_SMOOTH, ir.I32)
@@ -69,16 +81,28 @@ class BreakingPoints(Listener):
             slot = ring.slot_of(ring.counts[Count.POINTS] - 1)
             gap = member.t - ring.points[slot * ring.blocks]
             has_entries = ring.counts[Count.ENTRIES] > ring.counts[Count.LAST_FIRST]
-            is_apart = has_entries & (gap > _SAME_NUDGES * member.clock.nudge(member.s.get()))
+            is_apart = has_entries & (gap > self._same * member.clock.nudge(member.s.get()))
             with ir.when(is_apart):
                 self._append(order, shifts)
             with ir.otherwise():
                 # Any steps since then belong to neither side.
                 ring.counts[Count.ENTRIES] = ring.counts[Count.LAST_FIRST]
+                self._forbid_parting(slot, order, shifts)
                 with ir.when(order <= ring.marks[2 * slot + 1]):
                     self._describe(slot, order, shifts)
             ring.edges[Edge.FRONTIER] = member.t
             ring.lose_cursors()
+
+    def _recalled(self) -> Vector:
+        return self._member.y.taken(self._ring.kept)
+
+    def _forbid_parting(self, slot: Node, order: Node, shifts: Shifts) -> None:
+        """One point cannot stand for two jumps in the recalled states that an input moves apart."""
+        ring = self._ring
+        are_jumps = ir.equal(order + ring.marks[2 * slot + 1], 0) & (ring.counts[Count.POINTS] > 1)
+        for d, shift in enumerate(shifts):
+            lag = shift - ring.points[slot * ring.blocks + (1 + d)]
+            self._member.fail_if(are_jumps & (abs(lag) > 1e-3 * abs(shift)), Status.NOT_FINITE)
 
     def _append(self, order: Node, shifts: Shifts) -> None:
         ring, count = self._ring, self._ring.counts[Count.POINTS]

@@ -20,7 +20,7 @@ from ..vectors import Vector, VectorVariable
 from .tangents import Corner, Shifts, Tangents
 
 # In nudges of the clock: how close switches must be to coincide, and how far apart they are moved.
-_TOGETHER = {ir.F32: 4, ir.F64: 2**10}
+TOGETHER = {ir.F32: 4, ir.F64: 2**10}
 _APART = {ir.F32: 64, ir.F64: 2**20}
 # Bounds the search for those that coincide, which rounding could keep from ever ending.
 _MOST_SWITCHES = 256
@@ -85,7 +85,7 @@ class MovingSwitches:
 
     def reach(self, offset: Node) -> Node:
         """Switches within this distance of a stop are crossed with it."""
-        return _TOGETHER[self._clock.real] * self._clock.nudge(offset)
+        return TOGETHER[self._clock.real] * self._clock.nudge(offset)
 
     def cross(self, entry: Node, is_here: Node) -> tuple[Shifts, Node]:
         """Cross all but the last of the switches on which the member stands, having left `entry`.

@@ -81,9 +81,27 @@ class Surfaces:
     @contextmanager
     def jumping(self) -> Iterator[None]:
         """Whatever the block changes, the modes follow."""
-        before, _ = self.margins()
+        member, (before, _) = self._member, self.margins()
+        if not (member.system.directions and any(x.is_piece for x in self._modes.decisions)):
+            yield
+            return self.decide(before)
+        # The model's time skips a little at a stop. A breaking point within that is left to the
+        # next step's scan, as deciding it here would lose its part in the sensitivities.
+        then, earlier = self._drift()
         yield
-        self.decide(before)
+        (now, later), (after, _) = self._drift(), self.margins()
+
+        def unless_drifted(was: Node, margin: Node, a: Node, b: Node) -> Node:
+            return select(abs(margin - was) <= 2 * abs(now - then) * (abs(a) + abs(b)), margin, was)
+
+        self.decide(before.map(unless_drifted, after, earlier, later).computed())
+
+    def _drift(self) -> tuple[Node, Vector]:
+        """The model's time, and the rates of the margins with that alone."""
+        member, x = self._member, self._member.x.map(ir.without_derivative)
+        rates = Vector.of([member.zero + 1]), Vector.filled(x.size, member.zero)
+        found = self.ask(self._modes.rates, member.s.get(), x, *rates).computed()
+        return member.system.model_time(member.t), found
 
     def decide(self, before: Vector) -> None:
         """Take again the decisions whose margins have jumped from these, and settle the state."""
