@@ -33,7 +33,7 @@ _LEAST_LEAP = 10
 # One that all but never fires may change by the second, in firings, times that share.
 _RATE_CHANGE, _FEW_FIRINGS = 3, 0.1
 _MOST_SHRINKING, _SAFETY, _MOST_CUTS = 0.1, 0.8, 64
-# How often a leap that would use up a count is drawn again.
+# How often a leap that would use up a count, or make a rate negative, is drawn again.
 _MOST_DRAWS = 16
 
 
@@ -105,7 +105,7 @@ class Leaping(Process):
 
     def _critical(self) -> Vector:
         """1 for each critical reaction, and else 0."""
-        touched, real = (self._losses if self._has_dt else abs(self._net)), self._share.type
+        touched, real = abs(self._net), self._share.type
         largest = Vector.constant(np.ravel(touched.max(axis=1).toarray()), real)
         least = largest * (_LOW_WITH_DT if self._has_dt else _LEAST_CHANGE / self._share)
         is_low = self._member.y.map(lambda y, own: ir.cast(y < own, real), least).computed()
@@ -124,7 +124,9 @@ class Leaping(Process):
             with ir.loop(0, 2) as side:
 
                 def moved(y: Node, gain: Node, loss: Node) -> Node:
-                    return y + ir.op(Op.RINT, h * ir.select(side > 0, gain, -loss))
+                    # One firing is always tried: it may be the last that a rate like N - y allows.
+                    change = ir.op(Op.CEIL, h * ir.select(side > 0, gain, loss))
+                    return y + ir.select(side > 0, change, -change)
 
                 y = member.y.map(moved, gains, losses).computed()
                 later, failed = self._network.at(member.t + ir.select(side > 0, h, 0.5 * h), y)
@@ -157,7 +159,9 @@ class Leaping(Process):
             lack = self._network.over_counts(
                 self._firings.get().left_times(self._losses) - member.y
             )
-            is_bad = failed | (lack > 0) | ~self._rates.get().is_finite()
+            y = (member.y + self._firings.get().left_times(self._net)).computed()
+            overshoots = self._network.at(member.t + 0.5 * size, y).failed
+            is_bad = failed | overshoots | (lack > 0) | ~self._rates.get().is_finite()
             tries.set(tries.get() + 1)
             member.fail_if(is_bad & (tries.get() >= _MOST_DRAWS), Status.MODEL_ERROR)
             again.set(is_bad & member.is_sound)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ... import ir
 from ...ir import Node, Op
 from ...status import Status
-from ..clock import exact_sum
+from ..clock import Clock, exact_sum
 from ..member import Member
 from ..model.model import Evaluation, Model
 from ..spec import ReactionSpec
@@ -19,7 +20,11 @@ from ..vectors import Vector, indices, longest_unrolled
 def refusing_negatives(rates: Model) -> Model:
     def body(t: Node, y: Vector) -> tuple[Vector, Node]:
         values, failed = rates(t, y)
-        return values, failed | (values[1:].reduce(ir.minimum, values[0]) < 0)
+        least = ir.const(0, t.type)
+        if rates.has_slope_in_time:
+            # A spline that touches zero may round below it, by far less than a firing in the span.
+            least = -math.sqrt(t.type.eps) / Clock(t.type, has_grid=False).span
+        return values, failed | (values[1:].reduce(ir.minimum, values[0]) < least)
 
     return Model.define(rates.name, rates.real, [rates.width], body)
 
