@@ -47,6 +47,8 @@ def attempt(action: Callable[..., Any], *args: Any) -> Any:
         return action(*args)
     except ModelError:
         raise
+    except ir.NotANumber as error:  # It is no error of the model's, which is read again unrolled.
+        refuse(str(error), "Write it as a loop over the elements")
     except PYTHON_ERRORS as error:
         current().throw(error)
 

@@ -53,7 +53,9 @@ class BreakingPoints(Listener):
         if jump is Jump.MODEL:
             return self._note(ir.const(1, ir.I32), shifts)
         member = self._member
-        changes = self._recalled().map(lambda a, b: ir.cast(ir.unequal(a, b), a.type), self._before.get())
+        changes = self._recalled().map(
+            lambda a, b: ir.cast(ir.unequal(a, b), a.type), self._before.get()
+        )
         self._note(ir.cast(changes.reduce(ir.maximum, member.zero) <= 0, ir.I32), shifts)
         self._ring.propose(member.t, member.zero + 1, [member.z.get()])
 

@@ -106,7 +106,9 @@ class Searches:
         number, low, high = self._cursor(arrays, 2 * site).get()
         whole = arrays[ring.edges][Edge.EFFORT]
         before, after = (
-            select(k < times.stop, arrays[ring.entries][ring.place_of(k) + (ring.stride - 1)], whole)
+            select(
+                k < times.stop, arrays[ring.entries][ring.place_of(k) + (ring.stride - 1)], whole
+            )
             for k in (ir.maximum(number, times.oldest), number + 1)
         )
         return select(

@@ -1,5 +1,6 @@
 """Delay equations, against the method of steps, exact solutions and finite differences."""
 
+import itertools
 import math
 import pickle
 
@@ -146,6 +147,79 @@ def test_the_future_fails_the_member():
         options = {"problem": {"sweep": {"tau": [1, -1e-6]}}, "on_failure": "warn"}
         found = solve(lagging, (0, 3), [1], **options)
     assert found.status.tolist() == [0, eg.Status.MODEL_ERROR]
+
+
+def test_a_delay_on_the_state_may_not_reach_ahead_however_late_the_span():
+    options = {"problem": {"sweep": {"t_span": [(0, 1), (2020, 2021)]}}, "on_failure": "ignore"}
+    found = solve(lambda t, y, past: -0.1 * past(t + y / 2), (0, 1), [1], rtol=1e-3, **options)
+    assert (found.status == eg.Status.MODEL_ERROR).all()
+
+
+def test_only_the_arm_that_is_taken_asks_for_the_past():
+    def fun(t, y, past):
+        return -past(2) if t > 2 else past(t - 1)
+
+    assert_allclose(solve(fun, (0, 3), [1]).y_final, 0, atol=1e-9)
+
+
+def test_a_long_loop_may_ask_within_a_branch():
+    def fun(t, y, past):
+        slopes = np.zeros(len(y))
+        for i in range(len(y)):
+            if y[i] > -5:
+                slopes[i] = -past(t - 1)[i]
+        return slopes
+
+    assert_allclose(solve(fun, (0, 1.5), np.ones(70)).y_final, impulse(2.5), atol=1e-9)
+
+
+def test_a_far_end_does_not_blur_the_breaking_points():
+    problem = {"y0": [1], "events": eg.TimedEvent([3.5], terminal=True)}
+    found = solve(lagging, (0, 1e12), [0], problem=problem, dtype="float32")
+    assert_allclose(found.y_final, impulse(3.5), atol=1e-4)
+
+
+def test_short_steps_do_not_multiply_with_a_distributed_delay():
+    nodes, weights = np.polynomial.legendre.leggauss(8)
+
+    def fun(t, y, past):
+        terms = (w * past(t - (1 + x) / 2) for x, w in zip(nodes, weights, strict=True))
+        return sum(terms) / (2 - 2 / np.e)
+
+    found = solve(fun, (0, 5), np.exp, rtol=1e-8)
+    assert_allclose(found.y_final, np.exp(5), rtol=1e-6)
+    assert found.n_steps[0] < 10_000
+
+
+def test_derivatives_where_doses_and_delays_coincide():
+    def fun(t, y, past, a, b, every):
+        return 0.3 * np.sin(past(t - b)) - past(t - a)
+
+    doses = eg.TimedEvent(lambda a, b, every: [every, 2 * every], lambda t, y, *args: y + 1)
+    names = ["a", "b", "every"]
+    rows = np.array(list(itertools.product([0.3, 0.5, 1], repeat=3)))
+
+    def solved(rows, **options):
+        sweep = dict(zip(names, rows.T, strict=True))
+        problem = {"args": (1.0, 1.0, 1.0), "y0": [0.2], "events": doses, "sweep": sweep}
+        return solve(fun, (0, 2.93), [1], problem=problem, **TIGHT, **options)
+
+    found = solved(rows, sensitivities=names).sensitivities
+    for name, step in zip(names, 1e-5 * np.eye(3), strict=True):
+        expected = (solved(rows + step).y_final - solved(rows - step).y_final) / 2e-5
+        assert_allclose(found[name].y_final, expected, atol=1e-4)
+
+
+def test_two_jumps_that_an_input_moves_apart_have_no_derivative():
+    def fun(t, y, past, when):
+        return [-past(t - 1)[0], 0]
+
+    moving = eg.TimedEvent(lambda when: [when], lambda t, y, when: [y[0] + 1, y[1]])
+    fixed = eg.TimedEvent([0.5, 0.7], lambda t, y, when: [y[0] + (t < 0.6), y[1] + 1])
+    problem = {"args": (1.0,), "events": [moving, fixed], "sweep": {"when": [0.5, 0.7]}}
+    found = solve(fun, (0, 2), [0, 0], problem=problem, sensitivities=["when"], on_failure="ignore")
+    assert found.status.tolist() == [eg.Status.NOT_FINITE, eg.Status.SUCCESS]
+    assert_allclose(found.sensitivities["when"].y_final[1], [1, 0], atol=1e-9)
 
 
 def test_events_outputs_and_summaries_may_ask_for_the_past():

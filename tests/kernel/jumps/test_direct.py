@@ -211,3 +211,11 @@ def test_bad_input_names_its_cause(changes, options, message):
     problem = eg.JumpProblem(immigration, BIRTH_AND_DEATH, (0, 1), [0])
     with pytest.raises(ValueError, match=message):
         eg.solve_ensemble(problem.replace(**changes), backend="cpu", **options)
+
+
+def test_a_spline_that_touches_zero_is_not_a_negative_rate():
+    from scipy.interpolate import PchipInterpolator
+
+    rate = PchipInterpolator([0, 0.3, 1.7, 2.9, 5.1, 7], [0, 7.7, 0, 0, 3.3, 0])
+    found = solve(lambda t, y: [rate(t)], [[1]], 7, [0], paths=2000)
+    assert_poisson(found.y_final[:, 0], rate.integrate(0, 7))

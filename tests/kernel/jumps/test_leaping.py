@@ -94,3 +94,14 @@ def test_rates_that_vary_in_time():
 def test_an_explosion_ends_where_counts_would_be_inexact():
     found = leap(lambda t, y: [y[0]], [[1]], 100, [1], paths=4, on_failure="ignore")
     assert (found.status == eg.Status.MODEL_ERROR).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"dt": 0.05}])
+@pytest.mark.parametrize("total", [1, 200])
+def test_leaps_keep_within_a_capacity(total, options):
+    def rates(t, y, total):
+        return [5 * (total - y[0]), 0.05 * y[0], 4000]
+
+    changes, problem = [[1, 0], [-1, 0], [0, 1]], {"args": (float(total),)}
+    found = solve(rates, changes, 1, [0, 1e5], "TauLeaping", paths=1000, problem=problem, **options)
+    assert_distributed(found.y_final[:, 0], stats.binom(total, -np.expm1(-5.05) * 5 / 5.05).cdf)
