@@ -23,9 +23,9 @@ from ..spec import Spec
 from ..vectors import Vector, VectorVariable
 from .ring import Ring
 
-# In units of a gauge. So a step passes over at most four that were needed, and no pulse of the past.
+# In units of a gauge. So a step passes over the effort of four at most, and no pulse of the past.
 _PER_EFFORT = 1 / 3
-# A time may be ahead by this many rounding errors, or if it depends on the state, tolerances.
+# A time may be ahead by this many of its errors.
 _AHEAD = 16
 
 
@@ -87,7 +87,10 @@ class _Splicer(ir.Rewriter):
         self._ring, self._history, self._wanted, self._t = ring, history, wanted, t
         recalled = [x for x in ir.walk(old.body) if x.args and _is_recall(x.args[0])]
         self._graph = Dependence(old, [*old.params[1:], *recalled])
-        self._known: dict[tuple[Node, Node], Vector] = {}
+        self._known: dict[Node, tuple[Vector, Node]] = {}
+        self._arms: defaultdict[Node, set[Node]] = defaultdict(set)
+        for call in filter(_is_recall, self._graph.nodes):
+            self._arms[call.args[0]].add(call.args[1])
         self.failed = ir.variable(ir.FALSE)
 
     def block(self, nodes: Iterable[Node]) -> None:
@@ -98,31 +101,35 @@ class _Splicer(ir.Rewriter):
     def node(self, old: Node, args: list[Any]) -> Any:
         if not _is_recall(old):
             return super().node(old, args)
-        (time, _, *is_long), (s, is_asked, *out) = old.args, args
+        time, (s, is_asked, *out) = old.args[0], args
         items = sorted(self._wanted[time])
-        found = self._known.get((time, ir.TRUE)) or self._known.get((time, is_asked))
-        if found is None:
-            size = len(self._ring.kept) if is_long else len(items)
+        if time not in self._known:
+            size = len(self._ring.kept) if out else len(items)
             held = VectorVariable(Vector.filled(size, ir.const(0, s.type)))
-            with ir.when(is_asked):
-                self._forbid_future(time)
+            fails = ir.variable(ir.FALSE)
+            # A time that several arms ask for is recalled once, and fails only those.
+            with ir.when(is_asked if len(self._arms[time]) == 1 else ir.TRUE):
                 has_mode = not is_unbounded(self._graph.loops[old])
-                self._recall(s, None if is_long else items, has_mode, held)
-            found = self._known[time, is_asked] = held.get()
+                is_ahead = self._is_ahead(time)
+                fails.set(is_ahead | self._recall(s, None if out else items, has_mode, held))
+            self._known[time] = held.get(), fails.get()
+        found, failed = self._known[time]
+        self.failed.set(self.failed.get() | (is_asked & failed))
         return found.store(*out) if out else dict(zip(items, found, strict=True))
 
-    def _forbid_future(self, time: Node) -> None:
+    def _is_ahead(self, time: Node) -> Node:
         """A vanishing delay may come out negative, by rounding and by the errors of the states."""
         s = self.value(time)
         leeway = s.type.eps * abs(self._t)
         if terms := [abs(self.value(x)) for x in _terms(time) if x in self._graph.varying]:
             step = self._ring.ask("step", self._ring.sites, s.type, ir.bits_of(s))
             leeway = leeway + ir.argument("rtol", s.type) * sum(terms, step)
-        self.failed.set(self.failed.get() | ~(s - self._t <= _AHEAD * leeway))
+        return ~(s - self._t <= _AHEAD * leeway)
 
     def _recall(
         self, s: Node, items: Sequence[int] | None, has_mode: bool, found: VectorVariable
-    ) -> None:
+    ) -> Node:
+        """Sets `found`, and gives whether that has failed."""
         ring, site, real, key = self._ring, self._ring.sites, s.type, ir.bits_of(s)
         ring.sites += 1
         if has_mode:
@@ -131,23 +138,25 @@ class _Splicer(ir.Rewriter):
             piece = ir.cast(ir.op(Op.FLOOR, ir.op(Op.FMA, s - anchor, slope, nearest)), ir.I32)
         else:
             piece = ring.ask("piece", site, ir.I32, key)
+        fails = ir.variable(ir.FALSE)
         with ir.when(piece < 0):
             values, failed = self._history(s)
             found.set(
                 values if items is None else Vector.unrolled([values[i] for i in items], real)
             )
-            self.failed.set(self.failed.get() | failed)
+            fails.set(failed)
         with ir.otherwise():
             entry = ring.ask("entry", site, ir.I32, key)
             both = (ir.cast(piece, ir.I64) << 32) | (ir.cast(entry, ir.I64) & 0xFFFFFFFF)
             answer = ring.ask("place", site, ir.I32, both)
-            self.failed.set(self.failed.get() | (answer < 0))
+            fails.set(answer < 0)
             place = ir.maximum(answer, 0)
             # The guard watches only a gauge that is seen to move with the time.
             gauge = ir.op(Op.FMA, s, 0, ring.ask("effort", site, real, key) * _PER_EFFORT)
             theta = ir.op(Op.GAUGE, ring.theta(ring.timing, place, s), gauge)
             positions = items and ring.kept.searchsorted(items).tolist()
             found.set(ring.path(ring.terms, place, positions).at(theta))
+        return fails.get()
 
 
 @dataclass(frozen=True)

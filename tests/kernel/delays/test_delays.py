@@ -157,6 +157,8 @@ def test_a_delay_on_the_state_may_not_reach_ahead_however_late_the_span():
 
 def test_only_the_arm_that_is_taken_asks_for_the_past():
     def fun(t, y, past):
+        if t > 2.5:
+            return -past(2.5) - past(2) / 2
         return -past(2) if t > 2 else past(t - 1)
 
     assert_allclose(solve(fun, (0, 3), [1]).y_final, 0, atol=1e-9)
@@ -180,15 +182,15 @@ def test_a_far_end_does_not_blur_the_breaking_points():
 
 
 def test_short_steps_do_not_multiply_with_a_distributed_delay():
-    nodes, weights = np.polynomial.legendre.leggauss(8)
+    nodes, weights = np.polynomial.legendre.leggauss(6)
 
     def fun(t, y, past):
         terms = (w * past(t - (1 + x) / 2) for x, w in zip(nodes, weights, strict=True))
         return sum(terms) / (2 - 2 / np.e)
 
     found = solve(fun, (0, 5), np.exp, rtol=1e-8)
-    assert_allclose(found.y_final, np.exp(5), rtol=1e-6)
-    assert found.n_steps[0] < 10_000
+    assert_allclose(found.y_final, np.exp(5), rtol=1e-7)
+    assert found.n_steps[0] < 2000
 
 
 def test_derivatives_where_doses_and_delays_coincide():
