@@ -83,7 +83,10 @@ class BreakingPoints(Listener):
             slot = ring.slot_of(ring.counts[Count.POINTS] - 1)
             gap = member.t - ring.points[slot * ring.blocks]
             has_entries = ring.counts[Count.ENTRIES] > ring.counts[Count.LAST_FIRST]
-            is_apart = has_entries & (gap > self._same * member.clock.nudge(member.s.get()))
+            # Near t = 0 the clock is finer than the times that are recalled.
+            s = member.s.get()
+            nudge = member.clock.nudge(ir.maximum(abs(s), s - member.clock.start))
+            is_apart = has_entries & (gap > self._same * nudge)
             with ir.when(is_apart):
                 self._append(order, shifts)
             with ir.otherwise():

@@ -197,14 +197,14 @@ def test_derivatives_where_doses_and_delays_coincide():
     def fun(t, y, past, a, b, every):
         return 0.3 * np.sin(past(t - b)) - past(t - a)
 
-    doses = eg.TimedEvent(lambda a, b, every: [every, 2 * every], lambda t, y, *args: y + 1)
+    doses = eg.TimedEvent(lambda a, b, every: [every - 1, 2 * every - 1], lambda t, y, *args: y + 1)
     names = ["a", "b", "every"]
     rows = np.array(list(itertools.product([0.3, 0.5, 1], repeat=3)))
 
     def solved(rows, **options):
         sweep = dict(zip(names, rows.T, strict=True))
         problem = {"args": (1.0, 1.0, 1.0), "y0": [0.2], "events": doses, "sweep": sweep}
-        return solve(fun, (0, 2.93), [1], problem=problem, **TIGHT, **options)
+        return solve(fun, (-1, 1.93), [1], problem=problem, **TIGHT, **options)
 
     found = solved(rows, sensitivities=names).sensitivities
     for name, step in zip(names, 1e-5 * np.eye(3), strict=True):
