@@ -84,9 +84,10 @@ class BreakingPoints(Listener):
             gap = member.t - ring.points[slot * ring.blocks]
             has_entries = ring.counts[Count.ENTRIES] > ring.counts[Count.LAST_FIRST]
             # Near t = 0 the clock is finer than the times that are recalled.
-            s = member.s.get()
-            nudge = member.clock.nudge(ir.maximum(abs(s), s - member.clock.start))
-            is_apart = has_entries & (gap > self._same * nudge)
+            clock, s = member.clock, member.s.get()
+            same = self._same * clock.nudge(ir.maximum(abs(s), s - clock.start))
+            blur = _SAME_NUDGES * clock.eps * ir.minimum(ring.edges[Edge.DELAY], clock.span)
+            is_apart = has_entries & (gap > same + blur)
             with ir.when(is_apart):
                 self._append(order, shifts)
             with ir.otherwise():

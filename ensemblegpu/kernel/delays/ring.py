@@ -47,6 +47,7 @@ class Edge(enum.IntEnum):
     START = 1
     REACH = 2  # The time from the start to the end of the step that is attempted.
     EFFORT = 3  # That up to the frontier.
+    DELAY = 4  # The longest so far. Only sensitivities need it.
 
 
 class Ring:
@@ -138,7 +139,7 @@ class Ring:
             self.counts[item] = 0
         self.edges[Edge.FRONTIER] = self.edges[Edge.START] = t
         self.edges[Edge.REACH] = self.real.tiny / self.real.eps
-        self.edges[Edge.EFFORT] = 0
+        self.edges[Edge.EFFORT] = self.edges[Edge.DELAY] = 0
         self.lose_cursors()
         self.propose(t, ir.const(1, self.real), [z])
 

@@ -88,6 +88,10 @@ class Searches:
     def piece(self, arrays: Arrays, site: int, time: Node) -> Bracket:
         cursor = self._cursor(arrays, 2 * site + 1)
         self._seek(arrays, cursor, time, self._points)
+        if self._ring.blocks > 1:
+            edges = arrays[self._ring.edges]
+            delay, longest = edges[Edge.FRONTIER] - time, edges[Edge.DELAY]
+            edges[Edge.DELAY] = select(delay > longest, delay, longest)
         return cursor.get()
 
     def entry(self, arrays: Arrays, site: int, time: Node) -> Node:

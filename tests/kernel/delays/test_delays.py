@@ -212,6 +212,15 @@ def test_derivatives_where_doses_and_delays_coincide():
         assert_allclose(found[name].y_final, expected, atol=1e-4)
 
 
+def test_a_switch_that_rounds_to_just_after_the_start_hides_no_breaking_point():
+    def fun(t, y, past, end, lag):
+        return past(t - 0.2) + (1 if t < end else 0) + (1 if t - lag > -lag else 0)
+
+    problem = {"args": (0.2, 0.3), "y0": [1]}
+    found = solve(fun, (0, 0.3), [0], problem=problem, sensitivities=["end"])
+    assert_allclose(found.sensitivities["end"].y_final, 1)
+
+
 def test_two_jumps_that_an_input_moves_apart_have_no_derivative():
     def fun(t, y, past, when):
         return [-past(t - 1)[0], 0]
