@@ -11,8 +11,8 @@ from ..steppers.stepper import Interpolant
 from ..steps import Advance
 from .process import Process
 
-# Enough to halve the bracket down to rounding, where the rates start from zero.
-_MOST_ITERATIONS = 64
+# Enough for the least hazard, where the rates start from zero.
+_MOST_ITERATIONS = 4096
 
 
 class Direct(Process):
@@ -36,22 +36,21 @@ class Direct(Process):
         return has_waited, react
 
 
-def _reaching(rising: Interpolant, level: Node) -> Node:
-    """The theta at which it reaches the level, or infinity: Newton's method within a bracket."""
+def _reaching(path: Interpolant, level: Node) -> Node:
+    """The first theta at which it reaches the level, or infinity.
+
+    Beyond a switch the rates are continued, so the path may fall again. Each iteration goes as far
+    as a parabola above it allows, which never passes a root and converges as Newton's method does.
+    """
     zero = ir.const(0, level.type)
-    top = rising.at(zero + 1)[0]
-    theta = ir.variable(ir.select(top > level, level / top, math.inf))
-    low, high, count = ir.variable(zero), ir.variable(zero + 1), ir.variable(0, ir.I32)
-    more = ir.variable(top > level)
+    bend = sum((k * (k - 1) * abs(c[0]) for k, c in enumerate(path.coefficients) if k > 1), zero)
+    theta, count, more = ir.variable(zero), ir.variable(0, ir.I32), ir.variable(ir.TRUE)
     with ir.repeat_while(more, trips=3):
         here = theta.get()
-        excess = rising.at(here)[0] - level
-        low.set(ir.select(excess < 0, here, low.get()))
-        high.set(ir.select(excess < 0, high.get(), here))
-        newton = here - excess / rising.rate_at(here)[0]
-        is_inside = (newton >= low.get()) & (newton <= high.get())
-        theta.set(ir.select(is_inside, newton, 0.5 * (low.get() + high.get())))
+        gap, rate = ir.maximum(level - path.at(here)[0], zero.type.tiny), path.rate_at(here)[0]
+        safe = 2 * gap / abs(rate + ir.op(ir.Op.SQRT, rate * rate + 2 * bend * gap))
+        theta.set(here + safe)
         count.set(count.get() + 1)
-        is_near = abs(theta.get() - here) <= math.sqrt(level.type.eps) * here
-        more.set(~is_near & (count.get() < _MOST_ITERATIONS))
-    return theta.get()
+        is_near = safe <= math.sqrt(zero.type.eps) * here
+        more.set(~is_near & (theta.get() < 1) & (count.get() < _MOST_ITERATIONS))
+    return ir.select(theta.get() < 1, theta.get(), math.inf)

@@ -219,3 +219,14 @@ def test_a_spline_that_touches_zero_is_not_a_negative_rate():
     rate = PchipInterpolator([0, 0.3, 1.7, 2.9, 5.1, 7], [0, 7.7, 0, 0, 3.3, 0])
     found = solve(lambda t, y: [rate(t)], [[1]], 7, [0], paths=2000)
     assert_poisson(found.y_final[:, 0], rate.integrate(0, 7))
+
+
+def test_a_reaction_before_a_switch_is_not_put_off_to_it():
+    def rates(t, y):
+        return [max(0, 8 * np.cos(t) ** 2 - y[0]), y[0] * abs(t - y[0]) / 2]
+
+    long, short = (
+        solve(rates, BIRTH_AND_DEATH, 2.4, [2], paths=500, t_eval=[1.9, 2.4], max_step=most).y
+        for most in (np.inf, 0.01)
+    )
+    assert (long == short).all()
