@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import math
 import types
 from collections.abc import Hashable
 from typing import Any
@@ -20,13 +21,16 @@ from .names import globals_of
 
 _LIBRARIES = ("numpy", "math")
 _BUILTINS = frozenset({"abs", "min", "max", "sum", "float", "len", "range"})
+# Besides ufuncs and numbers. Others, such as `loadtxt`, may give something else the next time.
+_OF_NUMPY = frozenset({"array", "concatenate", "copy", "float64", "select", "where", "zeros"})
+_OF_NUMPY |= {"all", "any", "bincount", "max", "min", "prod", "sum"}
 _DEEPEST = 8
 
 
 def essence(function: Any, depth: int = 0) -> Hashable | None:
     """Equal for two functions only if they do the same. None unless the function is plain.
 
-    It is if it reaches nothing but its arguments, floats, NumPy, `math` and other plain functions.
+    It is if it reaches nothing but its arguments, floats, arithmetic and other plain functions.
     """
     if not is_users(function) or depth > _DEEPEST or vars(function):
         return None
@@ -34,7 +38,7 @@ def essence(function: Any, depth: int = 0) -> Hashable | None:
     if function.__closure__ or function.__kwdefaults__ or {*map(type, defaults)} - {float}:
         return None
     code, namespace = function.__code__, function.__globals__
-    if _imports(code):
+    if _reaches_out(code):
         return None
     found: list[Hashable] = [code, code.co_filename, *map(float.hex, defaults)]
     for name in globals_of(code):
@@ -53,8 +57,14 @@ def essence(function: Any, depth: int = 0) -> Hashable | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _imports(code: types.CodeType) -> bool:
-    return any(x.opname == "IMPORT_NAME" for each in code_objects(code) for x in dis.Bytecode(each))
+def _reaches_out(code: types.CodeType) -> bool:
+    """Whether it imports, or names an attribute that may do more than compute."""
+    steps = [x for each in code_objects(code) for x in dis.Bytecode(each)]
+    names = {x.argval for x in steps if x.opname in ("LOAD_ATTR", "LOAD_METHOD")} - _OF_NUMPY
+    return any(x.opname == "IMPORT_NAME" for x in steps) or any(
+        name not in vars(math) and not isinstance(vars(np).get(name), np.ufunc | float)
+        for name in names
+    )
 
 
 def keys_read(function: Any, leading: int) -> frozenset[str] | None:

@@ -74,3 +74,15 @@ def test_a_module_that_is_imported_within_the_model_is_read_again(monkeypatch):
     for rate in 1.0, 3.0:
         module.RATE = rate
         assert np.isclose(eg.solve_ensemble(problem, backend="cpu").y_final.item(), 2 * rate)
+
+
+def from_file(t, y, p):
+    return [p["a"] * float(np.loadtxt("rate.txt"))]
+
+
+def test_a_file_that_the_model_loads_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    problem = eg.ODEProblem(from_file, (0, 1), [0], args=({"a": 2.0},))
+    for rate in 1.0, 3.0:
+        (tmp_path / "rate.txt").write_text(str(rate))
+        assert np.isclose(eg.solve_ensemble(problem, backend="cpu").y_final.item(), 2 * rate)
