@@ -54,6 +54,9 @@ def is_pole(x: Node) -> Node:
 
 def gamma(x: Node) -> Node:
     value = _positive_gamma(abs(x))
+    # A factorial is a whole number, and may be compared or rounded down.
+    is_factorial = ir.equal(x, op(Op.RINT, x)) & (x > 0) & (x < 19)
+    value = value + ir.without_derivative(select(is_factorial, op(Op.RINT, value) - value, 0))
     reflected = select(is_pole(x), math.nan, -math.pi / (x * _sin_pi(x) * value))
     return select(x < 0, reflected, value)
 
