@@ -58,6 +58,11 @@ class BreakingPoints(Listener):
         )
         self._note(ir.cast(changes.reduce(ir.maximum, member.zero) <= 0, ir.I32), shifts)
         self._ring.propose(member.t, member.zero + 1, [member.z.get()])
+        # The member is a little beyond the event's time, at which the past has the new state.
+        ring, last = self._ring, self._ring.counts[Count.POINTS] - 1
+        with ir.when(last > 0):
+            place, early = ring.slot_of(last) * ring.blocks, member.clock.slack(member.s.get())
+            ring.points[place] = ir.minimum(member.t - 2 * early, ring.points[place])
 
     def on_switch(self, shifts: Shifts, old: Vector, new: Vector) -> None:
         ring, order = self._ring, ir.variable(_SMOOTH, ir.I32)
