@@ -1,11 +1,11 @@
-"""Algebraic rules: the variable of each, and its formula where the rule is linear in it."""
+"""Algebraic rules: the variable of each, and its formula where arithmetic gives one."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from .contents import Contents, Rule
-from .formulas import Formula, apply, labels_in, operator_of, scaled
+from .formulas import Formula, apply, labels_in, operator_of, rewritten, scaled
 
 
 def unknowns_of(contents: Contents) -> dict[str, Rule]:
@@ -57,16 +57,21 @@ def _reached(rule: Rule, contents: Contents) -> dict[str, bool]:
         contents.variables[name].label: x.formula for name, x in contents.assignments.items()
     }
     formulas |= {name: each.law for name, each in contents.reactions.items()}
-    found = dict.fromkeys(pending := labels_in(rule.formula), True)
+    found = dict.fromkeys(pending := _values_in(rule.formula), True)
     while pending:
-        more = [x for x in labels_in(formulas.get(pending.pop(), 0.0)) if x not in found]
+        more = [x for x in _values_in(formulas.get(pending.pop(), 0.0)) if x not in found]
         found |= dict.fromkeys(more, False)
         pending += more
     return found
 
 
+def _values_in(formula: Formula) -> list[str]:
+    """A rule does not determine what it only takes the rate of."""
+    return labels_in(rewritten(formula, lambda x: 0.0 if operator_of(x) == "rate_of" else x))
+
+
 def solved(formula: Formula, label: str) -> Formula | None:
-    """The value of `label` at which the formula is zero, if it stands there once and linearly."""
+    """The value of `label` at which the formula is zero, if it stands once, in arithmetic."""
     value: Formula = 0.0
     while formula != label:
         operands = formula[1:] if isinstance(formula, tuple) else ()
@@ -83,6 +88,8 @@ def solved(formula: Formula, label: str) -> Formula | None:
             value = apply("divide", value, apply("times", *rest))
         elif operator == "divide" and k == 0:
             value = scaled(rest[0], value)
+        elif operator == "divide" and value != 0:
+            value = apply("divide", rest[0], value)
         else:
             return None
     return value

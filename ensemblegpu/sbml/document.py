@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ..support.extras import optional
@@ -23,7 +23,9 @@ _FORMALITIES = (
     *("DuplicateMetaId", "InvalidMetaidSyntax", "InvalidSBOTermSyntax", "DanglingUnitReference"),
     *("EmptyListElement", "EmptyListInReaction", "EmptyListInKineticLaw", "NoReactantsOrProducts"),
     *("UndeclaredSpeciesRef", "UndeclaredSpeciesInStoichMath", "InvalidRuleOrdering"),
+    "InvalidCiInLambda",  # Raised for rateOf and Avogadro's number too. Other ids are refused.
 )
+_RATE_OF = "sbml/symbols/rateOf"
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]*:")
 
 
@@ -47,10 +49,18 @@ def read_document(path: Path) -> Any:
 
 
 def check_document(document: Any, path: Path) -> None:
-    """libsbml's validation. It expands function definitions, so their size must be known first."""
+    """libsbml's validation, which comes after the reading.
+
+    It expands function definitions, so their size must be known first, and it spoils the rules.
+    """
+    # Its search for cycles takes minutes in a long chain of rules. The equations show them too.
+    libsbml, model = optional("libsbml", "sbml"), document.getModel()
+    rules = (each for each in model.getListOfRules() if each.isAssignment())
+    for each in (*rules, *model.getListOfInitialAssignments()):
+        each.setMath(libsbml.parseL3Formula("0"))
     document.getErrorLog().clearLog()
     document.checkConsistency()
-    _raise_errors(document, Place(str(path)), optional("libsbml", "sbml"))
+    _raise_errors(document, Place(str(path)), libsbml)
 
 
 def _parsed(path: Path, libsbml: Any) -> Any:
@@ -90,6 +100,14 @@ def _is_idle(error: Any, libsbml: Any) -> bool:
     )
 
 
+class _Measure(NamedTuple):
+    """Of a model with its submodels: its elements, its levels, and whether it uses `rateOf`."""
+
+    size: int
+    height: int
+    has_rates: bool
+
+
 class _Hierarchy:
     """Gives libsbml checked copies of the files that a model names, so that it looks for none."""
 
@@ -99,7 +117,7 @@ class _Hierarchy:
         self._top = self._folder / path.name
         self._documents = {self._top: document}
         self._sources: dict[tuple[Path, str], Path] = {}
-        self._sizes: dict[tuple[Path, str], tuple[int, int]] = {}
+        self._sizes: dict[tuple[Path, str], _Measure] = {}
 
     def flatten(self) -> None:
         libsbml, document, place = self._libsbml, self._documents[self._top], Place(str(self._path))
@@ -148,10 +166,10 @@ class _Hierarchy:
             raise place.error(f"refers to the file {given!r}, which does not exist")
         return source.resolve()
 
-    def _measure(self, path: Path, name: str, depth: int, place: Place) -> tuple[int, int]:
-        """The elements that a model has once it is flat, and its depth. "" is the file's own."""
+    def _measure(self, path: Path, name: str, depth: int, place: Place) -> _Measure:
+        """Check a model and make it fit for flattening. The name "" is the file's own."""
         known = self._sizes.get((path, name))
-        if depth + (known[1] if known else 0) > DEEPEST_SUBMODEL:
+        if depth + (known.height if known else 0) > DEEPEST_SUBMODEL:
             raise place.error(
                 f"contains itself, or nests more submodels than the limit of {DEEPEST_SUBMODEL}"
             )
@@ -164,14 +182,24 @@ class _Hierarchy:
         is_own = name in ("", model.getId())
         if not is_own and (model := plugin and plugin.getModelDefinition(name)) is None:
             raise place.error(f"refers to the model {name!r}, which is not defined")
+        for law in (each.getKineticLaw() for each in model.getListOfReactions()):
+            if law is not None and not law.isSetMath():  # libsbml would crash as it converts it.
+                law.setMath(self._libsbml.parseL3Formula("0"))
+        has_rates = _RATE_OF in model.toSBML()
         size, height, parts = 1 + model.getListOfAllElements().getSize(), 0, model.getPlugin("comp")
         for submodel in parts.getListOfSubmodels() if parts else ():
             place = Place(str(path)).of(submodel)
-            more, below = self._measure(path, submodel.getModelRef(), depth + 1, place)
-            size, height = size + more, max(height, below + 1)
+            part = self._measure(path, submodel.getModelRef(), depth + 1, place)
+            size, height = size + part.size, max(height, part.height + 1)
+            has_rates |= part.has_rates
+            if part.has_rates and submodel.isSetTimeConversionFactor():
+                raise place.error(
+                    "uses rateOf and has a timeConversionFactor, and libsbml does not convert such "
+                    "rates. Write the submodel in the time of the model that holds it"
+                )
             if size > MOST_FLATTENED:
                 raise place.error(
                     f"makes more than {MOST_FLATTENED:,} elements, which is the limit"
                 )
-        self._sizes[path, name] = size, height
-        return size, height
+        self._sizes[path, name] = found = _Measure(size, height, has_rates)
+        return found

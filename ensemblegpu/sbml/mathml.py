@@ -120,7 +120,7 @@ class MathReader:
         name, operands = opened(node)
         while name in ("plus", "times", "and", "or") and operands:
             inner, more = opened(operands[0][0])
-            if inner != name:
+            if inner != name or not more:
                 break
             operands[:1] = more
         while name == "piecewise" and len(operands) % 2:

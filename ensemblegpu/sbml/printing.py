@@ -42,6 +42,18 @@ class Names:
         return self._known[label]
 
 
+def is_numpys(formula: Any) -> bool:
+    """Whether its text surely gives NumPy's float. Python's raises for 1 / 0, and turns complex."""
+    match formula:
+        case ("piecewise", *pieces):
+            return all(map(is_numpys, pieces[::2]))
+        case ("min" | "max", *operands):
+            return all(map(is_numpys, operands))
+        case ("plus" | "minus" | "times" | "abs", *operands):
+            return any(map(is_numpys, operands))
+    return not isinstance(formula, float)
+
+
 class Printer:
     """Args:
     special: Gives the text of a label, or of any operator that is not arithmetic, or else None.
@@ -81,6 +93,8 @@ class Printer:
                 )
             case "plus", [first, *rest]:
                 return "".join([self.text(first, _SUM), *map(self._term, rest)]), _SUM
+            case "divide" | "power", _ if not any(map(is_numpys, operands)):
+                return f"np.{operator}({self.listed(operands)})", _ATOM
             case "times" | "divide", [first, *rest]:
                 factors = [self.text(first, _PRODUCT), *(self.text(x, _SIGN) for x in rest)]
                 return (" * " if operator == "times" else " / ").join(factors), _PRODUCT

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
 from .equations import UNSET, Equations, input_of
-from .formulas import START, TIME, Formula, labels_in, parts
-from .printing import Names, Printer
+from .formulas import START, TIME, Formula
+from .printing import Names, Printer, is_numpys
 
 _GIVEN = '''def {given}(value, otherwise, scale=1.0):
     """An input that is left unset takes the model's own value, and still has its derivative."""
@@ -85,10 +85,7 @@ class Script:
                 text = f"y[{equations.states[label]}]"
             else:
                 text = printer.text(formula := equations.formula(label))
-                if not labels_in(formula) and not any(
-                    x == TIME or input_of(x) for x in parts(formula)
-                ):
-                    text = f"np.float64({text})"  # Python's own float would raise for 1 / 0.
+                text = text if is_numpys(formula) else f"np.float64({text})"
             lines.append(f"{self.names.of(label)} = {text}")
         p, past = self.inputs, ", *, past" * equations.reads_past(formulas)
         parameters = {
@@ -115,7 +112,8 @@ class Script:
         if isinstance(formula, str):
             return self.names.of(formula)
         if (label := input_of(formula)) is not None:
-            return f"{self.inputs}[{label!a}]"
+            # A sweep may hold integers, truths or Python's floats, which have other arithmetic.
+            return f"np.float64({self.inputs}[{label!a}])"
         match formula:
             case ("time",):
                 return "t"

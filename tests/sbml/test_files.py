@@ -21,6 +21,7 @@ from .writing import (
     math,
     parameter,
     reaction,
+    rule,
     species,
     tag,
 )
@@ -133,6 +134,20 @@ def test_submodels_come_only_from_the_models_own_folder(tmp_path):
         read("missing.xml")
     with pytest.raises(eg.ModelError, match="contains itself"):
         read("top.xml")
+
+
+def test_a_submodel_with_a_time_of_its_own(read):
+    def converted(inner):
+        own = parts("part").replace("comp:modelRef", 'comp:timeConversionFactor="c" comp:modelRef')
+        definition = tag("comp:modelDefinition", inner, id="part")
+        after = tag("comp:listOfModelDefinitions", definition)
+        return read(document(parameter("c", 60), inside=own, after=after, packages=COMP))
+
+    idle = tag("reaction", tag("kineticLaw"), id="J", reversible=False)
+    assert converted(tag("listOfReactions", idle)).reactions == ("a__J",)
+    values = tag("listOfParameters", parameter("x", 1), parameter("r", constant=False))
+    with pytest.raises(eg.ModelError, match="'a' uses rateOf and has a timeConversionFactor"):
+        converted(values + tag("listOfRules", rule("assignment", "r", "rateOf(x)")))
 
 
 def test_libsbml_is_imported_only_when_it_is_needed():

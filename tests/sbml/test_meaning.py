@@ -118,6 +118,7 @@ def test_rules_stoichiometry_conversion_and_a_growing_compartment(read):
         assert_allclose(found[name][0], values, 1e-7, err_msg=name)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_the_operators_of_mathml(read):
     x, long = 0.3, range(1, 300)
     truth = {
@@ -131,6 +132,10 @@ def test_the_operators_of_mathml(read):
         "twice(twice(x, 1), x) + max(x) + min(x, 0, 1) + plus() + times()": 0.6 * 2 * x + 2,
         "piecewise(1, x > 1)": math.nan,
         "1 / 0 + x": math.inf,
+        "1 / abs(0) + 1 / (x > 1)": math.inf,
+        "min(-2, 1)^0.5": math.nan,
+        "plus() - (x + 1)": -1.3,
+        "eq(factorial(ceil(10 * x + 0.5)), 24) + floor(factorial(ceil(20 * x + 0.5)))": 5041,
         " - ".join(f"{k} * x" for k in long): x * (2 - sum(long)),
         f"piecewise({', '.join(f'{k}, x < {k / 99}' for k in long)}, 0)": 30,
     }
@@ -140,6 +145,45 @@ def test_the_operators_of_mathml(read):
     model = read(document(twice, parameter("x", 9), *map(variable, ids), *rules))
     found = solve(model, ids, {"x": [x]}).outputs
     assert_allclose([found[name][0, 0] for name in ids], list(truth.values()), 1e-12)
+
+
+def test_swept_values_are_reals_whatever_their_type(read):
+    formulas = {"inverse": "1 / a", "root": "(-a)^0.5", "twice": "b + b", "power": "n^n"}
+    rules = [rule("assignment", name, each) for name, each in formulas.items()]
+    model = read(document(*(parameter(x, 1) for x in "abn"), *map(variable, formulas), *rules))
+    sweep = {"a": [0.0, 4.0], "b": np.array([True, False]), "n": np.array([2, 30])}
+    found = [x[:, -1] for x in solve(model, formulas, sweep).outputs.values()]
+    assert_allclose(found, [[np.inf, 0.25], [0, np.nan], [2, 0], [4, 30.0**30]])
+
+
+def test_an_unknown_divisor_and_avogadros_number_in_a_function(read):
+    count = tag("functionDefinition", mathml("lambda(n, n * avogadro)"), id="count")
+    model = read(document(count, variable("x", 0), rule("algebraic", None, "count(1e-23) / x - 2")))
+    assert_allclose(solve(model, ["x"]).outputs["x"], 6.02214179 / 2)
+
+
+def test_an_algebraic_rule_does_not_determine_what_it_takes_the_rate_of(read):
+    balance = rule("algebraic", None, "x - rateOf(still) - 2")
+    assert_allclose(
+        solve(read(document(variable("x", 1), variable("still", 1), balance)), ["x"]).outputs["x"],
+        2,
+    )
+
+
+def test_a_long_chain_of_rules_is_read_and_a_ring_is_refused(read):
+    n = 1000
+    chain = [rule("assignment", f"v{k + 1}", f"v{k} + 1") for k in range(n)]
+    chain += [variable(f"v{k}", 0) for k in range(n + 1)]
+    assert read(document(*chain, parameter("k"), initial("k", f"v{n}"))).parameters["k"] == n
+    with pytest.raises(eg.ModelError, match=r"line \d+: .* depends on itself"):
+        read(document(*chain, initial("v0", "v2")))
+
+
+def test_a_delay_sees_an_event_just_when_its_own_variable_does(read):
+    events = event("a", "time >= 0.5", {"x": "1"}), event("b", "time > 1", {"x": "2"})
+    echo = variable("echo"), rule("assignment", "echo", "delay(x, 0.5)")
+    found = solve(read(document(variable("x", 0), *echo, *events)), ["x", "echo"]).outputs
+    assert found["x"].tolist() == [[0, 1, 1, 2, 2]] and found["echo"].tolist() == [[0, 0, 1, 1, 2]]
 
 
 def test_events(read):
