@@ -69,7 +69,10 @@ class AdaptiveController(Controller):
         self._max_step = ir.argument("max_step", real)
         given = ir.argument("first_step", real)
         room = ir.minimum(stop - member.s.get(), member.clock.span)
-        first = ir.select(given > 0, given, self._first_step(room))
+        estimate = self._first_step(room)
+        for guard in self._guards:
+            estimate = guard.first_step(estimate)
+        first = ir.select(given > 0, given, estimate)
         self._size = ir.variable(ir.minimum(first, self._max_step))
         self._bias = ir.variable(log_of(_SAFETY))
         self._most_growth = ir.variable(log_of(_MOST_GROWTH))

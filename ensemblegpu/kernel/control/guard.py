@@ -32,6 +32,9 @@ class Guard(ABC):
     def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
         """Those of this kind that the spec needs. Most models need none."""
 
+    def first_step(self, estimate: ir.Node) -> ir.Node:
+        return estimate
+
     def review(self, attempt: Attempt) -> Verdict:
         """The member has not moved yet, and `is_accepted` is the verdict so far."""
         return Verdict(attempt)

@@ -43,6 +43,8 @@ _STEEPEST = 4.5
 # A step in which it leaves zero has the same relative error however short it is. So that passes
 # unchecked, if it is less than this share of the span.
 _FIRST_SHARE = 1e-6
+# The most of the span that the first step takes if there is such an item.
+_BLIND_SHARE = 1e-3
 # To show the rounding noise, operands are changed by up to this many eps, and to show the terms by
 # up to this share. A floor is this many times what either does in a step.
 _JITTER, _SHAKE, _MARGIN = 4, 0.01, 16
@@ -88,6 +90,15 @@ class ScaleGuard(Guard):
     @classmethod
     def all_of(cls, spec: Spec, member: Member, least: LeastStep) -> Sequence[Guard]:
         return [cls(member, least, bool(spec.events))] if spec.follows_scale else []
+
+    def first_step(self, estimate: ir.Node) -> ir.Node:
+        """That knows nothing of an item with no size, and a long step may pass its test by luck."""
+        member = self._member
+        has_young = member.x.map(abs).reduce(ir.minimum, member.zero + 1) <= 0
+        longest = ir.select(
+            has_young & member.clock.has_end, _BLIND_SHARE * member.clock.span, math.inf
+        )
+        return ir.minimum(estimate, longest)
 
     def review(self, attempt: Attempt) -> Verdict:
         real, method = attempt.size.type, self._member.stepper.method

@@ -171,3 +171,13 @@ def test_a_state_that_an_event_thins_out_keeps_its_accuracy(backend):
     kill = eg.TimedEvent([1], lambda t, y: y * 1e-15)
     got = solved(backend, eg.ODEProblem(lambda t, y: y, (0, np.log(1e15)), [1], events=[kill]))
     assert_allclose(got.y_final, 1, rtol=1e-4)
+
+
+def test_a_tiny_state_that_starts_at_zero_is_not_aliased_by_a_long_first_step():
+    w = np.linspace(3, 60, 2000)
+    problem = eg.ODEProblem(
+        lambda t, y, w: [1e-20 * np.sin(w * t) ** 2, 1], (0, 2), [0, 1000], sweep={"w": w}
+    )
+    found = eg.solve_ensemble(problem, dtype="float32", backend="cpu").y_final[:, 0]
+    # Any step may pass its test by luck. With SciPy's RK45, 1% of members are this far off.
+    assert np.mean(abs(found / 1e-20 / (1 - np.sin(4 * w) / (4 * w)) - 1) > 0.01) < 0.002
