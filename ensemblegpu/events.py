@@ -10,6 +10,7 @@ import numpy as np
 
 from .arguments import checks as check
 from .arguments.schedules import Schedule
+from .support.dynamo import untraced
 
 _NO_AFFECT = "values are given to an affect(t, y, *args, value), and there is none"
 
@@ -70,6 +71,7 @@ class TimedEvent:
     keep: str = "first"
     _schedule: Schedule = field(init=False, repr=False)
 
+    @untraced
     def __post_init__(self) -> None:
         if self.values is not None and self.affect is None:
             raise TypeError(_NO_AFFECT)

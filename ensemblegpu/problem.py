@@ -35,6 +35,7 @@ class SteadyState:
     guess: Any
     inputs: Any = None
 
+    @untraced
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, Mapping | None):
             raise TypeError('inputs must map names to values, as in inputs={"dose": 0}')

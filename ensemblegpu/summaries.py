@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from .arguments import checks as check
 from .arguments.schedules import Schedule
+from .support.dynamo import untraced
 
 
 def check_observed(name: str, g: Any) -> None:
@@ -92,6 +93,7 @@ class Sum:
     values: Any = None
     _schedule: Schedule = field(init=False, repr=False)
 
+    @untraced
     def __post_init__(self) -> None:
         check_observed("g", self.g)
         if self.values is not None and not callable(self.g):

@@ -203,7 +203,7 @@ class ResumableProgram(Program):
             # No more threads run each time, so a launch's time is a safe guide to the next one's.
             budget, hopes = budget * min(_LAUNCH_SECONDS / (perf_counter() - started), 8), False
             if on_progress is not None:
-                on_progress(launches.count_done())
+                on_progress(launches.done)
         if not hopes:
             deliver()
             transfers.wait()
@@ -255,7 +255,7 @@ class _Launches:
         self._values = [_as_parameter(leaf, given[leaf.attr]) for leaf in parameters]
         self._count, self._threads = given[resume.COUNT.attr], given[resume.THREADS.attr]
         self._phases = given.get(resume.PHASES.attr)
-        self.pending = False
+        self.pending, self.done = False, 0
 
     def advance(self, budget: int, meanwhile: Callable[[], None] | None) -> int:
         """Take each thread up to `budget` steps further. Returns the budget that was used."""
@@ -267,13 +267,6 @@ class _Launches:
                 "results are wrong. Choose another device or backend"
             )
         return budget
-
-    def count_done(self) -> int:
-        phases = self._read_phases()
-        taken = (
-            min(phases[resume.NEXT], self._count) if self._threads < self._count else self._count
-        )
-        return int(taken - np.count_nonzero(phases[resume.FLAGS :] == resume.SUSPENDED))
 
     def _advance_warily(self, budget: int) -> int:
         """Undo a launch that is cut short, and try a shorter one.
@@ -312,7 +305,9 @@ class _Launches:
         if self._phases is None:
             self._transfers.wait()
             return True
-        flags = self._read_phases(resume.NEXT)
+        flags = self._read_phases(resume.NEXT + 1)
+        taken = flags[resume.NEXT] if self._threads < self._count else self._count
+        self.done = int(min(taken, self._count) - flags[resume.HOW_MANY_SUSPENDED])
         self.pending = bool(flags[resume.ANY_SUSPENDED])
         if self.pending:
             self._runtime.fill(self._phases[: resume.NEXT], 0)

@@ -25,9 +25,10 @@ CANARY = ir.argument("launch.canary", ir.I32)
 # A driver that has run out of loop passes still makes one, so the canary needs a few.
 CANARY_PASSES = 3
 
-# Zero at first: two flags for the host, the next member to be taken, and then each thread's phase.
+# Zero at first: two flags and the number of suspended members, which the host reads and clears; the
+# next member to be taken; and then each thread's phase.
 PHASES = ir.buffer("launch.phases", ir.I32, writable=True)
-ANY_SUSPENDED, ANY_CUT, NEXT, FLAGS = 0, 1, 2, 8
+ANY_SUSPENDED, ANY_CUT, HOW_MANY_SUSPENDED, NEXT, FLAGS = 0, 1, 2, 3, 8
 IDLE, SUSPENDED, DONE, CUT = range(4)
 
 # A lane is idle for half a round after each member, and a warp pays for a start in each round. The
@@ -95,6 +96,11 @@ def _round(kernel: ir.Kernel) -> int:
     )
     best = math.sqrt(2 * _USUAL_STEPS * start / max(step, 1))
     return min(max(round(best), _SHORTEST_ROUND), _LONGEST_ROUND)
+
+
+def _count_up(counter: int) -> ir.Node:
+    claim = ir.Node(Op.CLAIM, ir.I32, (PHASES, ir.const(counter, ir.I32)))
+    return ir.active_builder.get().append(claim)
 
 
 def _detect_cut() -> None:
@@ -171,8 +177,7 @@ class _Launch(ir.Rewriter):
         is_queued, budget, more = count > THREADS, ir.variable(BUDGET), ir.variable(ir.TRUE)
         with ir.repeat_while(more):
             with ir.when(~running.get() & is_queued):
-                claim = ir.Node(Op.CLAIM, ir.I32, (PHASES, ir.const(NEXT, ir.I32)))
-                member.set(ir.active_builder.get().append(claim))
+                member.set(_count_up(NEXT))
             with ir.when(member.get() < count):
                 self._member = ir.cast(member.get(), ir.I64)
                 self._one_round(running, budget)
@@ -181,6 +186,7 @@ class _Launch(ir.Rewriter):
 
         with ir.when(running.get()):
             self._each_item(_store)
+            _count_up(HOW_MANY_SUSPENDED)
         has_work = running.get() | (is_queued & (member.get() < count))
         otherwise = ir.select(has_work, ir.const(IDLE, ir.I32), DONE)
         PHASES[ir.MEMBER + FLAGS] = ir.select(running.get(), SUSPENDED, otherwise)

@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..arguments.inputs import ByInput
 from ..solution import _PER_MEMBER, Sensitivities, Solution
 from ..sweep import Column, Sweep
 from ._callbacks import is_traced
 
 _ARRAYS = ("t", *_PER_MEMBER)
-_LABELS = ("seed", "_method", "backend", "device", "_paths", "_state_names")
+_LABELS: tuple[str, ...] = ("seed", "_method", "backend", "device", "_paths", "_state_names")
+_LABELS += ("_has_own_times", "_keeps_last")
 _INDICES = ("_members", "_kept_rows")
 
 
@@ -43,5 +45,10 @@ def _unflatten(static: Any, children: Any) -> Solution:
     )
 
 
+jax.tree_util.register_pytree_node(
+    ByInput,
+    lambda each: (each.values(), tuple(each)),
+    lambda names, values: ByInput(zip(names, values, strict=True)),
+)
 jax.tree_util.register_dataclass(Sensitivities)
 jax.tree_util.register_pytree_node(Solution, _flatten, _unflatten)

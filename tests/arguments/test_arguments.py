@@ -81,11 +81,13 @@ def test_a_bad_problem(changes, error, message):
         ({"t_eval": [0, 0.7, 0.3]}, ValueError, "t_eval must be sorted"),
         ({"t_eval": [0.7, 0.3]}, ValueError, "t_eval must be sorted"),
         ({"t_eval": [0, 2]}, ValueError, "outside t_span"),
-        ({"t_eval": [[0, 1]]}, ValueError, "t_eval"),
+        ({"t_eval": [[0, 1], [0, 0.5]]}, ValueError, "t_eval"),
+        ({"t_eval": [[[0, 1]]]}, ValueError, "t_eval"),
         ({"seed": -1}, ValueError, "seed"),
         ({"summaries": [eg.Max(0)]}, TypeError, "summaries must map"),
         ({"summaries": {"a": max}}, TypeError, r"summaries\['a'\]"),
         ({"summaries": {"a": eg.Max(3)}}, ValueError, "state 3"),
+        ({"summaries": {"a": eg.Max("x")}}, ValueError, "state_names"),
         ({"sensitivities": ["nope"]}, ValueError, "nope"),
         ({"sensitivities": [1]}, TypeError, "sensitivities"),
         ({"on_failure": "skip"}, ValueError, "on_failure"),
@@ -95,7 +97,7 @@ def test_a_bad_problem(changes, error, message):
         ({"rtoll": 1}, TypeError, "did you mean 'rtol'"),
         ({"args": ()}, TypeError, "belongs to the problem"),
         ({"events": lorenz}, TypeError, "belongs to the problem"),
-        ({"dense_output": True}, TypeError, "t_eval"),
+        ({"dense_output": "yes"}, ValueError, "dense_output"),
         ({"jac": lorenz}, TypeError, "its own Jacobian"),
         ({"saveat": [1]}, TypeError, "t_eval"),
         ({"colour": 1}, TypeError, "there are atol, backend"),
@@ -109,7 +111,7 @@ def test_a_bad_option(solve, options, error, message):
 
 
 def test_explaining_bad_arguments_leaves_the_signatures():
-    assert inspect.signature(eg.solve_ensemble).parameters["max_steps"].default == 100_000
+    assert inspect.signature(eg.solve_ensemble).parameters["on_failure"].default == "warn"
     assert list(inspect.signature(eg.ODEProblem).parameters)[:4] == ["fun", "t_span", "y0", "args"]
 
 
@@ -134,8 +136,8 @@ def test_a_whole_number_as_t_eval_is_no_count():
         (lambda: eg.SDEProblem(affine, affine, (0, 1), 1, interpretation="x"), ValueError, "ito"),
         (lambda: eg.Event(lorenz, record=-1), ValueError, "record"),
         (lambda: eg.Event(lorenz, 3), TypeError, "affect"),
-        (lambda: eg.TimedEvent([np.nan]), ValueError, "times"),
-        (lambda: eg.Max("x"), TypeError, "state's index"),
+        (lambda: eg.TimedEvent([np.nan, 1]), ValueError, "times"),
+        (lambda: eg.Max(1.5), TypeError, "state's index"),
         (lambda: eg.Mean(0, window=(2, 1)), ValueError, "window"),
         (lambda: eg.grid(), ValueError, "at least one axis"),
         (lambda: eg.sample(4, {"a": (1, 0)}), ValueError, "bounds"),

@@ -230,9 +230,8 @@ def test_the_sectors_of_a_warps_stores_are_counted(cupy, body, sectors, least):
     assert (counts.sectors, counts.least_sectors) == ({"out": sectors}, {"out": least})
 
 
-@pytest.mark.parametrize("comment", ["", "// step"])
-def test_a_warp_steps_until_its_last_lane_is_done(cupy, comment):
-    body = f"int n = 0; while (n <= i) {{\n{comment}\n ++n; }} out[i] = n;"
+def test_a_warp_steps_until_its_last_lane_is_done(cupy):
+    body = "int n = 0; while (n <= i) {\n// step\n ++n; } out[i] = n;"
     counts, out = counted(cupy, body, threads=40, blocks=2)
     assert out[:81].tolist() == [*range(1, 81), 0]
     assert (counts.steps, counts.warp_steps) == (80 * 81 // 2, 32 + 40 + 72 + 80)

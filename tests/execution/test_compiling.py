@@ -204,7 +204,8 @@ def children(monkeypatch):
     return found
 
 
-def test_a_process_apart_is_not_needed(children, monkeypatch):
+def test_a_process_apart_is_not_needed(children, cold, monkeypatch):
+    check_counting(run(new_job(), "cpu", 20), STEPS)
     text, target = cpu.source(orbit_kernel()), cpu_jit.current_target()
     here = cpu_jit._emit(text, target, as_assembly=False)
     with monkeypatch.context() as patch:

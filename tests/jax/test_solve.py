@@ -68,7 +68,7 @@ def test_an_event_time_has_a_gradient_as_t_final_and_not_as_t_events():
     g = jnp.array([2.0, 8.0])
     gradient = jax.grad(lambda g: solve(FALL, sweep={"g": g}).t_final.sum())(g)
     assert_trees_close(gradient, -1 / jnp.sqrt(2 * g**3))
-    with pytest.raises(ValueError, match="not through t_events"):
+    with pytest.raises(ValueError, match="not through t, t_events"):
         jax.grad(lambda g: solve(FALL, sweep={"g": g}).t_events[0][0, 0])(g)
 
 
@@ -115,6 +115,14 @@ def test_a_pickled_selection_keeps_its_sweep_as_a_pytree():
     solution = eg.solve_ensemble(FALL.replace(sweep={"g": [2.0, 4.0, 8.0]}), t_eval=[0.25, 0.75])
     copy = jax.tree.map(jnp.asarray, pickle.loads(pickle.dumps(solution[[2, 0]])))
     assert (copy.members.tolist(), copy.sweep["g"].tolist()) == ([2, 0], [8, 2])
+
+
+def test_a_pytree_keeps_its_sensitivities_and_times_by_row():
+    problem = RELAXATION.replace(sweep={"k": [1.0, 2.0]})
+    solution = eg.solve_ensemble(problem, t_eval=[[0.25], [0.5, 1]], sensitivities=["k"])
+    copy = jax.tree.map(jnp.asarray, solution)
+    assert copy[[1]].t.tolist() == [[0.5, 1]]
+    assert isinstance(copy.sensitivities["k"].y, jax.Array)
 
 
 def test_results_that_hold_nothing():

@@ -14,7 +14,15 @@ from ensemblegpu.kernel.building import build_kernel
 from ensemblegpu.kernel.inputs import Binding
 from ensemblegpu.kernel.model.directions import ChosenDirections, Directions
 from ensemblegpu.kernel.model.model import Model
-from ensemblegpu.kernel.spec import EventSpec, Spec, SummarySpec, TriggerSpec
+from ensemblegpu.kernel.spec import (
+    EventSpec,
+    ReactionSpec,
+    ScheduleSpec,
+    Spec,
+    SummarySpec,
+    SumSpec,
+    TriggerSpec,
+)
 from ensemblegpu.kernel.steppers.methods import find_method, parse_method
 
 
@@ -43,6 +51,8 @@ def spec_of(function):
 
 SPEC, OTHER = spec_of(model()), model(0.7)
 EVENT, SUMMARY = SPEC.events[0], SPEC.summaries[0]
+SCHEDULE = ScheduleSpec()
+SUM, REACTIONS = SumSpec(SPEC.rhs, SCHEDULE), ReactionSpec(SPEC.rhs, csr_array([[1.0]]), False)
 # For each field, other values. A new field must be added here.
 CHANGES = {
     SPEC.__class__: {
@@ -53,6 +63,9 @@ CHANGES = {
         "noise_shape": [(1,), (1, 1)],
         "stratonovich": [True],
         "mass_matrix": [csr_array(np.full((1, 1), mass)) for mass in (0.0, 1.0, 2.0)],
+        "reactions": [REACTIONS],
+        "history": [OTHER],
+        "ring": [2 * SPEC.ring],
         "initial": [OTHER],
         "swept_states": [(0,)],
         "follows_scale": [True],
@@ -60,7 +73,14 @@ CHANGES = {
         "slides": [True],
         "pivots": [True],
         "detects_stiffness": [True],
-        "has_t_eval": [True],
+        "is_endless": [True],
+        "settles": [True],
+        "start_cells": [(), (("k", 0),)],
+        "has_rtol_by_state": [True],
+        "t_eval": [SCHEDULE],
+        "saves_states": [False],
+        "outputs": [(OTHER,), (SPEC.rhs,)],
+        "sums": [(SUM,)],
         "has_tstops": [True],
         "events": [(), (EVENT, EVENT)],
         "summaries": [(), (SUMMARY, SUMMARY)],
@@ -70,15 +90,30 @@ CHANGES = {
     EventSpec: {
         "kind": ["step"],
         "condition": [OTHER],
-        "times": [OTHER],
+        "schedule": [SCHEDULE],
         "affect": [OTHER, None],
         "direction": [1],
         "terminal": [2],
         "on_jump": [False],
         "record": [3],
         "trigger": [TriggerSpec(x, None, None, True, False, 4) for x in (None, OTHER)],
+        "keeps_last": [True],
+        "recalls": [True],
     },
     SummarySpec: {"kind": ["mean"], "model": [OTHER], "windowed": [True], "timed": [True]},
+    ScheduleSpec: {
+        "times": [OTHER, SPEC.rhs],
+        "values": [OTHER, SPEC.rhs],
+        "items": [2],
+        "by_row": [True],
+        "is_padded": [True],
+    },
+    SumSpec: {"model": [OTHER], "schedule": [ScheduleSpec(times=OTHER)]},
+    ReactionSpec: {
+        "rates": [OTHER],
+        "changes": [csr_array([[-1.0]]), csr_array([[0.0], [1.0]])],
+        "has_dt": [True],
+    },
 }
 
 
@@ -87,6 +122,9 @@ def test_every_field_of_a_spec_is_in_its_key():
         Spec: lambda change: replace(SPEC, **change),
         EventSpec: lambda change: replace(SPEC, events=(replace(EVENT, **change),)),
         SummarySpec: lambda change: replace(SPEC, summaries=(replace(SUMMARY, **change),)),
+        ScheduleSpec: lambda change: replace(SPEC, t_eval=replace(SCHEDULE, **change)),
+        SumSpec: lambda change: replace(SPEC, sums=(replace(SUM, **change),)),
+        ReactionSpec: lambda change: replace(SPEC, reactions=replace(REACTIONS, **change)),
     }
     keys = [SPEC.key()]
     for kind, changes in CHANGES.items():

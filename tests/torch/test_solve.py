@@ -107,7 +107,7 @@ def test_an_event_time_has_a_gradient_as_t_final_and_not_as_t_events():
     solution = solve(FALL, sweep={"g": g})
     (gradient,) = torch.autograd.grad(solution.t_final.sum(), g, retain_graph=True)
     assert_close(gradient, -(2 * g.detach() ** 3).rsqrt())
-    with pytest.raises(ValueError, match="not through t_events"):
+    with pytest.raises(ValueError, match="not through t, t_events"):
         (solution.t_final.sum() + solution.t_events[0][:, 0].sum()).backward()
 
 
