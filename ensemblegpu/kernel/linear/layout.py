@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ... import ir
+from ...ir.autodiff.reverse import vjp
 from ..vectors import Vector
 
 # A step of a stiff method solves with its factors about this often.
@@ -53,3 +55,16 @@ class LU(ABC):
 
     @abstractmethod
     def solve(self, a: ir.Memory, right: Vector) -> Vector: ...
+
+    def solve_transposed(self, a: ir.Memory, right: Vector) -> Vector:
+        """By default the transpose of the code of `solve`."""
+
+        def body(a: Any, right: Any, solution: Any) -> list[ir.Node]:
+            self.solve(a, Vector.viewing(right)).store(solution)
+            return []
+
+        operands = [a, *(ir.array(a.type, self.size) for _ in range(2))]
+        solve = ir.function("solve", list(map(ir.signature_of, operands)), body)
+        found = Vector.filled(self.size, ir.const(0, a.type)).copied()
+        vjp(solve, operands, [], wrt=[1], arrays={1: found, 2: right.copied()})
+        return Vector.viewing(found)

@@ -10,6 +10,7 @@ and the member is one for a solver that `pivots`.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,7 +18,6 @@ import numpy as np
 
 from ... import ir
 from ...ir import Op
-from ...ir.autodiff.reverse import vjp
 from ...ir.core.tabled import Tabled, edges_of
 from ..vectors import Vector
 from . import ordering
@@ -105,25 +105,19 @@ class Solver:
     @cached_property
     def solve(self) -> ir.Function:
         """`(entries, factors, has_grown, right, solution) -> broke_down`."""
-        return self._refining(self._substitute, *self._pattern[:2])
+        substitute = self._substitute(self.lu.solve, self._rows, self._columns)
+        return self._refining(substitute, self._pattern.rows, self._pattern.columns)
 
     @cached_property
     def solve_transposed(self) -> ir.Function:
-        def body(a: Any, right: Any, solution: Any) -> list[ir.Node]:
-            unset = [ir.array(self._real, self.size) for _ in range(2)]
-            solution[ir.positions(self.size)] = 0
-            arrays = {1: solution, 2: Vector.viewing(right).copied()}
-            vjp(self._substitute, [a, *unset], [], wrt=[1], arrays=arrays)
-            return []
-
-        substitute = ir.function("substitute", self._substitute.signature, body)
+        substitute = self._substitute(self.lu.solve_transposed, self._columns, self._rows)
         return self._refining(substitute, self._pattern.columns, self._pattern.rows)
 
-    @cached_property
-    def _substitute(self) -> ir.Function:
+    def _substitute(
+        self, solve: Callable[[ir.Memory, Vector], Vector], rows: np.ndarray, columns: np.ndarray
+    ) -> ir.Function:
         def body(a: Any, right: Any, solution: Any) -> list[ir.Node]:
-            found = self.lu.solve(a, Vector.viewing(right).taken(self._rows))
-            found.taken(np.argsort(self._columns)).store(solution)
+            solve(a, Vector.viewing(right).taken(rows)).taken(np.argsort(columns)).store(solution)
             return []
 
         signature = map(self._array, (self.lu.storage, self.size, self.size))

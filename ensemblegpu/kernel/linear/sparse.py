@@ -151,7 +151,7 @@ class SparseLU(LU):
 
         if loops.is_unrolled:  # The time to compile a function grows faster than its length.
             work = np.cumsum(np.bincount(lower.rows, np.diff(upper.edges)[lower.columns], m))
-            cuts = np.flatnonzero(np.diff(work // _PRODUCTS_A_FUNCTION)).tolist()
+            cuts = (1 + np.flatnonzero(np.diff(work // _PRODUCTS_A_FUNCTION))).tolist()
             for rows in pairwise([0, *cuts, m]):
                 ir.call(ir.function("rows", [ir.signature_of(a)], partial(finish, *rows)), a)
         else:
@@ -184,3 +184,21 @@ class SparseLU(LU):
             i = m - 1 - from_end
             x[i] = reduced(upper, len(lower.columns), i) * a[self._diagonal + i]
         return Vector.unrolled(x, a.type) if loops.is_unrolled else Vector.viewing(x)
+
+    def solve_transposed(self, a: ir.Memory, right: Vector) -> Vector:
+        """Reversing unrolled code would load every factor first, and no registers hold them all."""
+        if not self._solving.is_unrolled:
+            return super().solve_transposed(a, right)
+        (lower, upper), x = self._triangles, list(right)
+
+        def spread(triangle: _Rows, first: int, i: int) -> None:
+            for e in range(*triangle.edges[i : i + 2]):
+                k = triangle.columns[e]
+                x[k] = minus_product(x[k], a[first + e], x[i])
+
+        for i in range(self.size):
+            x[i] = x[i] * a[self._diagonal + i]
+            spread(upper, len(lower.columns), i)
+        for i in reversed(range(self.size)):
+            spread(lower, 0, i)
+        return Vector.unrolled(x, a.type)
