@@ -103,7 +103,7 @@ class _Mover(ir.Rewriter):
             return list(map(self.value, old.results))
 
         if old not in self._functions:
-            signature = [ir.I64 if self._is_moved(x) else ir.signature_of(x) for x in old.params]
+            signature = [ir.I32 if self._is_moved(x) else ir.signature_of(x) for x in old.params]
             self._functions[old] = ir.function(old.name, signature, body)
         return self._functions[old]
 
@@ -111,17 +111,22 @@ class _Mover(ir.Rewriter):
         return ir.cast(items, ir.I64) * (self.tile or ir.cast(THREADS, ir.I64))
 
     def value(self, old: ir.Node) -> Any:
-        if old not in self._offsets:
-            return super().value(old)
+        return ir.const(self._offsets[old], ir.I32) if old in self._offsets else super().value(old)
+
+    def _address(self, type: ir.Type, offset: ir.Node, index: ir.Node) -> ir.Node:
+        """A constant comes last. Compilers would keep every array's address in two registers."""
         lane = ir.op(Op.AND, THREAD, self.tile - 1) if self.tile else THREAD
-        first = (THREAD - lane) * self.items[old.type] + lane if self.tile else THREAD
-        return first + self._apart(ir.const(self._offsets[old], ir.I64))
+        first = (THREAD - lane) * self.items[type] + lane if self.tile else THREAD
+        if ir.is_const(index):
+            return first + self._apart(offset) + self._apart(index)
+        return first + self._apart(offset + ir.cast(index, ir.I32))
 
     def node(self, old: ir.Node, args: list[Any]) -> Any:
         if self._is_moved(old):
             return None
         if old.op in ir.ACCESSES and self._is_moved(old.args[0]):
-            args[:2] = workspace(old.args[0].type), args[0] + self._apart(args[1])
+            type = old.args[0].type
+            args[:2] = workspace(type), self._address(type, *args[:2])
         return super().node(old, args)
 
 

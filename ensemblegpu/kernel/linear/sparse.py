@@ -48,6 +48,17 @@ class _Rows(NamedTuple):
         return edges, columns
 
 
+def _cuts(work: np.ndarray) -> list[int]:
+    """Where functions begin and end. Compilers keep in registers all that a function reads twice."""
+    cuts, total = [0], 0
+    for row, products in enumerate(work):
+        if total and total + products > _PRODUCTS_A_FUNCTION:
+            cuts.append(row)
+            total = 0
+        total += products
+    return [*cuts, len(work)]
+
+
 class SparseLU(LU):
     """Its array holds the entries of L, then those of U, the diagonal, the dense part and a spare.
 
@@ -150,9 +161,8 @@ class SparseLU(LU):
             return []
 
         if loops.is_unrolled:  # The time to compile a function grows faster than its length.
-            work = np.cumsum(np.bincount(lower.rows, np.diff(upper.edges)[lower.columns], m))
-            cuts = (1 + np.flatnonzero(np.diff(work // _PRODUCTS_A_FUNCTION))).tolist()
-            for rows in pairwise([0, *cuts, m]):
+            work = np.bincount(lower.rows, np.diff(upper.edges)[lower.columns], m)
+            for rows in pairwise(_cuts(work)):
                 ir.call(ir.function("rows", [ir.signature_of(a)], partial(finish, *rows)), a)
         else:
             finish(0, m, a)
