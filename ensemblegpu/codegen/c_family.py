@@ -34,6 +34,9 @@ _LARGEST_LIGHT = 4000
 # Each of these is dozens of instructions in float64. A kernel that has so many calls them, which
 # halves a large kernel's code and its time to compile.
 _COSTLY, _MOST_INLINED = frozenset({Op.DIV, Op.EXP, Op.LOG, Op.POW, Op.SIN, Op.COS, Op.TANH}), 200
+# Compilers find each loop's first addresses as the kernel begins, and keep them in registers. With
+# more loops than this they run out, so the loops begin at a zero that the compiler cannot see.
+_MOST_PLAIN_LOOPS = 100
 # Doubles in the table of constants: 8 kB, of the 64 kB of constant memory that CUDA has.
 _MOST_TABULATED = 1024
 
@@ -133,6 +136,10 @@ def _may_unroll(loop: ir.Node) -> bool:
     return is_counted and is_short and all(placement.workspace(x.type) is not x for x in accesses)
 
 
+def _is_rolled_from_zero(node: ir.Node) -> bool:
+    return node.op is Op.FOR and ir.is_const(node.args[0], 0) and not _may_unroll(node)
+
+
 class _Printer:
     def __init__(self, kernel: ir.Kernel, dialect: Dialect) -> None:
         self._kernel = kernel
@@ -151,6 +158,7 @@ class _Printer:
         self._lines: list[str] = []
         self._uses: Counter[ir.Node] = Counter()
         self._fused: set[ir.Node] = set()
+        self._veiled: set[ir.Node] = set()
         self._tabulated: dict[ir.Node, int] = {}
         nodes = ir.walk(kernel.start, *(function.body for function in self.functions))
         costly = Counter(x.op for x in nodes if x.op in _COSTLY and x.type is ir.F64)
@@ -170,6 +178,10 @@ class _Printer:
         parameters = ",\n    ".join(self._parameter(p, dialect.restrict) for p in self.parameters)
         self._lines.append(f"{heading} {self.entry}(\n    {parameters})\n{{")
         self._lines.append(f"  const {dialect.types[ir.I64]} thread = {dialect.member};")
+        loops = {node for node in ir.walk(self._kernel.start) if _is_rolled_from_zero(node)}
+        if dialect.keep_rolled and len(loops) > _MOST_PLAIN_LOOPS:
+            self._lines.append("  volatile int zero = 0;")
+            self._veiled = loops
         self._body(self._kernel.start, ())
         preamble = dialect.preamble
         if self.uses_float64:
@@ -290,7 +302,8 @@ class _Printer:
             return f"{node.op} ({args[0]})"
         i = self._name(node)
         pragma = "" if _may_unroll(node) else self._dialect.keep_rolled
-        return f"{pragma}for ({self._type(node.type)} {i} = {args[0]}; {i} < {args[1]}; ++{i})"
+        first = "zero" if node in self._veiled else args[0]
+        return f"{pragma}for ({self._type(node.type)} {i} = {first}; {i} < {args[1]}; ++{i})"
 
     def _statement(self, node: ir.Node, args: list[str]) -> str:
         match node.op:

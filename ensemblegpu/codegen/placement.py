@@ -57,7 +57,7 @@ def with_member_minor_rows(kernel: ir.Kernel) -> ir.Kernel:
 
 
 class _Mover(ir.Rewriter):
-    """An array becomes the place of its first item. That goes by size, so callers agree."""
+    """An array becomes its offset among a thread's items. That goes by size, so callers agree."""
 
     def __init__(self, kernel: ir.Kernel, shortest: int) -> None:
         super().__init__()
@@ -114,7 +114,7 @@ class _Mover(ir.Rewriter):
         return ir.const(self._offsets[old], ir.I32) if old in self._offsets else super().value(old)
 
     def _address(self, type: ir.Type, offset: ir.Node, index: ir.Node) -> ir.Node:
-        """A constant comes last. Compilers would keep every array's address in two registers."""
+        """No array has an address of its own, which compilers would keep in two registers."""
         lane = ir.op(Op.AND, THREAD, self.tile - 1) if self.tile else THREAD
         first = (THREAD - lane) * self.items[type] + lane if self.tile else THREAD
         if ir.is_const(index):
