@@ -387,6 +387,12 @@ def _resized(entry: Entry, extent: str, model_size: int | None) -> Entry:
     return replace(entry, variant=entry.variant | {"model_size": size}) if size else entry
 
 
+def _process(entry: Entry, extent: str) -> str:
+    """Nobody reads a tiny run's times, so our models share one process and its kernels."""
+    is_shared = extent == "tiny" and entry.contender == OURS and "model_size" in entry.variant
+    return "" if is_shared else entry.process
+
+
 def tasks(names, backend, contenders, extent="full", sizes=(), search=True, model_size=None):
     """The measurements for some workloads or cases. `extent` is "full", "quick" or "tiny"."""
     on_gpu = backend in GPU_BACKENDS
@@ -403,7 +409,7 @@ def tasks(names, backend, contenders, extent="full", sizes=(), search=True, mode
         for n in _sizes(entry, on_gpu, extent, sizes):
             seconds = 0 if extent == "tiny" else _SEARCH_SECONDS if entry.search else _CALL_SECONDS
             task = {"case": entry.case, "contender": entry.contender, "variant": entry.variant}
-            task |= {"n": n, "seconds": seconds, "process": entry.process}
+            task |= {"n": n, "seconds": seconds, "process": _process(entry, extent)}
             task["turn"] = _turn(entry) if extent == "quick" else 0
             unique.setdefault((entry.case, entry.contender, repr(entry.variant), n), task)
     return list(unique.values())

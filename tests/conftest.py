@@ -15,6 +15,14 @@ from ensemblegpu import backends
 from . import cupy_double
 
 BACKENDS = ("cpu", "opencl", "cuda", "rocm")
+# The double runs the same source and host code for both vendors, except in these tests: of devices,
+# of other libraries' arrays and of textures.
+WHERE_ROCM_DIFFERS = (
+    *("tests/backends/", "tests/execution/", "tests/support/"),
+    *("tests/codegen/test_printer.py", "tests/frontend/library/test_table.py"),
+)
+# These have the longest tests. Were one begun last, the other workers would be idle meanwhile.
+BEGUN_FIRST = ("tests/backends/test_toolchains.py", "tests/project/", "tests/jax/test_meshes.py")
 
 # `make test` puts a PoCL here if it finds no OpenCL runtime that works.
 if os.path.isdir(vendors := os.path.join(sys.prefix, "pocl", "etc", "OpenCL", "vendors")):
@@ -55,10 +63,23 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", metafunc.config.option.backend or BACKENDS, indirect=True)
 
 
+def pytest_collection_modifyitems(config, items):
+    def is_repeat(item):
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        if backend != "rocm" or "rocm" in (config.option.backend or ()):
+            return False
+        return not item.nodeid.startswith(WHERE_ROCM_DIFFERS) and why_missing("rocm") is not None
+
+    config.hook.pytest_deselected(items=list(filter(is_repeat, items)))
+    items[:] = [item for item in items if not is_repeat(item)]
+    items.sort(key=lambda item: not item.nodeid.startswith(BEGUN_FIRST))
+
+
 @pytest.fixture
 def backend(request):
     """Each backend's name in turn. With no such GPU, "cuda" and "rocm" run on the CuPy double.
 
+    There "rocm" runs only in `WHERE_ROCM_DIFFERS`, unless it is asked for with `--backend rocm`.
     For only some: `@pytest.mark.parametrize("backend", ["cuda", "rocm"], indirect=True)`.
     """
     with available(request.param):

@@ -1,8 +1,9 @@
 """Every kind of kernel, for the compilers and drivers that the rest of the suite does not reach.
 
 To add one, write a check that runs it in float32 on the backend that it is given and asserts on
-the answer. NVRTC and hipRTC then compile it, Oclgrind watches it, and rusticl runs it. That takes
-several seconds for each kernel, so each packs in many features, and few members and steps.
+the answer. NVRTC and hipRTC then compile it, and Oclgrind watches it. That takes several seconds for
+each kernel, so each packs in many features, and few members and steps. rusticl runs those that
+are in `LIGHT`, in `other_drivers.py`.
 """
 
 import math
@@ -189,6 +190,30 @@ def general_noise_with_outputs_inside_steps(backend):
     assert (solution.summaries["top"] >= solution.y[..., 1].max(axis=1)).all()
     assert_allclose(solution.y[..., 1], 2 * (solution.y[..., 0] - solution.t), atol=1e-5)
     assert_allclose(solution.y[..., 1].std(axis=0), [0.5, 1], rtol=0.25)
+
+
+@kind
+def single_reactions_with_an_event_and_leaps_with_an_output(backend):
+    def conversion(y0, **more):
+        return eg.JumpProblem(
+            lambda t, y, k: [k * y[0]], [[-1, 1]], (0, 1), y0, sweep={"k": RATES}, **more
+        )
+
+    enough = eg.Event(lambda t, y, k: y[1] - 2.5, terminal=True, record=0)
+    solution = solve(conversion([100, 0], events=enough), "Gillespie", backend, seed=1)
+    assert (solution.y_final == [97, 3]).all() and (solution.n_steps == 3).all()
+    options = {"t_eval": [0.3], "outputs": {"made": 1}, "save_states": False}
+    solution = solve(conversion([10**6, 0]), "TauLeaping", backend, dt=0.125, seed=1, **options)
+    assert_allclose(solution.outputs["made"][:, 0], -1e6 * np.expm1(-0.3 * RATES), rtol=0.03)
+    assert (solution.y_final.sum(axis=1) == 10**6).all()
+
+
+@kind
+def a_delay_with_a_sensitivity(backend):
+    problem = eg.DDEProblem(lambda t, y, past, k: -k * past(t - 1), (0, 2), [1], sweep={"k": RATES})
+    solution = solve(problem, "RK23", backend, sensitivities=["k"])
+    assert_allclose(solution.y_final[:, 0], 1 - 2 * RATES + RATES**2 / 2, atol=1e-3)
+    assert_allclose(solution.sensitivities["k"].y_final[:, 0], RATES - 2, atol=1e-3)
 
 
 @kind

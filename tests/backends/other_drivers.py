@@ -13,6 +13,13 @@ from ensemblegpu.errors import BackendError
 from .jobs import UNFINISHED, check_counting, counting_job, run
 from .kernel_kinds import KINDS, RATES, decay, solve
 
+# rusticl emulates fused multiply-adds, and takes a minute or more to compile most other kinds.
+LIGHT = (
+    *("operations", "structure", "textures", "resuming", "elementwise with its gradient"),
+    *("fixed steps on a grid with a texture and a loop", "general noise with outputs inside steps"),
+    *("statistics reduced on the device", "quantiles sorted on the device"),
+)
+
 
 @pytest.fixture(autouse=True)
 def on_the_other_driver():
@@ -22,6 +29,11 @@ def on_the_other_driver():
 
 @pytest.mark.parametrize("name", [name for name in KINDS if "float64" not in name])
 def test_every_kind(name):
+    KINDS[name]("opencl")
+
+
+@pytest.mark.parametrize("name", LIGHT)
+def test_each_light_kind(name):
     KINDS[name]("opencl")
 
 

@@ -9,7 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import offline_compilers
+from benchmarks.offline_compilers import (
+    CUDA_TARGETS,
+    HIP_TARGETS,
+    CompilerMissing,
+    compile_cuda,
+    compile_hip,
+)
 from ensemblegpu import backends
 from ensemblegpu.backends.accelerator import Accelerator
 from ensemblegpu.execution import programs
@@ -21,6 +27,8 @@ RUSTICL = Path("/etc/OpenCL/vendors/rusticl.icd")
 COMPILED = [name for name in KINDS if name != "operations"]  # The float64 kernel has them all.
 # ptxas trades a few words for a round number of registers. More means that they have run out.
 MOST_SPILLED_BYTES = 128
+# A longer text takes ten seconds or more, and is compiled for each vendor's newest target alone.
+LONGEST_FOR_ALL_TARGETS = 1 << 20
 
 
 @cache
@@ -49,30 +57,34 @@ def most_stack_bytes(name):
 def or_skip(action, *arguments):
     try:
         return action(*arguments)
-    except offline_compilers.CompilerMissing as missing:
+    except CompilerMissing as missing:
         pytest.skip(str(missing))
+
+
+@cache
+def compiled(compile, source, targets):
+    """Many kinds share their small kernels, such as the one that transposes results."""
+    targets = targets if len(source) <= LONGEST_FOR_ALL_TARGETS else targets[-1:]
+    return [or_skip(compile, source, target) for target in targets]
 
 
 @pytest.mark.parametrize("name", COMPILED)
 def test_nvrtc_compiles(name):
     for kernel in kernels_of(name):
-        for target in offline_compilers.CUDA_TARGETS:
-            compiled = or_skip(
-                offline_compilers.compile_cuda, backends.source("cuda", kernel), target
-            )
-            assert compiled.spill_bytes <= MOST_SPILLED_BYTES
-            assert compiled.stack_bytes <= most_stack_bytes(name)
+        for each in compiled(compile_cuda, backends.source("cuda", kernel), CUDA_TARGETS):
+            assert each.spill_bytes <= MOST_SPILLED_BYTES
+            assert each.stack_bytes <= most_stack_bytes(name)
 
 
 @pytest.mark.parametrize("name", COMPILED)
 def test_hiprtc_compiles(name):
     for kernel in kernels_of(name):
-        for target in offline_compilers.HIP_TARGETS:
-            compiled = or_skip(
-                offline_compilers.compile_hip, backends.source("rocm", kernel), target
-            )
-            assert 4 * compiled.spilled_vgprs <= MOST_SPILLED_BYTES
-            assert compiled.scratch_bytes <= most_stack_bytes(name)
+        source = backends.source("rocm", kernel)
+        # That is why most tests leave out the ROCm double.
+        assert "texture" in name or source == backends.source("cuda", kernel)
+        for each in compiled(compile_hip, source, HIP_TARGETS):
+            assert 4 * each.spilled_vgprs <= MOST_SPILLED_BYTES
+            assert each.scratch_bytes <= most_stack_bytes(name)
 
 
 def run_with(vendors, selection, wrapper=(), **environment):
@@ -102,6 +114,4 @@ def test_rusticl_runs_float32_and_its_loop_limit_does_no_harm(tmp_path):
     if not RUSTICL.exists():
         pytest.skip("no rusticl: apt-get install mesa-opencl-icd")
     shutil.copy(RUSTICL, tmp_path)
-    # It emulates fused multiply-adds, and takes a minute or so to compile each of these.
-    selection = "(every_kind and not (large or rosenbrock or events or adjoint)) or rusticl"
-    run_with(tmp_path, selection, RUSTICL_ENABLE="llvmpipe")
+    run_with(tmp_path, "light_kind or rusticl", RUSTICL_ENABLE="llvmpipe")

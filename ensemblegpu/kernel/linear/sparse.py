@@ -49,7 +49,7 @@ class _Rows(NamedTuple):
 
 
 def _cuts(work: np.ndarray) -> list[int]:
-    """Where functions begin and end. Compilers keep in registers all that a function reads twice."""
+    """Where functions begin and end. Compilers keep in registers whatever one reads twice."""
     cuts, total = [0], 0
     for row, products in enumerate(work):
         if total and total + products > _PRODUCTS_A_FUNCTION:
