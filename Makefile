@@ -26,9 +26,11 @@ test: $(READY)-gpu opencl
 # The tests that lean most on other libraries, with the oldest versions that pyproject.toml allows.
 # It needs Python 3.11, for which those have wheels.
 test-oldest: $(READY)-oldest
-	$(OLDEST)/bin/python $(PYTEST) --backend cpu $(ARGS) $(addprefix tests/, \
-		frontend arguments planning kernel/steppers kernel/events running aggregation results jax)
-	$(OLDEST)/bin/python -m pytest --backend opencl $(ARGS) tests/frontend/library/test_table.py
+	$(OLDEST)/bin/python $(PYTEST) --backend cpu -k "not (opencl or cuda or rocm)" $(ARGS) $(addprefix tests/, \
+		frontend arguments planning running aggregation results jax kernel/linear \
+		kernel/events/test_events.py kernel/steppers/test_mass_matrices.py kernel/steppers/test_noise.py)
+	$(OLDEST)/bin/python -m pytest --backend opencl -k opencl $(ARGS) \
+		tests/frontend/library/test_table.py tests/running/test_statistics_on_devices.py
 
 bench: $(READY)-peers
 	$(BIN)/python -m benchmarks $(ARGS)
