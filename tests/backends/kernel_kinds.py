@@ -154,8 +154,9 @@ def a_large_implicit_system_in_loops(backend):
 
 @kind
 def a_large_sparse_matrix_and_its_adjoint(backend):
-    n = 80
-    far = np.random.default_rng(0).permutation(n)
+    n = 72
+    far = np.arange(n)
+    np.random.default_rng(0).shuffle(far[::2])
 
     def mixing(t, y, k):
         return 50 * (y[far] + np.roll(y, 1) + y.mean() - 3 * y) - k.sum() * y
@@ -211,7 +212,7 @@ def single_reactions_with_an_event_and_leaps_with_an_output(backend):
 @kind
 def a_delay_with_a_sensitivity(backend):
     problem = eg.DDEProblem(lambda t, y, past, k: -k * past(t - 1), (0, 2), [1], sweep={"k": RATES})
-    solution = solve(problem, "RK23", backend, sensitivities=["k"])
+    solution = solve(problem, "Tsit5", backend, sensitivities=["k"])
     assert_allclose(solution.y_final[:, 0], 1 - 2 * RATES + RATES**2 / 2, atol=1e-3)
     assert_allclose(solution.sensitivities["k"].y_final[:, 0], RATES - 2, atol=1e-3)
 

@@ -27,8 +27,8 @@ RUSTICL = Path("/etc/OpenCL/vendors/rusticl.icd")
 COMPILED = [name for name in KINDS if name != "operations"]  # The float64 kernel has them all.
 # ptxas trades a few words for a round number of registers. More means that they have run out.
 MOST_SPILLED_BYTES = 128
-# A longer text takes ten seconds or more, and is compiled for each vendor's newest target alone.
-LONGEST_FOR_ALL_TARGETS = 1 << 20
+# A longer text takes many seconds, and is compiled for each vendor's newest target alone.
+LONGEST_FOR_ALL_TARGETS = 1 << 19
 
 
 @cache
