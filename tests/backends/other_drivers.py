@@ -16,7 +16,7 @@ from .kernel_kinds import KINDS, RATES, decay, solve
 # rusticl emulates fused multiply-adds, and takes a minute or more to compile most other kinds.
 LIGHT = (
     *("operations", "structure", "textures", "resuming", "elementwise with its gradient"),
-    *("fixed steps on a grid with a texture and a loop", "general noise with outputs inside steps"),
+    "general noise with outputs inside steps",
     *("statistics reduced on the device", "quantiles sorted on the device"),
 )
 

@@ -101,12 +101,18 @@ def run_with(vendors, selection, wrapper=(), **environment):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
+# Optimised, the generator of reactions has a rotation that Oclgrind cannot run.
+@pytest.mark.parametrize(
+    ("kinds", "options"),
+    [("not reactions", []), ("reactions", ["--build-options", "-cl-opt-disable"])],
+    ids=["optimised", "not optimised"],
+)
+def test_oclgrind_finds_no_bad_access_or_race(kinds, options, tmp_path):
     if shutil.which("oclgrind") is None:
         pytest.skip("no Oclgrind: apt-get install oclgrind")
     log = tmp_path / "log"
-    wrapper = ["oclgrind", "--data-races", "--log", str(log)]
-    run_with(tmp_path, "every_kind", wrapper)
+    wrapper = ["oclgrind", "--data-races", "--log", str(log), *options]
+    run_with(tmp_path, f"every_kind and {kinds}", wrapper)
     assert log.read_text() == ""
 
 
