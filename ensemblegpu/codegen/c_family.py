@@ -47,7 +47,7 @@ class Source:
 
     Attributes:
         parameters: The entry point's, in order.
-        is_heavy: It is compiled to have many registers, and so few threads at once.
+        is_heavy: It needs many registers, and so has few threads at once.
         per_thread: How many items each thread has in each of the launch's own buffers.
         tile: Those buffers hold a whole multiple of this many threads.
         in_software: The textures that have become buffers.
@@ -95,6 +95,8 @@ def translate(
     per_thread |= {resume.state_buffer(type): n for type, n in resume.state_slots(kernel).items()}
     bodies = [function.body for function in ir.callees(kernel.step)]
     is_heavy = bool(items) or sum(map(ir.code_size, [kernel.step, *bodies])) > _LARGEST_LIGHT
+    # Steps wait for arithmetic, not for memory. It gains them nothing to spill for one more block.
+    heading = dialect.heavy_kernel if is_heavy or kernel.running is not None else dialect.kernel
     if in_software:
         kernel = device_limits.sample_in_software(kernel, in_software)
     packed: dict[ir.Type, list[ir.Node]] = {}
@@ -107,7 +109,7 @@ def translate(
 
     printer = _Printer(kernel, dialect)
     return Source(
-        text=printer.text(dialect.heavy_kernel if is_heavy else dialect.kernel),
+        text=printer.text(heading),
         entry=printer.entry,
         parameters=printer.parameters,
         uses_float64=printer.uses_float64,

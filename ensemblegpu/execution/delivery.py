@@ -17,6 +17,8 @@ from ..support.device_arrays import is_device_array
 
 # A thread that transposes takes this many members, whose items make up a sector or two.
 _MEMBERS_A_THREAD = 8
+# With rows so short, a block of threads has that many between them, and a thread takes one.
+_LONGEST_SHARED_ROW = 16
 _FLAG = np.dtype(np.int8)
 
 
@@ -81,7 +83,8 @@ class Delivery:
         count, length = len(rows), math.prod(rows.shape[1:])
         program = _program(self._runtime, _transposing, ir.Type.of(rows.dtype))
         given = {"columns": columns, "rows": rows, "count": count, "length": length}
-        program.queue(math.ceil(count / _MEMBERS_A_THREAD) * length, given)
+        each = given["each"] = 1 if length <= _LONGEST_SHARED_ROW else _MEMBERS_A_THREAD
+        program.queue(math.ceil(count / each) * length, given)
 
     def _compare(self) -> None:
         arrays = [self._written[name] for name in self._firsts]
@@ -101,12 +104,12 @@ def _program(runtime: Accelerator, emit: Callable[..., None], *types: ir.Type) -
 
 
 def _transposing(type: ir.Type) -> None:
-    """Neighbours write neighbouring items, and each reads whole sectors of its own."""
-    count, length = ir.argument("count", ir.I64), ir.argument("length", ir.I64)
+    """Neighbours write neighbouring items, and a block reads whole sectors."""
+    count, length, each = (ir.argument(name, ir.I64) for name in ("count", "length", "each"))
     tile = ir.op(Op.QUOTIENT, ir.MEMBER, length)
-    item, first = ir.MEMBER - tile * length, tile * _MEMBERS_A_THREAD
+    item, first = ir.MEMBER - tile * length, tile * each
     for member in (first + k for k in range(_MEMBERS_A_THREAD)):
-        with ir.when(member < count):
+        with ir.when(member < ir.minimum(first + each, count)):
             value = ir.buffer("columns", type)[item * count + member]
             ir.buffer("rows", type, writable=True)[member * length + item] = value
 

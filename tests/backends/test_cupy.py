@@ -84,7 +84,7 @@ def test_resident_data_takes_few_batches_and_is_not_copied(backend, monkeypatch)
     monkeypatch.setattr(runtime, "copy_bytes", lambda *how: copied.append(how[2:]) or copy(*how))
     results = run(dataclasses.replace(job, per_member=rows), backend, 1000, on_device=True)
     # The shared gain, and for each batch of 320 the flags that say that it is done.
-    assert copied == [(8, "HostToDevice")] + [(4 * resume.NEXT, "DeviceToHost")] * 4
+    assert copied == [(8, "HostToDevice")] + [(4 * (resume.NEXT + 1), "DeviceToHost")] * 4
     check_counting(results, STEPS[:1000])
 
 

@@ -23,11 +23,8 @@ PROBLEM = lorenz_problem(sweep={"rho": [1.0, 2.0]})
 def test_float32_lorenz_is_as_lean_as_if_written_by_hand(method, options, most_instructions):
     options = {"dtype": "float32", **options}
     cuda = or_skip(compile_cuda, eg.kernel_source(PROBLEM, method, backend="cuda", **options))
+    assert (cuda.spill_bytes, cuda.stack_bytes) == (0, 0)
     assert not or_skip(lambda: cuda.float64_instructions)
-    # To fit one more block, ptxas may spill a few words, but none that a step reads.
-    assert cuda.stack_bytes == cuda.spill_bytes <= 32
-    *inner, _over_members = sorted(cuda.loops, key=len)
-    assert not [each for loop in inner for each in loop if each.opcode in ("LDL", "STL")]
     assert 40 < len(cuda.step_loop) <= most_instructions
     hip = or_skip(compile_hip, eg.kernel_source(PROBLEM, method, backend="rocm", **options))
     assert (hip.spilled_vgprs, hip.scratch_bytes) == (0, 0)

@@ -72,8 +72,10 @@ def test_members_are_suspended_and_resumed(backend, monkeypatch):
 
 @accelerators
 def test_an_ordinary_job_takes_one_launch(backend, monkeypatch):
-    monkeypatch.setattr(accelerator._Launches, "count_done", None)
+    seen = []
+    monkeypatch.setattr(progress.Progress, "move_to", lambda self, done: seen.append(done))
     check_counting(run(counting_job(STEPS), backend, 1000), STEPS)
+    assert seen == [1000]
 
 
 @accelerators

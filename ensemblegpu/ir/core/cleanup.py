@@ -25,7 +25,7 @@ def remove_dead_code(blocks: Sequence[Block], needed: Iterable[Node]) -> None:
                 parent[node] = owner
             if node.blocks:
                 unvisited.extend((inner, node) for inner in node.blocks)
-            elif node.op in (Op.SET, Op.STORE, Op.CALL):
+            elif node.op in (Op.SET, Op.STORE, Op.CALL) or (node.op is Op.CLAIM and node.args):
                 for target in _written_by(node):
                     (pending if target.op is Op.BUFFER else writers[target]).append(node)
 
