@@ -1,5 +1,6 @@
 """One suite for every backend, and the session's own kernel cache."""
 
+import gc
 import os
 import shutil
 import signal
@@ -73,6 +74,10 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=list(filter(is_repeat, items)))
     items[:] = [item for item in items if not is_repeat(item)]
     items.sort(key=lambda item: not item.nodeid.startswith(BEGUN_FIRST))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection takes half a second, over all that has been imported.
 
 
 @pytest.fixture
