@@ -45,10 +45,14 @@ def _unflatten(static: Any, children: Any) -> Solution:
     )
 
 
-jax.tree_util.register_pytree_node(
-    ByInput,
-    lambda each: (each.values(), tuple(each)),
-    lambda names, values: ByInput(zip(names, values, strict=True)),
-)
+def _flatten_by_input(each: ByInput) -> tuple[list[Any], Hashable]:
+    return list(each.values()), tuple(each)
+
+
+def _unflatten_by_input(names: Any, values: Any) -> ByInput:
+    return ByInput(zip(names, values, strict=True))
+
+
+jax.tree_util.register_pytree_node(ByInput, _flatten_by_input, _unflatten_by_input)
 jax.tree_util.register_dataclass(Sensitivities)
 jax.tree_util.register_pytree_node(Solution, _flatten, _unflatten)

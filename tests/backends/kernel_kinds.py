@@ -1,8 +1,8 @@
 """Every kind of kernel, for the compilers and drivers that the rest of the suite does not reach.
 
 To add one, write a check that runs it in float32 on the backend that it is given and asserts on
-the answer. NVRTC and hipRTC then compile it, and Oclgrind watches it. That takes several seconds for
-each kernel, so each packs in many features, and few members and steps. rusticl runs those that
+the answer. NVRTC and hipRTC then compile it, and Oclgrind watches it. That takes several seconds
+for each kernel, so each packs in many features, and few members and steps. rusticl runs those that
 are in `LIGHT`, in `other_drivers.py`.
 """
 
