@@ -29,9 +29,13 @@ _MOST_STARTS, _SPREADING = 40, 1.25
 _MOST_FULL, _MOST_DAMPED, _MOST_POLISHING = 1000, 60, 100
 # A step has stalled if its damping and the relative change that it makes are both below this.
 _STALLED = 1e-4
-# This many corrections away from a root, even a sevenfold one, the residual has grown. From a pole
-# or a cusp it has not, though the corrections are small there too.
+# This many corrections away from a root, even a sevenfold one, each residual has grown. From a
+# pole or a cusp it has not, though the corrections are small there too.
 _FAR = 16
+# Beyond a simple root the residual changes sign. A multiple one differs from a near miss only in
+# that its corrections go on shrinking: by this factor, of which one step may give the cube root,
+# and down to so many roundings.
+_LEAST_SHRINKING, _ROUNDINGS = 512, 8
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -58,6 +62,7 @@ class NewtonDriver(Drives):
         self._peak = ir.variable(zero if self._spec.follows_scale else zero + 1)
         counters = [ir.variable(0, ir.I32) for _ in range(6)]
         self._steps, self._rejected, self._starts, self._full, self._damped, self._close = counters
+        self._shrinking = ir.variable(zero + 1)
         broke_down = self._broke_down = ir.variable(ir.FALSE)
         if self._spec.has_fixed_pivots:
             self._jacobian.on_breakdown = lambda now: broke_down.set(broke_down.get() | now)
@@ -70,43 +75,56 @@ class NewtonDriver(Drives):
         scales = scales.map(lambda size: select(size > 0, size, 1)).computed()
         is_exact = f.is_finite() & ir.equal(_largest(f), 0)
         is_last = self._is_final(x, newton) & newton.is_finite()
+        length = _length(newton, scales)
+        # A probe moves every item, so that one at a pole cannot hide behind one at a root.
+        least_move = ir.maximum(length, 4 * eps)
+        beyond = newton.map(
+            lambda a, b: ir.op(Op.COPYSIGN, _FAR * ir.maximum(abs(a), least_move * abs(b)), a), x
+        )
         # Around a residual of exactly zero, it is a plateau that must be ruled out.
-        outward = x.map(lambda a, size: ir.op(Op.COPYSIGN, _GOLDEN / 8 * size, a), scales)
-        way = newton.map(lambda a, b: select(is_exact, b, a), outward).computed()
-        length = _length(way, scales)
-        relative = _largest(way.map(lambda a, b: a / (abs(b) + eps * abs(a) + b.type.tiny), x))
-        far = ir.maximum(4 * _FAR * eps / relative, _FAR)
+        shares = self._offsets(self._zero).map(lambda by: (by + 1.5) * (_GOLDEN / 12))
+        outward = x.map(lambda a, size, by: ir.op(Op.COPYSIGN, by * size, a), scales, shares)
+        probe = beyond.map(lambda a, b: select(is_exact, b, a), outward).computed()
         damping = select(self._close.get() > 0, 1, ir.minimum(4 * self._damping.get(), 1))
-        damping = select(is_exact, 1, select(is_last, far, damping))
+        is_polished = self._close.get() > _MOST_POLISHING
+        is_multiple = is_polished | (length <= _ROUNDINGS * eps)
+        is_multiple = is_multiple & (self._shrinking.get() >= _LEAST_SHRINKING)
 
-        is_lost = ~way.is_finite() | (self._full.get() >= _MOST_FULL)
+        is_lost = ~newton.is_finite() | (self._full.get() >= _MOST_FULL)
         is_lost = (is_lost | (self._damped.get() >= _MOST_DAMPED)) & ~is_last & ~is_exact
         trial, residual = VectorVariable(x), VectorVariable(f)
         tried, is_taken = ir.variable(damping), ir.variable(ir.FALSE)
         lost, more = ir.variable(is_lost), ir.variable(ir.TRUE)
+        probing = ir.variable(is_last | is_exact)
         with ir.repeat_while(more, trips=1):
-            by, is_restart = tried.get(), lost.get()
+            by, is_restart, is_probe = tried.get(), lost.get(), probing.get()
             with ir.when(is_restart, ir.Likelihood.RARE):
                 trial.set(self._scattered())
             with ir.otherwise():
-                trial.set(x.plus(by, way))
+                trial.set(x + probe.map(lambda a, b: select(is_probe, a, by * b), newton))
             residual.set(self._residual(trial.get()))
             simplified = factors.solve(residual.get()).computed()
             ratio, is_defined = _length(simplified, scales) / length, residual.get().is_finite()
-            is_root = select(is_exact, _largest(residual.get()) > 0, ratio > 2)
+            is_simple = _length(simplified + probe - newton, scales) <= 0.5 * _length(probe, scales)
+            least = residual.get().map(abs).reduce(ir.minimum, self._zero + 1)
+            shortfalls = residual.get().map(lambda a, b: ir.maximum(2 * abs(b) - abs(a), 0), f)
+            has_grown = ir.equal(_largest(shortfalls), 0)
+            is_root = select(is_exact, least > 0, is_simple | (is_multiple & has_grown))
             is_root = (is_root & is_defined) | (is_exact & ~is_defined)
             is_better = (ratio <= 1 - 0.25 * by) | ((self._close.get() > 0) & is_defined)
-            is_taken.set(is_restart | select(is_last | is_exact, is_root, is_better))
+            is_taken.set(is_restart | select(is_probe, is_root, is_better))
             more.set(~is_taken.get())
             with ir.when(more.get(), ir.Likelihood.RARE):
                 # Deuflhard's estimate of the best damping, from how far the model has bent.
-                bend = _length(simplified.plus(by - 1, way), scales)
+                bend = _length(simplified.plus(by - 1, newton), scales)
                 best = select(ir.is_finite(bend), 0.5 * length * by * by / bend, by)
-                tried.set(ir.clamp(best, 0.1 * by, 0.5 * by))
+                is_undecided = is_probe & ~is_exact & ~is_polished
+                tried.set(select(is_undecided, 1, ir.clamp(best, 0.1 * by, 0.5 * by)))
                 has_stalled = tried.get() * ir.maximum(length, 1) < _STALLED
-                lost.set(has_stalled | is_last | is_exact | ~ir.is_finite(length))
+                lost.set(select(is_probe, ~is_undecided, has_stalled) | ~ir.is_finite(length))
+                probing.set(False)
                 self._rejected.set(self._rejected.get() + 1)
-        is_found = (is_last | is_exact) & ~lost.get()
+        is_found = probing.get() & ~lost.get()
         with ir.when(is_found):
             self._x.set(x.map(lambda a, b: select(is_exact, a, a + b), newton))
             self._status.set(Status.SUCCESS)
@@ -155,6 +173,8 @@ class NewtonDriver(Drives):
         is_close, was_close = size <= 1, self._close.get() > 0
         has_stagnated = was_close & (size > 0.9 * self._last_size.get())
         self._close.set(select(is_close, self._close.get() + 1, 0))
+        gain = ir.minimum(self._last_size.get() / size, _LEAST_SHRINKING ** (1 / 3))
+        self._shrinking.set(select(gain > 1, self._shrinking.get() * gain, 1))
         self._last_size.set(size)
         return is_close & ((relative <= 1) | has_stagnated | (self._close.get() > _MOST_POLISHING))
 
@@ -166,16 +186,21 @@ class NewtonDriver(Drives):
             (self._starts.get() & 1) > 0,
         )
         radius, share = select(is_inward, 0.1, 0.1 * growth), select(is_inward, 1 / growth, 1)
+        return self._first.get().map(
+            lambda a, by: share * (a + 2 * radius * by * select(ir.equal(a, 0), 1, a)),
+            self._offsets(number),
+        )
+
+    def _offsets(self, number: ir.Node) -> Vector:
+        """Numbers within a half of zero, in no order that a symmetry could cancel."""
+        real = self._spec.real
 
         def offset(i: ir.Node | int) -> ir.Node:
             place = ir.cast(ir.as_node(i, ir.I32), real) + 1
             turns = (number + 1) * (place * _GOLDEN) + place * place * (math.sqrt(2) - 1)
-            return 2 * radius * (turns - ir.op(Op.RINT, turns))
+            return turns - ir.op(Op.RINT, turns)
 
-        offsets = Vector(self._spec.states, real, offset)
-        return self._first.get().map(
-            lambda a, by: share * (a + by * select(ir.equal(a, 0), 1, a)), offsets
-        )
+        return Vector(self._spec.states, real, offset)
 
     def _count(self, damping: ir.Node, is_restart: ir.Node, is_found: ir.Node) -> None:
         for counter, counts in ((self._full, damping >= 1), (self._damped, damping < 1)):

@@ -105,6 +105,40 @@ def test_what_only_looks_like_a_root_is_none():
     assert (solution.status == eg.Status.NO_CONVERGENCE).all()
 
 
+def test_a_trap_does_not_hide_behind_an_equation_that_has_a_root():
+    def pair(y, which):
+        x = y[0]
+        options = [1 / (x - 1), np.tan(x) ** 2 + 1, np.exp(1e12 * x), 1 - np.tanh(x)]
+        return [np.array(options)[which], y[1] ** 2 - 4]
+
+    starts = {"y0[0]": [1e-12, 1 + 1e-9, np.pi / 2], "y0[1]": [1, 2 + 1e-7]}
+    problem = eg.RootProblem(pair, [1, 1], sweep=eg.grid({"which": range(4), **starts}))
+    assert not eg.solve_ensemble(problem, backend="cpu", on_failure="ignore").success.any()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_step_that_is_small_only_beside_a_large_iterate_is_no_root(dtype):
+    sweep = eg.grid({"a": [0.5, 1.01, 1.5, 3], "y0[0]": [1e-9, 1e-5, 1, 1e4]})
+    problem = eg.RootProblem(lambda y, a: np.cos(y) + a, 1, sweep=sweep)
+    found = eg.solve_ensemble(problem, backend="cpu", dtype=dtype, on_failure="ignore")
+    assert list(found.success) == list(sweep["a"] < 1)
+
+
+def test_a_multiple_root_is_within_the_tolerance_and_a_near_miss_is_none():
+    sweep = eg.grid(power=[2, 4, 6], gap=[0, 1e-2])
+    problem = eg.RootProblem(lambda y, power, gap: (y - 1e6) ** power + gap, 1, sweep=sweep)
+    found = eg.solve_ensemble(problem, backend="cpu", on_failure="ignore")
+    assert_allclose(found.y_final[:, 0], np.where(sweep["gap"], np.nan, 1e6), rtol=1e-6)
+
+
+def test_a_root_at_a_corner():
+    c = np.linspace(0.1, 30, 20)
+    problem = eg.RootProblem(
+        lambda y, c: max(y[0] ** 2 - c, 10 * (y[0] ** 2 - c)), 1, sweep={"c": c}
+    )
+    assert_allclose(eg.solve_ensemble(problem, backend="cpu").y_final[:, 0] ** 2, c)
+
+
 def test_roots_that_are_tiny_multiple_complex_or_behind_a_singular_start():
     sweep = {"c": [1e-24, 0, 2, 0], "y0[0]": [1, 1, 0, 0]}
     found = eg.solve_ensemble(eg.RootProblem(lambda y, c: y * y - c, 1, sweep=sweep)).y_final
