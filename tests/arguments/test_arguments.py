@@ -111,7 +111,7 @@ def test_a_bad_option(solve, options, error, message):
 
 
 def test_explaining_bad_arguments_leaves_the_signatures():
-    assert inspect.signature(eg.solve_ensemble).parameters["on_failure"].default == "warn"
+    assert inspect.signature(eg.solve_ensemble).parameters["max_steps"].default == 100_000
     assert list(inspect.signature(eg.ODEProblem).parameters)[:4] == ["fun", "t_span", "y0", "args"]
 
 
