@@ -150,11 +150,12 @@ def count_table(results: Results) -> str:
         if n := record["variant"].get("counted"):
             size = f"{n:,}", record["variant"].get("outputs", 0)
             moved = (rounded(record[key] / n) for key in ("uploaded_bytes", "downloaded_bytes"))
+            stores = (f"{record[key]:,} sectors" for key in ("sectors", "least_sectors"))
             lanes = *_shares(record), targets.members_to_a_thread(record)
-            rows.append([record["case"], *size, *moved, record["waits"], *lanes])
+            rows.append([record["case"], *size, *moved, record["waits"], *stores, *lanes])
     header = (
         *("Case", "N", "Outputs", "Bytes up a member", "Bytes down a member", "Blocking waits"),
-        *("Sectors over the least", "Busy lanes", "Members to a thread"),
+        *("Stored", "The least", "Ratio", "Busy lanes", "Members to a thread"),
     )
     caption = "These are counts from one call on a simulated card. They are not times."
     return f"{caption}\n\n{table(header, rows)}" if rows else ""

@@ -6,7 +6,7 @@ import pytest
 
 from .processes import ROOT
 
-UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "MB": 1, "instructions": 1}
+UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9, "MB": 1, "instructions": 1, "sectors": 1}
 NUMBER = r"(\d[\d,.]*)"
 FIGURE = rf"{NUMBER} ({'|'.join(UNITS)})"
 # A target, such as "≥ 50×", is not a measured ratio.
