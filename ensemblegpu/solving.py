@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-import numpy as np
-
 from . import backends
 from .arguments.hints import explaining
 from .execution import Progress
@@ -117,7 +115,8 @@ def steady_state(problem: Problem, method: str | None = None, **options: Any) ->
 
     It takes the options of `solve_ensemble`, and ignores the end of the span. Conserved totals are
     kept, and an unstable point is left if the member would leave it. One that does not settle
-    within `max_steps`, as on a limit cycle, has the status `NO_CONVERGENCE`.
+    within `max_steps`, as on a limit cycle, has the status `NO_CONVERGENCE`. It computes in
+    float64, and `dtype` sets only the type of the results and the default tolerances.
 
     Args:
         method: A stiff one. The default is `"Rodas5P"`.
@@ -229,9 +228,7 @@ class Solver:
         plan.check_model()
         return plan
 
-    def _translation(
-        self, problem: Problem, *, has_args: bool
-    ) -> tuple[Translation, Mapping[str, np.ndarray]]:
+    def _translation(self, problem: Problem, *, has_args: bool) -> tuple[Translation, list[Any]]:
         """One that serves the problem, and the problem's own values of its inputs."""
         wanted = _form(problem)
         for served, translation, has_own_args in self._kept:
@@ -239,16 +236,17 @@ class Solver:
                 continue
             if has_args:
                 # A tuple that is given again may hold arrays that were changed in place.
-                if (inputs := translation.reading.reader.rebind(problem.args)) is not None:
+                inputs = [each.reader.rebind(problem.args) for each in translation.readings]
+                if None not in inputs:
                     return translation, inputs
             elif has_own_args:
-                return translation, {}
+                return translation, []
         # Other names are swept, or a count or flag has changed: the model must be read again.
         first, *others = self._kept
         require_same_model(first.translation)
         translation = Translation(problem, self._options, textures=has_textures(self._options))
         self._kept = [first, _Kept(wanted, keep_inputs(translation), not has_args), *others[:6]]
-        return translation, {}
+        return translation, []
 
 
 def _form(problem: Problem) -> Hashable:

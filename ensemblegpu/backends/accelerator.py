@@ -160,8 +160,10 @@ class ResumableProgram(Program):
         if in_software not in self._variants:
             source = translate(self._kernel, self._runtime.dialect, in_software)
             if source.uses_float64 and not self._runtime.device.float64:
-                name = self._runtime.device.name
-                raise BackendError(f'{name} has no float64: pass dtype="float32"')
+                raise BackendError(
+                    f"{self._runtime.device.name} has no float64, which this solve needs whatever "
+                    'its dtype, as the search for a steady state does: pass backend="cpu"'
+                )
             self._variants[in_software] = source, self._runtime.build(source)
         return self._variants[in_software]
 

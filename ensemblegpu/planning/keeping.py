@@ -22,10 +22,10 @@ Numbers = Mapping[str, np.ndarray]
 
 def keep_inputs(translation: Translation) -> Translation:
     """Copy the arrays that it still shares with the model, as one solve has no need to."""
-    inputs = translation.reading.reader.inputs
-    for name, held in inputs.items():
-        if held.swept is None and not is_frozen(held.values):
-            inputs[name] = held._replace(values=freeze(held.values.copy()))
+    for inputs in (reading.reader.inputs for reading in translation.readings):
+        for name, held in inputs.items():
+            if held.swept is None and not is_frozen(held.values):
+                inputs[name] = held._replace(values=freeze(held.values.copy()))
     if translation.guard is not None:
         translation.guard.model()  # It may read the model again, which must be as it is now.
     return translation
@@ -39,6 +39,7 @@ def for_travel(translation: Translation) -> Translation:
     packed.reading = reading = copy.copy(translation.reading)
     vars(reading).update(reader=_Remains(translation), _traced=[], _example_values={})
     packed.values = Values(reading, translation.options)
+    packed.wide = translation.wide and for_travel(translation.wide)
     return packed
 
 

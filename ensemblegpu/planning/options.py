@@ -26,7 +26,7 @@ from ..problem import Problem
 from ..summaries import Sum, Summary, check_observed
 from ..support.warning import warn
 
-_DEFAULT_TOLERANCES = {ir.F64: (1e-6, 1e-9), ir.F32: (1e-4, 1e-6)}
+_DEFAULT_TOLERANCES = {"float64": (1e-6, 1e-9), "float32": (1e-4, 1e-6)}
 _DEFAULT_METHODS = {
     "ode": EXPLICIT_METHOD,
     "dde": EXPLICIT_METHOD,
@@ -123,7 +123,8 @@ class Options:
 
     @property
     def real(self) -> ir.Type:
-        return _REALS[self.dtype]
+        """The type to compute in. In float32 a slow process would pass for a conserved total."""
+        return ir.F64 if self.settles else _REALS[self.dtype]
 
     def _check_jumps(self) -> None:
         """Leaps have a `dt` and an `rtol` of their own. What is left is for rates that vary."""
@@ -167,7 +168,7 @@ class Options:
 
     def _check_tolerances(self, problem: Problem) -> None:
         atol: Any
-        rtol, atol = _DEFAULT_TOLERANCES[self.real]
+        rtol, atol = _DEFAULT_TOLERANCES[self.dtype]
         if np.iterable(self.rtol):
             each = check.real_array("rtol", problem._by_state("rtol", self.rtol))
             if each.ndim > 1 or not each.size or not np.isfinite(each).all():
@@ -189,7 +190,7 @@ class Options:
         if 0 < self.rtol < (eps := float(np.finfo(self.real.dtype).eps)):
             remedy = '. For more digits, use dtype="float64"' if self.real is ir.F32 else ""
             warn(
-                f"rtol={self.rtol:g} is too fine for {self.dtype}: using {eps:.2g}{remedy}",
+                f"rtol={self.rtol:g} is too fine for {self.real.dtype}: using {eps:.2g}{remedy}",
                 UserWarning,
             )
             self.rtol = eps

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -34,6 +35,9 @@ class Translation:
     Args:
         differentiated: Inputs to keep symbolic, beside `options.sensitivities`.
         textures: Whether the devices have texture units.
+
+    Attributes:
+        wide: If a solve in float32 starts at a steady state, the one in float64 that finds it.
     """
 
     def __init__(
@@ -71,6 +75,17 @@ class Translation:
         is_narrow = options.real is ir.F32
         self.guard = guarding.guard_of_float32(self.reading, options, names) if is_narrow else None
         self.integers = [] if is_narrow else guarding.integers_of(self.reading)
+        self.wide = None
+        if is_narrow and problem._settles_with is not None:
+            in_double = replace(options, dtype="float64")
+            with warnings.catch_warnings(action="ignore"):  # The first reading has given them.
+                self.wide = Translation(
+                    problem, in_double, textures=False, differentiated=differentiated
+                )
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [self.reading, self.wide.reading] if self.wide else [self.reading]
 
     def outputs_of(self, group: derivatives.Group) -> dict[str, Output]:
         return outputs(self.reading.spec, self.reading.times, len(group.directions))
@@ -80,7 +95,7 @@ class Plan:
     """A translation with one problem's numbers.
 
     Args:
-        inputs: New values of the model's unswept inputs, by buffer.
+        inputs: For each of its readings, new values of the model's unswept inputs, by buffer.
 
     Attributes:
         size: The number of members.
@@ -93,7 +108,7 @@ class Plan:
         translation: Translation,
         problem: Problem,
         seed: int | None,
-        inputs: Mapping[str, np.ndarray] | None = None,
+        inputs: Sequence[Mapping[str, np.ndarray]] = (),
     ) -> None:
         if seed is None and problem._is_seeded:
             seed = secrets.randbits(63)
@@ -103,13 +118,14 @@ class Plan:
         self.problem = problem
         self.seed = seed
         self.size = problem.sweep.rows * problem.paths
-        self.values = translation.values.for_problem(problem, inputs or {}, seed)
+        self.values = translation.values.for_problem(problem, inputs[0] if inputs else {}, seed)
         self.guard = translation.guard
         if self.guard is None and (translation.integers or translation.reading.rounded):
             self.guard = guarding.guard_of_integers(
                 translation.reading, self.options, problem, self.values, translation.integers
             )
         self._before_start = None
+        self._wide = translation.wide and Plan(translation.wide, problem, seed, inputs[1:])
         if problem._settles_with is not None:
             self._before_start = settling_inputs(translation.reading, problem)
             self.values.add_settled(len(self.start_cells or ()))
@@ -133,9 +149,10 @@ class Plan:
 
     def settling_jobs(self, *, with_slopes: bool) -> tuple[list[Job], Values]:
         """Those that find the steady state of each row, and its derivatives in `start_cells`."""
+        wide = self._wide or self
         reading, values = (
-            self.translation.reading,
-            self.values.for_settling(self._before_start or {}),
+            wide.translation.reading,
+            wide.values.for_settling(wide._before_start or {}),
         )
         spec, changes = settling_spec(reading.spec), {"bindings": tuple(values.bindings.items())}
         cells = self.start_cells if with_slopes else ()

@@ -36,7 +36,7 @@ class DenseOutput:
             raise ValueError("the times of sol must be finite")
         rising, places = np.unique(times, return_inverse=True)
         wanted, rows = np.unique(members, return_inverse=True)
-        y = np.empty((len(wanted), len(rising), reading.spec.states), reading.real.dtype)
+        y = np.empty((len(wanted), len(rising), reading.spec.states), plan.options.dtype)
         if y.size:
             runner, done = self._runner(rising), 0
             for run in np.split(wanted, np.flatnonzero(np.diff(wanted) > _WIDEST_GAP) + 1):

@@ -143,7 +143,7 @@ def _remedy(code: Status, plan: Plan) -> str:
     if code is Status.ZENO and plan.problem._KIND == "sde":
         return "Noise crosses a barrier again at once: reflect or clamp it with a StepEvent"
     remedy = _REMEDIES[code]
-    if options.dtype == "float32" and code in (Status.STEP_TOO_SMALL, Status.NOT_FINITE):
+    if options.real.dtype == np.float32 and code in (Status.STEP_TOO_SMALL, Status.NOT_FINITE):
         remedy += ', or use dtype="float64"'
     if code is Status.NOT_FINITE and options.dt is not None:
         return f"{remedy}; dt may be too long to be stable"

@@ -26,8 +26,11 @@ from .runner import Buffers
 def gather(
     plan: Plan, results: Sequence[Buffers], members: range, devices: Sequence[Device]
 ) -> Solution:
-    translation, options, buffers = plan.translation, plan.options, results[0]
-    reading, spec = translation.reading, translation.reading.spec
+    translation, options = plan.translation, plan.options
+    reading, spec, dtype = translation.reading, translation.reading.spec, np.dtype(options.dtype)
+    if spec.real.dtype != dtype:
+        results = [_narrowed(each, dtype) for each in results]
+    buffers = results[0]
     home = _Home(len(members), buffers["y_final"])
 
     events, parts = places(spec.events), _Parts(home, buffers.__getitem__)
@@ -40,7 +43,7 @@ def gather(
         array = buffers[name] if spec.t_eval else home.empty((0, size), dtype)
         return _as_complex(array, is_complex).reshape(len(members), reading.times, *shape)
 
-    dtype, has_y = spec.real.dtype, options.t_eval is not None and options.save_states
+    has_y = options.t_eval is not None and options.save_states
     t = _output_times(plan, buffers, members)
     return Solution(
         t=t,
@@ -103,6 +106,16 @@ def _output_times(plan: Plan, buffers: Buffers, members: range) -> Any:
         return t_eval.given.copy()
     rows = np.arange(members.start, members.stop) // paths
     return t_eval.padded(rows_of(t_eval, plan.problem)[rows])
+
+
+def _narrowed(buffers: Buffers, dtype: np.dtype) -> Buffers:
+    """Times stay as they are."""
+    times = ("t_final", "t_events", "summary_time")
+    return buffers | {
+        name: beside(array, array.astype, dtype)
+        for name, array in buffers.items()
+        if array.dtype == np.float64 and name != "t" and not name.startswith(times)
+    }
 
 
 def _as_complex(array: Any, is_complex: bool) -> Any:
@@ -188,7 +201,7 @@ def _sensitivities(
         return array.reshape(parts[0].shape + shape)
 
     def of(name: str) -> Sensitivities:
-        shape, dtype, n = translation.located[name].shape, spec.real.dtype, reading.states
+        shape, dtype, n = translation.located[name].shape, options.dtype, reading.states
 
         def at_times(output: str, own: tuple[int, ...], is_complex: bool) -> Any:
             if not spec.t_eval:

@@ -1,7 +1,9 @@
 """Steady states, starts at them, and other spans that have no end."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -70,6 +72,36 @@ def test_slow_modes_are_waited_for_and_drift_is_no_steady_state():
     found = settled(model, [0, 1], sweep={"slow": [1e-14, 0.0, 0.0], "drift": [0, 0, 1e-20]})
     assert list(found.success) == [True, True, False]
     assert_allclose(found.y_final[:2], [[1, 2], [1, 1]], rtol=1e-6)
+
+
+def leaking(t, y, fast, leak):
+    rate = fast * (y[0] - y[1])
+    return [leak * (3 - y[0]) - rate, rate]
+
+
+def test_float32_takes_no_slow_process_for_a_conserved_total(backend):
+    options = {"dtype": "float32", "sensitivities": ["y0[0]"], "t_eval": [0], "backend": backend}
+    found = settled(leaking, [1, 0], (1e6, 0.0), {"leak": [0, 1e-4, 1]}, **options)
+    slopes = found.sensitivities["y0[0]"].y_final
+    assert_allclose(found.y_final[:, 1], [0.5, 3, 3], rtol=1e-4)
+    assert_allclose(slopes[:, 1], [0.5, 0, 0], atol=1e-4)
+    assert found.y.dtype == found.y_final.dtype == slopes.dtype == np.float32
+    assert found.t_final.dtype == np.float64 and found.t_final[1] > 1e5
+
+
+def test_a_solve_in_float32_starts_from_the_true_steady_state():
+    def model(t, y, fast, leak, top):
+        return np.add(leaking(t, y, fast, leak), [leak * (top - 3), 0])
+
+    problem = eg.ODEProblem(model, (0, 0), eg.SteadyState([1, 0]), (1e6, 1e-4, 3.0))
+    options = {"dtype": "float32", "backend": "cpu"}
+    solver = eg.compile_solver(problem, sensitivities=["top"], **options)
+    for each in solver, pickle.loads(cloudpickle.dumps(solver)):
+        found = each(args=(1e7, 1e-3, 5.0))
+        assert found.y_final.dtype == np.float32
+        assert_allclose(found.y_final, 5, rtol=1e-4)
+        assert_allclose(found.sensitivities["top"].y_final, 1, rtol=1e-3)
+    assert_allclose(eg.vjp(problem, ["top"], **options)[1](y_final=[[1, 1]])["top"], 2, rtol=1e-3)
 
 
 def test_robertson_runs_to_its_end():
