@@ -33,9 +33,7 @@ _SMOOTH, _MOST_AT_ONCE = 1000, 64
 class BreakingPoints(Listener):
     def __init__(self, member: Member, ring: Ring, modes: Modes | None, still: Shifts) -> None:
         self._member, self._ring = member, ring
-        decisions = modes.of_rhs.decisions if modes else []
-        are_pieces = [each.is_piece for each in decisions]
-        self._is_delay = np.repeat(are_pieces, [each.slots for each in decisions])
+        self._is_delay = modes.are_pieces[modes.of_rhs.slots] if modes else np.zeros(0, bool)
         # A sensitivity in a delay has one derivative fewer.
         highest, delays = member.stepper.method.order + bool(still), int(self._is_delay.sum())
         counts = (math.comb(delays + q, q) for q in range(2, highest + 1))
@@ -43,7 +41,7 @@ class BreakingPoints(Listener):
         self._same = _SAME_REACHES * TOGETHER[ring.real] if still else _SAME_NUDGES
         # The recalled states as they were before the last jump.
         self._before = VectorVariable(self._recalled() * math.nan)
-        ring.start(member.t, member.z.get())
+        ring.start(member.t, member.z.get(), self._same * member.clock.nudge(member.s.get()))
         self._append(ir.const(0, ir.I32), still)
 
     def before_jump(self, shifts: Shifts, corner: Corner | None = None) -> None:
@@ -88,16 +86,18 @@ class BreakingPoints(Listener):
             slot = ring.slot_of(ring.counts[Count.POINTS] - 1)
             gap = member.t - ring.points[slot * ring.blocks]
             has_entries = ring.counts[Count.ENTRIES] > ring.counts[Count.LAST_FIRST]
-            # Near t = 0 the clock is finer than the times that are recalled.
+            # Near t = 0 the clock is finer than the times that are recalled, or found in a step.
             clock, s = member.clock, member.s.get()
             same = self._same * clock.nudge(ir.maximum(abs(s), s - clock.start))
-            blur = _SAME_NUDGES * clock.eps * ir.minimum(ring.edges[Edge.DELAY], clock.span)
+            longest = ir.maximum(ring.edges[Edge.DELAY], ring.edges[Edge.REACH])
+            blur = _SAME_NUDGES * clock.eps * ir.minimum(longest, clock.span)
             is_apart = has_entries & (gap > same + blur)
             with ir.when(is_apart):
                 self._append(order, shifts)
             with ir.otherwise():
                 # Any steps since then belong to neither side.
                 ring.counts[Count.ENTRIES] = ring.counts[Count.LAST_FIRST]
+                ring.propose(member.t, member.zero + 1, [member.z.get()])
                 self._forbid_parting(slot, order, shifts)
                 with ir.when(order <= ring.marks[2 * slot + 1]):
                     self._describe(slot, order, shifts)

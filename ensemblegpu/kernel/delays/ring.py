@@ -134,11 +134,12 @@ class Ring:
         is_whole = len(self.kept) == self._states
         return Chain([x if is_whole else x.taken(self.kept) for x in blocks], self.real)
 
-    def start(self, t: Node, z: Vector) -> None:
+    def start(self, t: Node, z: Vector, blur: Node) -> None:
+        """`blur` is a time within which others are taken for t."""
         for item in Count:
             self.counts[item] = 0
         self.edges[Edge.FRONTIER] = self.edges[Edge.START] = t
-        self.edges[Edge.REACH] = self.real.tiny / self.real.eps
+        self.edges[Edge.REACH] = blur + self.real.tiny / self.real.eps
         self.edges[Edge.EFFORT] = self.edges[Edge.DELAY] = 0
         self.lose_cursors()
         self.propose(t, ir.const(1, self.real), [z])

@@ -49,13 +49,15 @@ class Recalling(Stepper):
         is_near = h * ring.entries[ring.place_of_proposal + 1] <= _LONGEST_GUESS
         with ir.when(~(self._has_guess.get() & is_near)):
             ring.propose(start.t, h, [start.z] if self.is_stiff else [start.z, start.slope * h])
+        is_fresh = ~self._has_guess.get()
         self._has_guess.set(True)
         again, converged = ir.variable(ir.TRUE), ir.variable(ir.TRUE)
         rounds, change = ir.variable(0, ir.I32), ir.variable(zero + math.inf)
         held: dict[Vector, VectorVariable] = {}
         with block_ahead() as declared, ir.repeat_while(again, trips=1):
+            point = self._revised(start, is_fresh) if self.system.directions else start
             ring.counts[Count.OVERLAPS] = 0
-            step = super().attempt(start, h, cell)  # type: ignore[safe-super]
+            step = super().attempt(point, h, cell)  # type: ignore[safe-super]
             path = step.interpolant()
             again.set(False)
             converged.set(step.converged)
@@ -94,6 +96,14 @@ class Recalling(Stepper):
             samples=[Point(start.t + h, last(each.z), last(each.slope)) for each in step.samples],
             response=lambda change: self._response(start, h, change),
         )
+
+    def _revised(self, start: Point, is_fresh: Node) -> Point:
+        """A sensitivity in a delay of zero reads the velocity, which only the proposal has."""
+        assert start.slope is not None
+        slope = VectorVariable(start.slope)
+        with ir.when(is_fresh & (self.ring.counts[Count.OVERLAPS] > 0), ir.Likelihood.RARE):
+            slope.set(self.system.rhs(start.t, start.z))
+        return replace(start, slope=slope.get())
 
     def _effort(self, start: Vector, end: Vector, error: Vector | None) -> Node:
         """The step as a share of the longest that its error would allow.

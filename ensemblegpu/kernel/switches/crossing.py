@@ -229,7 +229,7 @@ class Switches:
                 own,
                 rates,
             )
-            if any(x.is_piece for x in self._modes.decisions):
+            if self._modes.are_pieces.any():
                 # Delays that are multiples of each other meet by chance, and take their turns.
                 pieces = self._flags(lambda x: x.is_piece)
                 is_piece = self._item(pieces, first)

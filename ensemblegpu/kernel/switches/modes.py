@@ -14,6 +14,8 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from ... import ir
 from ...ir import Node, Op, select
 from ..analysis.clamps import clamped_nodes, comparing_unclamped
@@ -166,6 +168,7 @@ class Modes:
     Attributes:
         context: The modes and, if the kernel slides, two more vectors of that size for `Sliding`.
         decisions: In the order of their modes.
+        are_pieces: For each mode, whether it numbers a piece of a delay equation's past.
     """
 
     def __init__(self, spec: Spec, rhs: Model) -> None:
@@ -192,6 +195,9 @@ class Modes:
         self.slides = spec.slides and self.of_rhs.size > 0
         self.context = Context(self.size * (3 if self.slides else 1))
         self.decisions: list[Decision] = [each for part in self._parts for each in part.decisions]
+        self.are_pieces = np.repeat(
+            [each.is_piece for each in self.decisions], [each.slots for each in self.decisions]
+        )
 
     @property
     def has_corners(self) -> bool:

@@ -77,12 +77,24 @@ class Surfaces:
     def begin(self) -> None:
         """Take the first modes, and settle the state."""
         self.decide(self._unknown)
+        if self._has_moving_pieces:
+            # A delay of zero reads the history for no time at all. Yet leaving it has a part in the
+            # sensitivities, so that is left to the first step's scan.
+            def in_history(mode: Node, is_piece: Node, rate: Node) -> Node:
+                return select((is_piece > 0) & ir.equal(mode, 0) & (abs(rate) > 0), -1, mode)
+
+            are_pieces = Vector.constant(self._modes.are_pieces, self._modes.real)
+            self.modes.set(self.modes.get().map(in_history, are_pieces, self._drift()[1]))
+
+    @property
+    def _has_moving_pieces(self) -> bool:
+        return bool(self._member.system.directions and self._modes.are_pieces.any())
 
     @contextmanager
     def jumping(self) -> Iterator[None]:
         """Whatever the block changes, the modes follow."""
-        member, (before, _) = self._member, self.margins()
-        if not (member.system.directions and any(x.is_piece for x in self._modes.decisions)):
+        before, _ = self.margins()
+        if not self._has_moving_pieces:
             yield
             return self.decide(before)
         # The model's time skips a little at a stop. A breaking point within that is left to the

@@ -221,6 +221,22 @@ def test_a_switch_that_rounds_to_just_after_the_start_hides_no_breaking_point():
     assert_allclose(found.sensitivities["end"].y_final, 1)
 
 
+@pytest.mark.parametrize("options", [{}, {"dt": 0.05}, {"dtype": "float32"}], ids=str)
+@pytest.mark.parametrize("start", [0, 4])
+def test_derivatives_in_delays_of_zero_include_the_jump_at_the_start(start, options):
+    def model(t, y, past, a, b):
+        return -past(t - a) - 0.5 * past(t - b)
+
+    problem = {"y0": [1], "args": (0.0, 0.0)}
+    found = solve(
+        model, (start, start + 2), [0.2], problem=problem, sensitivities=["a", "b"], **options
+    )
+    # To first order, a delay speeds up the decay, and has the term read 0.2 for 1 while it lasts.
+    slope = (0.8 - 1.5 * 2) * np.exp(-1.5 * 2)
+    assert_allclose(found.sensitivities["a"].y_final, slope, rtol=2e-4)
+    assert_allclose(found.sensitivities["b"].y_final, slope / 2, rtol=2e-4)
+
+
 def test_two_jumps_that_an_input_moves_apart_have_no_derivative():
     def fun(t, y, past, when):
         return [-past(t - 1)[0], 0]
