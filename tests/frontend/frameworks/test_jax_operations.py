@@ -12,6 +12,7 @@ from .harness import assert_reads
 
 jax = pytest.importorskip("jax")
 jnp, lax, special = jax.numpy, jax.lax, pytest.importorskip("jax.scipy.special")
+enable_x64 = getattr(jax, "enable_x64", None) or pytest.importorskip("jax.experimental").enable_x64
 
 MATRIX = jnp.arange(16.0).reshape(4, 4) % 5
 KNOTS = np.linspace(0, 6, 7)
@@ -102,7 +103,7 @@ def test_operations(function):
     exact = function if function is mixed else jax.jit(function)
 
     def in_jax(t, y):
-        with jax.enable_x64(True):
+        with enable_x64(True):
             return np.array(exact(jnp.asarray(t), jnp.asarray(y)))
 
     # Without `jit`, JAX is slow to run a function for the first time.
