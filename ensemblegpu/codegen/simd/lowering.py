@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from ... import ir
@@ -83,6 +84,13 @@ def _expansion(op: Op, type: ir.Type, count: int) -> ir.Function:
     arity = ir.OPERATIONS[op].arity
 
     def body(*operands: Node) -> list[Node]:
-        return [EXPANSIONS[op](*operands[i * arity : (i + 1) * arity]) for i in range(count)]
+        block, results, edges = ir.active_builder.get().block, [], [0]
+        for i in range(count):
+            results.append(EXPANSIONS[op](*operands[i * arity : (i + 1) * arity]))
+            edges.append(len(block))
+        # Each instruction waits for the one before, so those of the expansions take turns.
+        turns = zip_longest(*(block[a:b] for a, b in pairwise(edges)))
+        block[:] = [node for turn in turns for node in turn if node is not None]
+        return results
 
     return ir.function(str(op), [type] * (arity * count), body)

@@ -84,7 +84,7 @@ class Frame:
 
 def load(w: Writer, node: Node) -> Value:
     memory, index = node.args
-    pointer = _address(w, memory, w.operand(index))
+    pointer = _address(w, memory, _index(w, index))
     if not pointer.is_vector:
         # LLVM would turn a blend in a loop into AVX's masked store, which is very slow on AMD's
         # processors. An array with constant indices must stay free to move into registers.
@@ -101,7 +101,7 @@ def load(w: Writer, node: Node) -> Value:
 def store(w: Writer, node: Node) -> None:
     memory, index, value = node.args
     item = _to_stored(w, memory, w.operand(value, memory in w.varying))
-    w.store(item, _address(w, memory, w.operand(index)))
+    w.store(item, _address(w, memory, _index(w, index)))
 
 
 def scatter(w: Writer, stores: list[Node]) -> None:
@@ -183,6 +183,15 @@ def _element(memory: Node) -> str:
 
 def _item_type(w: Writer, memory: Node) -> str:
     return w.vector_of(_element(memory)) if memory in w.varying else _element(memory)
+
+
+def _index(w: Writer, node: Node) -> Value:
+    """A uniform one is computed in 64 bits, so that its constant can be part of the address."""
+    if node in w.varying or node.op is Op.CONST:
+        return w.operand(node)
+    if node.op in (Op.ADD, Op.MUL) and node.args[1].op is Op.CONST:
+        return w.binary(f"{node.op} nsw", _index(w, node.args[0]), int(node.args[1].attr))
+    return w.counters.get(node) or w.convert("sext", w.operand(node), "i64")
 
 
 def _address(w: Writer, memory: Node, index: Value) -> Value:

@@ -196,14 +196,15 @@ class _Function:
 
     def _for(self, node: Node) -> None:
         w = self._w
-        start, stop = map(w.operand, node.args)
+        start, stop = (w.convert("sext", w.operand(each), "i64") for each in node.args)
         counter, body, after = w.allocate(start.type), w.fresh(), w.fresh()
         w.store(start, counter)
         w.branch(w.compare("icmp slt", start, stop), body, after)
         w.label(body)
-        w.define(node, w.load(start.type, counter))
+        count = w.counters[node] = w.load(start.type, counter)
+        w.define(node, w.convert("trunc", count, w.type_of(node.type, False)))
         self._block(node.blocks[0])
-        following = w.binary("add nsw", w.operand(node), 1)
+        following = w.binary("add nsw", count, 1)
         w.store(following, counter)
         w.branch(w.compare("icmp ne", following, stop), body, after)
         w.label(after)

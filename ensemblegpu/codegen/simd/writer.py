@@ -77,6 +77,7 @@ class Writer:
         self.lanes = lanes
         self.varying = varying
         self.globals = globals
+        self.counters: dict[Node, Value] = {}  # Those of loops, in 64 bits.
         self.entry: list[str] = []
         self.lines: list[str] = []
         self.flags_type = self.vector_of("i1")
