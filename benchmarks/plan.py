@@ -38,7 +38,7 @@ _WIDE = {"scales": _RANGE, "gpu_scales": (2**-15, 2**-10, 2**-5, 1)}
 _CPU_ONLY = {"gpu_scales": ()}
 _GPU_ONLY = {"scales": (), "gpu_scales": (1,)}
 SENSITIVITY_COUNTS = (1, 2, 3, 5, 8, 12, 20)
-MANY_TIMES = 1000
+SUM_TIMES = (50, 1000)
 
 
 def _search(case, methods, loosest, tightest, variant=None, **placement):
@@ -246,9 +246,12 @@ WORKLOADS = {
         Entry("ignition-textbook-cold", OURS, process="new", minor=True),
     ],
     "studies": [
-        # Peak memory only grows, so the sums have a process to themselves.
-        Entry("likelihood", OURS, {"mode": "Sum"}, process="sums"),
-        Entry("likelihood", OURS, {"mode": "Sum", "times": MANY_TIMES}, process="sums"),
+        Entry("likelihood", OURS, {"mode": "Sum"}),
+        # Peak memory only grows, so these have a process in which no reference is computed.
+        *(
+            Entry("likelihood", OURS, {"mode": "Sum", "times": x}, process="sums")
+            for x in SUM_TIMES
+        ),
         Entry("likelihood", OURS, {"mode": "t_eval"}),
         *(Entry("own-samples", OURS, {"longest": k}) for k in (5, 100)),
         *(Entry("kepler", contender) for contender in (OURS, "optimistix")),

@@ -7,7 +7,7 @@ from functools import partial
 
 from .cases import CASES
 from .contenders import CONTENDERS, OURS
-from .plan import ARRAY_MODELS, COUNTED, MANY_TIMES, SBML_MODELS, STIFF_MODELS
+from .plan import ARRAY_MODELS, COUNTED, SBML_MODELS, STIFF_MODELS, SUM_TIMES
 from .results import Results
 
 ERROR_ALLOWANCE = 2
@@ -340,7 +340,7 @@ def _stiff_targets() -> Iterator[Target]:
 
 
 def _sum_memory(results: Results) -> tuple[float, str]:
-    records = (results.largest("likelihood", mode="Sum", **x) for x in ({"times": MANY_TIMES}, {}))
+    records = (results.largest("likelihood", mode="Sum", times=x) for x in reversed(SUM_TIMES))
     return _quotient(*(record["peak_bytes"] for record in records), show=_megabytes)
 
 
@@ -349,7 +349,11 @@ def _study_targets() -> Iterator[Target]:
         "likelihood", "time of a `Sum` over `t_eval`", 1, {"mode": "Sum"}, {"mode": "t_eval"}
     )
     yield Target(
-        "likelihood", f"peak memory at {MANY_TIMES:,} times over 50", _sum_memory, "≤", 1.1
+        "likelihood",
+        "peak memory at {1:,} times over {0}".format(*SUM_TIMES),
+        _sum_memory,
+        "≤",
+        1.1,
     )
     figure = "time with one subject of 100 samples over none"
     yield _cost("own-samples", figure, 1.5, {"longest": 100}, {"longest": 5})

@@ -153,8 +153,10 @@ class _Parts:
     """Each event's results as arrays of its own, out of those of its group."""
 
     def __init__(self, home: _Home, of_group: Callable[[str], Any]) -> None:
-        self._home, self._of_group = home, cache(of_group)
-        self._on_host = cache(lambda name: to_numpy(self._of_group(name)))
+        # A closure over `self` would keep the results until the next garbage collection.
+        kept = cache(of_group)
+        self._home, self._of_group = home, kept
+        self._on_host = cache(lambda name: to_numpy(kept(name)))
 
     def counts(self, place: Place) -> Any:
         return self._part(f"n_events{place.group}", place.column, place.column + 1).reshape(-1)

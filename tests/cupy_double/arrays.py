@@ -224,7 +224,9 @@ def _call(function, *args, **kwargs):
     if operands:
         machine.get_current_stream(machine.open_context())._catch_up()
     with np.errstate(all="ignore"):
-        return wrap(function(*args, **kwargs))
+        found = wrap(function(*args, **kwargs))
+    operands.clear()  # The recursive functions above would keep them until a collection.
+    return found
 
 
 def empty(shape, dtype=float, order="C"):
