@@ -119,12 +119,13 @@ class _Splicer(ir.Rewriter):
 
     def _is_ahead(self, time: Node) -> Node:
         """A vanishing delay may come out negative, by rounding and by the errors of the states."""
-        s = self.value(time)
-        leeway = s.type.eps * abs(self._t)
+        # As a switch in time, this test would lie at t = delay / eps, and move absurdly fast.
+        s, t = map(ir.without_derivative, (self.value(time), self._t))
+        leeway = s.type.eps * abs(t)
         if terms := [abs(self.value(x)) for x in _terms(time) if x in self._graph.varying]:
             step = self._ring.ask("step", self._ring.sites, s.type, ir.bits_of(s))
             leeway = leeway + ir.argument("rtol", s.type) * sum(terms, step)
-        return ~(s - self._t <= _AHEAD * leeway)
+        return ~(s - t <= _AHEAD * leeway)
 
     def _recall(
         self, s: Node, items: Sequence[int] | None, has_mode: bool, found: VectorVariable

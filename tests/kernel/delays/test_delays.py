@@ -222,7 +222,7 @@ def test_a_switch_that_rounds_to_just_after_the_start_hides_no_breaking_point():
 
 
 @pytest.mark.parametrize("options", [{}, {"dt": 0.05}, {"dtype": "float32"}], ids=str)
-@pytest.mark.parametrize("start", [0, 4])
+@pytest.mark.parametrize("start", [0, 4, -1])
 def test_derivatives_in_delays_of_zero_include_the_jump_at_the_start(start, options):
     def model(t, y, past, a, b):
         return -past(t - a) - 0.5 * past(t - b)
