@@ -88,7 +88,10 @@ class BreakingPoints(Listener):
             has_entries = ring.counts[Count.ENTRIES] > ring.counts[Count.LAST_FIRST]
             # Near t = 0 the clock is finer than the times that are recalled, or found in a step.
             clock, s = member.clock, member.s.get()
-            same = self._same * clock.nudge(ir.maximum(abs(s), s - clock.start))
+            # A delay of zero has crossed the last point already, and would miss a jump put there.
+            is_new_jump = ir.equal(order, 0) & (ring.marks[2 * slot + 1] > 0)
+            nudges = select(is_new_jump, 2, member.zero + self._same)
+            same = nudges * clock.nudge(ir.maximum(abs(s), s - clock.start))
             longest = ir.maximum(ring.edges[Edge.DELAY], ring.edges[Edge.REACH])
             blur = _SAME_NUDGES * clock.eps * ir.minimum(longest, clock.span)
             is_apart = has_entries & (gap > same + blur)

@@ -237,6 +237,18 @@ def test_derivatives_in_delays_of_zero_include_the_jump_at_the_start(start, opti
     assert_allclose(found.sensitivities["b"].y_final, slope / 2, rtol=2e-4)
 
 
+def test_a_delay_of_zero_meets_a_jump_just_after_a_switch():
+    def model(t, y, past, delay, when):
+        return [-past(t - delay)[0], 1 if t > 0.5 else 0]
+
+    dose = eg.TimedEvent(lambda delay, when: [when], lambda t, y, *_: y + 2)
+    sweep = {"when": 0.5 + np.array([0, 1e-14, 1e-12])}
+    problem = {"args": (0.0, 0.5), "events": dose, "sweep": sweep}
+    found = solve(model, (0, 2), [0, 0], problem=problem, sensitivities=["delay"])
+    slopes = found.sensitivities["delay"].y_final[:, 0]
+    assert_allclose(slopes, 2 * (1 - 1.5) * np.exp(-1.5), rtol=1e-4)
+
+
 def test_two_jumps_that_an_input_moves_apart_have_no_derivative():
     def fun(t, y, past, when):
         return [-past(t - 1)[0], 0]
