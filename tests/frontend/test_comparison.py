@@ -174,3 +174,14 @@ def test_memory_in_a_cache_is_found():
     with pytest.raises(eg.ModelError, match="a cached result depends on the time"):
         eg.solve_ensemble(eg.ODEProblem(stale.rhs, (1, 2), [0.125] * 3), backend="cpu")
     assert not vars(stale)
+
+
+def test_a_large_dense_solve_does_not_hold_up_the_comparison():
+    coupling = np.random.default_rng(0).normal(size=(150, 150)) / 50
+
+    def model(t, y):
+        return np.linalg.solve(np.eye(150) + coupling * y, y)
+
+    y0 = np.linspace(0, 1, 150)
+    solution = eg.solve_ensemble(eg.ODEProblem(model, (0, 1), y0), "Euler", dt=1, backend="cpu")
+    np.testing.assert_allclose(solution.y_final[0], y0 + model(0, y0))

@@ -16,14 +16,17 @@ from .ops import STRUCTURAL, Op
 
 
 class Allowance:
-    """How many more nodes may run within `while` loops. Past that, `TimeoutError` is raised."""
+    """How many nodes may run within loops. Past that, `TimeoutError` is raised."""
 
     def __init__(self, nodes: float = math.inf) -> None:
-        self.left, self.depth = nodes, 0
+        self.most, self.spent, self.depth = nodes, 0, 0
 
     def spend(self, nodes: int) -> None:
-        self.left -= nodes if self.depth else 0
-        if self.left < 0:
+        self.spent += nodes if self.depth else 0
+        self.expect(0)
+
+    def expect(self, nodes: float) -> None:
+        if self.spent + nodes > self.most:
             raise TimeoutError("a loop has run for too long")
 
 
@@ -85,6 +88,16 @@ class _Frame:
         for node in block:
             self.values[node] = self._execute(node, [self._value(arg) for arg in node.args])
 
+    def _count(self, loop: Node, counters: range) -> None:
+        allowance, before = self.allowance, self.allowance.spent
+        allowance.depth += 1
+        for done, counter in enumerate(counters, 1):
+            self.values[loop] = loop.type.dtype.type(counter)
+            self.run(loop.blocks[0])
+            # The passes so far show the cost of the rest, so a hopeless loop is left early.
+            allowance.expect((allowance.spent - before) / done * (len(counters) - done))
+        allowance.depth -= 1
+
     def _value(self, node: Node) -> Any:
         if node not in self.values:
             self.values[node] = self._leaf(node)
@@ -134,9 +147,7 @@ class _Frame:
             case Op.IF:
                 self.run(node.blocks[0 if args[0] else 1])
             case Op.FOR:
-                for counter in range(args[0], args[1]):
-                    self.values[node] = node.type.dtype.type(counter)
-                    self.run(node.blocks[0])
+                self._count(node, range(args[0], args[1]))
             case Op.WHILE:
                 self.allowance.depth += 1
                 while self.values[node.args[0]]:
