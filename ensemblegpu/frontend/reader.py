@@ -362,6 +362,9 @@ class ModelReader:
     def _order_hint(self, target: Call, expect: int | None) -> str:
         if target.states is None:
             return ""
+        names = leading_names(target.function)[:: 1 if target.tfirst else -1]
+        if len(names) == 2 and names[0] in _TIME_NAMES:
+            return ""  # Any elementwise function gives one value if its state is the time.
         swapped = Call(target.function, target.states, target.complex_state, not target.tfirst)
         try:
             shape = self._with_any_arrays(swapped, self._real, False).shape

@@ -177,7 +177,7 @@ def test_the_order_of_odeint_with_one_state_gives_a_warning():
 def test_a_wrong_number_of_values_names_the_function():
     reader = ModelReader(ir.F64, (), [models.robertson])
     with pytest.raises(
-        ValueError, match=r"events\[0\].condition must return 1 value, but returns 3"
+        ValueError, match=r"events\[0\].condition must return 1 value, but returns 3\.$"
     ):
         reader.read(lambda t, y: y, role="events[0].condition", states=3, expect=1)
 
