@@ -102,6 +102,7 @@ SOLVES = {
     "spsolve": lambda y, u, c: spsolve(c.band + sparse.diags(y), c.x),
     "spline": lambda y, u, c: interpolate.CubicSpline(c.x, y, bc_type="natural")(y, 1),
     "sort": lambda y, u, c: np.sort(y),
+    "bincount": lambda y, u, c: np.bincount((abs(y) * 7).astype(int), y, 20),
     "deposit": lambda y, u, c: updated(np.add, y, (y * 7).astype(int)),
 }
 OTHERS = {
@@ -211,3 +212,13 @@ def test_a_product_whose_meaning_depends_on_the_class_is_refused():
 def test_a_sparse_matrix_plus_an_array_is_a_matrix():
     model = read(lambda y, u, c: np.asarray((y[0] * c.band + np.eye(c.n)) * y[:, None]), 10)
     assert model.assert_matches(random_points(100, 1)) == 1
+
+
+@pytest.mark.parametrize("size", [4, 100])
+def test_computed_bins_must_lie_within_minlength(size):
+    model = Model(lambda t, y: np.bincount(np.floor(y).astype(int), minlength=3), size)
+    inside = np.linspace(0, 2.9, size)
+    assert model.assert_matches([(0, inside), (0, inside - 0.5)]) == 1
+    assert model(0, inside + 0.5) is None
+    with pytest.raises(eg.ModelError, match="minlength"):
+        Model(lambda t, y: np.bincount(y.astype(int)), size)

@@ -14,6 +14,7 @@ from ...arrays.making import asarray, astype
 from ...evaluator.calls import call
 from ...evaluator.containers import get_item, set_item
 from ...values.constants import concrete, specialised
+from ...values.failing import give_up
 from ...values.numbering import (
     Numbered,
     from_whole,
@@ -26,8 +27,8 @@ from ...values.numbering import (
 from ...values.registry import implements
 from ...values.scalars import convert
 from ...values.sources import from_nodes
-from ...values.symbolic import BOOL, INT, Array, kind_of
-from ...values.trace import current
+from ...values.symbolic import BOOL, INT, Array, bool_node, kind_of
+from ...values.trace import current, refuse
 
 
 def _by_group(function: Any, rows: Array, starts: np.ndarray, lengths: np.ndarray) -> Array:
@@ -123,7 +124,22 @@ def _at(function: Any, a: Any, indices: Any, *others: Any) -> None:
 
 @implements(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    bins, least = concrete((x, minlength), "the bins of np.bincount")
-    totals = call(np.zeros, max(np.max(bins) + 1, least), int if weights is None else float)
+    (is_known, bins), length = specialised(x), concrete(minlength, "the length of np.bincount")
+    if is_known:
+        length = max(np.max(bins) + 1, length)
+    elif length:
+        bins = asarray(x)
+        if bins.kind > INT:
+            raise TypeError("the bins of np.bincount must be integers")
+        bins = astype(bins, INT)
+        # NumPy's result would be longer, and a shape cannot change.
+        give_up(bool_node(call(np.any, bins >= length)))
+    else:
+        refuse(
+            "the length of np.bincount depends on computed values",
+            "Pass a `minlength` that is greater than every bin",
+        )
+    current().fail(bool_node(call(np.any, call(np.less, bins, 0))))
+    totals = call(np.zeros, length, int if weights is None else float)
     _at(np.add, totals, bins, 1 if weights is None else weights)
     return totals
