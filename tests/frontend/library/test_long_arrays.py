@@ -222,3 +222,11 @@ def test_computed_bins_must_lie_within_minlength(size):
     assert model(0, inside + 0.5) is None
     with pytest.raises(eg.ModelError, match="minlength"):
         Model(lambda t, y: np.bincount(y.astype(int)), size)
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+@pytest.mark.parametrize("make", [sparse.csr_matrix, sparse.csr_array])
+def test_a_computed_sparse_matrix_is_summed(make, axis):
+    links = make(constants(10).band[:70])
+    model = Model(lambda t, y: np.asarray(links.multiply(np.sin(y - y[:70, None])).sum(axis)), 100)
+    assert model.assert_matches(random_points(100, 1)) == 1

@@ -251,6 +251,16 @@ class Combination:
             asarray(values[rows == columns]), rows[rows == columns], (min(self.shape),)
         )
 
+    def sum(self, axis: Any = None) -> Any:
+        rows, columns, values = self.entries()
+        if (axis := concrete(axis, "the axis of a sum")) is None:
+            return call(np.sum, values)
+        kept = 1 - range(2)[axis]
+        totals = summed_at(asarray(values), (rows, columns)[kept], (self.shape[kept],))
+        if not _is_matrix(self.terms[0][1]):
+            return totals
+        return call(np.asmatrix, call(np.expand_dims, totals, axis))
+
     def copy(self) -> Combination:
         return Combination(self.terms)
 
