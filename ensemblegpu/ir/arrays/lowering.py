@@ -205,6 +205,8 @@ class _Lowering(Rewriter):
         if values.is_range or (values.strides and len(values.strides) == 1):
             step = 1 if values.is_range or not values.strides else values.strides[0]
             return build.cast(at * step + values.offset, type)
+        if math.prod(values.compact_shape) == 1:  # Only that one item would be stored.
+            return const(values.compact.flat[0], type)
         return self._read(Table.of(values.values.reshape(-1)), type, at)
 
     def _of_pass(self, values: Table, place: Place, type: Type) -> Node:

@@ -59,6 +59,15 @@ def test_what_a_broadcast_would_compute_again_is_stored():
     assert count(kernel, Op.SIN) == 1
 
 
+@pytest.mark.parametrize("value, type", [(0.25, ir.F64), (3, ir.I32)])
+def test_a_table_of_one_repeated_value_is_read_at_computed_positions(value, type):
+    def emit():
+        at = ir.cast(ir.minimum(abs(given(N)[0]) * 9, N - 1), ir.I32)
+        return ir.cast(ir.gather(ir.table(np.broadcast_to(value, (2, N)), type), at), ir.F64)
+
+    assert (lowered(emit)[1] == value).all()
+
+
 def test_arrays_that_are_done_with_are_used_again():
     def emit():
         x, _ = given(N)
