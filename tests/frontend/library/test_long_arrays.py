@@ -230,3 +230,11 @@ def test_a_computed_sparse_matrix_is_summed(make, axis):
     links = make(constants(10).band[:70])
     model = Model(lambda t, y: np.asarray(links.multiply(np.sin(y - y[:70, None])).sum(axis)), 100)
     assert model.assert_matches(random_points(100, 1)) == 1
+
+
+@pytest.mark.parametrize("n", [131, 2 * 3 * 131, 9973])
+def test_a_transform_may_have_a_large_prime_factor(n):
+    def model(t, y):
+        return np.fft.ifft([y, 1j * y * y]) + np.fft.irfft(np.fft.rfft(y) * 1j, n)
+
+    assert Model(model, n).assert_matches(random_points(n, 1)) == 1

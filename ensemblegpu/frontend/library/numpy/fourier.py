@@ -18,7 +18,10 @@ from ...values.numbering import from_whole, holding, is_long, whole_nodes
 from ...values.registry import implements
 from ...values.scalars import from_parts
 from ...values.symbolic import COMPLEX, REAL, Array, Kind, complex_nodes, real_node
-from ...values.trace import current, require_room
+from ...values.trace import current
+
+# A prime factor is a product with a matrix of that order. Past this, a convolution costs less.
+_LARGEST_FACTOR = 128
 
 
 def _transformed(rows: Any, sign: int) -> Array:
@@ -33,7 +36,8 @@ def _transformed(rows: Any, sign: int) -> Array:
         columns = [butterfly([(x[a], x[b]) for x in each]) for each in pairs]
         found = (from_parts((x[a], x[b])) for row in zip(*columns, strict=True) for x in row)
         return from_elements(found, (n, count), COMPLEX)
-    require_room(max(factors, default=1) ** 2)
+    if max(factors, default=1) > _LARGEST_FACTOR:
+        return _by_convolution(rows, sign)
     parts = whole_nodes(rows)
     shape = parts[0].shape
     places = [ir.Table.of(2 * np.arange(math.prod(shape)).reshape(shape) + k) for k in range(2)]
@@ -42,6 +46,17 @@ def _transformed(rows: Any, sign: int) -> Array:
     return from_whole(
         from_parts((ir.gather(result, places[0]), ir.gather(result, places[1]))), (n, count)
     )
+
+
+def _by_convolution(rows: Array, sign: int) -> Array:
+    """Bluestein's transform, which needs only those whose length is a power of two."""
+    n = rows.shape[0]
+    k, length = np.arange(n), 1 << (2 * n - 2).bit_length()
+    chirp = phases(sign * (k * k % (2 * n)) / (2 * n))[:, None]
+    weights = np.zeros((length, 1), complex)
+    weights[k] = weights[-k] = chirp.conj() / length
+    spectrum = _transformed(_padded(rows * chirp, length), -1) * np.fft.fft(weights, axis=0)
+    return _transformed(spectrum, 1)[:n] * chirp
 
 
 def _to_half(rows: Array, n: int) -> Any:
