@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import ensemblegpu as eg
 from ensemblegpu.errors import ModelError
 from ensemblegpu.ir.autodiff.sparsity import sparsity
 from ensemblegpu.kernel.analysis.decisions import find_decisions
@@ -458,3 +459,14 @@ def test_a_loop_that_never_ends_is_refused():
 def test_an_array_past_the_limit_is_refused_before_it_is_made():
     with pytest.raises(ModelError, match="array of 10,000,000,000 elements"):
         Model(lambda t, y: np.sin(y[:, None] - y).sum(axis=1), 100_000)
+
+
+def test_one_number_is_added_at_computed_places():
+    def deposit(t, y):
+        counts = np.zeros(len(y))
+        np.add.at(counts, (50 * y).astype(int), 0.01)
+        return counts
+
+    y0 = np.linspace(0, 1, 100)
+    solution = eg.solve_ensemble(eg.ODEProblem(deposit, (0, 1), y0), "Euler", dt=1, backend="cpu")
+    np.testing.assert_allclose(solution.y_final[0], y0 + deposit(0, y0))
