@@ -7,6 +7,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..values.source import has_node
 from ..values.storage import OWNERS, Stored, born, live, writable
 from ..values.symbolic import INT, MISSING, Choice, Maybe, Scalar, boolean, kind_of, real_node
 from ..values.trace import PathEnded, TooLarge, current, refuse
-from .containers import entries, get_item, truth
+from .containers import elements, entries, get_item, truth
 from .expressions import assign, evaluate, is_range, locate, test
 from .frames import Frame
 from .operators import binary
@@ -315,13 +316,30 @@ def _entry_of(source: Any, number: Scalar) -> Any:
 def _zipped(node: ast.expr, frame: Frame) -> Any:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
         function = evaluate(node.func, frame)
-        is_plain = ast.Starred not in map(type, node.args) and all(k.arg for k in node.keywords)
-        if (function is zip or function is enumerate) and is_plain:
-            args = [_zipped(each, frame) for each in node.args]
+        if (function is zip or function is enumerate) and all(k.arg for k in node.keywords):
+            args: list[Any] = []
+            for each in node.args:
+                if isinstance(each, ast.Starred):
+                    args += elements(evaluate(each.value, frame))
+                else:
+                    args.append(_zipped(each, frame))
             return _Zipped(
                 function, args, {str(k.arg): evaluate(k.value, frame) for k in node.keywords}
             )
     return evaluate(node, frame)
+
+
+def _is_grid(node: ast.expr, frame: Frame) -> bool:
+    """Whether it makes an iterator whose entries are settled, and which nothing else can hold."""
+    match node:
+        case ast.Call(ast.Name() as name):
+            function = evaluate(name, frame)
+        case ast.Call(ast.Attribute(ast.Name() as owner, attribute)):
+            module = evaluate(owner, frame)
+            function = vars(module).get(attribute) if type(module) is ModuleType else None
+        case _:
+            return False
+    return function is np.ndindex or function is itertools.product
 
 
 def _iterable(node: ast.expr, frame: Frame) -> Any:
@@ -340,7 +358,10 @@ def _iterable(node: ast.expr, frame: Frame) -> Any:
 
 
 def run_for(node: ast.For, frame: Frame, execute: Execute) -> None:
+    is_listed = _is_grid(node.iter, frame) and is_worth_trying(node, ir.MOST_UNROLLED + 1)
     source = _iterable(node.iter, frame)
+    if is_listed:  # Passes that run side by side take their entries by number.
+        source = tuple(elements(source))
     loop = _Loop(node, frame, execute)
     if type(source) is Progression:
         loop.run(loop.over_progression, source)

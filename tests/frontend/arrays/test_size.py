@@ -134,12 +134,24 @@ def iteration(t, y, weights, gain):
     return x
 
 
+def grids_of_indices(t, y, *_):
+    u = y.reshape(10, -1)
+    rates = np.zeros(u.shape)
+    for i, j in np.ndindex(u.shape):
+        rates[i, j] = u[i - 1, j] * j
+    for i, j in itertools.product(range(1, 10), range(u.shape[1])):
+        rates[i, j] += u[i, j - 1]
+    for i, j in zip(*np.nonzero(np.tri(*u.shape, 9)), strict=True):
+        rates[i, j] *= u[i, j]
+    return rates.ravel()
+
+
 @pytest.mark.parametrize(
     "function",
     [
         *(network, kuramoto, kuramoto_in_loops, kuramoto_in_sums, kuramoto_by_rows, gravity),
         *(forces_in_pairs, heat_in_a_list, heat_by_appending, plate, edges, masks, spectral),
-        *(iteration, coagulation, triangle),
+        *(iteration, coagulation, triangle, grids_of_indices),
     ],
 )
 def test_the_size_does_not_follow_the_states(function):
