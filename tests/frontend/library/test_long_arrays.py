@@ -238,3 +238,9 @@ def test_a_transform_may_have_a_large_prime_factor(n):
         return np.fft.ifft([y, 1j * y * y]) + np.fft.irfft(np.fft.rfft(y) * 1j, n)
 
     assert Model(model, n).assert_matches(random_points(n, 1)) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_broadcast_arrays_is_read_without_a_warning():
+    model = read(lambda y, u, c: np.add(*np.broadcast_arrays(u, y[:10])), 10)
+    assert model.assert_matches(random_points(100, 1)) == 1

@@ -103,6 +103,9 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 def _together(function: Any, *values: Any, **kwargs: Any) -> Any:
     arrays = [asarray(value) for value in values]
     results = function(*(array.cells for array in arrays), **kwargs)
+    for cells, array in zip(results, arrays, strict=True):
+        if array.cells.flags.writeable:
+            cells.flags.writeable = True  # Or NumPy warns at each look at a broadcast one's flag.
     return tuple(holding(cells, array.kind) for cells, array in zip(results, arrays, strict=True))
 
 
