@@ -57,14 +57,19 @@ The counts for the CPU are round figures, from the code for AVX2.
   plain call on two threads goes to reading the model. A `vjp` makes three passes: the solve, a
   second solve that also controls the error of a derivative, and the pass backward. The plain solve
   alone takes as long as the target allows for all three.
-- **`burgers`.** Three tenths of a call of 32 members go to reading the model. The kernel alone is
-  faster than JAX.
+- **The `vjp` of `lorenz-gradient`** makes the same three passes, and costs about as much as its
+  target allows, so it is on either side of that from run to run.
 - **`heat-by-loop`.** Like Numba's, our loops wait for the second-level cache, since each stage
   passes over every vector. Only taking a tile of cells through all the stages would avoid that.
-- **Ignition over Cantera.** Most of a step goes to the exponentials of the rate constants, which
-  each of Rodas5P's eight stages evaluates again, and a call of few members also reads the model.
-- **`binding-300` over roadrunner.** To match its error takes 770 steps, each with new factors.
-  The factors of a vector of lanes outgrow the first-level cache, so the solves wait for memory.
+- **Ignition over Cantera.** Over a third of a step goes to the model and its exponentials, which
+  Rodas5P evaluates ten times. About 30% goes to the Jacobian, which each step takes anew, and a
+  tenth to looking for switches. A call of few members also reads the model.
+- **`binding-100`, `binding-300` and the SBML models over roadrunner.** Every step needs new factors
+  and ten solves with them, where roadrunner keeps its factors for many steps. For `binding-300`,
+  those take two thirds of the time: the factors of a vector of lanes outgrow the first-level cache.
+- **`binding-steady`.** We follow the whole path at the given tolerance, so that a member ends in
+  its own basin, and then test its stability. roadrunner makes a rough solve and takes Newton's steps.
+- **`mackey-glass`** is near its target, and on either side of it from run to run.
 - **The step loop of adaptive Tsit5.** Unlike the hand-written kernel, each step also watches the
   states' signs and counts toward the next test for stiffness.
 
@@ -91,7 +96,8 @@ _METHOD = f"""\
 - **Noise.** On shared virtual cores, a call can take twice as long for seconds on end. So each time
   here is the least over three rounds of the whole run (`--rounds 3`). A ratio can still move by a
   third between runs, and one near its target is no verdict.
-- **A first call** starts with every cache empty, and is reported apart.
+- **A first call** starts with every cache of kernels empty, and is reported apart. Python has
+  its bytecode, as after an installation.
 - **Array models** (`--workload arrays arrays-cold`) are in `benchmarks/large_models.py`. Each has
   {PROBES} members with K swept over [0.5, 1.5], in float64. Both sides run on one thread, BLAS
   and XLA included. A `-cold` case times building the problem and its first solve, not the import.
