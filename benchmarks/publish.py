@@ -68,7 +68,8 @@ The counts for the CPU are round figures, from the code for AVX2.
   and ten solves with them, where roadrunner keeps its factors for many steps. For `binding-300`,
   those take two thirds of the time: the factors of a vector of lanes outgrow the first-level cache.
 - **`binding-steady`.** We follow the whole path at the given tolerance, so that a member ends in
-  its own basin, and then test its stability. roadrunner makes a rough solve and takes Newton's steps.
+  its own basin, and then test its stability. roadrunner takes Newton's steps after a rough
+  solve.
 - **`mackey-glass`** is near its target, and on either side of it from run to run.
 - **The step loop of adaptive Tsit5.** Unlike the hand-written kernel, each step also watches the
   states' signs and counts toward the next test for stiffness.
