@@ -185,7 +185,8 @@ def test_the_targets_of_studies_jumps_and_delays_follow_from_their_cases():
 
     results = made_up(
         timed("likelihood", OURS, 1.0, mode="Sum"),
-        timed("likelihood", OURS, 9.0, megabytes=150, mode="Sum", times=plan.MANY_TIMES),
+        timed("likelihood", OURS, 1.0, mode="Sum", times=plan.SUM_TIMES[0]),
+        timed("likelihood", OURS, 9.0, megabytes=150, mode="Sum", times=plan.SUM_TIMES[1]),
         timed("likelihood", OURS, 2.0, mode="t_eval"),
         timed("vilar", OURS, 1.0, 0.02),
         timed("vilar", "rebop", 1.2, 0.001, n=100),

@@ -1,6 +1,7 @@
 """Functions in JAX, against JAX's own results."""
 
 import math
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from .harness import assert_reads
 
 jax = pytest.importorskip("jax")
 jnp, lax, special = jax.numpy, jax.lax, pytest.importorskip("jax.scipy.special")
-enable_x64 = getattr(jax, "enable_x64", None) or pytest.importorskip("jax.experimental").enable_x64
+enable_x64 = (jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")).enable_x64
 
 MATRIX = jnp.arange(16.0).reshape(4, 4) % 5
 KNOTS = np.linspace(0, 6, 7)
