@@ -109,7 +109,7 @@ def held_by(library):
         lambda t: spline(1.0),
         lambda t: linear @ np.ones(3),
         lambda t: closure.matvec(np.ones(3)),
-        lambda t: matrix.sum(),
+        lambda t: matrix.max(),
         lambda t: matrix[1, 1],
         lambda t: matrix.power(2).toarray(),
     ]
